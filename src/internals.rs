@@ -7,16 +7,16 @@ pub use crate::sys::reduce::Reducer;
 
 /// Each function must return, whatever its input.
 pub mod fuzz {
-    use crate::analysis::compare::{Comparison, Input};
-    pub use crate::config::fuzz::configs;
-    pub use crate::control::fuzz::control;
-    use crate::import::{self, Hints};
-    pub use crate::launch::fuzz::launchers;
+    pub use crate::backend::native::store::fuzz::stores;
+    pub use crate::backend::native::transport::socket::fuzz::gloo;
+    pub use crate::experiment::replay::fuzz::traces;
+    pub use crate::experiment::spec::fuzz::configs;
+    pub use crate::job::control::fuzz::control;
+    pub use crate::job::launcher::fuzz::launchers;
     use crate::model::Collective;
-    use crate::render::{self, Format};
-    pub use crate::replay::fuzz::traces;
-    pub use crate::store::fuzz::stores;
-    pub use crate::transport::socket::fuzz::gloo;
+    use crate::results::analysis::compare::{Comparison, Input};
+    use crate::results::import::{self, Hints};
+    use crate::results::render::{self, Format};
 
     /// Whatever can be read can also be printed, saved and read again.
     pub fn reports(text: &str) {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::timeline::Timeline;
 use super::{Backend, Prepared};
-use crate::device::{Device, Memory, Multiplier};
+use crate::backend::device::{Device, Memory, Multiplier};
 use crate::model::{
-    BackendInfo, Case, Error, Lane, Layout, Matmul, MatmulId, OperationId, Player, Program, Progress, Result,
+    BackendInfo, Case, Error, Kernel, KernelId, Lane, Layout, OperationId, Player, Program, Progress, Result,
     Side, Step,
 };
 
@@ -86,7 +86,7 @@ impl<L: Library> Backend for Blocking<L> {
         Ok(Prepared { operation: self.operations.len() - 1, algorithm, wire_dtype: None })
     }
 
-    fn prepare_matmul(&mut self, matmul: &Matmul) -> Result<MatmulId> {
+    fn prepare_kernel(&mut self, Kernel::Matmul(matmul): &Kernel) -> Result<KernelId> {
         self.multipliers.push(self.device.multiplier(matmul)?);
         Ok(self.multipliers.len() - 1)
     }
@@ -150,7 +150,7 @@ impl Player for LocalLane<'_> {
             Step::Mark { slot } => self.timeline.mark(slot),
             Step::Await { slot } => self.timeline.wait_for(slot),
             Step::Delay { nanoseconds } => self.timeline.spin(nanoseconds),
-            Step::Multiply { matmul, count } if matmul < self.multipliers.len() => {
+            Step::Compute { kernel: matmul, count } if matmul < self.multipliers.len() => {
                 self.multipliers[matmul].multiply(count, self.progress)?;
             }
             _ => return Err(Error::failure(format!("{step:?} cannot run on this lane"))),

@@ -1,25 +1,25 @@
-//! What a backend must supply, and the list of backends.
+//! What a backend must supply. The registry lists them.
 
 pub mod blocking;
-mod gloo;
+pub mod device;
 mod mpi;
+pub mod native;
 mod nccl;
-mod scheduled;
-mod shm;
-mod tcp;
+mod python;
+mod registry;
 #[cfg(test)]
 mod tests;
 mod timeline;
 mod ucc;
-mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::control::Control;
+pub use registry::{BackendKind, Entry, Switch};
+
+use crate::job::control::Control;
 use crate::model::{
-    BackendInfo, BackendKind, Case, DeviceKind, Matmul, MatmulId, OperationId, Place, Program, Progress,
-    Result, Side,
+    BackendInfo, Case, DeviceKind, Kernel, KernelId, OperationId, Place, Program, Progress, Result, Side,
 };
 
 /// An open backend on one rank. Every rank makes the same calls in the same order, apart from
@@ -45,7 +45,7 @@ pub trait Backend {
     /// Allocates the buffers and does all set-up. `Step::Refill` covers the input with copies of
     /// `tile`, which is a whole number of elements.
     fn prepare(&mut self, case: &Case, tile: &[u8]) -> Result<Prepared>;
-    fn prepare_matmul(&mut self, matmul: &Matmul) -> Result<MatmulId>;
+    fn prepare_kernel(&mut self, kernel: &Kernel) -> Result<KernelId>;
 
     /// Untimed access to an operation's buffers. In place, the two sides overlap.
     fn write(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &[u8]) -> Result<()>;
@@ -96,32 +96,4 @@ pub struct Context {
     /// This host has more busy threads than cores, so a waiting rank must give up its CPU.
     pub crowded: bool,
     pub tuning: Tuning,
-}
-
-/// What is known of a backend before it is opened.
-pub struct Entry {
-    /// The default comes first.
-    pub devices: &'static [DeviceKind],
-    /// The names that `--algorithm` takes.
-    pub algorithms: &'static [&'static str],
-    /// Why no version of the backend can run this case, which is a defined one.
-    pub declines: fn(&Case, DeviceKind) -> Option<String>,
-    /// Without joining a job: the library and version found, or else what to install.
-    pub probe: fn() -> Result<String>,
-    /// Called by all ranks together.
-    pub open: fn(&Context) -> Result<Box<dyn Backend>>,
-}
-
-pub fn entry(kind: BackendKind) -> &'static Entry {
-    match kind {
-        BackendKind::Nccl => &nccl::ENTRY,
-        BackendKind::Gloo => &gloo::ENTRY,
-        BackendKind::Mpi => &mpi::ENTRY,
-        BackendKind::Ucc => &ucc::ENTRY,
-        BackendKind::Xla => &worker::XLA,
-        BackendKind::TorchGloo => &worker::TORCH_GLOO,
-        BackendKind::TorchNccl => &worker::TORCH_NCCL,
-        BackendKind::Tcp => &tcp::ENTRY,
-        BackendKind::Shm => &shm::ENTRY,
-    }
 }

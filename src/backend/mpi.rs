@@ -5,16 +5,34 @@ use std::sync::Arc;
 
 use super::blocking::{Blocking, Library, Operation};
 use super::{Backend, Context, Entry};
-use crate::console;
-use crate::device::{self, Device, Memory};
+use crate::backend::device::{self, Device, Memory};
+use crate::job::Needs;
 use crate::model::{
     BackendInfo, Case, ClockKind, Collective, DType, DeviceKind, Error, Layout, Place, ReduceOp, Result,
 };
+use crate::results::console;
 use crate::sys::mpi::{Call, Handle, Installation, Mpi, needs_large_counts, uses_own_operator};
 use crate::sys::vendor;
 
-pub static ENTRY: Entry =
-    Entry { devices: &[DeviceKind::Cpu, DeviceKind::Cuda], algorithms: &[], declines, probe, open };
+pub static ENTRY: Entry = Entry {
+    devices: &[DeviceKind::Cpu, DeviceKind::Cuda],
+    variables: &[
+        "UCX_",
+        "FI_",
+        "MPIR_CVAR_",
+        "I_MPI_",
+        "MPICH_",
+        "MV2_",
+        "OMPI_MCA_btl",
+        "OMPI_MCA_coll",
+        "OMPI_MCA_pml",
+        "OMPI_MCA_mtl",
+        "OMPI_MCA_mpi_yield",
+    ],
+    needs: Needs { mpi_launcher: true, ..Needs::NONE },
+    declines,
+    ..Entry::new("mpi", probe, open)
+};
 
 fn declines(case: &Case, device: DeviceKind) -> Option<String> {
     let (op, dtype) = (case.reduction()?, case.dtype);

@@ -1,7 +1,7 @@
 //! Keeps the table of what each backend supports in step with the code.
 
-use super::entry;
-use crate::model::{BackendKind, Case, Collective, DType, Placement, ReduceOp};
+use super::BackendKind;
+use crate::model::{Case, Collective, DType, Placement, ReduceOp};
 
 fn cell<T: Copy + std::fmt::Display>(all: &[T], runs: impl Fn(T) -> bool) -> String {
     let lacking: Vec<String> = all.iter().filter(|&&each| !runs(each)).map(T::to_string).collect();
@@ -13,9 +13,9 @@ fn the_documented_table_matches_the_backends() {
     let mut table =
         "| Backend | Device | Collectives | Types it reduces | Operators |\n|---|---|---|---|---|\n"
             .to_owned();
-    for &backend in BackendKind::ALL {
-        for &device in entry(backend).devices {
-            let runs = |case: Case| (entry(backend).declines)(&case, device).is_none();
+    for backend in BackendKind::all() {
+        for &device in backend.devices {
+            let runs = |case: Case| (backend.declines)(&case, device).is_none();
             let all_reduce = Case::new(Collective::AllReduce, 4, 8);
             let columns = [
                 cell(Collective::ALL, |collective| {

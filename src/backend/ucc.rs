@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use super::blocking::{Blocking, Library, Operation};
 use super::{Backend, Context, Entry};
-use crate::device::{self, Device, Memory};
+use crate::backend::device::{self, Device, Memory};
 use crate::model::{BackendInfo, Case, ClockKind, Collective, DType, DeviceKind, Error, Layout, Result};
 use crate::sys::ucc::{Call, Installation, Ucc, divides_on_host};
 use crate::sys::vendor;
 
-pub static ENTRY: Entry =
-    Entry { devices: &[DeviceKind::Cpu, DeviceKind::Cuda], algorithms: &[], declines, probe, open };
+pub static ENTRY: Entry = Entry {
+    devices: &[DeviceKind::Cpu, DeviceKind::Cuda],
+    variables: &["UCC_", "UCX_"],
+    declines,
+    ..Entry::new("ucc", probe, open)
+};
 
 fn declines(case: &Case, device: DeviceKind) -> Option<String> {
     let (reduces, on_host) = (case.collective.reduces(), device == DeviceKind::Cpu);

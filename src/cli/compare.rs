@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::analysis::compare::{Comparison, Yardstick, kept_apart, parse_link_rate};
+use crate::backend::BackendKind;
 use crate::model::{Error, KeyField, Result, exit};
-use crate::render::Format;
-use crate::{console, import, render};
+use crate::results::analysis::compare::{Comparison, Yardstick, kept_apart, parse_link_rate};
+use crate::results::render::Format;
+use crate::results::{console, import, render};
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -35,7 +36,8 @@ pub fn execute(flags: Flags) -> Result<u8> {
         return Err(Error::usage("these reports hold no results to compare; `collbench show` says why"));
     }
     let yardstick = flags.reference.map(Yardstick::Reference).or(flags.link_rate.map(Yardstick::LinkGbPerS));
-    comparison.measure_against(yardstick)?;
+    let references = Vec::from_iter(BackendKind::names(|entry| entry.is_reference).into_iter().rev());
+    comparison.measure_against(yardstick, &references)?;
     if flags.format == Format::Csv && !kept_apart(&comparison).is_empty() {
         console::tell("some cases are unlike and were kept apart; --format table says how they differ");
     }

@@ -2,11 +2,11 @@
 
 use std::process::{Command, Stdio};
 
-use crate::backend::entry;
-use crate::config::automatic_backend;
-use crate::console;
-use crate::launch::{self, LaunchFlags};
-use crate::model::{BackendKind, Error, Result, exit};
+use crate::backend::BackendKind;
+use crate::experiment::spec::automatic_backend;
+use crate::job::launcher::{self, LaunchFlags};
+use crate::model::{Error, Result, exit};
+use crate::results::console;
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -19,24 +19,24 @@ pub struct Flags {
 
 pub fn execute(flags: Flags) -> Result<u8> {
     if let Some(backend) = flags.backend {
-        console::print(&format!("{}\n", (entry(backend).probe)()?))?;
+        console::print(&format!("{}\n", (backend.probe)()?))?;
         return Ok(exit::DONE);
     }
     let findings: Vec<_> = std::thread::scope(|scope| {
         let probes: Vec<_> =
-            BackendKind::ALL.iter().map(|&backend| scope.spawn(move || probe_apart(backend))).collect();
+            BackendKind::all().map(|backend| scope.spawn(move || probe_apart(backend))).collect();
         let panicked = |_| Err(Error::failure("the check panicked"));
         probes.into_iter().map(|probe| probe.join().unwrap_or_else(panicked)).collect()
     });
     let mut text = String::new();
-    for (backend, finding) in BackendKind::ALL.iter().zip(findings) {
+    for (backend, finding) in BackendKind::all().zip(findings) {
         let (verdict, detail) =
             finding.map_or_else(|error| ("missing", error.to_string()), |found| ("ok", found));
         text += &format!("{backend:<11} {verdict:<8} {}\n", detail.replace('\n', &format!("\n{:21}", "")));
     }
     let automatic =
         automatic_backend(None).map_or_else(|error| format!("backend auto fails: {error}"), |(_, note)| note);
-    let launcher = launch::describe(&flags.launch).unwrap_or_else(|error| error.to_string());
+    let launcher = launcher::describe(&flags.launch).unwrap_or_else(|error| error.to_string());
     console::print(&format!("{text}\n{automatic}\nlauncher: {}\n", launcher.trim_end()))?;
     Ok(exit::DONE)
 }
@@ -45,7 +45,7 @@ pub fn execute(flags: Flags) -> Result<u8> {
 fn probe_apart(backend: BackendKind) -> Result<String> {
     let output = std::env::current_exe()
         .and_then(|binary| {
-            Command::new(binary).args(["doctor", "--backend", backend.name()]).stdin(Stdio::null()).output()
+            Command::new(binary).args(["doctor", "--backend", backend.name]).stdin(Stdio::null()).output()
         })
         .map_err(|error| Error::failure(format!("cannot start the check: {error}")))?;
     if output.status.success() {

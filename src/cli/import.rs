@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::analysis::compare::Input;
-use crate::import::{self, Hints};
 use crate::model::{Error, Report, Result, exit};
-use crate::render::{self, Format, text};
-use crate::{console, files};
+use crate::results::analysis::compare::Input;
+use crate::results::import::{self, Hints};
+use crate::results::render::{self, Format, text};
+use crate::results::{console, files};
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::config::{List, Resolved, Settings, default_ranks, parse_delay, parse_duration};
-use crate::console;
+use crate::backend::BackendKind;
+use crate::experiment::spec::{List, Resolved, Settings, default_ranks, parse_delay, parse_duration};
+use crate::job::launcher::LaunchFlags;
 use crate::job::{Job, Outputs, Session};
-use crate::launch::LaunchFlags;
 use crate::measure::Delay;
 use crate::model::{DeviceKind, Result};
-use crate::render::{self, Format};
+use crate::results::console;
+use crate::results::render::{self, Format};
 
 const OUTPUT: &str = "Output";
 
@@ -64,7 +65,8 @@ impl JobFlags {
             launch: self.launch,
             default_ranks: default_ranks(&resolved.backends),
             ranks_per_process: 1,
-            backends: resolved.backends.iter().map(|(backend, _)| *backend).collect(),
+            backends: resolved.backends.iter().map(|(backend, _)| (backend.name, backend.needs)).collect(),
+            variables: BackendKind::all().flat_map(|backend| backend.variables).copied().collect(),
             threads_per_rank: 1,
             repeat: resolved.settings.repeat.unwrap_or(1),
             timeout: resolved.timeout,

@@ -20,8 +20,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::console;
 use crate::model::{Error, Result};
+use crate::results::console;
 
 const EXAMPLES: &str = "\
 Examples:

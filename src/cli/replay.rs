@@ -8,11 +8,11 @@ use serde_json::json;
 
 use super::job_flags::{self, JobFlags};
 use crate::backend::Tuning;
-use crate::config::{Resolved, Settings};
+use crate::experiment::replay::{self, Script, Workload, trace};
+use crate::experiment::spec::{Resolved, Settings};
+use crate::experiment::sweep::with_backends;
 use crate::job;
 use crate::model::{DeviceKind, Error, MatmulType, Result, exit};
-use crate::replay::{self, Script, Workload, trace};
-use crate::run::with_backends;
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {

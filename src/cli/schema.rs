@@ -1,7 +1,7 @@
 //! `collbench schema`: the JSON Schema of the report, derived from the types that write it.
 
 use crate::model::{REPORT_FORMAT, REPORT_VERSION, Report, Result, exit};
-use crate::{console, render};
+use crate::results::{console, render};
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {}

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::analysis::compare::Input;
-use crate::import::{self, Loaded};
 use crate::model::{Result, exit};
-use crate::render::Format;
-use crate::{console, render};
+use crate::results::analysis::compare::Input;
+use crate::results::import::{self, Loaded};
+use crate::results::render::Format;
+use crate::results::{console, render};
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {

@@ -11,8 +11,8 @@ use rustix::event::{Timespec, epoll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
 use super::notes::{BRIEF_VARIABLE, Brief};
-use crate::control::{Seat, signal_name};
-use crate::launch::mpirun;
+use crate::job::control::{Seat, signal_name};
+use crate::job::launcher::mpirun;
 use crate::model::{Error, Result};
 use crate::sys::process::terminate_with_parent;
 

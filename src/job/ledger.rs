@@ -5,10 +5,10 @@ use std::time::SystemTime;
 
 use super::notes::{Known, Note, Parent};
 use super::{Job, Outputs, Present};
-use crate::console;
-use crate::control::{Verdict, lock};
-use crate::launch::Launcher;
+use crate::job::control::{Verdict, lock};
+use crate::job::launcher::Launcher;
 use crate::model::{Fault, Phase, Report, Result, Status};
+use crate::results::console;
 
 pub struct Ledger {
     report: Mutex<Report>,

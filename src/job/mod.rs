@@ -1,6 +1,8 @@
 //! The job around a measurement: starting its ranks, keeping its report, and ending it.
 
 mod children;
+pub mod control;
+pub mod launcher;
 mod ledger;
 mod notes;
 mod outputs;
@@ -17,10 +19,10 @@ pub use outputs::Outputs;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::console;
-use crate::control::{Control, Seat};
-use crate::launch::{self, LaunchFlags, Launcher, Part, Plan};
-use crate::model::{BackendKind, Error, Place, Progress, Report, Result, exit};
+use crate::job::control::{Control, Seat};
+use crate::job::launcher::{LaunchFlags, Launcher, Part, Plan};
+use crate::model::{Error, Place, Progress, Report, Result, exit};
+use crate::results::console;
 use crate::sys::process::is_ignored;
 
 /// Keeps deadlines within what a clock can hold.
@@ -37,7 +39,10 @@ pub struct Job {
     pub default_ranks: usize,
     /// Ranks that each launched process starts, even under a per-rank launcher (nccl-tests' `-g`).
     pub ranks_per_process: usize,
-    pub backends: Vec<BackendKind>,
+    /// Each chosen backend's name and needs.
+    pub backends: Vec<(&'static str, Needs)>,
+    /// The prefixes of the environment variables that the report records.
+    pub variables: Vec<&'static str>,
     /// Threads that each rank keeps busy, for pinning and for `Session::crowded`.
     pub threads_per_rank: usize,
     pub repeat: usize,
@@ -51,11 +56,29 @@ pub struct Job {
     pub present: Present,
 }
 
+/// What a backend asks of the job around it.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    /// Its ranks must be started by an MPI launcher.
+    pub mpi_launcher: bool,
+    /// Its ranks must not be pinned to cores.
+    pub unpinned: bool,
+    /// The threads that its library keeps busy beside the rank's own.
+    pub library_threads: usize,
+}
+
+impl Needs {
+    pub const NONE: Self = Self { mpi_launcher: false, unpinned: false, library_threads: 0 };
+}
+
 impl Job {
-    /// With libgloo's socket thread, which polls. On a rank's own core it costs whole time slices.
+    fn needs(&self, need: fn(&Needs) -> bool) -> bool {
+        self.backends.iter().any(|(_, needs)| need(needs))
+    }
+
     fn most_threads_per_rank(&self) -> usize {
-        let uses_libgloo = |kind| matches!(kind, &BackendKind::TorchGloo | &BackendKind::Xla);
-        self.threads_per_rank.max(1) + usize::from(self.backends.iter().any(uses_libgloo))
+        let library = self.backends.iter().map(|(_, needs)| needs.library_threads).max();
+        self.threads_per_rank.max(1) + library.unwrap_or(0)
     }
 }
 
@@ -90,7 +113,7 @@ pub fn execute(mut job: Job, body: impl FnOnce(&Session) -> Result<u8>) -> Resul
         let seat = brief.seat()?;
         return rank::run(job, seat, brief.launcher, Some(brief), body);
     }
-    let part = match launch::plan(&job.launch, job.default_ranks, job.ranks_per_process)? {
+    let part = match launcher::plan(&job.launch, job.default_ranks, job.ranks_per_process)? {
         Plan::Join(part) => part,
         Plan::Idle(reason) => {
             console::tell(reason);
@@ -118,7 +141,7 @@ fn check(job: &Job, part: &Part) -> Result<()> {
             part.launcher
         )));
     }
-    if job.backends.contains(&BackendKind::Mpi) && !part.is_rank && part.ranks.len() < part.world_size {
+    if job.needs(|needs| needs.mpi_launcher) && !part.is_rank && part.ranks.len() < part.world_size {
         return Err(Error::usage("backend mpi needs mpirun or srun to start each of its ranks"));
     }
     // Only rank 0's host has the folders to look at.

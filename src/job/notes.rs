@@ -10,8 +10,8 @@ use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use crate::control::{Seat, Verdict};
-use crate::launch::{self, Launcher};
+use crate::job::control::{Seat, Verdict};
+use crate::job::launcher::{self, Launcher};
 use crate::model::{Error, Report, Result};
 
 pub const BRIEF_VARIABLE: &str = "COLLBENCH_INTERNAL_BRIEF";
@@ -47,7 +47,7 @@ impl Brief {
         if !self.through_mpirun {
             return Ok(self.seat.clone());
         }
-        let rank = launch::mpi_rank()?.ok_or_else(|| {
+        let rank = launcher::mpi_rank()?.ok_or_else(|| {
             Error::failure(
                 "the mpirun on PATH set no rank variable that collbench knows; see docs/launching.md",
             )

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::files::{self, is_folder};
 use crate::model::{CaseResult, Error, Report, Result, Status};
-use crate::render;
+use crate::results::files::{self, is_folder};
+use crate::results::render;
 
 /// Where rank 0 saves the report.
 #[derive(Clone, Debug, Default)]

@@ -12,10 +12,10 @@ use super::children::{Children, describe, is_stopped};
 use super::ledger::{Ledger, announce, new_report};
 use super::notes::{Brief, Letter, Note, Parent, settings_digest};
 use super::{Job, catch_signals};
-use crate::console;
-use crate::control::{Seat, Verdict};
-use crate::launch::{Part, cpus};
-use crate::model::{BackendKind, Error, Phase, Report, Result, exit};
+use crate::job::control::{Seat, Verdict};
+use crate::job::launcher::{Part, cpus};
+use crate::model::{Error, Phase, Report, Result, exit};
+use crate::results::console;
 use crate::sys::process::host_name;
 
 /// Once the job has failed, the time that ranks get to end by themselves.
@@ -53,11 +53,9 @@ pub fn run(job: &Job, part: &Part) -> Result<u8> {
     let parent = Parent::listen(move |letter| drop(letters.send(Event::Letter(letter))))
         .map_err(|error| Error::failure(format!("cannot start the ranks: {error}")))?;
     let shares = cpus::shares(&cpus::cores(), part.ranks.len(), job.most_threads_per_rank());
-    // NCCL places its threads near each GPU, within the CPUs that it is left.
-    let uses_nccl =
-        job.backends.iter().any(|kind| matches!(kind, BackendKind::Nccl | BackendKind::TorchNccl));
+    let unpinned = job.launch.no_pin || job.needs(|needs| needs.unpinned);
     // Under a launcher that starts several parents on a host, each would choose the same CPUs.
-    let shares = shares.filter(|_| !job.launch.no_pin && !uses_nccl && part.owns_host).unwrap_or_default();
+    let shares = shares.filter(|_| !unpinned && part.owns_host).unwrap_or_default();
     let mut worst = exit::DONE;
     for repetition in 0..job.repeat.max(1) {
         let report = new_report(job, part.launcher, part.world_size);
@@ -67,7 +65,7 @@ pub fn run(job: &Job, part: &Part) -> Result<u8> {
         }
         let brief = Brief {
             seat: Seat { rank: part.ranks.start, world_size: part.world_size, meeting, timeout: job.timeout },
-            through_mpirun: job.backends.contains(&BackendKind::Mpi),
+            through_mpirun: job.needs(|needs| needs.mpi_launcher),
             launcher: part.launcher,
             settings_digest: settings_digest(job),
             parent: parent.clone(),

@@ -9,8 +9,8 @@ use super::ledger::{Ledger, announce, new_report};
 use super::notes::{Brief, Note, Parent};
 use super::roster::{Profile, Roster};
 use super::{Job, Present, Session, catch_signals};
-use crate::control::{Alarm, Control, Ending, Outcome, Seat, Verdict, Watchdog};
-use crate::launch::{Launcher, cpus};
+use crate::job::control::{Alarm, Control, Ending, Outcome, Seat, Verdict, Watchdog};
+use crate::job::launcher::{Launcher, cpus};
 use crate::model::{Error, Phase, Progress, Result, exit};
 use crate::sys::process::exit_now;
 

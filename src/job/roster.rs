@@ -8,36 +8,13 @@ use serde_json::{Map, Value};
 
 use super::ledger::Ledger;
 use super::{Job, Session};
-use crate::control::{Control, Membership, list_ranks};
-use crate::launch::cpus;
+use crate::job::control::{Control, Membership, list_ranks};
+use crate::job::launcher::cpus;
 use crate::model::{Error, Place, Progress, RankInfo, Report, Result, SentError};
 use crate::sys::process::{host_name, machine_id};
 
-/// Variables that change how fast the libraries run.
-const TUNING_PREFIXES: &[&str] = &[
-    "NCCL_",
-    "TORCH_NCCL_",
-    "GLOO_",
-    "UCC_",
-    "UCX_",
-    "FI_",
-    "MPIR_CVAR_",
-    "I_MPI_",
-    "MPICH_",
-    "MV2_",
-    "OMP_",
-    "OMPI_MCA_btl",
-    "OMPI_MCA_coll",
-    "OMPI_MCA_pml",
-    "OMPI_MCA_mtl",
-    "OMPI_MCA_mpi_yield",
-    "XLA_FLAGS",
-    "CUDA_DEVICE_",
-    "CUDA_VISIBLE_DEVICES",
-    "CUDA_LAUNCH_BLOCKING",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-];
+/// Variables that change the speed of any backend. Each backend's entry names its own.
+const THREAD_VARIABLES: &[&str] = &["OMP_", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"];
 /// Set by launchers, to a different value on each rank or host.
 const IDENTITY_PREFIXES: &[&str] =
     &["MV2_COMM_WORLD_", "I_MPI_INFO_", "I_MPI_PIN_", "I_MPI_HYDRA_", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME"];
@@ -85,7 +62,7 @@ impl Profile {
         settings.entry("timeout").or_insert(humantime::format_duration(job.timeout).to_string().into());
         let variables = std::env::vars_os().filter_map(|(name, value)| {
             Some((
-                name.into_string().ok().filter(|name| is_tuning(name))?,
+                name.into_string().ok().filter(|name| is_tuning(name, &job.variables))?,
                 value.to_string_lossy().into_owned(),
             ))
         });
@@ -110,10 +87,10 @@ impl Profile {
     }
 }
 
-fn is_tuning(name: &str) -> bool {
+fn is_tuning(name: &str, prefixes: &[&str]) -> bool {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     let upper = name.to_ascii_uppercase();
-    starts(TUNING_PREFIXES)
+    (starts(prefixes) || starts(THREAD_VARIABLES))
         && !starts(IDENTITY_PREFIXES)
         && !SECRET_WORDS.iter().any(|word| upper.contains(word))
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::backend::blocking::{Blocking, Library, Operation};
-use crate::device::Memory;
-use crate::device::host::Host;
+use crate::backend::device::Memory;
+use crate::backend::device::host::Host;
 use crate::model::{
     BackendInfo, Case, ClockKind, Collective, DeviceKind, Lane, Layout, Program, Result, Step, median,
 };

@@ -7,6 +7,7 @@ mod method;
 mod pacer;
 mod pass;
 mod tally;
+pub mod validate;
 
 pub use harness::harness_cost_us;
 pub use method::{Delay, Length, Method};
@@ -16,7 +17,7 @@ pub use tally::Tally;
 
 use std::time::{Duration, Instant};
 
-use crate::control::Control;
+use crate::job::control::Control;
 use crate::model::Result;
 
 /// What rank 0 learns from one block.

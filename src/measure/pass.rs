@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Method;
 use crate::model::Lane::{Main, Side};
-use crate::model::{Buffers, MatmulId, Mode, OperationId, Program, Step};
+use crate::model::{Buffers, KernelId, Mode, OperationId, Program, Step};
 
 /// A quantity that is measured in every pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Series {
 pub struct Workload {
     /// Calls rotate through these.
     pub operations: Vec<OperationId>,
-    pub matmul: MatmulId,
+    pub matmul: KernelId,
     pub safe_calls: Option<usize>,
     pub delay: Option<Duration>,
 }
@@ -169,7 +169,7 @@ impl Builder<'_> {
     }
 
     fn multiply(&self, iterations: usize) -> Step {
-        Step::Multiply { matmul: self.workload.matmul, count: iterations * self.method.num_compute }
+        Step::Compute { kernel: self.workload.matmul, count: iterations * self.method.num_compute }
     }
 
     fn count(&mut self, series: Series, span: Span) {

@@ -33,7 +33,7 @@ impl Player for FakeClock {
             Step::Delay { nanoseconds } => *now += nanoseconds,
             Step::Mark { .. } => self.marks.push(*now),
             Step::Await { slot } => *now = self.marks[slot].max(*now),
-            Step::Multiply { count, .. } => *now += count as u64 * self.matmul_time,
+            Step::Compute { count, .. } => *now += count as u64 * self.matmul_time,
             Step::Call { .. } => {
                 *now += self.call_times[self.calls % self.call_times.len()];
                 self.calls += 1;
@@ -85,7 +85,7 @@ fn measure(
         tally.add(&clocks.iter_mut().map(play).collect::<Vec<_>>(), block.burst);
         pacer.finished(block, Duration::from_millis(30), Duration::from_millis(30));
     }
-    let mut result = CaseResult::new("fake", "all_reduce", 1_000_000);
+    let mut result = CaseResult::new("fake", "all_reduce".to_owned().into(), 1_000_000);
     tally.fill(&mut result);
     result.derive_bandwidths(Collective::AllReduce, clocks.len());
     let doubts = tally.doubts();

@@ -1,6 +1,6 @@
 //! When two results are the same case.
 
-use super::{CaseResult, named_enum};
+use super::{CaseResult, Subject, named_enum};
 
 named_enum! {
     /// The settings that tell cases apart, and that `--ignore` can leave out.
@@ -32,8 +32,10 @@ impl KeyField {
         }
         match self {
             // A replayed step is identified by its workload.
-            Self::Collective if result.collective == "step" => Some(format!("step {}", result.size_name)),
-            Self::Collective => Some(result.collective.clone()),
+            Self::Collective if result.collective == Subject::Step => {
+                Some(format!("step {}", result.size_name))
+            }
+            Self::Collective => Some(result.collective.to_string()),
             Self::Bytes => text(Some(result.bytes)),
             Self::Dtype => text(result.dtype),
             Self::Op => text(result.op),

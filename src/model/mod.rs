@@ -7,6 +7,7 @@ mod dtype;
 mod error;
 pub mod exit;
 mod group;
+mod kernel;
 mod key;
 mod latency;
 mod layout;
@@ -22,6 +23,7 @@ mod settings;
 mod size;
 mod splits;
 mod step;
+mod subject;
 
 pub use case::{Case, Pattern};
 pub use collective::Collective;
@@ -29,6 +31,7 @@ pub use diagnosis::{Diagnosis, PairFigures, RankFigures, Suspect, SuspectKind};
 pub use dtype::{DType, ReduceOp};
 pub use error::{Error, ErrorKind, Result, SentError};
 pub use group::Grouping;
+pub use kernel::{Kernel, Matmul, MatmulType};
 pub use key::{CaseKey, KeyField};
 pub use latency::{Latency, LatencyHistogram};
 pub use layout::{Exchange, Layout, Origin, Part, Side};
@@ -36,15 +39,14 @@ pub use meeting::Meeting;
 pub(crate) use names::named_enum;
 pub use numbers::{median, stable_hash};
 pub use place::Place;
-pub use program::{Lane, MatmulId, OperationId, Player, Program, Step};
+pub use program::{KernelId, Lane, OperationId, Player, Program, Step};
 pub use progress::{Phase, Progress, Snapshot};
 pub use report::{
     BackendInfo, Fault, GpuInfo, REPORT_FORMAT, REPORT_VERSION, RankInfo, Report, Skipped, Source, Status,
 };
 pub use result::{CaseResult, ComputeResult, OverlapResult};
-pub use settings::{
-    BackendKind, Buffers, ClockKind, DeviceKind, Matmul, MatmulType, Mode, Placement, Timing,
-};
+pub use settings::{Buffers, ClockKind, DeviceKind, Mode, Placement, Timing};
 pub use size::{Size, parse_bytes};
 pub use splits::Splits;
 pub use step::{StepBreakdown, StepOperation};
+pub use subject::Subject;

@@ -9,15 +9,15 @@ use super::Result;
 
 /// A prepared collective, numbered from 0 in the order of preparation.
 pub type OperationId = usize;
-/// A prepared matmul, numbered from 0 in the order of preparation.
-pub type MatmulId = usize;
+/// A prepared kernel, numbered from 0 in the order of preparation.
+pub type KernelId = usize;
 
 /// A thread or a CUDA stream. Steps on one lane run in order; only `Await` orders the two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Lane {
     Main,
-    /// For matmuls that overlap collectives. Takes only `Mark`, `Await` and `Multiply`.
+    /// For kernels that overlap collectives. It takes only `Mark`, `Await` and `Compute`.
     Side,
 }
 
@@ -36,8 +36,8 @@ pub enum Step {
     Await { slot: usize },
     /// One collective.
     Call { operation: OperationId },
-    /// `count` matmuls.
-    Multiply { matmul: MatmulId, count: usize },
+    /// `count` runs of a kernel.
+    Compute { kernel: KernelId, count: usize },
 }
 
 /// The steps of one pass. If it uses the side lane, that lane begins by awaiting the main lane,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Buffers, ClockKind, Collective, DType, DeviceKind, Latency, MatmulType, Mode, Placement, ReduceOp,
-    StepBreakdown, Timing,
+    StepBreakdown, Subject, Timing,
 };
 
 /// One case on one backend. A setting is null where it does not apply or an imported file omits it.
@@ -13,7 +13,8 @@ use super::{
 pub struct CaseResult {
     pub backend: String,
     /// A collective's name; `matmul` in compute mode; `step` for a replayed workload.
-    pub collective: String,
+    #[schemars(with = "String")]
+    pub collective: Subject,
     pub dtype: Option<DType>,
     pub op: Option<ReduceOp>,
     pub placement: Option<Placement>,
@@ -113,10 +114,10 @@ impl OverlapResult {
 
 impl CaseResult {
     /// A result with no figures and no settings yet.
-    pub fn new(backend: &str, collective: &str, bytes: u64) -> Self {
+    pub fn new(backend: &str, collective: Subject, bytes: u64) -> Self {
         Self {
             backend: backend.to_owned(),
-            collective: collective.to_owned(),
+            collective,
             dtype: None,
             op: None,
             placement: None,

@@ -13,19 +13,26 @@ use streams::{Rank, Streams};
 use team::Team;
 use workload::{Operation, Workload};
 
-use super::{Backend, Context, Entry, Prepared};
-use crate::console;
-use crate::device::cuda::{self, Matrices};
+use super::{Backend, Context, Entry, Prepared, Switch};
+use crate::backend::device::cuda::{self, Matrices};
+use crate::job::Needs;
 use crate::model::{
-    BackendInfo, BackendKind, Case, ClockKind, Collective, DType, DeviceKind, Grouping, Lane, Matmul,
-    MatmulId, OperationId, Program, Result, Side, Step,
+    BackendInfo, Case, ClockKind, Collective, DType, DeviceKind, Grouping, Kernel, KernelId, Lane,
+    OperationId, Program, Result, Side, Step,
 };
+use crate::results::console;
 use crate::sys::cuda::Gpu;
 use crate::sys::cuda::cublas::Blas;
 use crate::sys::cuda::nccl::{Nccl, Version};
 
-pub static ENTRY: Entry =
-    Entry { devices: &[DeviceKind::Cuda], algorithms: &[], declines: |_, _| None, probe, open };
+pub static ENTRY: Entry = Entry {
+    devices: &[DeviceKind::Cuda],
+    switches: &[Switch::CudaGraph],
+    variables: &["NCCL_", "CUDA_DEVICE_", "CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING"],
+    // NCCL places its threads near each GPU, within the CPUs that it is left.
+    needs: Needs { unpinned: true, ..Needs::NONE },
+    ..Entry::new("nccl", probe, open)
+};
 
 const HOPPER: u32 = 9;
 const SHARED_GPU: &str = "ranks take turns on one GPU, so the times say nothing about NCCL";
@@ -97,7 +104,7 @@ impl Backend for NcclBackend {
         ];
         let known = details.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
         BackendInfo {
-            name: BackendKind::Nccl.to_string(),
+            name: ENTRY.name.to_owned(),
             implementation: format!("NCCL {}", self.nccl.version),
             device: DeviceKind::Cuda,
             clock: ClockKind::CudaEvent,
@@ -149,7 +156,7 @@ impl Backend for NcclBackend {
         Ok(Prepared { operation, algorithm, wire_dtype: wire_dtype.map(|dtype| dtype.to_string()) })
     }
 
-    fn prepare_matmul(&mut self, matmul: &Matmul) -> Result<MatmulId> {
+    fn prepare_kernel(&mut self, Kernel::Matmul(matmul): &Kernel) -> Result<KernelId> {
         let Workload { blas, matmuls, .. } = &mut self.workload;
         let streams = [Lane::Main, Lane::Side].map(|lane| self.streams.of(lane));
         if blas.is_empty() {

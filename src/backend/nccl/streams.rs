@@ -281,12 +281,12 @@ impl Feeder<'_> {
                 operation.call(team, stream)?;
                 queue.work_since_checkpoint += 1 + operation.plan.bytes / BYTES_PER_LAUNCH;
             }
-            Step::Multiply { count: 0, .. } => {}
-            Step::Multiply { matmul, count } => {
+            Step::Compute { count: 0, .. } => {}
+            Step::Compute { kernel: matmul, count } => {
                 let matrices = &workload.matmuls[matmul];
                 matrices.multiply(&workload.blas[lane as usize])?;
                 queue.work_since_checkpoint += 1 + (matrices.flops() / FLOPS_PER_LAUNCH) as usize;
-                queue.waiting.push_front(Step::Multiply { matmul, count: count - 1 });
+                queue.waiting.push_front(Step::Compute { kernel: matmul, count: count - 1 });
             }
         }
         Ok(true)

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Context;
-use crate::device::cuda;
+use crate::backend::device::cuda;
 use crate::model::{Case, Error, GpuInfo, Grouping, Result};
 use crate::sys::cuda::Gpu;
 use crate::sys::cuda::nccl::{Communicator, Nccl, Trouble, Version};

@@ -2,7 +2,7 @@
 
 use super::plan::Plan;
 use super::team::Team;
-use crate::device::cuda::Matrices;
+use crate::backend::device::cuda::Matrices;
 use crate::model::{Grouping, Result};
 use crate::sys::cuda::cublas::Blas;
 use crate::sys::cuda::{Buffer, Gpu, Graph, Stream};

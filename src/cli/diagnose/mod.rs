@@ -5,11 +5,11 @@ use serde_json::json;
 
 use super::job_flags::{self, JobFlags};
 use crate::backend::Tuning;
-use crate::config::Settings;
-use crate::diagnose::{self, Options};
+use crate::experiment::diagnose::{self, Options};
+use crate::experiment::spec::Settings;
+use crate::experiment::sweep::with_backends;
 use crate::job;
 use crate::model::{DType, DeviceKind, Error, Matmul, MatmulType, Result, exit, parse_bytes};
-use crate::run::with_backends;
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {

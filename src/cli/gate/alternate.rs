@@ -4,10 +4,10 @@ use std::path::Path;
 
 use super::shell::{self, Finish, PLACEHOLDER, Shell};
 use super::{Collected, Flags, load};
-use crate::analysis::gate::{Gate, Launch, Look, Rules};
-use crate::console;
-use crate::files::cannot_write;
 use crate::model::{Error, Result, Status, exit};
+use crate::results::analysis::gate::{Gate, Launch, Look, Rules};
+use crate::results::console;
+use crate::results::files::cannot_write;
 
 const SIDES: [&str; 2] = ["baseline", "candidate"];
 

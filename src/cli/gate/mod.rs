@@ -8,14 +8,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::analysis::gate::{Gate, Launch, Look, Metric, Rules};
-use crate::config::parse_duration;
-use crate::console;
-use crate::files::cannot_write;
-use crate::import::{self, Hints};
+use crate::experiment::spec::parse_duration;
 use crate::model::{Error, KeyField, Result, exit};
-use crate::render::gate::junit;
-use crate::render::{self, Format};
+use crate::results::analysis::gate::{Gate, Launch, Look, Metric, Rules};
+use crate::results::console;
+use crate::results::files::cannot_write;
+use crate::results::import::{self, Hints};
+use crate::results::render::gate::junit;
+use crate::results::render::{self, Format};
 
 const COMMANDS: &str = "Alternating two commands, which cancels drift";
 

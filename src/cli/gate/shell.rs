@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::model::{Error, Result};
-use crate::render::text;
+use crate::results::render::text;
 
 pub const PLACEHOLDER: &str = "{json}";
 /// Long enough that waking does not disturb the measurement.

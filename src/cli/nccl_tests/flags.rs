@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use crate::config::{List, parse_bytes_or_zero};
-use crate::launch::LaunchFlags;
-use crate::model::{
-    BackendKind, Collective, DType, DeviceKind, Error, Grouping, ReduceOp, Result, parse_bytes,
-};
+use crate::backend::BackendKind;
+use crate::experiment::spec::{List, parse_bytes_or_zero};
+use crate::job::launcher::LaunchFlags;
+use crate::model::{Collective, DType, DeviceKind, Error, Grouping, ReduceOp, Result, parse_bytes};
 
 /// nccl-tests' programs, without `_perf`, and the collective of each.
 const PROGRAMS: &[(&str, Collective)] = &[

@@ -9,17 +9,18 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use crate::backend::BackendKind;
 use crate::backend::Tuning;
-use crate::config::{Plan, PlannedCase, device_for};
-use crate::console;
+use crate::experiment::spec::{Plan, PlannedCase, device_for};
+use crate::experiment::sweep::{Monitor, Open, run_plan, with_backends};
 use crate::job::{self, Job, Outputs, Session};
 use crate::measure::{Length, Method};
 use crate::model::{
     Buffers, Case, DType, Error, Grouping, Matmul, MatmulType, Mode, Placement, ReduceOp, Result, Size,
     Timing, exit,
 };
-use crate::render::nccl_tests::{self as table, Across};
-use crate::run::{Monitor, Open, run_plan, with_backends};
+use crate::results::console;
+use crate::results::render::nccl_tests::{self as table, Across};
 
 const MOST_ROWS: usize = 50_000;
 /// The GPU memory that nccl-tests leaves free.
@@ -56,7 +57,8 @@ pub fn execute(flags: Flags) -> Result<u8> {
         launch: flags.launch.clone(),
         default_ranks: 1,
         ranks_per_process: usize::from(flags.ngpus) * usize::from(flags.nthreads),
-        backends: vec![flags.backend],
+        backends: vec![(flags.backend.name, flags.backend.needs)],
+        variables: BackendKind::all().flat_map(|backend| backend.variables).copied().collect(),
         threads_per_rank: 1,
         repeat: 1,
         timeout,

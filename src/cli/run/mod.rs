@@ -4,13 +4,14 @@ mod release_test;
 
 use std::path::PathBuf;
 
-use crate::config::{Limit, Resolved, Settings, default_ranks};
-use crate::console;
+use crate::backend::BackendKind;
+use crate::experiment::spec::{Limit, Resolved, Settings, default_ranks};
+use crate::experiment::sweep::{Monitor, run_plan, with_backends};
+use crate::job::launcher::LaunchFlags;
 use crate::job::{self, Job, Outputs, Session};
-use crate::launch::LaunchFlags;
 use crate::model::{Mode, Report, Result, exit};
-use crate::render::{self, Format};
-use crate::run::{Monitor, run_plan, with_backends};
+use crate::results::console;
+use crate::results::render::{self, Format};
 use release_test::ReleaseTest;
 
 #[derive(Debug, clap::Args)]
@@ -35,7 +36,8 @@ pub fn execute(flags: Flags) -> Result<u8> {
         launch: flags.launch,
         default_ranks: resolved.ranks.unwrap_or_else(|| default_ranks(&resolved.backends)),
         ranks_per_process: 1,
-        backends: resolved.backends.iter().map(|(backend, _)| *backend).collect(),
+        backends: resolved.backends.iter().map(|(backend, _)| (backend.name, backend.needs)).collect(),
+        variables: BackendKind::all().flat_map(|backend| backend.variables).copied().collect(),
         threads_per_rank: if resolved.method.mode == Mode::Overlap { 2 } else { 1 },
         repeat: settings.repeat.unwrap_or(1),
         timeout: resolved.timeout,

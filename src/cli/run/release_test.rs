@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use serde_json::{Map, Value, json};
 
-use crate::console;
 use crate::model::{CaseResult, Error, KeyField, Report, Result, Status};
-use crate::render::Format;
+use crate::results::console;
+use crate::results::render::Format;
 
 pub struct ReleaseTest {
     path: PathBuf,

@@ -1,0 +1,126 @@
+//! A backend made from collbench's own schedules and a transport.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::backend::blocking::{Blocking, Library, Operation};
+use crate::backend::device::{self, Memory};
+use crate::backend::native::schedule::{Algorithm, Chooser, Schedule};
+use crate::backend::native::transport::Transport;
+use crate::backend::native::transport::socket::{Listener, Mesh, Protocol, Waiting};
+use crate::backend::{Backend, Context};
+use crate::model::{BackendInfo, Case, ClockKind, Collective, Error, Layout, Result};
+
+pub struct Scheduled<T> {
+    transport: T,
+    chooser: Chooser,
+    info: BackendInfo,
+    world_rank: usize,
+    barrier: Schedule,
+}
+
+pub struct ScheduledOperation<B> {
+    schedule: Schedule,
+    buffer: B,
+    layout: Layout,
+}
+
+impl<T: Transport + 'static> Scheduled<T> {
+    pub fn open(
+        context: &Context,
+        mut transport: T,
+        chooser: Chooser,
+        info: BackendInfo,
+    ) -> Result<Box<dyn Backend>> {
+        let place = context.place;
+        // The barrier that aligns the ranks is not what `--algorithm` is about.
+        let aligner = match chooser {
+            Chooser::Forced(_) => Chooser::Forced(Algorithm::Dissemination),
+            chooser => chooser,
+        };
+        let barrier = aligner.schedule(&Case::new(Collective::Barrier, place.world_size, 0), place.rank)?;
+        transport.prepare(&barrier)?;
+        let library = Self { transport, chooser, info, world_rank: place.rank, barrier };
+        Ok(Blocking::boxed(library, device::open(context.device, place)?, &context.progress))
+    }
+}
+
+impl<T: Transport> Library for Scheduled<T> {
+    type Operation = ScheduledOperation<T::Buffer>;
+
+    fn info(&self) -> BackendInfo {
+        self.info.clone()
+    }
+
+    fn declines(&self, case: &Case) -> Option<String> {
+        self.chooser.declines(case)
+    }
+
+    fn scratch_bytes(&self, case: &Case) -> usize {
+        self.chooser.scratch_bytes(case, case.grouping.rank_in_group(self.world_rank))
+    }
+
+    fn prepare(&mut self, case: &Case) -> Result<Self::Operation> {
+        let grouping = case.grouping;
+        let (group, rank) = (grouping.group_of(self.world_rank), grouping.rank_in_group(self.world_rank));
+        let mut schedule = self.chooser.schedule(case, rank)?;
+        schedule.map_peers(|peer| grouping.world_rank(group, peer));
+        let buffer = self.transport.prepare(&schedule)?;
+        Ok(ScheduledOperation { schedule, buffer, layout: case.layout(rank) })
+    }
+
+    #[inline]
+    fn call(&mut self, operation: &mut Self::Operation) -> Result<()> {
+        self.transport.run(&operation.schedule, &mut operation.buffer)
+    }
+
+    #[inline]
+    fn barrier(&mut self) -> Result<()> {
+        self.transport.run(&self.barrier, &mut [])
+    }
+
+    fn close(self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<B: Memory> Operation for ScheduledOperation<B> {
+    fn memory(&mut self) -> &mut dyn Memory {
+        &mut self.buffer
+    }
+
+    fn layout(&self) -> Layout {
+        self.layout.clone()
+    }
+
+    fn algorithm(&self) -> String {
+        self.schedule.algorithm.into()
+    }
+}
+
+/// Connects every two ranks of the job over TCP.
+pub fn connect_sockets(context: &Context, protocol: Protocol) -> Result<Mesh> {
+    let Context { place, control, progress, .. } = context;
+    let listener = Listener::bind(control.data_address()?, place.world_size)?;
+    let records = control.all_gather(BASE64_STANDARD.encode(listener.record()))?;
+    let records: Result<Vec<_>, _> = records.iter().map(|record| BASE64_STANDARD.decode(record)).collect();
+    let records = records.map_err(|error| Error::failure(format!("a rank's address is damaged: {error}")))?;
+    let sockets = listener.connect(place.rank, &records, context.timeout, progress)?;
+    let waiting = Waiting { progress: progress.clone(), spins: !context.crowded, timeout: None };
+    Ok(Mesh::new(place.rank, sockets, protocol, waiting))
+}
+
+pub fn socket_info(context: &Context, name: &str, implementation: &str) -> Result<BackendInfo> {
+    let address = context.control.data_address()?;
+    let details = [
+        ("transport", format!("TCP on {address}")),
+        ("waiting", if context.crowded { "sleeps" } else { "spins" }.into()),
+    ];
+    Ok(BackendInfo {
+        name: name.to_owned(),
+        implementation: implementation.into(),
+        device: context.device,
+        clock: ClockKind::Host,
+        details: details.map(|(key, value)| (key.into(), value)).into(),
+        gpus: Vec::new(),
+    })
+}

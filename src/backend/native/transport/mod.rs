@@ -1,0 +1,45 @@
+//! Ways to carry out a schedule between processes.
+
+pub mod shm;
+pub mod socket;
+
+use std::ops::{DerefMut, Range};
+
+use crate::backend::device::Memory;
+use crate::backend::native::schedule::{Round, Schedule};
+use crate::model::Result;
+use crate::sys::cache::copy_past_cache;
+
+/// Peers are world ranks. All ranks prepare and run the same collectives in the same order.
+pub trait Transport {
+    type Buffer: Memory + DerefMut<Target = [u8]>;
+
+    /// Memory of at least [`Schedule::bytes`], and any set-up that spares `run` an allocation.
+    fn prepare(&mut self, schedule: &Schedule) -> Result<Self::Buffer>;
+
+    /// The start of one run of the schedule.
+    fn begin(&mut self, schedule: &Schedule);
+
+    /// Returns when every message of the round has left or been delivered, and its copies are made.
+    fn exchange(&mut self, schedule: &Schedule, round: Round, memory: &mut [u8]) -> Result<()>;
+
+    /// The interpreter.
+    #[inline]
+    fn run(&mut self, schedule: &Schedule, memory: &mut [u8]) -> Result<()> {
+        self.begin(schedule);
+        for round in schedule.rounds() {
+            self.exchange(schedule, round, memory)?;
+        }
+        schedule.finish(memory);
+        Ok(())
+    }
+}
+
+/// A local copy, with streaming stores if asked and the ranges lie apart.
+#[inline]
+fn copy_within(memory: &mut [u8], from: Range<usize>, to: usize, streams: bool) {
+    match memory.get_disjoint_mut([to..to + from.len(), from.clone()]) {
+        Ok([target, source]) if streams => copy_past_cache(target, source),
+        _ => memory.copy_within(from, to),
+    }
+}

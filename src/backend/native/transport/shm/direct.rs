@@ -1,0 +1,113 @@
+//! Reading a message straight from the sender's buffer: one copy instead of two.
+
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use super::buffer::{self, Buffer};
+use crate::backend::native::schedule::{Receive, Schedule};
+use crate::job::control::Control;
+use crate::model::{Error, Result};
+use crate::sys::buffer::HostBuffer;
+use crate::sys::cache::copy_past_cache;
+use crate::sys::shared::{Mapping, read_process};
+
+/// What is fetched before it is reduced: small enough to be still in the cache by then.
+const STAGE_BYTES: usize = 128 << 10;
+
+pub enum Direct {
+    /// Buffers are private, and the kernel does not let ranks read each other's.
+    Forbidden,
+    /// Buffers are private, and the kernel copies from them.
+    Kernel { pids: Vec<u32>, stage: Vec<u8> },
+    /// Buffers are shared. For the address of each of this rank's, every rank's for that operation.
+    Mapped { control: Arc<Control>, buffers: Vec<(*const u8, Weak<Vec<Mapping>>)> },
+}
+
+impl Direct {
+    /// All ranks call this together, and all get the same kind.
+    pub fn connect(control: &Arc<Control>, rank: usize, shares_buffers: bool) -> Result<Self> {
+        if shares_buffers {
+            return Ok(Self::Mapped { control: Arc::clone(control), buffers: Vec::new() });
+        }
+        let token = control.broadcast((rank == 0).then(|| fastrand::u64(1..)))?.to_ne_bytes();
+        let ranks = control.all_gather((std::process::id(), token.as_ptr().expose_provenance()))?;
+        let ((pid, address), mut found) = (ranks[(rank + 1) % ranks.len()], [0; 8]);
+        let works = read_process(pid, address, &mut found).is_ok() && found == token;
+        if control.all_gather(works)?.contains(&false) {
+            return Ok(Self::Forbidden);
+        }
+        Ok(Self::Kernel {
+            pids: ranks.into_iter().map(|(pid, _)| pid).collect(),
+            stage: vec![1; STAGE_BYTES],
+        })
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Forbidden => "none, as the kernel forbids process_vm_readv",
+            Self::Kernel { .. } => "process_vm_readv",
+            Self::Mapped { .. } => "shared buffers",
+        }
+    }
+
+    /// All ranks call this together.
+    pub fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
+        let Self::Mapped { control, buffers } = self else {
+            return HostBuffer::new(bytes).map(Buffer::Private);
+        };
+        let (own, everyone) = buffer::share(control, bytes)?;
+        let everyone = Rc::new(everyone);
+        buffers.retain(|(_, everyone)| everyone.strong_count() > 0);
+        buffers.push((own.as_ptr(), Rc::downgrade(&everyone)));
+        Ok(Buffer::Shared { own, _everyone: everyone })
+    }
+
+    /// What tells a peer where `memory[start..]` is, if it can read it.
+    pub fn locate(&self, memory: &[u8], start: usize) -> Option<usize> {
+        match self {
+            Self::Forbidden => None,
+            Self::Kernel { .. } => Some(memory[start..].as_ptr().expose_provenance()),
+            Self::Mapped { .. } => Some(start),
+        }
+    }
+
+    /// Delivers the whole of a message that its sender has located.
+    pub fn fetch(
+        &mut self,
+        schedule: &Schedule,
+        receive: &Receive,
+        location: usize,
+        streams: bool,
+        memory: &mut [u8],
+    ) -> Result<()> {
+        let (peer, bytes) = (receive.peer, receive.range.len());
+        let lost = |cause: &dyn std::fmt::Display| {
+            Error::from_peer(peer, format!("cannot read rank {peer}'s buffer: {cause}"))
+        };
+        match self {
+            Self::Kernel { pids, .. } if receive.operand.is_none() => {
+                read_process(pids[peer], location, &mut memory[receive.range.clone()])
+                    .map_err(|error| lost(&error))
+            }
+            Self::Kernel { pids, stage } => (0..bytes).step_by(STAGE_BYTES).try_for_each(|offset| {
+                let piece = &mut stage[..STAGE_BYTES.min(bytes - offset)];
+                read_process(pids[peer], location + offset, piece).map_err(|error| lost(&error))?;
+                schedule.deliver(receive, offset, piece, memory);
+                Ok(())
+            }),
+            Self::Mapped { buffers, .. } => {
+                let ours = buffers.iter().find(|(own, _)| *own == memory.as_ptr());
+                let everyone = ours
+                    .and_then(|(_, everyone)| everyone.upgrade())
+                    .ok_or_else(|| lost(&"it is not shared"))?;
+                let message = everyone[peer].lent(location..location + bytes);
+                match streams {
+                    true => copy_past_cache(&mut memory[receive.range.clone()], message),
+                    false => schedule.deliver(receive, 0, message, memory),
+                }
+                Ok(())
+            }
+            Self::Forbidden => Err(lost(&"the kernel forbids it")),
+        }
+    }
+}

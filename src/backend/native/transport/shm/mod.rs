@@ -1,0 +1,289 @@
+//! Schedules carried out through shared memory.
+//!
+//! A message crosses in pieces through its pair's ring, and the receiver reduces or copies each
+//! piece straight from there. A long one may instead be read from the sender's buffer, but only if
+//! the receiver cannot have it in its own cache from the last iteration.
+
+mod buffer;
+mod direct;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Transport;
+use crate::backend::native::schedule::{Receive, Round, Schedule};
+use crate::job::control::Control;
+use crate::model::{Error, Part, Place, Progress, Result};
+use crate::sys::cache::{copy_past_cache, last_level_cache_bytes};
+use crate::sys::shared::{Channel, Geometry, SharedFile, SharedSlots};
+use buffer::Buffer;
+use direct::Direct;
+
+/// What a rank's rings to all its peers may take.
+const RING_BUDGET_BYTES: usize = 8 << 20;
+const SLOTS: usize = 8;
+const PIECE_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=128 << 10;
+/// A message this long starts with a note that says where to read it, or that pieces follow.
+const LONG_BYTES: usize = 128 << 10;
+/// Below this the ring is faster than the kernel, for data that is still in the sender's cache.
+const KERNEL_COPY_BYTES: usize = 512 << 10;
+const PIECES_FOLLOW: usize = usize::MAX;
+
+/// Fruitless polls before a rank that has a core of its own starts to yield it.
+const SPINS: u32 = 1 << 14;
+/// Yields before a waiting rank naps between polls, leaving the core to matmuls.
+const YIELDS: u32 = 1 << 12;
+const NAP: Duration = Duration::from_micros(50);
+
+/// How far a message has come.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    /// A long message whose note is still to cross.
+    Unannounced,
+    /// The receiver is to read it, and the sender waits for that.
+    Offered,
+    Moved(usize),
+    Done,
+}
+
+impl Stage {
+    fn first(bytes: usize) -> Self {
+        if bytes >= LONG_BYTES { Self::Unannounced } else { Self::Moved(0) }
+    }
+
+    fn after(moved: usize, bytes: usize) -> Self {
+        if moved == bytes { Self::Done } else { Self::Moved(moved) }
+    }
+}
+
+struct Peer {
+    channel: Channel<SharedSlots>,
+    /// Of the latest send, which a swap may not overtake.
+    sent: Stage,
+    /// The last sweeps that left a send or a receive unfinished. Later ones wait behind it.
+    send_stalled: u64,
+    receive_stalled: u64,
+}
+
+pub struct SharedMemory {
+    links: Links,
+    /// For each send and each receive of the round.
+    sends: Vec<Stage>,
+    receives: Vec<Stage>,
+    sweep: u64,
+    spins: u32,
+    progress: Arc<Progress>,
+}
+
+struct Links {
+    peers: Vec<Peer>,
+    direct: Direct,
+    piece_bytes: usize,
+    cache_bytes: usize,
+    rewrites_inputs: bool,
+}
+
+impl SharedMemory {
+    /// All ranks call this together, on one host.
+    pub fn connect(
+        place: Place,
+        control: &Arc<Control>,
+        progress: &Arc<Progress>,
+        crowded: bool,
+        shares_buffers: bool,
+        rewrites_inputs: bool,
+    ) -> Result<Self> {
+        let ranks = place.world_size;
+        let share = RING_BUDGET_BYTES / SLOTS / ranks.next_power_of_two();
+        let piece_bytes = share.clamp(*PIECE_BYTES.start(), *PIECE_BYTES.end());
+        let geometry = Geometry { ranks, slots: SLOTS, slot_bytes: piece_bytes };
+        let created = (place.rank == 0).then(|| SharedFile::create(geometry.bytes())).transpose()?;
+        let handle = control.broadcast(created.as_ref().map(|(_, handle)| handle.clone()))?;
+        let ends = geometry.ends(SharedFile::open(&handle)?.map()?, place.rank);
+        // The file stays open until every rank has found it.
+        control.all_gather(())?;
+        let peer = |channel| Peer { channel, sent: Stage::Done, send_stalled: 0, receive_stalled: 0 };
+        let links = Links {
+            peers: ends.into_iter().map(peer).collect(),
+            direct: Direct::connect(control, place.rank, shares_buffers)?,
+            piece_bytes,
+            cache_bytes: last_level_cache_bytes(),
+            rewrites_inputs,
+        };
+        let spins = if crowded { 0 } else { SPINS };
+        Ok(Self {
+            links,
+            sends: Vec::new(),
+            receives: Vec::new(),
+            sweep: 0,
+            spins,
+            progress: Arc::clone(progress),
+        })
+    }
+
+    /// How long messages are read in place.
+    pub fn single_copy(&self) -> &'static str {
+        self.links.direct.name()
+    }
+
+    #[inline]
+    fn wait(&self, idle_polls: u32) -> Result<()> {
+        if idle_polls < self.spins {
+            std::hint::spin_loop();
+        } else if self.progress.is_cancelled() {
+            return Err(Error::failure("stopped because the job has failed"));
+        } else if idle_polls < self.spins + YIELDS {
+            std::thread::yield_now();
+        } else {
+            std::thread::sleep(NAP);
+        }
+        Ok(())
+    }
+}
+
+impl Links {
+    /// Whether the ranks' buffers together fill the cache, so that stores should bypass it.
+    #[inline]
+    fn streams(&self, schedule: &Schedule) -> bool {
+        schedule.bytes * self.peers.len() >= self.cache_bytes
+    }
+
+    /// Where the receiver may read a long message. It must have been written since the last
+    /// iteration, or be too large to have stayed in a cache.
+    fn offer(&self, schedule: &Schedule, send: &Part, round: Round, memory: &[u8]) -> Option<usize> {
+        let is_swap = round.receives.iter().any(|receive| receive.swap && receive.peer == send.peer);
+        let is_rewritten = self.rewrites_inputs || schedule.rewrites(&send.range);
+        // What the kernel fetches for a reduction is staged, which is a second copy like the ring's.
+        let beats_ring = matches!(self.direct, Direct::Mapped { .. })
+            || (schedule.reducer.is_none() && send.range.len() >= KERNEL_COPY_BYTES);
+        let is_cold = send.range.len() >= self.cache_bytes || (is_rewritten && beats_ring);
+        self.direct.locate(memory, send.range.start).filter(|_| is_cold && !is_swap)
+    }
+
+    /// Takes a send one step further, if the ring allows.
+    #[inline]
+    fn send(&mut self, schedule: &Schedule, send: &Part, stage: Stage, round: Round, memory: &[u8]) -> Stage {
+        let next = match stage {
+            Stage::Moved(sent) => {
+                let message = &memory[send.range.clone()];
+                let end = message.len().min(sent + self.piece_bytes);
+                self.peers[send.peer]
+                    .channel
+                    .try_send(&message[sent..end])
+                    .then(|| Stage::after(end, message.len()))
+            }
+            Stage::Unannounced => {
+                let offer = self.offer(schedule, send, round, memory);
+                let is_sent =
+                    self.peers[send.peer].channel.try_send(&offer.unwrap_or(PIECES_FOLLOW).to_ne_bytes());
+                is_sent.then_some(if offer.is_some() { Stage::Offered } else { Stage::Moved(0) })
+            }
+            Stage::Offered | Stage::Done => self.peers[send.peer].channel.is_drained().then_some(Stage::Done),
+        };
+        self.peers[send.peer].sent = next.unwrap_or(stage);
+        next.unwrap_or(stage)
+    }
+
+    /// Takes a receive one step further, if something has come.
+    #[inline]
+    fn receive(
+        &mut self,
+        schedule: &Schedule,
+        receive: &Receive,
+        stage: Stage,
+        memory: &mut [u8],
+    ) -> Result<Stage> {
+        let bytes = receive.range.len();
+        let streams = receive.operand.is_none() && !receive.swap && self.streams(schedule);
+        let peer = &mut self.peers[receive.peer];
+        let may_land = |end| !receive.swap || peer.sent >= Stage::Moved(end);
+        let mut next = Ok(stage);
+        if let Stage::Moved(received) = stage {
+            let end = bytes.min(received + self.piece_bytes);
+            let deliver = |piece: &[u8]| match streams {
+                true => copy_past_cache(&mut memory[receive.range.clone()][received..end], piece),
+                false => schedule.deliver(receive, received, piece, memory),
+            };
+            if may_land(end) && peer.channel.try_receive(end - received, deliver) {
+                next = Ok(Stage::after(end, bytes));
+            }
+        } else {
+            let is_free = may_land(bytes);
+            // Releasing the note tells the sender that its message has been read.
+            peer.channel.try_receive_if(size_of::<usize>(), |note| {
+                next = match bytemuck::pod_read_unaligned(note) {
+                    PIECES_FOLLOW => Ok(Stage::Moved(0)),
+                    _ if !is_free => return false,
+                    location => {
+                        self.direct.fetch(schedule, receive, location, streams, memory).map(|()| Stage::Done)
+                    }
+                };
+                true
+            });
+        }
+        next
+    }
+
+    fn copy_locally(&self, schedule: &Schedule, round: Round, memory: &mut [u8]) {
+        for copy in round.copies {
+            super::copy_within(memory, copy.from.clone(), copy.to, self.streams(schedule));
+        }
+    }
+}
+
+impl Transport for SharedMemory {
+    type Buffer = Buffer;
+
+    fn prepare(&mut self, schedule: &Schedule) -> Result<Buffer> {
+        self.sends.reserve(schedule.sends.len());
+        self.receives.reserve(schedule.receives.len());
+        self.links.direct.allocate(schedule.bytes)
+    }
+
+    #[inline]
+    fn begin(&mut self, _: &Schedule) {}
+
+    #[inline]
+    fn exchange(&mut self, schedule: &Schedule, round: Round, memory: &mut [u8]) -> Result<()> {
+        self.sends.clear();
+        self.sends.extend(round.sends.iter().map(|send| Stage::first(send.range.len())));
+        self.receives.clear();
+        self.receives.extend(round.receives.iter().map(|receive| Stage::first(receive.range.len())));
+        let (mut is_first_sweep, mut idle_polls) = (true, 0u32);
+        loop {
+            self.sweep += 1;
+            let (links, sweep, mut moved, mut finished) = (&mut self.links, self.sweep, false, true);
+            for (send, stage) in round.sends.iter().zip(&mut self.sends) {
+                if *stage != Stage::Done && links.peers[send.peer].send_stalled != sweep {
+                    let before = std::mem::replace(stage, links.send(schedule, send, *stage, round, memory));
+                    moved |= before != *stage;
+                    if *stage != Stage::Done {
+                        (links.peers[send.peer].send_stalled, finished) = (sweep, false);
+                    }
+                }
+            }
+            // While the first pieces are on their way.
+            if std::mem::take(&mut is_first_sweep) {
+                links.copy_locally(schedule, round, memory);
+            }
+            for (receive, stage) in round.receives.iter().zip(&mut self.receives) {
+                if *stage != Stage::Done && links.peers[receive.peer].receive_stalled != sweep {
+                    let before = std::mem::replace(stage, links.receive(schedule, receive, *stage, memory)?);
+                    moved |= before != *stage;
+                    if *stage != Stage::Done {
+                        (links.peers[receive.peer].receive_stalled, finished) = (sweep, false);
+                    }
+                }
+            }
+            if finished {
+                return Ok(());
+            } else if moved {
+                self.progress.tick();
+                idle_polls = 0;
+            } else {
+                self.wait(idle_polls)?;
+                idle_polls = idle_polls.saturating_add(1);
+            }
+        }
+    }
+}

@@ -1,0 +1,210 @@
+"""What the rank sends, and what a framework must supply. The records mirror protocol.rs."""
+
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+Action = Callable[[], object]
+Bytes = NDArray[np.uint8]
+
+
+class Span(TypedDict):
+    """Bytes within an operation's one allocation."""
+
+    start: int
+    end: int
+
+
+class Message(TypedDict):
+    peer: int
+    span: Span
+
+
+class Exchange(TypedDict):
+    sends: list[Message]
+    receives: list[Message]
+
+
+class Plan(TypedDict):
+    """One case on this rank. Ranks are numbered within the group, except in `groups`."""
+
+    collective: str
+    dtype: str
+    op: str
+    in_place: bool
+    root: int
+    groups: list[list[int]]
+    group: int
+    count: int
+    bytes: int
+    input: Span
+    output: Span
+    exchanges: list[Exchange]
+    pairs: list[list[int]]
+
+
+class Matmul(TypedDict):
+    m: int
+    n: int
+    k: int
+    dtype: str
+
+
+def require_matmul_type(shape: Matmul, generation: int) -> None:
+    """Before Ampere, a GPU would fall back to float32 arithmetic in silence."""
+    if shape["dtype"] in ("tf32", "bfloat16") and generation < 8:
+        raise RuntimeError(f"{shape['dtype']} matmuls need compute capability 8.0; use float16")
+
+
+class Batches(NamedTuple):
+    """Products that are waited for together. `run` queues up to `size` of them, and waits."""
+
+    run: Callable[[int], object]
+    size: int
+
+
+class Program(TypedDict):
+    steps: list[tuple[str, dict[str, Any]]]
+    marks: int
+
+
+class Meeting(TypedDict):
+    """This rank's place and address, and where rank 0's worker listens."""
+
+    rank: int
+    world_size: int
+    local_rank: int
+    address: str
+    leader_address: str
+    leader_port: int
+
+
+class Gpu(TypedDict):
+    name: str
+    bus_id: str | None
+
+
+class Joined(TypedDict):
+    details: dict[str, str]
+    gpu: Gpu | None
+
+
+class Counters:
+    """Advanced by the timing loop, and reported by the heartbeat."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+        self.calls = 0
+
+
+# The rank's watchdog decides when a wait is too long, since only it knows whether others are moving.
+LIBRARY_TIMEOUT_SECONDS = 24 * 60 * 60
+
+
+class Operation(ABC):
+    """A collective bound to its buffers."""
+
+    algorithm: str
+    wire_dtype: str | None = None
+    call: Action
+
+    @abstractmethod
+    def refill(self) -> None:
+        """Covers the input with the tile."""
+
+    @abstractmethod
+    def write(self, start: int, data: Bytes) -> None: ...
+
+    @abstractmethod
+    def read(self, start: int, length: int) -> Bytes: ...
+
+    def settle(self) -> None:  # noqa: B027
+        """Finishes what `write` put off, before the clock starts."""
+
+
+class Framework(ABC):
+    """Its constructor raises if the installed version cannot serve the device."""
+
+    version: str
+
+    @abstractmethod
+    def join(self, meeting: Meeting, reserved: socket.socket | None) -> Joined:
+        """On rank 0, `reserved` is bound to the leader's port and is not listening yet."""
+
+    @abstractmethod
+    def prepare(self, plan: Plan, tile: Bytes) -> Operation: ...
+
+    @abstractmethod
+    def prepare_matmul(self, shape: Matmul) -> Action | Batches: ...
+
+    @abstractmethod
+    def barrier(self) -> None: ...
+
+    @abstractmethod
+    def free_device_bytes(self) -> int | None: ...
+
+    @abstractmethod
+    def play(self, work: "Work", program: Program, passes: int) -> list[int]:
+        """The time of each mark of each pass, in nanoseconds."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Work:
+    """Everything prepared, and the meaning of the steps that do not involve a clock."""
+
+    def __init__(self, framework: Framework, counters: Counters) -> None:
+        self.framework = framework
+        self.counters = counters
+        self.operations: list[Operation] = []
+        self.matmuls: list[Action | Batches] = []
+
+    def action(self, step: dict[str, Any]) -> Action:
+        kind = step["step"]
+        if kind == "refill":
+            operation: Operation = self.operations[step["operation"]]
+            return operation.refill
+        if kind == "compute":
+            matmul = self.matmuls[step["kernel"]]
+            if isinstance(matmul, Batches):
+                return self._batched(matmul, step["count"])
+            return self._repeated(matmul, step["count"])
+        if kind == "align":
+            return self._counted(self.framework.barrier)
+        if kind == "call":
+            return self._counted(self.operations[step["operation"]].call)
+        raise ValueError(f"unknown step {kind!r}")
+
+    def _counted(self, call: Action) -> Action:
+        counters = self.counters
+
+        def enter() -> None:
+            counters.calls += 1
+            call()
+
+        return enter
+
+    def _batched(self, batches: Batches, count: int) -> Action:
+        counters = self.counters
+
+        def repeat() -> None:
+            for done in range(0, count, batches.size):
+                batches.run(min(batches.size, count - done))
+                counters.steps += 1
+
+        return repeat
+
+    def _repeated(self, multiply: Action, count: int) -> Action:
+        counters = self.counters
+
+        def repeat() -> None:
+            for _ in range(count):
+                multiply()
+                counters.steps += 1
+
+        return repeat

@@ -1,0 +1,198 @@
+//! PyTorch and XLA, each through one Python process per rank. The worker plays programs and reads
+//! the clock itself, so the socket to it is never inside a measurement.
+
+mod interpreter;
+mod link;
+mod process;
+mod protocol;
+mod support;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Backend, Context, Entry, Prepared};
+use crate::job::Needs;
+use crate::model::DeviceKind::{Cpu, Cuda};
+use crate::model::{
+    BackendInfo, Case, ClockKind, Collective, DeviceKind, Error, Kernel, KernelId, Layout, MatmulType,
+    OperationId, Program, Result, Side,
+};
+use link::Link;
+use protocol::{Joined, Meeting, Plan, Request};
+
+/// libgloo's socket thread polls, and costs whole time slices on the rank's own core.
+const LIBGLOO: Needs = Needs { library_threads: 1, ..Needs::NONE };
+
+pub static XLA: Entry = Entry {
+    devices: &[Cpu, Cuda],
+    variables: &["XLA_FLAGS"],
+    needs: LIBGLOO,
+    declines: support::xla_declines,
+    ..Entry::new("xla", || probe(&JAX, Cpu), |context| Worker::open(XLA.name, &JAX, context))
+};
+
+pub static TORCH_GLOO: Entry = Entry {
+    variables: &["GLOO_"],
+    needs: LIBGLOO,
+    declines: support::torch_declines,
+    ..Entry::new(
+        "torch-gloo",
+        || probe(&TORCH, Cpu),
+        |context| Worker::open(TORCH_GLOO.name, &TORCH, context),
+    )
+};
+
+pub static TORCH_NCCL: Entry = Entry {
+    devices: &[Cuda],
+    variables: &["TORCH_NCCL_"],
+    needs: super::nccl::ENTRY.needs,
+    declines: support::torch_declines,
+    ..Entry::new(
+        "torch-nccl",
+        || probe(&TORCH, Cuda),
+        |context| Worker::open(TORCH_NCCL.name, &TORCH, context),
+    )
+};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
+
+struct Framework {
+    name: &'static str,
+    /// In `collbench_worker/`.
+    module: &'static str,
+    pip_packages: &'static str,
+    gpu_clock: ClockKind,
+    scratch_bytes: fn(&Case, &Layout) -> usize,
+}
+
+static TORCH: Framework = Framework {
+    name: "PyTorch",
+    module: "torch_framework",
+    pip_packages: "torch numpy",
+    gpu_clock: ClockKind::CudaEvent,
+    scratch_bytes: |case, layout| match case.collective {
+        // These pass through a temporary tensor.
+        Collective::Reduce | Collective::AllGather | Collective::ReduceScatter | Collective::Gather => {
+            layout.input.len().max(layout.output.len())
+        }
+        _ => 0,
+    },
+};
+
+static JAX: Framework = Framework {
+    name: "JAX",
+    module: "xla_framework",
+    pip_packages: "jax",
+    gpu_clock: ClockKind::Host,
+    // The host's copy, and a new array while the old one is still alive.
+    scratch_bytes: |_, layout| 2 * layout.bytes(),
+};
+
+impl Framework {
+    /// `problem` completes a sentence about the interpreter.
+    fn unavailable(&self, problem: &str) -> Error {
+        Error::failure(format!(
+            "{} {problem}; run `pip install {}` in Python 3.10 or newer, and name that interpreter in \
+             COLLBENCH_PYTHON if it is not the python3 on PATH",
+            interpreter::interpreter().display(),
+            self.pip_packages,
+        ))
+    }
+}
+
+fn probe(framework: &'static Framework, device: DeviceKind) -> Result<String> {
+    let (_, version) = Link::start(framework, device, None, Arc::default(), PROBE_TIMEOUT)?;
+    Ok(format!("{version} in {}", interpreter::interpreter().display()))
+}
+
+struct Worker {
+    framework: &'static Framework,
+    link: Link,
+    context: Context,
+    info: BackendInfo,
+    layouts: Vec<Layout>,
+}
+
+impl Worker {
+    fn open(name: &str, framework: &'static Framework, context: &Context) -> Result<Box<dyn Backend>> {
+        let Context { place, device, timeout, ref control, ref progress, .. } = *context;
+        let address = control.data_address()?;
+        let (mut link, version) =
+            Link::start(framework, device, Some(address), Arc::clone(progress), timeout)?;
+        let port = (place.rank == 0).then(|| link.ask(&Request::ReservePort { address })).transpose()?;
+        let leader = control.broadcast(port.map(|port| (address, port)))?;
+        let meeting = Meeting::new(place, address, leader);
+        let Joined { mut details, gpu } = link.ask(&Request::Join { meeting })?;
+        details.insert("python".to_owned(), interpreter::interpreter().display().to_string());
+        let info = BackendInfo {
+            name: name.to_owned(),
+            implementation: match details.get("transport") {
+                Some(transport) => format!("{version}, {transport}"),
+                None => version,
+            },
+            device,
+            clock: if device == Cuda { framework.gpu_clock } else { ClockKind::Host },
+            details,
+            gpus: control.all_gather(gpu)?.into_iter().flatten().collect(),
+        };
+        Ok(Box::new(Self { framework, link, context: context.clone(), info, layouts: Vec::new() }))
+    }
+
+    fn layout(&self, case: &Case) -> Layout {
+        case.layout(case.grouping.rank_in_group(self.context.place.rank))
+    }
+}
+
+impl Backend for Worker {
+    fn info(&self) -> BackendInfo {
+        self.info.clone()
+    }
+
+    fn scratch_bytes(&self, case: &Case) -> usize {
+        (self.framework.scratch_bytes)(case, &self.layout(case))
+    }
+
+    fn free_device_bytes(&mut self) -> Result<Option<u64>> {
+        self.link.ask(&Request::FreeDeviceBytes)
+    }
+
+    fn prepare(&mut self, case: &Case, tile: &[u8]) -> Result<Prepared> {
+        let plan = &Plan::new(case, self.context.place);
+        let (algorithm, wire_dtype) = self.link.ask_with(&Request::Prepare { plan }, tile)?;
+        self.layouts.push(self.layout(case));
+        Ok(Prepared { operation: self.layouts.len() - 1, algorithm, wire_dtype })
+    }
+
+    fn prepare_kernel(&mut self, Kernel::Matmul(shape): &Kernel) -> Result<KernelId> {
+        if self.info.device == Cpu && shape.dtype != MatmulType::Float32 {
+            return Err(Error::usage(format!("{} matmuls need a GPU; use float32", shape.dtype)));
+        }
+        self.link.ask(&Request::PrepareMatmul { shape })
+    }
+
+    fn write(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &[u8]) -> Result<()> {
+        let start = self.layouts[operation].side(side).start + offset;
+        self.link.ask_with(&Request::Write { operation, start }, bytes)
+    }
+
+    fn read(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let start = self.layouts[operation].side(side).start + offset;
+        self.link.ask::<()>(&Request::Read { operation, start, length: bytes.len() })?;
+        self.link.receive(bytes)
+    }
+
+    fn execute(&mut self, program: &Program, passes: usize) -> Result<Vec<u64>> {
+        self.link.ask(&Request::Execute { program, passes })
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.layouts.clear();
+        self.link.ask(&Request::Release)
+    }
+
+    fn close(mut self: Box<Self>) -> Result<()> {
+        self.link.ask::<()>(&Request::Close)?;
+        // Rank 0's worker serves the others until they have all left.
+        self.context.control.all_gather(()).map(drop)
+    }
+}

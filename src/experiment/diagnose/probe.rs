@@ -1,0 +1,163 @@
+//! The measurements of `diagnose`, each as a program.
+
+use serde::{Deserialize, Serialize};
+
+use super::Options;
+use crate::experiment::sweep::{Need, Open};
+use crate::job::Session;
+use crate::measure::validate::{Subject, TimedData};
+use crate::model::Lane::{Main, Side};
+use crate::model::{Case, Collective, OperationId, Pattern, Phase, Placement, Program, Result, Step};
+use crate::results::analysis::stragglers::Pair;
+
+const TINY_BYTES: u64 = 8;
+
+/// All ranks make the calls of every probe; a rank that it does not name has nothing to do in them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Probe {
+    /// Timed at the source.
+    RoundTrip(Vec<Pair>),
+    /// Timed at the destination.
+    Transfer(Vec<Pair>),
+    Matmul(Vec<usize>),
+    /// Between two ranks, or else among all.
+    Arrival(Option<Pair>),
+}
+
+impl Probe {
+    fn passes(&self) -> usize {
+        match self {
+            Self::RoundTrip(_) => 30,
+            Self::Transfer(_) => 4,
+            Self::Matmul(_) => 10,
+            Self::Arrival(_) => 21,
+        }
+    }
+
+    fn name(&self) -> &'static str {
+        match self {
+            Self::RoundTrip(_) => "latency",
+            Self::Transfer(_) => "bandwidth",
+            Self::Matmul(_) => "matmul",
+            Self::Arrival(_) => "lateness",
+        }
+    }
+}
+
+pub struct Prober<'a> {
+    pub session: &'a Session,
+    pub options: &'a Options,
+    pub open: &'a mut Open,
+}
+
+impl Prober<'_> {
+    fn between(&self, collective: Collective, pairs: &[Pair], bytes: u64) -> Case {
+        let case = Case::new(collective, self.session.place.world_size, 0).with_bytes(bytes);
+        Case { pattern: Pattern::Pairs(pairs.into()), ..case }
+    }
+
+    /// Out of place, so that the sums never grow.
+    fn among_all(&self) -> Case {
+        let case = Case::new(Collective::AllReduce, self.session.place.world_size, 0);
+        Case { placement: Placement::Out, ..case.with_bytes(TINY_BYTES) }
+    }
+
+    /// Why the backend cannot take the measurements.
+    pub fn obstacle(&self) -> Option<String> {
+        let pair = |collective| self.between(collective, &[(0, 1)], self.options.message_bytes);
+        [pair(Collective::PingPong), pair(Collective::SendRecv), self.among_all()].iter().find_map(|case| {
+            Some(format!("{} cannot run {case}: {}", self.open.kind, self.open.declines(case)?))
+        })
+    }
+
+    pub fn need(&self) -> Need {
+        let case = self.between(Collective::SendRecv, &[(0, 1)], self.options.message_bytes);
+        let message = case.share_bytes() + self.open.backend.scratch_bytes(&case);
+        let mut need = Need { purpose: "diagnose".to_owned(), ..Need::default() };
+        need.add(self.open.info.device, message.max(self.options.matmul.bytes()));
+        need
+    }
+
+    /// This rank's nanoseconds between each two marks, pass after pass.
+    pub fn measure(&mut self, probe: &Probe) -> Result<Vec<u64>> {
+        let stage = Some(format!("{} {} probe", self.open.kind, probe.name()));
+        self.session.progress.enter(Phase::Prepare, stage.clone());
+        let program = self.program(probe)?;
+        self.session.progress.enter(Phase::Measure, stage);
+        let marks = self.open.backend.execute(&program, probe.passes())?;
+        self.open.backend.release()?;
+        // An odd mark at the start of a pass only forks the lanes.
+        let spans = marks.chunks(program.marks()).flat_map(|pass| pass.as_rchunks().1);
+        Ok(spans.map(|&[start, end]| end.saturating_sub(start)).collect())
+    }
+
+    fn program(&mut self, probe: &Probe) -> Result<Program> {
+        let rank = self.session.place.rank;
+        let mut program = Program::default();
+        match probe {
+            Probe::RoundTrip(pairs) => {
+                let operation = self.checked(&self.between(Collective::PingPong, pairs, TINY_BYTES))?;
+                timed(&mut program, &[Step::Call { operation }]);
+            }
+            Probe::Transfer(pairs) => {
+                // The receiver asks for each message, so no byte can be on its way before the start mark.
+                let back: Vec<Pair> = pairs.iter().map(|&(from, to)| (to, from)).collect();
+                let request = self.prepared(&self.between(Collective::SendRecv, &back, TINY_BYTES))?;
+                let message = self.between(Collective::SendRecv, pairs, self.options.message_bytes);
+                let operations = [request, self.checked(&message)?];
+                timed(&mut program, &operations.map(|operation| Step::Call { operation }));
+            }
+            Probe::Matmul(ranks) => {
+                let matmul =
+                    self.open.backend.prepare_kernel(&crate::model::Kernel::Matmul(self.options.matmul))?;
+                // Setting up is work too, and must be over everywhere before a rank is timed alone.
+                self.session.control.all_gather(())?;
+                if !ranks.contains(&rank) {
+                    timed(&mut program, &[]);
+                    return Ok(program);
+                }
+                // On a CPU the side lane is a new thread each time, so a test alone does not inherit
+                // the survey's stack and work space, whose placement can sway the rate.
+                let fork = program.mark(Main);
+                program.push(Side, Step::Await { slot: fork });
+                program.mark(Side);
+                program.push(Side, Step::Compute { kernel: matmul, count: 1 });
+                let end = program.mark(Side);
+                program.push(Main, Step::Await { slot: end });
+            }
+            Probe::Arrival(pair) => {
+                let case = match *pair {
+                    Some((a, b)) => self.between(Collective::SendRecv, &[(a, b), (b, a)], TINY_BYTES),
+                    None => self.among_all(),
+                };
+                let meet = Step::Call { operation: self.checked(&case)? };
+                program.push(Main, meet);
+                timed(&mut program, &[meet]);
+                let takes_part = pair.is_none_or(|(a, b)| rank == a || rank == b);
+                if let Some(delay) = self.options.delay.filter(|delay| delay.rank == rank && takes_part) {
+                    program.push(Main, Step::Delay { nanoseconds: delay.duration.as_nanos() as u64 });
+                }
+                timed(&mut program, &[meet]);
+            }
+        }
+        Ok(program)
+    }
+
+    fn prepared(&mut self, case: &Case) -> Result<OperationId> {
+        Ok(self.open.backend.prepare(case, &TimedData::new(case).tile)?.operation)
+    }
+
+    /// Validating also warms the path up and lines the ranks up.
+    fn checked(&mut self, case: &Case) -> Result<OperationId> {
+        let operation = self.prepared(case)?;
+        let (world_rank, progress) = (self.session.place.rank, &*self.session.progress);
+        Subject { case, operation, world_rank, progress }.validate(&mut *self.open.backend, 0)?;
+        Ok(operation)
+    }
+}
+
+fn timed(program: &mut Program, steps: &[Step]) {
+    program.mark(Main);
+    steps.iter().for_each(|&step| program.push(Main, step));
+    program.mark(Main);
+}

@@ -1,0 +1,6 @@
+//! What to measure: the spec of a launch, and each kind of experiment that the driver runs.
+
+pub mod diagnose;
+pub mod replay;
+pub mod spec;
+pub mod sweep;

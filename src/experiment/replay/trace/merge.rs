@@ -1,0 +1,241 @@
+//! Puts the ranks' entries into one order by simulating them, which also finds deadlocks.
+
+use std::collections::{HashMap, HashSet};
+
+use super::agreement::{Sequences, describe};
+use super::record::{Action, Entry, Message, Recording};
+use crate::experiment::replay::script::{Event, Script};
+use crate::model::{Case, Collective, Error, Grouping, Pattern, Result};
+
+/// Calls that meet in the order in which each party makes them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Channel {
+    Collectives(Grouping),
+    Messages(usize, usize),
+}
+
+#[derive(Default)]
+struct Queue {
+    /// For each party, the positions of its entries.
+    posted: Vec<Vec<usize>>,
+    /// For each call, how many parties have made it.
+    arrived: Vec<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Not reached yet, or nothing to wait for.
+    Idle,
+    Posted,
+    /// With its number among the script's calls.
+    Issued(usize),
+}
+
+/// What may go ahead of calls that are not issued yet. Each is tried only if the one before fails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Push {
+    Nothing,
+    /// It is otherwise held back, so that it can overlap those calls.
+    Matmul,
+    AssumedWait,
+}
+
+struct Rank<'a> {
+    entries: &'a [Entry],
+    states: Vec<State>,
+    next: usize,
+    /// Entries that are posted, and wait for other ranks.
+    unmatched: usize,
+    last_call: Option<usize>,
+}
+
+struct Merger<'a> {
+    recording: &'a Recording,
+    sequences: &'a Sequences,
+    script: &'a mut Script,
+    ranks: Vec<Rank<'a>>,
+    queues: HashMap<Channel, Queue>,
+    /// Calls that all their parties have made.
+    ready: Vec<(Channel, usize)>,
+}
+
+pub fn merge(recording: &Recording, sequences: &Sequences, script: &mut Script) -> Result<()> {
+    let ranks = recording.ranks.iter().map(|entries| Rank {
+        entries,
+        states: vec![State::Idle; entries.len()],
+        next: 0,
+        unmatched: 0,
+        last_call: None,
+    });
+    let mut merger = Merger {
+        recording,
+        sequences,
+        script,
+        ranks: ranks.collect(),
+        queues: HashMap::new(),
+        ready: Vec::new(),
+    };
+    use Push::*;
+    while merger.sweep(Nothing)? || merger.sweep(Matmul)? || merger.sweep(AssumedWait)? {}
+    merger.deadlock().map_or(Ok(()), Err)
+}
+
+impl Merger<'_> {
+    /// Returns whether anything moved.
+    fn sweep(&mut self, push: Push) -> Result<bool> {
+        let mut moved = false;
+        for rank in 0..self.ranks.len() {
+            moved |= self.step(rank, push);
+            while self.step(rank, Push::Nothing) {}
+        }
+        moved |= !self.ready.is_empty();
+        self.issue_ready()?;
+        self.script.check_size().map(|()| moved)
+    }
+
+    fn step(&mut self, rank: usize, push: Push) -> bool {
+        let Rank { entries, next, unmatched, last_call, .. } = self.ranks[rank];
+        let Some(entry) = entries.get(next) else { return false };
+        let awaited = match entry.action {
+            Action::Multiply(..) if unmatched > 0 && push == Push::Nothing => return false,
+            Action::Multiply(matmul, count) => {
+                let matmul = self.script.matmuls.number((None, matmul));
+                self.script.events.push(Event::Multiply { rank: Some(rank), matmul, count });
+                State::Idle
+            }
+            Action::Wait(Some(position)) => self.ranks[rank].states[position],
+            Action::Wait(None) if unmatched > 0 => State::Posted,
+            Action::Wait(None) => last_call.map_or(State::Idle, State::Issued),
+            Action::Collective(_) | Action::Transfer(_) => {
+                if self.ranks[rank].states[next] == State::Idle && self.post(rank, entry.action) {
+                    return true;
+                }
+                if entry.blocks { self.ranks[rank].states[next] } else { State::Idle }
+            }
+        };
+        match awaited {
+            State::Posted if push == Push::AssumedWait && !entry.blocks => {}
+            State::Posted => return false,
+            State::Issued(call) => self.script.events.push(Event::Wait { rank: Some(rank), call }),
+            State::Idle => {}
+        }
+        self.ranks[rank].next += 1;
+        true
+    }
+
+    /// Returns false for a collective that is left out.
+    fn post(&mut self, rank: usize, action: Action) -> bool {
+        let grouping = |shape: usize| self.recording.shapes.items[shape].grouping;
+        let (channel, party, parties) = match action {
+            Action::Transfer(Message { from, to, .. }) => {
+                (Channel::Messages(from, to), usize::from(rank == to), 2)
+            }
+            Action::Collective(shape) if self.sequences.contains_key(&grouping(shape)) => {
+                (Channel::Collectives(grouping(shape)), rank, self.ranks.len())
+            }
+            _ => return false,
+        };
+        let (queue, own) = (self.queues.entry(channel).or_default(), &mut self.ranks[rank]);
+        queue.posted.resize(parties, Vec::new());
+        let call = queue.posted[party].len();
+        queue.posted[party].push(own.next);
+        queue.arrived.resize(queue.arrived.len().max(call + 1), 0);
+        queue.arrived[call] += 1;
+        if queue.arrived[call] == parties {
+            self.ready.push((channel, call));
+        }
+        own.states[own.next] = State::Posted;
+        own.unmatched += 1;
+        true
+    }
+
+    /// Messages of one size that become ready together are sent together, as in a ring.
+    fn issue_ready(&mut self) -> Result<()> {
+        let ready = std::mem::take(&mut self.ready);
+        let mut rest = &ready[..];
+        while let [(channel, index), ..] = *rest {
+            let (case, taken) = match channel {
+                Channel::Collectives(grouping) => (self.sequences[&grouping][index], 1),
+                Channel::Messages(..) => self.batch(rest)?,
+            };
+            let call = self.script.call(case);
+            for &(channel, index) in &rest[..taken] {
+                for (party, posted) in self.queues[&channel].posted.iter().enumerate() {
+                    let rank = match channel {
+                        Channel::Collectives(_) => &mut self.ranks[party],
+                        Channel::Messages(from, to) => &mut self.ranks[[from, to][party]],
+                    };
+                    rank.states[posted[index]] = State::Issued(call);
+                    (rank.unmatched, rank.last_call) = (rank.unmatched - 1, Some(call));
+                }
+            }
+            rest = &rest[taken..];
+        }
+        Ok(())
+    }
+
+    /// The case that sends the first of these messages and those that can go with it, and their number.
+    fn batch(&mut self, ready: &[(Channel, usize)]) -> Result<(usize, usize)> {
+        let (mut messages, mut sources, mut destinations) =
+            (Vec::<Message>::new(), HashSet::new(), HashSet::new());
+        for &(channel, index) in ready {
+            let Channel::Messages(from, to) = channel else { break };
+            let posted = &self.queues[&channel].posted;
+            let [send, receive] =
+                [(from, 0), (to, 1)].map(|(rank, party)| self.ranks[rank].entries[posted[party][index]]);
+            let message = match (send.action, receive.action) {
+                (Action::Transfer(sent), Action::Transfer(expected)) if sent == expected => sent,
+                _ => {
+                    let (send, receive) = (self.describe(from, &send), self.describe(to, &receive));
+                    return Err(Error::usage(format!(
+                        "the ranks would deadlock: {send} does not fit {receive}"
+                    )));
+                }
+            };
+            let is_alike = messages
+                .first()
+                .is_none_or(|first| (first.dtype, first.count) == (message.dtype, message.count));
+            if !(is_alike && sources.insert(from) && destinations.insert(to)) {
+                break;
+            }
+            messages.push(message);
+        }
+        let mut pairs: Vec<_> = messages.iter().map(|message| (message.from, message.to)).collect();
+        pairs.sort_unstable();
+        let base = Case::new(Collective::SendRecv, self.ranks.len(), messages[0].count);
+        let case = Case { dtype: messages[0].dtype, pattern: Pattern::Pairs(pairs.into()), ..base };
+        Ok((self.script.cases.number((None, case)), messages.len()))
+    }
+
+    fn describe(&self, rank: usize, entry: &Entry) -> String {
+        let action = match entry.action {
+            Action::Collective(shape) => describe(&self.recording.shapes.items[shape]),
+            Action::Transfer(Message { from, to, dtype, count }) if from == rank => {
+                format!("send of {count} {dtype} to rank {to}")
+            }
+            Action::Transfer(Message { from, dtype, count, .. }) => {
+                format!("receive of {count} {dtype} from rank {from}")
+            }
+            Action::Wait(_) | Action::Multiply(..) => "a local step".to_owned(),
+        };
+        format!("rank {rank} entry {} ({action})", entry.number)
+    }
+
+    fn deadlock(&self) -> Option<Error> {
+        let stuck = self.ranks.iter().enumerate().filter_map(|(rank, own)| {
+            Some((rank, &own.entries[own.states.iter().position(|&state| state == State::Posted)?]))
+        });
+        let stuck: Vec<(usize, &Entry)> = stuck.collect();
+        let places: Vec<String> =
+            stuck.iter().take(4).map(|(rank, entry)| self.describe(*rank, entry)).collect();
+        let is_in_subgroup = |(_, entry): &(usize, &Entry)| matches!(entry.action, Action::Collective(shape) if self.recording.shapes.items[shape].grouping != Grouping::World);
+        let hint = if stuck.iter().any(is_in_subgroup) {
+            "; sub-groups can only be replayed side by side"
+        } else {
+            ""
+        };
+        (!stuck.is_empty()).then(|| {
+            Error::usage(format!("the ranks would deadlock: nothing answers {}{hint}", places.join(" or ")))
+        })
+    }
+}

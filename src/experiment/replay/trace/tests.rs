@@ -1,0 +1,231 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::experiment::replay::script::Event;
+use crate::model::{Collective, Grouping, Mode};
+
+fn script(files: impl IntoIterator<Item = Value>) -> Result<Script> {
+    from_texts(&files.into_iter().map(|file| file.to_string()).collect::<Vec<_>>())
+}
+
+fn refusal(files: impl IntoIterator<Item = Value>) -> String {
+    script(files).unwrap_err().to_string()
+}
+
+fn with(mut entry: Value, fields: Value) -> Value {
+    entry.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    entry
+}
+
+fn comms(name: &str, elements: usize) -> Value {
+    json!({"comms": name, "in_msg_size": elements, "out_msg_size": elements, "dtype": "Float"})
+}
+
+fn message(name: &str, from: usize, to: usize) -> Value {
+    with(comms(name, 6), json!({"src_rank": from, "dst_rank": to}))
+}
+
+fn gemm() -> Value {
+    json!({"compute": "gemm", "mm_dim": 8})
+}
+
+fn calls(script: &Script) -> Vec<String> {
+    let call = |event: &Event| match *event {
+        Event::Call { case } => Some(script.cases.items[case].1.to_string()),
+        _ => None,
+    };
+    script.events.iter().filter_map(call).collect()
+}
+
+#[test]
+fn sizes_are_elements_and_names_have_aliases() {
+    let entries = json!([
+        comms("AllReduce", 10),
+        with(comms("_all_gather_base", 3), json!({"out_msg_size": 6, "dtype": "Long"})),
+        with(comms("reduce_scatter", 8), json!({"out_msg_size": 4, "dtype": "half"})),
+        with(comms("alltoall_base", 12), json!({"in_split": [], "out_split": []})),
+        {"comms": "barrier", "seqnum": 4},
+    ]);
+    let expected = [
+        "all_reduce 40 B float32 sum",
+        "all_gather 48 B int64",
+        "reduce_scatter 16 B float16 sum",
+        "all_to_all 48 B float32",
+        "barrier",
+    ];
+    assert_eq!(calls(&script([entries.clone(), entries]).unwrap()), expected);
+}
+
+#[test]
+fn a_request_runs_in_the_background_until_its_wait() {
+    let (call, wait) = (with(comms("all_reduce", 4), json!({"req": 7})), json!({"comms": "wait", "req": 7}));
+    let mode = |entries: Value| script([entries.clone(), entries]).unwrap().mode(2);
+    assert_eq!(mode(json!([call, gemm(), wait])), Mode::Overlap);
+    assert_eq!(mode(json!([call, wait, gemm()])), Mode::CommsCompute);
+    assert_eq!(mode(json!([comms("all_reduce", 4), gemm()])), Mode::CommsCompute);
+}
+
+#[test]
+fn a_mismatch_names_the_odd_rank_and_its_entry() {
+    let usual = json!([gemm(), comms("all_reduce", 4)]);
+    let error = refusal([json!([comms("all_reduce", 5)]), usual.clone(), usual.clone()]);
+    assert!(
+        error.contains("deadlock: rank 0 entry 1 is all_reduce of 5 float32, where rank 1 entry 2"),
+        "{error}"
+    );
+    let error = refusal([usual, json!([])]);
+    assert!(error.contains("rank 1 has no further collective, where rank 0 entry 2"), "{error}");
+}
+
+#[test]
+fn splits_must_agree_between_sender_and_receiver() {
+    let file = |sent: [usize; 2], received: [usize; 2]| {
+        json!([with(comms("all_to_allv", 0), json!({"in_split": sent, "out_split": received}))])
+    };
+    let script = script([file([1, 2], [1, 3]), file([3, 0], [2, 0])]).unwrap();
+    let case = &script.cases.items[0].1;
+    assert_eq!((case.collective, case.split(0, 1), case.split(1, 0)), (Collective::AllToAllV, 2, 3));
+    let error = refusal([file([1, 2], [1, 3]), file([3, 0], [9, 0])]);
+    assert!(error.contains("rank 0 entry 1 sends 2 elements, where rank 1 entry 1 expects 9"), "{error}");
+}
+
+#[test]
+fn the_ucc_tracers_rows_and_lists_give_whole_sizes() {
+    let in_rows = |rows: [usize; 2]| {
+        json!([with(comms("ALLTOALL_BASE", 192), json!({"in_split": rows, "out_split": rows}))])
+    };
+    assert_eq!(script([in_rows([1, 2]), in_rows([2, 1])]).unwrap().cases.items[0].1.split(0, 1), 128);
+    assert!(refusal([in_rows([2, 3]), in_rows([3, 2])]).contains("add up to 5, but its size is 192"));
+    let list = json!([with(comms("ALLTOALL", 3), json!({"devType": "CPU"}))]);
+    assert_eq!(calls(&script([list.clone(), list]).unwrap()), ["all_to_all 24 B float32"]);
+}
+
+#[test]
+fn a_batchs_request_stands_for_its_messages() {
+    let file = |name| {
+        let batched = with(message(name, 0, 1), json!({"use_batch": true}));
+        json!([batched, {"comms": "batch_isend_irecv", "req": 5}, {"comms": "wait", "req": 5}, gemm()])
+    };
+    let script = script([file("send"), file("recv")]).unwrap();
+    assert_eq!((script.mode(2), script.omissions.len()), (Mode::CommsCompute, 0));
+}
+
+#[test]
+fn a_profile_loses_no_collective_and_invents_no_deadlock() {
+    let event = |name: &str, ts: u64, args| json!({"name": name, "tid": 1, "ts": ts, "dur": 5, "args": args});
+    let matmul = event("aten::mm", 20, json!({"Input Dims": [[2, 3], [3, 4]], "Input type": ["float"]}));
+    let stray = json!({"traceEvents": [event("gloo:all_reduce", 1, json!({})), matmul]});
+    assert_eq!(script([stray]).unwrap().omissions[0].operation, "gloo:all_reduce");
+
+    let file = |peer: &str| {
+        let args = json!({"Input Dims": [[6]], "Input type": ["float"], "Concrete Inputs": ["", "", peer]});
+        json!({"traceEvents": [event("c10d::recv_", 10, args.clone()), matmul, event("c10d::send", 30, args)]})
+    };
+    let script = script([file("1"), file("0")]).unwrap();
+    assert_eq!(script.cases.items[0].1.pairs(), [(0, 1), (1, 0)]);
+    assert!(script.assumptions.iter().any(|text| text.contains("an estimate")));
+}
+
+#[test]
+fn a_ring_of_messages_is_one_call_unless_it_blocks() {
+    let ring = |send, receive| {
+        (0..3).map(move |rank| {
+            json!([message(send, rank, (rank + 1) % 3), message(receive, (rank + 2) % 3, rank)])
+        })
+    };
+    let script = script(ring("isend", "irecv")).unwrap();
+    assert_eq!(script.cases.items[0].1.pairs(), [(0, 1), (1, 2), (2, 0)]);
+    assert_eq!(calls(&script).len(), 1);
+    assert!(
+        refusal(ring("send", "recv"))
+            .contains("nothing answers rank 0 entry 1 (send of 6 float32 to rank 1)")
+    );
+}
+
+#[test]
+fn a_matmul_goes_first_only_where_a_message_cannot() {
+    let first = json!([message("isend", 0, 1), gemm(), comms("all_reduce", 4)]);
+    let second = json!([comms("all_reduce", 4), message("recv", 0, 1)]);
+    assert_eq!(
+        calls(&script([first, second]).unwrap()),
+        ["all_reduce 16 B float32 sum", "sendrecv 24 B float32"]
+    );
+}
+
+#[test]
+fn groups_run_side_by_side_or_are_reported() {
+    let files = |odd_elements: usize| {
+        (0..4).map(move |rank| {
+            let init = json!({"comms": "init", "pg_id": 1, "global_ranks": [rank % 2, rank % 2 + 2]});
+            json!([init, with(comms("all_reduce", [4, odd_elements][rank % 2]), json!({"pg_id": 1})), gemm()])
+        })
+    };
+    assert_eq!(script(files(4)).unwrap().cases.items[0].1.grouping, Grouping::Stride(2));
+    let unlike = script(files(5)).unwrap();
+    assert!(
+        unlike.cases.items.is_empty() && unlike.omissions[0].reason.contains("4 in all, from rank 0 entry 2")
+    );
+}
+
+#[test]
+fn an_nccl_profile_gives_its_types_and_waits() {
+    let event = |name: &str, ts: u64, args| json!({"name": name, "cat": "cpu_op", "tid": 1, "ts": ts, "dur": 5, "args": args});
+    let call = json!({"Input Dims": [[[3, 4]]], "Input type": ["TensorList"], "Concrete Inputs": ["", "True", "-1"]});
+    let matmul = json!({"Input Dims": [[2, 3], [3, 4]], "Input type": ["float", "float"]});
+    let file = |wait_at| {
+        json!({"traceEvents": [
+            event("aten::mm", 30, matmul.clone()),
+            event("record_param_comms", 11, json!({"Collective name": "allreduce", "dtype": "BFloat16", "Group size": 2})),
+            event("c10d::allreduce_", 10, call.clone()),
+            event("record_param_comms", wait_at, json!({"Collective name": "wait"})),
+        ]})
+    };
+    let early = script([file(20), file(20)]).unwrap();
+    assert_eq!(
+        (calls(&early), early.mode(2)),
+        (vec!["all_reduce 24 B bfloat16 sum".to_owned()], Mode::CommsCompute)
+    );
+    assert_eq!(script([file(40), file(40)]).unwrap().mode(2), Mode::Overlap);
+    assert!(
+        refusal([json!({"traceEvents": [event("c10d::allreduce_", 1, json!({}))]})])
+            .contains("record_shapes=True")
+    );
+}
+
+fn any_entry(rank: usize) -> impl Strategy<Value = Value> {
+    let names =
+        ["all_reduce", "broadcast", "all_to_allv", "wait", "send", "irecv", "isend", "recv", "barrier"];
+    let numbers = prop::sample::select(vec![0, 1, 2, 2, 2, usize::MAX]);
+    (prop::sample::select(names.to_vec()), numbers, 0..4usize).prop_map(move |(name, number, variant)| {
+        match variant {
+            0 => gemm(),
+            1 => with(message(name, 1 - rank, 1 - rank), json!({"req": number})),
+            2 => with(
+                comms(name, number),
+                json!({"root": number % 3, "in_split": [number, 1], "global_ranks": [rank, number]}),
+            ),
+            _ => message(name, 1 - rank, 1 - rank),
+        }
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 500, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_trace_is_refused_or_waits_only_for_calls_already_made(
+        first in prop::collection::vec(any_entry(0), 0..4),
+        second in prop::collection::vec(any_entry(1), 0..4),
+    ) {
+        let mut made = 0;
+        for event in script([json!(first), json!(second)]).map(|script| script.events).unwrap_or_default() {
+            match event {
+                Event::Call { .. } => made += 1,
+                Event::Wait { call, .. } => prop_assert!(call < made),
+                Event::Multiply { .. } => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The shares of an all_to_allv: a seeded skew or a matrix file.
+
+use std::path::Path;
+
+use crate::model::{Error, Result, Splits, stable_hash};
+use crate::results::import::read_text;
+
+const LARGEST_FILE_BYTES: u64 = 64 << 20;
+const LARGEST_COUNT: usize = 1 << 40;
+
+#[derive(Clone, Debug)]
+pub enum Shares {
+    Skewed { skew: f64, seed: u64 },
+    Matrix { ranks: usize, splits: Splits },
+}
+
+/// Also as NumPy and pandas write one. `1.000` is refused, because it may mean a thousand.
+fn whole_number(cell: &str) -> Option<usize> {
+    if !cell.contains(['e', 'E']) {
+        return cell.strip_suffix(".0").unwrap_or(cell).parse().ok();
+    }
+    cell.parse::<f64>().ok().filter(|value| *value >= 0.0 && value.fract() == 0.0).map(|value| value as usize)
+}
+
+impl Shares {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = read_text(path, LARGEST_FILE_BYTES)?;
+        Self::parse(&text).map_err(|cause| Error::usage(cause).context(path.display()))
+    }
+
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        let mut rows: Vec<Vec<usize>> = Vec::new();
+        for (index, line) in text.lines().enumerate() {
+            let line = line.split('#').next().unwrap_or_default();
+            let cells = line.split([',', ';', ' ', '\t']).map(|cell| cell.trim_matches('"'));
+            let count = |cell: &str| {
+                whole_number(cell).filter(|&count| count <= LARGEST_COUNT).ok_or_else(|| {
+                    format!("line {}: {cell:?} is not an element count from 0 to 2^40", index + 1)
+                })
+            };
+            let row: Vec<usize> =
+                cells.filter(|cell| !cell.is_empty()).map(count).collect::<Result<_, _>>()?;
+            rows.extend((!row.is_empty()).then_some(row));
+        }
+        let ranks = rows.len();
+        if let Some(row) = rows.iter().position(|row| row.len() != ranks) {
+            let counts = rows[row].len();
+            return Err(format!(
+                "row {} has {counts} counts, but a square matrix of {ranks} rows needs {ranks}",
+                row + 1
+            ));
+        }
+        if rows.iter().flatten().all(|&count| count == 0) {
+            return Err("the matrix sends nothing; give a row of element counts for each rank".to_owned());
+        }
+        let label = format!("matrix {:016x}", stable_hash(rows.iter().flatten().map(|&count| count as u64)));
+        Ok(Self::Matrix { ranks, splits: Splits::from_fn(ranks, label, |from, to| rows[from][to]) })
+    }
+
+    pub fn label(&self) -> String {
+        match self {
+            Self::Skewed { skew, seed } => format!("skew {skew} seed {seed}"),
+            Self::Matrix { splits, .. } => splits.label.clone(),
+        }
+    }
+
+    /// With a skew, the busiest rank sends or receives about `elements`.
+    pub fn splits(&self, ranks: usize, elements: usize) -> Result<Splits> {
+        match *self {
+            Self::Matrix { ranks: rows, ref splits } if rows == ranks => Ok(splits.clone()),
+            Self::Matrix { ranks: rows, .. } => Err(Error::usage(format!(
+                "the --splits matrix has {rows} rows, but each group has {ranks} ranks"
+            ))),
+            Self::Skewed { skew, seed } => Ok(Splits::skewed(ranks, elements, skew, seed, self.label())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_may_be_written_as_whole_floats() {
+        let label = |text| Shares::parse(text).map(|shares| shares.label());
+        assert_eq!(label("1.000000e+01 20.0\n3.0E1 0").unwrap(), label("10 20\n30 0").unwrap());
+        for doubtful in ["1.000", "1.5", "15e-1", "-1e1", "1e99"] {
+            assert!(label(doubtful).unwrap_err().contains("not an element count"), "{doubtful}");
+        }
+    }
+}

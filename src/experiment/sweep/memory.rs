@@ -1,0 +1,161 @@
+//! Refuses, before anything is measured, buffers that would not fit.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Open;
+use crate::job::Session;
+use crate::measure::Method;
+use crate::model::{Case, DeviceKind, Error, Result};
+
+/// The memory that one rank holds at one time.
+#[derive(Clone, Debug, Default)]
+pub struct Need {
+    /// What needs it, for the message.
+    pub purpose: String,
+    pub host_bytes: u64,
+    pub gpu_bytes: u64,
+}
+
+impl Need {
+    /// The backends of a case are measured in turns, so they all hold their buffers at once.
+    pub fn of<'a>(
+        session: &Session,
+        case: &Case,
+        method: &Method,
+        backends: impl Iterator<Item = &'a Open>,
+    ) -> Self {
+        let purpose = if method.communicates() { case.to_string() } else { "the matmul".to_owned() };
+        let mut need = Self { purpose, ..Self::default() };
+        let layout = case.layout(case.grouping.rank_in_group(session.place.rank));
+        let matrices =
+            if method.computes() { crate::model::Kernel::Matmul(method.matmul).bytes() } else { 0 };
+        for open in backends {
+            let buffers = (layout.bytes() + open.backend.scratch_bytes(case)) * method.copies(case);
+            need.add(open.info.device, buffers + matrices);
+        }
+        need
+    }
+
+    pub fn add(&mut self, device: DeviceKind, bytes: usize) {
+        let total = if device == DeviceKind::Cpu { &mut self.host_bytes } else { &mut self.gpu_bytes };
+        *total = total.saturating_add(bytes as u64);
+    }
+}
+
+/// What one rank needs at each stage, on the host and on its GPU, and what it has.
+#[derive(Serialize, Deserialize)]
+struct Budget {
+    needs: Vec<(u64, u64)>,
+    host_free: Option<u64>,
+    gpu_free: Option<u64>,
+}
+
+/// All ranks call this together, each with its own needs for the same stages, and all get the same
+/// answer.
+pub fn check_memory(session: &Session, backends: &mut [Open], needs: &[Need]) -> Result<()> {
+    let gpus_free =
+        backends.iter_mut().map(|open| open.backend.free_device_bytes()).collect::<Result<Vec<_>>>()?;
+    let budgets = session.control.gather(Budget {
+        needs: needs.iter().map(|need| (need.host_bytes, need.gpu_bytes)).collect(),
+        host_free: free_host_bytes(Path::new("/")),
+        gpu_free: gpus_free.into_iter().flatten().min(),
+    })?;
+    let first_shortage = budgets.map(|budgets| {
+        needs.iter().enumerate().find_map(|(stage, need)| {
+            Some(format!("{} needs {}", need.purpose, shortage(&budgets, stage, &session.host_of_rank)?))
+        })
+    });
+    session.control.broadcast(first_shortage)?.map_or(Ok(()), |shortage| {
+        Err(Error::failure(format!(
+            "not enough memory: {shortage}; use a smaller size, or fewer ranks or backends"
+        )))
+    })
+}
+
+fn shortage(budgets: &[Budget], stage: usize, host_of_rank: &[usize]) -> Option<String> {
+    let gigabytes = |bytes: u64| format!("{:.2} GB", bytes as f64 / 1e9);
+    let need = |rank: usize| budgets[rank].needs.get(stage).copied().unwrap_or_default();
+    let mut hosts: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+    for (rank, budget) in budgets.iter().enumerate() {
+        hosts.entry(host_of_rank[rank]).or_default().push(rank);
+        if let Some(free) = budget.gpu_free.filter(|&free| free < need(rank).1) {
+            let (needed, free) = (gigabytes(need(rank).1), gigabytes(free));
+            return Some(format!("{needed} on rank {rank}'s GPU, which has {free} free"));
+        }
+    }
+    hosts.values().find_map(|ranks| {
+        let needed = ranks.iter().fold(0u64, |total, &rank| total.saturating_add(need(rank).0));
+        let free = ranks.iter().filter_map(|&rank| budgets[rank].host_free).min()?;
+        (free < needed).then(|| {
+            let (needed, free, count) = (gigabytes(needed), gigabytes(free), ranks.len());
+            format!("{needed} for the {count} ranks on rank {}'s host, which has {free} available", ranks[0])
+        })
+    })
+}
+
+/// The least of the host's available memory and the room in each cgroup above this process.
+fn free_host_bytes(root: &Path) -> Option<u64> {
+    let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
+    let field = |text: String, name: &str| {
+        text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok())
+    };
+    let mut free = vec![field(read(&root.join("proc/meminfo")), "MemAvailable:").map(|kib| kib << 10)];
+    for line in read(&root.join("proc/self/cgroup")).lines() {
+        let (mount, [limit, usage, cache], group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => ("sys/fs/cgroup", ["memory.max", "memory.current", "file "], group),
+            [_, "memory", group] => (
+                "sys/fs/cgroup/memory",
+                ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_cache "],
+                group,
+            ),
+            _ => continue,
+        };
+        for group in Path::new(group.trim_start_matches('/')).ancestors() {
+            let number = |file: &str, name| field(read(&root.join(mount).join(group).join(file)), name);
+            // The page cache counts as used, but gives way.
+            let used =
+                number(usage, "").unwrap_or(0).saturating_sub(number("memory.stat", cache).unwrap_or(0));
+            free.push(number(limit, "").map(|limit| limit.saturating_sub(used)));
+        }
+    }
+    free.into_iter().flatten().min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tightest_cgroup_bounds_the_free_memory() {
+        let root = tempfile::tempdir().unwrap();
+        let write = |path: &str, text: &str| {
+            let path = root.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        };
+        write("proc/meminfo", "MemTotal: 99 kB\nMemAvailable:   8 kB\n");
+        write("proc/self/cgroup", "0::/job/step\n");
+        write("sys/fs/cgroup/job/step/memory.max", "max\n");
+        assert_eq!(free_host_bytes(root.path()), Some(8192));
+        write("sys/fs/cgroup/job/memory.max", "5000\n");
+        write("sys/fs/cgroup/job/memory.current", "3000\n");
+        write("sys/fs/cgroup/job/memory.stat", "anon 2000\nfile 1000\nfile_dirty 7\n");
+        assert_eq!(free_host_bytes(root.path()), Some(3000));
+    }
+
+    #[test]
+    fn needs_add_up_within_a_host_and_a_stage() {
+        let budget = |needs: [u64; 2]| Budget {
+            needs: needs.map(|bytes| (bytes, 0)).into(),
+            host_free: Some(1000),
+            gpu_free: None,
+        };
+        let budgets = [budget([600, 900]), budget([600, 50])];
+        assert_eq!(shortage(&budgets, 0, &[0, 1]), None);
+        assert_eq!(shortage(&budgets, 1, &[0, 0]), None);
+        assert!(shortage(&budgets, 0, &[0, 0]).unwrap().contains("the 2 ranks on rank 0's host"));
+    }
+}

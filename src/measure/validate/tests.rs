@@ -1,0 +1,188 @@
+use super::encoding::{decode_float, encode, exact_limit};
+use super::*;
+use crate::backend::blocking::{Blocking, Library, Operation};
+use crate::backend::device::Memory;
+use crate::backend::device::host::Host;
+use crate::model::{BackendInfo, Collective, DType, ErrorKind, Layout, ReduceOp};
+use crate::sys::buffer::HostBuffer;
+use crate::sys::reduce::Reducer;
+use std::sync::Arc;
+
+const RANKS: usize = 3;
+const SHARE: usize = 400;
+
+/// Gets the buffer, the output's range and what the output should be.
+type Delivery = fn(&mut [u8], std::ops::Range<usize>, Vec<u8>);
+
+/// Rank 1 of an all_to_all, which works out its peers' messages and delivers them as it is told.
+struct Courier(Delivery);
+struct Parcel(Case, HostBuffer);
+
+impl Operation for Parcel {
+    fn memory(&mut self) -> &mut dyn Memory {
+        &mut self.1
+    }
+    fn layout(&self) -> Layout {
+        self.0.layout(1)
+    }
+    fn algorithm(&self) -> String {
+        String::new()
+    }
+}
+
+impl Library for Courier {
+    type Operation = Parcel;
+    fn info(&self) -> BackendInfo {
+        unreachable!()
+    }
+    fn prepare(&mut self, case: &Case) -> Result<Parcel> {
+        Ok(Parcel(case.clone(), HostBuffer::new(case.layout(1).bytes())?))
+    }
+    fn call(&mut self, parcel: &mut Parcel) -> Result<()> {
+        let mut right = vec![0; RANKS * SHARE];
+        for (from, block) in right.chunks_mut(SHARE).enumerate() {
+            Values::new(&parcel.0, 0, 0).write(Origin::Rank(from), SHARE / 4, block);
+        }
+        let output = parcel.layout().output;
+        self.0(&mut parcel.1, output, right);
+        Ok(())
+    }
+    fn barrier(&mut self) -> Result<()> {
+        Ok(())
+    }
+    fn close(self) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn validate(delivery: Delivery, round: u64) -> Result<()> {
+    let (case, progress) = (Case::new(Collective::AllToAll, RANKS, SHARE / 4), Arc::default());
+    let mut backend = Blocking::boxed(Courier(delivery), Arc::new(Host), &progress);
+    let operation = backend.prepare(&case, &[1; 4])?.operation;
+    Subject { case: &case, operation, world_rank: 1, progress: &progress }.validate(&mut *backend, round)
+}
+
+#[track_caller]
+fn assert_caught(delivery: Delivery, place: &str) {
+    let error = validate(delivery, 0).unwrap_err();
+    assert_eq!(error.kind, ErrorKind::WrongData);
+    assert!(error.message.contains(place) && error.message.contains(", actual "), "{error}");
+}
+
+#[test]
+fn right_data_passes_and_an_earlier_rounds_does_not() {
+    let faithful: Delivery = |buffer, output, right| buffer[output].copy_from_slice(&right);
+    assert_eq!(validate(faithful, 0), Ok(()));
+    assert!(validate(faithful, 1).is_err());
+}
+
+#[test]
+fn a_corrupted_bit_is_caught() {
+    let delivery: Delivery = |buffer, output, mut right| {
+        right[4 * 123] ^= 1;
+        buffer[output].copy_from_slice(&right);
+    };
+    assert_caught(delivery, "rank 1's output at index 123: expected ");
+}
+
+#[test]
+fn swapped_blocks_are_caught() {
+    let delivery: Delivery = |buffer, output, mut right| {
+        right[SHARE..].rotate_left(SHARE);
+        buffer[output].copy_from_slice(&right);
+    };
+    assert_caught(delivery, "output at index 100:");
+}
+
+#[test]
+fn an_unwritten_block_is_caught() {
+    let delivery: Delivery =
+        |buffer, output, right| buffer[output][..2 * SHARE].copy_from_slice(&right[..2 * SHARE]);
+    assert_caught(delivery, "output at index 200:");
+}
+
+#[test]
+fn a_changed_input_is_caught() {
+    let delivery: Delivery = |buffer, output, right| {
+        buffer[output].copy_from_slice(&right);
+        buffer[8..12].fill(0);
+    };
+    assert_caught(delivery, "input, which must not change, at index 2:");
+}
+
+fn reduce_inputs(
+    case: &Case,
+    values: &Values,
+    reducer: Reducer,
+    ranks: impl Iterator<Item = usize>,
+) -> Vec<u8> {
+    let input = |rank| {
+        let mut bytes = vec![0; case.share_bytes()];
+        values.write(Origin::Rank(rank), 0, &mut bytes);
+        bytes
+    };
+    let combine = |mut total: Vec<u8>, next: Vec<u8>| {
+        reducer.combine(&mut total, &next);
+        total
+    };
+    let mut total = ranks.map(input).reduce(combine).unwrap();
+    reducer.finish(&mut total, case.ranks);
+    total
+}
+
+#[test]
+fn expected_reductions_match_real_ones_in_either_order_and_miss_no_doubled_rank() {
+    for &dtype in DType::ALL {
+        for &op in ReduceOp::ALL {
+            let Some(reducer) = Reducer::new(dtype, op) else { continue };
+            for ranks in [1, 2, 3, 7, 300] {
+                let case = Case { dtype, op, ..Case::new(Collective::AllReduce, ranks, 64) };
+                let values = Values::new(&case, 0, 5);
+                let is_right = |total: Vec<u8>| values.first_wrong(Origin::Reduction, 0, &total).is_none();
+                let context = format!("{case} on {ranks} ranks");
+                assert!(is_right(reduce_inputs(&case, &values, reducer, 0..ranks)), "{context}");
+                assert!(is_right(reduce_inputs(&case, &values, reducer, (0..ranks).rev())), "{context}");
+                if (2..=7).contains(&ranks) {
+                    let rank_1_twice = (0..ranks).map(|rank| rank.max(1));
+                    assert!(!is_right(reduce_inputs(&case, &values, reducer, rank_1_twice)), "{context}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn floats_round_trip_up_to_their_exact_limit() {
+    for &dtype in DType::ALL.iter().filter(|dtype| dtype.float_bits().is_some()) {
+        for number in [0, 1, -3, 7, exact_limit(dtype) - 1, -exact_limit(dtype)] {
+            let mut element = vec![0; dtype.size()];
+            encode(dtype, &mut element, |_| number);
+            assert_eq!(decode_float(dtype, &element), number as f64, "{dtype}");
+        }
+    }
+    let mut one = [0];
+    encode(DType::Float8E4M3, &mut one, |_| 1);
+    assert_eq!(one, [0x38]);
+}
+
+#[test]
+fn timed_data_stays_finite_and_non_zero_for_its_safe_calls() {
+    for &dtype in DType::ALL {
+        for &op in ReduceOp::ALL {
+            let Some(reducer) = Reducer::new(dtype, op) else { continue };
+            for ranks in [2, 3, 64] {
+                let case = Case { dtype, op, ..Case::new(Collective::AllReduce, ranks, 4) };
+                let TimedData { mut tile, safe_calls } = TimedData::new(&case);
+                for _ in 0..safe_calls.unwrap_or(20) {
+                    let each = tile.clone();
+                    (1..ranks).for_each(|_| reducer.combine(&mut tile, &each));
+                    reducer.finish(&mut tile, ranks);
+                }
+                for element in tile.chunks(dtype.size()) {
+                    let value: f64 = encoding::show(dtype, element).parse().unwrap();
+                    assert!(value.is_finite() && value > 0.0, "{case} on {ranks} ranks: {value}");
+                }
+            }
+        }
+    }
+}

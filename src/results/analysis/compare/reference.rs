@@ -1,0 +1,106 @@
+//! Each result as a share of what the hardware allows.
+
+use std::collections::HashMap;
+
+use super::{Column, Comparison};
+use crate::model::{DeviceKind, Error, Result};
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Yardstick {
+    /// The speed of this column, or of this backend.
+    Reference(String),
+    /// A rate that bus bandwidths are set against.
+    LinkGbPerS(f64),
+}
+
+impl Comparison<'_> {
+    /// Fills in the percentages. With no yardstick given, uses the first of the reference `backends` that is there.
+    pub fn measure_against(&mut self, chosen: Option<Yardstick>, backends: &[&str]) -> Result<()> {
+        let is_chosen = chosen.is_some();
+        self.yardstick = chosen.or_else(|| {
+            let mut native = backends.iter().copied();
+            let present = native.find(|&name| self.columns.iter().any(|column| column.backend == name));
+            let has_rival = |name: &&str| self.columns.iter().any(|column| column.backend != *name);
+            present.filter(has_rival).map(|name| Yardstick::Reference(name.to_owned()))
+        });
+        match &self.yardstick {
+            None => {}
+            Some(Yardstick::LinkGbPerS(rate)) => {
+                for cell in self.rows.iter_mut().flat_map(|row| row.cells.values_mut()) {
+                    cell.percent = cell.busbw_gb_per_s.map(|busbw| 100.0 * busbw / rate);
+                }
+            }
+            Some(Yardstick::Reference(name)) => {
+                let references = references(&self.columns, name, is_chosen)?;
+                for row in &mut self.rows {
+                    let percents = row.cells.iter().map(|(&column, cell)| {
+                        let best = row.cells.get(&references[column]?)?.latency_us?;
+                        Some(100.0 * best / cell.latency_us.filter(|&us| us > 0.0)?)
+                    });
+                    let percents: Vec<_> = percents.collect();
+                    row.cells.values_mut().zip(percents).for_each(|(cell, percent)| cell.percent = percent);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Each column's reference: the one in its own run if there is one, else the first.
+fn references(columns: &[Column], name: &str, is_chosen: bool) -> Result<Vec<Option<usize>>> {
+    let is_a_heading = columns.iter().any(|column| column.name == name);
+    let matches = |column: &Column| name == if is_a_heading { &column.name } else { column.backend };
+    let Some(first) = columns.iter().position(matches) else {
+        let names: Vec<_> = columns.iter().take(20).map(|column| format!("{:?}", column.name)).collect();
+        return Err(Error::usage(format!(
+            "--reference {name:?} names no column; choose from {}",
+            names.join(", ")
+        )));
+    };
+    let candidates = columns.iter().enumerate().rev().filter(|(_, column)| matches(column));
+    let by_run: HashMap<_, _> = candidates.map(|(index, column)| (column.run, index)).collect();
+    // Host memory and sockets say nothing about what a GPU's links allow.
+    let applies = |column: &Column| is_chosen || column.device != Some(DeviceKind::Cuda);
+    Ok(columns
+        .iter()
+        .map(|column| applies(column).then(|| *by_run.get(&column.run).unwrap_or(&first)))
+        .collect())
+}
+
+/// Reads a rate such as `100Gbit`, `400Gb/s` or `12.5GB/s` as decimal GB/s.
+pub fn parse_link_rate(text: &str) -> Result<f64, String> {
+    let parse = || {
+        let text = text.trim();
+        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+        let (prefix, unit) = unit.trim_start().split_at_checked(1)?;
+        let scale = match prefix {
+            "M" | "m" => 1e-3,
+            "G" | "g" => 1.0,
+            "T" | "t" => 1e3,
+            _ => return None,
+        };
+        let bytes_per_unit = match unit {
+            "bit" | "bit/s" | "b/s" | "bps" => 0.125,
+            "B/s" => 1.0,
+            _ => return None,
+        };
+        Some(number.parse::<f64>().ok()? * scale * bytes_per_unit).filter(|rate| rate.is_normal())
+    };
+    parse().ok_or_else(|| "give a positive rate with its unit, as in 100Gbit or 12.5GB/s".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bits_and_bytes_are_told_apart() {
+        for (text, rate) in [("100Gbit", 12.5), ("8 Gb/s", 1.0), ("8GB/s", 8.0), ("200mbit", 0.025)] {
+            assert_eq!(parse_link_rate(text), Ok(rate), "{text}");
+        }
+        for text in ["", "100", "100G", "0Gbit", "-1Gbit", "Gbit", "1é", "1GiB/s"] {
+            assert!(parse_link_rate(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Reports and verdicts as text, in every format. Nothing here does I/O.
+
+mod compare;
+mod diagnosis;
+pub mod document;
+mod facets;
+mod fb5;
+pub mod gate;
+pub mod grid;
+mod html;
+mod launch;
+pub mod nccl_tests;
+mod replay;
+mod settings;
+pub mod text;
+mod tidy;
+
+pub use fb5::fb5;
+
+use document::{Document, Page};
+
+use crate::model::{Report, named_enum};
+use crate::results::analysis::compare::{Comparison, Input};
+
+named_enum! {
+    Format as "format" { Table = "table", Json = "json", Csv = "csv", Markdown = "markdown", Html = "html" }
+}
+
+/// One launch, as `run` prints it.
+pub fn report(report: &Report, format: Format) -> String {
+    reports(&[Input { path: "this launch".to_owned(), reports: std::slice::from_ref(report) }], format)
+}
+
+/// Launches one after another, as `show` prints them.
+pub fn reports(inputs: &[Input], format: Format) -> String {
+    let all: Vec<&Report> = inputs.iter().flat_map(|input| input.reports).collect();
+    let page = || if let [only] = all[..] { launch::page(only) } else { several_launches(inputs) };
+    match format {
+        Format::Table => page().into_document().text(),
+        Format::Markdown => page().into_document().markdown(),
+        Format::Json if all.len() == 1 => json(all[0]),
+        Format::Json => json(&all),
+        Format::Csv if all.iter().all(|each| each.diagnosis.is_some()) => diagnosis::pairs(&all).csv(),
+        Format::Csv => tidy::results(all).csv(),
+        Format::Html => {
+            let comparison = Comparison::new(inputs, &[]);
+            let mut page = page();
+            if all.len() > 1 {
+                // The charts pool launches, which needs the explanations that a comparison gives.
+                page = Page { tables: page.tables, ..compare::page(&comparison) };
+            }
+            html::render("Collective benchmark report", &page, &comparison)
+        }
+    }
+}
+
+fn several_launches(inputs: &[Input]) -> Page {
+    let mut tables = Document::default();
+    for Input { path, reports } in inputs {
+        for (index, report) in reports.iter().enumerate() {
+            let place = format!(", launch {} of {}", index + 1, reports.len());
+            tables.heading(&format!("{path}{}", if reports.len() > 1 { &place } else { "" }));
+            tables.append(launch::page(report).into_document());
+        }
+    }
+    Page { tables, ..Page::default() }
+}
+
+pub fn comparison(comparison: &Comparison, format: Format) -> String {
+    match format {
+        Format::Table => compare::page(comparison).into_document().text(),
+        Format::Markdown => compare::page(comparison).into_document().markdown(),
+        Format::Json => json(&compare::json(comparison)),
+        Format::Csv => compare::tidy(comparison).csv(),
+        Format::Html => {
+            html::render("Collective benchmark comparison", &compare::page(comparison), comparison)
+        }
+    }
+}
+
+/// Indented JSON with a final newline.
+pub fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("plain data with string keys always serialises") + "\n"
+}

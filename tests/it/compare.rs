@@ -1,0 +1,251 @@
+//! `collbench compare` on reports whose figures are known.
+
+use crate::support::reports::{Folder, assert_shows, launch, result, with};
+use serde_json::{Value, json};
+
+fn names(comparison: &Value) -> Vec<&str> {
+    comparison["columns"].as_array().unwrap().iter().map(|column| column["name"].as_str().unwrap()).collect()
+}
+
+#[track_caller]
+fn assert_near(actual: &Value, expected: f64) {
+    assert!((actual.as_f64().unwrap() / expected - 1.0).abs() < 1e-3, "{actual} is not {expected}");
+}
+
+/// Writes one launch of one gloo case per latency.
+fn write_run(folder: &Folder, name: &str, latencies: &[f64]) {
+    for (index, &us) in latencies.iter().enumerate() {
+        folder.write(&format!("{name}/{index}.json"), launch([result("gloo", 4096, us)]));
+    }
+}
+
+#[test]
+fn the_backends_of_one_launch_are_columns() {
+    let folder = Folder::new();
+    folder.write("a.json", launch([result("gloo", 4096, 20.0), result("mpi", 4096, 8.0)]));
+    let expected = [
+        "gloo: synthetic gloo; 1 launch",
+        "collective bytes gloo mpi mpi / gloo winner\nall_reduce 4096 20.0 8.00 0.400 mpi *",
+        "Tail latency, p99 us\ncollective bytes gloo mpi\nall_reduce 4096 40.0 16.0",
+        "all_reduce 4096 0.205 0.512",
+        "one launch gives no interval",
+    ];
+    assert_shows(&folder.stdout("compare a.json"), &expected);
+    assert_shows(
+        &folder.stdout("compare a.json --format markdown"),
+        &["| all_reduce | 4096 | 20.0 | 8.00 |"],
+    );
+    let csv = folder.stdout("compare a.json --format csv");
+    assert_shows(&csv, &["p50,mpi,mpi,cpu,1,8,12,16,0.512,0.512,,,0.4,,,,mpi,no_interval,"]);
+}
+
+#[test]
+fn paths_and_labels_tell_runs_of_one_backend_apart() {
+    let folder = Folder::new();
+    let labelled = |label| with(launch([result("gloo", 8, 1.0)]), json!({"label": label}));
+    for (name, label) in [("a", "old"), ("b", "new"), ("c", "old")] {
+        folder.write(&format!("labelled/{name}.json"), labelled(label));
+    }
+    write_run(&folder, "plain", &[1.0, 2.0]);
+    for (paths, expected) in [
+        ("plain", vec!["gloo"]),
+        ("plain/0.json plain/1.json", vec!["0.json", "1.json"]),
+        ("labelled", vec!["old", "new"]),
+        ("labelled/a.json labelled/b.json labelled/c.json", vec!["old", "new"]),
+        ("labelled/a.json labelled/c.json", vec!["a.json", "c.json"]),
+        ("labelled/b.json plain/", vec!["new", "plain"]),
+    ] {
+        assert_eq!(names(&folder.run(&format!("compare {paths} --format json")).json()), expected);
+    }
+}
+
+#[test]
+fn a_winner_needs_an_interval_that_excludes_one() {
+    let folder = Folder::new();
+    write_run(&folder, "base", &[10.0, 20.0, 40.0]);
+    write_run(&folder, "near", &[12.0, 24.0, 48.0]);
+    write_run(&folder, "far", &[100.0, 200.0, 400.0]);
+    // ln 2 is each side's deviation, so the margin is 2^(2.776 × √(2/3)) = 4.812.
+    assert_shows(&folder.stdout("compare base near"), &["20.0 24.0 1.20 (0.249..5.77) tie"]);
+    assert_shows(&folder.stdout("compare base far"), &["20.0 200 10.0 (2.08..48.1) base\n"]);
+    let case = &folder.run("compare base near far --format json").json()["cases"][0];
+    assert_eq!((&case["winner"], &case["verdict"]), (&Value::Null, &json!("tie")));
+}
+
+#[test]
+fn backends_that_shared_their_launches_are_paired() {
+    let folder = Folder::new();
+    for (index, us) in [10.0, 20.0, 40.0].into_iter().enumerate() {
+        let results = [result("gloo", 8, us), result("mpi", 8, us * (1.2 + 0.01 * index as f64))];
+        folder.write(&format!("runs/{index}.json"), launch(results));
+    }
+    let case = &folder.run("compare runs --format json").json()["cases"][0];
+    assert_eq!((&case["winner"], &case["results"][1]["paired"]), (&json!("gloo"), &json!(true)));
+    assert_near(&case["results"][1]["ratio_low"], 1.1854);
+}
+
+#[test]
+fn copies_checkpoints_and_repeats_are_one_launch() {
+    let folder = Folder::new();
+    let report = launch([result("gloo", 8, 2.0), result("gloo", 8, 8.0)]);
+    let checkpoint = with(report.clone(), json!({"status": "running", "results": [result("gloo", 8, 2.0)]}));
+    folder.write("runs/a.json", checkpoint).write("runs/b.json", &report).write("runs/c.json", &report);
+    let cell = &folder.run("compare runs --format json").json()["cases"][0]["results"][0];
+    assert_eq!(cell["launches"], 1);
+    assert_near(&cell["latency_us"], 4.0);
+    assert_shows(&folder.stdout("compare runs"), &["Left out 2 reports", "several results of one launch"]);
+}
+
+#[test]
+fn unlike_cases_are_joined_only_on_request() {
+    let folder = Folder::new();
+    folder.write("a.json", launch([result("gloo", 4096, 8.0)]));
+    folder.write("ranks.json", with(launch([result("mpi", 4096, 4.0)]), json!({"world_size": 4})));
+    for (field, value) in [("timing", "pipelined"), ("mode", "overlap"), ("dtype", "int8")] {
+        folder
+            .write(&format!("{field}.json"), launch([with(result("mpi", 4096, 4.0), json!({field: value}))]));
+    }
+    for (file, field) in [("ranks", "world_size"), ("timing", "timing"), ("mode", "mode"), ("dtype", "dtype")]
+    {
+        let command = format!("compare a.json {file}.json");
+        let apart = folder.stdout(&command);
+        assert_shows(
+            &apart,
+            &[&format!("gloo and mpi differ in {field} ("), &format!("--ignore {field} would")],
+        );
+        assert!(!apart.contains("0.500 mpi"), "{apart}");
+        let joined = folder.stdout(&format!("{command} --ignore {field}"));
+        assert_shows(&joined, &[&format!("Ignoring {field}: gloo has"), "8.00 4.00 0.500 mpi *"]);
+    }
+}
+
+#[test]
+fn a_mean_is_only_ever_set_against_a_mean() {
+    let folder = Folder::new();
+    let only_mean = with(result("mpi", 4000, 5.0), json!({"latency_us": {"mean": 5.0}}));
+    folder.write("a.json", launch([result("gloo", 4000, 8.0), only_mean]));
+    assert_shows(&folder.stdout("compare a.json"), &["statistic (p50 against mean); --ignore statistic"]);
+    let joined = folder.stdout("compare a.json --ignore statistic");
+    assert_shows(&joined, &["Latency, mean us", "4000 10.0 5.00 0.500", "4000 0.400 0.800"]);
+}
+
+#[test]
+fn speeds_are_shares_of_the_reference_or_the_link() {
+    let folder = Folder::new();
+    let results = [result("gloo", 10_000, 20.0), result("tcp", 10_000, 10.0), result("shm", 10_000, 2.0)];
+    folder.write("all.json", launch(results.clone())).write("network.json", launch(results[..2].to_vec()));
+    for (arguments, heading, row) in [
+        ("all.json", "share of shm", "10000 10.0% 20.0% 100%"),
+        ("network.json", "share of tcp", "10000 50.0% 100%"),
+        ("all.json --reference tcp", "share of tcp", "10000 50.0% 100% 500%"),
+        ("all.json --link-rate 80Gbit", "share of 10 GB/s", "10000 5.00% 10.0% 50.0%"),
+    ] {
+        assert_shows(&folder.stdout(&format!("compare {arguments}")), &[heading, row]);
+    }
+    folder.run("compare all.json --reference nccl").expect_code(2).expect_message(r#""gloo", "tcp", "shm""#);
+    folder.run("compare all.json --link-rate 100").expect_code(2).expect_message("100Gbit");
+}
+
+#[test]
+fn a_sweep_shows_its_crossover_fit_and_cliff() {
+    let sweep = (3..25).rev().map(|power| 1u64 << power).flat_map(|bytes| {
+        let handshake = if bytes > 4096 { 7.0 } else { 0.0 };
+        let (gloo, mpi) = (20.0 + bytes as f64 / 8e3, 1.0 + handshake + bytes as f64 / 4e3);
+        [result("gloo", bytes, gloo), result("mpi", bytes, mpi)]
+    });
+    let folder = Folder::new();
+    folder.write("a.json", launch(sweep));
+    let expected = [
+        "all_reduce: mpi at 64 KiB, gloo at 128 KiB",
+        "all_reduce gloo 22 20.0 8.00 0%",
+        "Cliffs\nall_reduce on mpi: time jumps from 2.02 us at 4 KiB to 10.0 us at 8 KiB\n",
+    ];
+    assert_shows(&folder.stdout("compare a.json"), &expected);
+    let sweep = &folder.run("compare a.json --format json").json()["sweeps"][0];
+    assert_eq!(
+        sweep["winner_changes"],
+        json!([{"from": "mpi", "to": "gloo", "between_bytes": [65536, 131072]}])
+    );
+}
+
+#[test]
+fn a_setting_that_only_some_launches_of_a_run_have_is_said() {
+    let folder = Folder::new();
+    folder.write("runs/a.json", launch([result("gloo", 8, 1.0)]));
+    let tuned = json!({"environment": {"NCCL_ALGO": "Tree"}});
+    folder.write("runs/b.json", with(launch([result("gloo", 8, 2.0)]), tuned));
+    assert_shows(&folder.stdout("compare runs"), &["NCCL_ALGO: varies between launches (Tree, not stated)"]);
+}
+
+#[test]
+fn what_could_mislead_is_said() {
+    let folder = Folder::new();
+    folder.write("a.json", launch([result("gloo", 8, 1.0)]));
+    let changes = json!({
+        "status": "interrupted", "config": {"inject_delay": "1:200us"}, "environment": {"NCCL_ALGO": "Ring"},
+    });
+    folder.write("b.json", with(launch([result("gloo", 8, 201.0)]), changes));
+    let expected = [
+        "NCCL_ALGO: not stated in a.json, Ring in b.json",
+        "b.json: The run was interrupted",
+        "b.json: Slowed on purpose: --inject-delay 1:200us",
+    ];
+    assert_shows(&folder.stdout("compare a.json b.json"), &expected);
+}
+
+#[test]
+fn many_columns_are_stacked_under_their_case() {
+    let folder = Folder::new();
+    write_run(&folder, "runs", &(1..=12).map(f64::from).collect::<Vec<_>>());
+    let paths: Vec<_> = (0..12).map(|index| format!("runs/{index}.json")).collect();
+    let table = folder.stdout(&format!("compare {}", paths.join(" ")));
+    assert_shows(&table, &["all_reduce 4096 11.json 12.0 24.0 0.341 12.0 0.json *"]);
+}
+
+#[test]
+fn extreme_figures_do_not_panic() {
+    let figures = [0.0, 1e-300, 1.0, 1e300, 0.0];
+    let sizes = [0, 1, 2, u64::MAX - 1, u64::MAX];
+    let folder = Folder::new();
+    for index in 0..3 {
+        let results = sizes.iter().zip(figures.iter().cycle().skip(index)).flat_map(|(&bytes, &us)| {
+            let damaged = json!({"histogram": "AAAA", "rank_mean_us": [-1.0, 0.0, us]});
+            [with(result("shm", bytes, us), damaged), result("mpi", bytes, 1.0)]
+        });
+        folder.write(&format!("runs/{index}.json"), launch(results));
+    }
+    for format in ["table", "json", "csv", "markdown", "html"] {
+        for paths in ["runs", "runs/0.json runs/1.json runs/2.json"] {
+            assert!(folder.stdout(&format!("compare {paths} --format {format}")).contains("all_reduce"));
+        }
+    }
+}
+
+#[test]
+fn nothing_to_compare_is_an_error() {
+    let folder = Folder::new();
+    folder.write("empty.json", launch([]));
+    folder.run("compare empty.json").expect_code(2).expect_message("no results");
+    folder.run("compare absent.json").expect_code(2).expect_message("absent.json");
+    folder.run("compare empty.json --ignore colour").expect_code(2).expect_message("choose from");
+}
+
+#[test]
+fn two_osu_files_compare_with_each_other_but_not_silently_with_ours() {
+    let osu =
+        |us| format!("# OSU MPI Allreduce Latency Test v5.9\n# Size       Avg Latency(us)\n4096    {us}\n");
+    let folder = Folder::new();
+    folder.write("first-fabric.txt", osu("60.00")).write("second-fabric.txt", osu("45.00"));
+    let table = folder.stdout("compare first-fabric.txt second-fabric.txt --world-size 1024");
+    assert_shows(&table, &["column 2 / 1 winner\nall_reduce 4096 60.0 45.0 0.750 second-fabric.txt *"]);
+
+    folder.write("ours.json", launch([result("gloo", 4096, 24.0)]));
+    let command = "compare ours.json first-fabric.txt --world-size 2";
+    let table = folder.stdout(command);
+    let remedy = table.split_once("; --ignore ").unwrap().1.split(' ').next().unwrap();
+    assert!(remedy.ends_with("statistic"), "{remedy}");
+    assert_shows(&folder.stdout(&format!("{command} --ignore {remedy}")), &["4096 30.0 60.0 2.00 gloo *"]);
+
+    folder.write("ours.json", launch([result("gloo", 2200, 24.0)]));
+    assert_shows(&folder.stdout(command), &["No two columns measured the same"]);
+}

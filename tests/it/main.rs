@@ -1,0 +1,26 @@
+//! The integration tests. Those that need a real peer, Chromium or root are `#[ignore]`d, and `.ci/run` runs them.
+
+mod collectives;
+mod compare;
+mod diagnose;
+mod docs;
+mod faults;
+mod gate;
+mod html;
+mod import;
+mod launch;
+mod layout;
+mod mpi;
+mod namespaces;
+mod nccl;
+mod nccl_double;
+mod nccl_tests;
+mod python;
+mod python_faults;
+mod release;
+mod replay;
+mod run;
+mod show;
+mod support;
+mod torch_group;
+mod ucc;
