@@ -116,7 +116,7 @@ fn the_releases_flags_are_still_there() {
         let mut words = line.split_whitespace();
         let command = words.next().unwrap();
         let help = run(&mut collbench(&format!("{command} --help"))).expect_code(0).stdout;
-        let listed: Vec<_> = help.split([' ', '\n', '[']).collect();
+        let listed: Vec<_> = help.split([' ', '\n', '[', ']', ',']).collect();
         for flag in words {
             assert!(listed.contains(&flag), "{command} has lost {flag}");
         }
