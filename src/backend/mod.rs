@@ -19,7 +19,8 @@ pub use registry::{BackendKind, Entry, Switch};
 
 use crate::job::control::Control;
 use crate::model::{
-    BackendInfo, Case, DeviceKind, Kernel, KernelId, OperationId, Place, Program, Progress, Result, Side,
+    BackendInfo, Case, DeviceKind, Kernel, KernelId, OperationId, Pages, Place, Program, Progress, Register,
+    Result, Side,
 };
 
 /// An open backend on one rank. Every rank makes the same calls in the same order, apart from
@@ -72,15 +73,32 @@ pub struct Prepared {
 }
 
 /// The settings that only some backends act on.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, serde::Serialize)]
 pub struct Tuning {
     /// Forces one of [`Entry::algorithms`].
     pub algorithm: Option<String>,
     pub cuda_graph: bool,
     /// Puts the buffers being measured in shared memory.
     pub shared_buffers: bool,
-    /// Whether every timed call finds its input newly written.
+    pub register: Option<Register>,
+    pub pages: Pages,
+    /// Whether every timed call finds its input newly written, which follows from the method.
+    #[serde(skip)]
     pub rewrites_inputs: bool,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        let (cuda_graph, shared_buffers, rewrites_inputs) = Default::default();
+        Self {
+            algorithm: None,
+            cuda_graph,
+            shared_buffers,
+            register: None,
+            pages: Pages::Huge,
+            rewrites_inputs,
+        }
+    }
 }
 
 /// What a backend is opened with.

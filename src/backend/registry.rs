@@ -17,11 +17,14 @@ static REGISTRY: &[&Entry] = &[
     &native::shm::ENTRY,
 ];
 
-/// A field of [`super::Tuning`] that is on or off, and that only some backends act on.
+/// A field of [`super::Tuning`] that only some backends act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Switch {
     CudaGraph,
     SharedBuffers,
+    Register,
+    /// It allocates its host buffers itself, and so obeys `--pages`.
+    Pages,
 }
 
 pub struct Entry {

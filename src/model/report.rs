@@ -51,6 +51,9 @@ pub struct Report {
     pub diagnosis: Option<Diagnosis>,
     /// From `--label`; names the run's column in a comparison.
     pub label: Option<String>,
+    /// This launch's values of `--vary` and `--via`. An empty value stands for a setting left unset.
+    #[serde(default)]
+    pub variant: BTreeMap<String, String>,
     /// The collbench command that made this report.
     pub command: Option<String>,
     pub collbench_version: Option<String>,
@@ -95,6 +98,7 @@ impl Report {
             suspects: Vec::new(),
             diagnosis: None,
             label: None,
+            variant: BTreeMap::new(),
             command: Some(command.to_owned()),
             collbench_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
             launch_id: None,

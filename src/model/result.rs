@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Buffers, ClockKind, Collective, DType, DeviceKind, Latency, MatmulType, Mode, Placement, ReduceOp,
+    Buffers, ClockKind, Collective, DType, DeviceKind, Latency, MatmulType, Mode, Pages, Placement, ReduceOp,
     StepBreakdown, Subject, Timing,
 };
 
@@ -22,6 +22,9 @@ pub struct CaseResult {
     pub timing: Option<Timing>,
     pub mode: Mode,
     pub device: Option<DeviceKind>,
+    /// The pages that the host buffers asked for. Null on a GPU, and where a framework owns the buffers.
+    #[serde(default)]
+    pub pages: Option<Pages>,
     pub root: Option<usize>,
     /// `size:K` or `stride:K`; null for the whole world.
     pub group: Option<String>,
@@ -40,7 +43,13 @@ pub struct CaseResult {
     pub rank_mean_us: Vec<f64>,
     pub algbw_gb_per_s: Option<f64>,
     pub busbw_gb_per_s: Option<f64>,
+    /// The bus bandwidth at the mean latency, which counts the stalls that the median leaves out.
+    #[serde(default)]
+    pub sustained_busbw_gb_per_s: Option<f64>,
     pub validated: bool,
+    /// Whether something took the CPU from a rank while it was timed. The cause is among `warnings`.
+    #[serde(default)]
+    pub disturbed: bool,
     pub compute: Option<ComputeResult>,
     pub overlap: Option<OverlapResult>,
     /// Set for a replayed step.
@@ -125,6 +134,7 @@ impl CaseResult {
             timing: None,
             mode: Mode::Comms,
             device: None,
+            pages: None,
             root: None,
             group: None,
             pattern: None,
@@ -136,7 +146,9 @@ impl CaseResult {
             rank_mean_us: Vec::new(),
             algbw_gb_per_s: None,
             busbw_gb_per_s: None,
+            sustained_busbw_gb_per_s: None,
             validated: false,
+            disturbed: false,
             compute: None,
             overlap: None,
             step: None,

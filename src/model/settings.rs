@@ -36,3 +36,12 @@ named_enum! {
     /// The source of the time stamps.
     ClockKind as "clock" { Host = "host", CudaEvent = "cuda-event" }
 }
+named_enum! {
+    /// Host buffers ask the kernel for huge pages, or take what `malloc` would get.
+    Pages as "kind of pages" { Huge = "huge", Normal = "normal" }
+}
+
+named_enum! {
+    /// How buffers are registered with NCCL.
+    Register as "registration" { Local = "local", Symmetric = "symmetric" }
+}

@@ -257,5 +257,6 @@ fn tuning(settings: &Settings, method: &Method, backends: &[(BackendKind, Device
         cuda_graph: switch("--cuda-graph", settings.cuda_graph, "nccl")?,
         shared_buffers: switch("--shared-buffers", settings.shared_buffers, "shm")?,
         rewrites_inputs: (method.buffers, method.timing) == (Buffers::Fresh, Timing::Isolated),
+        ..Tuning::default()
     })
 }
