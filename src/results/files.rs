@@ -1,7 +1,7 @@
-//! Writes output files, so that a reader never sees half of one.
+//! Reads text files, and writes output files so that a reader never sees half of one.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -41,6 +41,29 @@ impl Target {
         }
         Err(Errno::LOOP.into())
     }
+}
+
+/// The file's text with `\n` line ends. It is UTF-8 unless a byte-order mark says UTF-16, and other
+/// bytes become U+FFFD, since a log may hold anything. Every error names the file.
+pub fn read_text(path: &Path, limit_bytes: u64) -> Result<String> {
+    let unreadable = |error| cannot_read(path, &error);
+    let file = fs::File::open(path).map_err(unreadable)?;
+    let stated_bytes = file.metadata().map_err(unreadable)?.len();
+    let mut bytes = Vec::new();
+    if stated_bytes <= limit_bytes {
+        bytes.reserve(stated_bytes as usize + 1);
+        // A pipe states no size, so the read is bounded too.
+        file.take(limit_bytes + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    }
+    if stated_bytes.max(bytes.len() as u64) > limit_bytes {
+        let limit = match limit_bytes % (1 << 20) {
+            0 => format!("{} MiB", limit_bytes >> 20),
+            _ => format!("{limit_bytes} bytes"),
+        };
+        return Err(Error::usage(format!("{} is too large: the limit is {limit}", path.display())));
+    }
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
 }
 
 pub fn is_folder(path: &Path) -> bool {
@@ -141,6 +164,31 @@ fn open_stream(path: &Path) -> io::Result<fs::File> {
     }
 }
 
+pub fn cannot_read(path: &Path, error: &io::Error) -> Error {
+    Error::usage(format!("cannot read {}: {error}", path.display()))
+}
+
 pub fn cannot_write(path: &Path, error: &io::Error) -> Error {
     Error::failure(format!("cannot write {}: {error}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn encodings_and_line_ends_read_alike() {
+        let (file, saved) = (tempfile::NamedTempFile::new().unwrap(), "\u{feff}a µ\r\nb\r");
+        let utf16 = |bytes: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(bytes).collect();
+        for bytes in [saved.into(), saved[3..].into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+            fs::write::<_, Vec<u8>>(&file, bytes).unwrap();
+            assert_eq!(read_text(file.path(), 100).unwrap(), "a µ\nb\n");
+        }
+    }
+
+    #[test]
+    fn an_endless_file_stops_at_the_limit() {
+        let error = read_text(Path::new("/dev/zero"), 1 << 20).unwrap_err();
+        assert_eq!(error.to_string(), "/dev/zero is too large: the limit is 1 MiB");
+    }
 }

@@ -195,9 +195,11 @@ fn junit_and_every_format_keep_markup_as_text() {
     }
     assert!(sides.gate("--format csv").stdout.contains("'=<x"));
     let junit = || std::fs::read_to_string(sides.0.path().join("out/gate.xml")).unwrap();
-    for part in
-        [r#"tests="2" failures="1" errors="0""#, "=&lt;x&amp;&quot;y&gt;", r#"<failure type="regressed""#]
-    {
+    for part in [
+        r#"<testsuites tests="2" failures="1" errors="0">"#,
+        "=&lt;x&amp;&quot;y&gt;",
+        r#"type="regressed">regressed: p50"#,
+    ] {
         assert!(junit().contains(part), "{}", junit());
     }
     sides.gate("--metric mean --junit out/gate.xml").expect_code(2);

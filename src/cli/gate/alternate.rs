@@ -25,7 +25,7 @@ pub fn collect(commands: [&str; 2], flags: &Flags, rules: &Rules) -> Result<Endi
     let parent = flags.keep.clone().unwrap_or_else(std::env::temp_dir);
     let create = || {
         std::fs::create_dir_all(&parent)?;
-        // Absolute, since a command may change its directory.
+        // The path is absolute, since a command may change its directory.
         let folder =
             tempfile::Builder::new().prefix("collbench-gate-").tempdir_in(std::path::absolute(&parent)?)?;
         SIDES.iter().try_for_each(|side| std::fs::create_dir(folder.path().join(side))).map(|()| folder)
@@ -69,7 +69,7 @@ impl Alternation<'_> {
                 }
                 sides[side].extend(load(&[report], &self.flags.hints, Some(2 * pair + place))?);
             }
-            if pair == 1 && self.is_hopeless(&sides)? {
+            if pair == 1 && self.shares_no_case(&sides)? {
                 break;
             }
             if sides.iter().flatten().any(|launch| launch.report.status != Status::Complete) {
@@ -87,8 +87,8 @@ impl Alternation<'_> {
         Ok(Ending::Collected(Collected { baseline, candidate, look }))
     }
 
-    /// From the first pair: whether no case is on both sides, and an error if the budget is too small.
-    fn is_hopeless(&self, [baseline, candidate]: &[Vec<Launch>; 2]) -> Result<bool> {
+    /// Whether the first pair has no case on both sides. A budget that is too small is an error.
+    fn shares_no_case(&self, [baseline, candidate]: &[Vec<Launch>; 2]) -> Result<bool> {
         let gate = Gate::judge(baseline, candidate, self.rules, Look::Last)?;
         let (budget, needed) = (self.flags.pairs, gate.launches_needed);
         if usize::from(budget) < needed && !gate.is_broken() {

@@ -95,7 +95,7 @@ pub fn execute(flags: Flags) -> Result<u8> {
     if flags.metric.is_bandwidth() && flags.threshold >= 1.0 {
         return Err(Error::usage("a bandwidth cannot fall by 100% or more; lower --threshold"));
     }
-    // Opened first, so that a bad path costs no launches and an old file cannot pass for this gate's.
+    // The file is opened first, so that a bad path costs no launches and an old file cannot pass for this gate's.
     let junit_file = flags.junit.as_deref().map(JunitFile::create).transpose()?;
     let outcome = judge(&flags, junit_file.as_ref());
     if let (Err(error), Some(file)) = (&outcome, &junit_file) {
@@ -136,7 +136,11 @@ fn judge(flags: &Flags, junit_file: Option<&JunitFile>) -> Result<u8> {
 fn load(paths: &[PathBuf], hints: &Hints, turn: Option<usize>) -> Result<Vec<Launch>> {
     let launches = import::load(paths, hints)?.into_iter().flat_map(|loaded| {
         let origin = loaded.path.display().to_string();
-        loaded.reports.into_iter().map(move |report| Launch { report, origin: origin.clone(), turn })
+        loaded.reports.into_iter().map(move |mut report| {
+            // Another tool's id is a hash of its output, which two launches that the gate started may share.
+            report.launch_id.take_if(|_| turn.is_some() && report.source.is_some());
+            Launch { report, origin: origin.clone(), turn }
+        })
     });
     Ok(launches.collect())
 }

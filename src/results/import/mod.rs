@@ -2,14 +2,13 @@
 
 mod foreign;
 mod report;
-mod text;
 
 use std::path::{Path, PathBuf};
 
-pub use text::read_text;
-
 use crate::model::{Collective, DType, Error, Report, Result};
 use crate::results::console;
+use crate::results::files::cannot_read;
+pub use crate::results::files::read_text;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 const EMPTY: &str = "the file is empty";
@@ -56,7 +55,7 @@ pub fn load(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Loaded>> {
 }
 
 fn load_folder(folder: &Path, hints: &Hints) -> Result<Vec<Report>> {
-    let unreadable = |error| Error::usage(format!("cannot read {}: {error}", folder.display()));
+    let unreadable = |error| cannot_read(folder, &error);
     let mut files = Vec::new();
     for entry in folder.read_dir().map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;

@@ -1,11 +1,17 @@
 //! collbench's own reports.
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::model::{Error, REPORT_FORMAT, REPORT_VERSION, Report, Result};
 
 /// serde_json's own limit, which it does not export.
 const MAX_DEPTH: usize = 128;
+
+/// Entry N turns a report of version N + 1 into the next version. A new version does not compile
+/// without its entry.
+const MIGRATIONS: [fn(&mut Value); REPORT_VERSION as usize - 1] = [];
 
 /// The part of a report that every version keeps.
 #[derive(Deserialize)]
@@ -15,24 +21,41 @@ struct Heading {
 }
 
 /// Reads one report, several in a row, or an array of them. `None` if the text is something else.
+///
+/// Sound reports of this version are read in one pass. Any other text is read again, and its
+/// versions decide before any other field does, since another version may have changed that field.
 pub fn parse(text: &str) -> Result<Option<Vec<Report>>> {
-    let parsed: serde_json::Result<Vec<Report>> = if text.trim_start().starts_with('[') {
-        serde_json::from_str(text)
-    } else {
-        serde_json::Deserializer::from_str(text).into_iter().collect()
-    };
-    match parsed {
-        Ok(reports) if reports.is_empty() => Ok(None),
-        Ok(reports) => reports.iter().try_for_each(check).map(|()| Some(reports)),
-        Err(_) if !text.contains(&format!("\"{REPORT_FORMAT}\"")) => Ok(None),
-        Err(error) => {
-            // A later version may have changed the field that failed.
-            if let Ok(heading) = serde_json::from_str::<Heading>(text) {
-                check_heading(&heading.format, heading.version)?;
-            }
-            Err(json_error(&error))
+    let is_current = |report: &Report| report.format == REPORT_FORMAT && report.version == REPORT_VERSION;
+    let reports = match objects::<Report>(text) {
+        Ok(reports) if reports.iter().all(is_current) => reports,
+        Err(_) if !text.contains(&format!("\"{REPORT_FORMAT}\"")) => return Ok(None),
+        as_current => {
+            let headings = objects::<Heading>(text).unwrap_or_default();
+            headings.iter().try_for_each(Heading::check)?;
+            let is_older = headings.iter().any(|heading| heading.version < REPORT_VERSION.into());
+            if is_older { migrate(text, &headings) } else { as_current }
+                .map_err(|error| json_error(&error))?
         }
+    };
+    reports.iter().try_for_each(check)?;
+    Ok(Some(reports).filter(|reports| !reports.is_empty()))
+}
+
+fn objects<T: DeserializeOwned>(text: &str) -> serde_json::Result<Vec<T>> {
+    match text.trim_start().starts_with('[') {
+        true => serde_json::from_str(text),
+        false => serde_json::Deserializer::from_str(text).into_iter().collect(),
     }
+}
+
+fn migrate(text: &str, headings: &[Heading]) -> serde_json::Result<Vec<Report>> {
+    let upgrade = |(mut report, heading): (Value, &Heading)| {
+        for migration in &MIGRATIONS[heading.version as usize - 1..] {
+            migration(&mut report);
+        }
+        Ok(Report { version: REPORT_VERSION, ..serde_json::from_value(report)? })
+    };
+    objects(text)?.into_iter().zip(headings).map(upgrade).collect()
 }
 
 pub fn json_error(error: &serde_json::Error) -> Error {
@@ -45,22 +68,22 @@ pub fn json_error(error: &serde_json::Error) -> Error {
     })
 }
 
-fn check_heading(format: &str, version: u64) -> Result<()> {
-    if format != REPORT_FORMAT {
-        Err(Error::usage(format!("its format is {format:?}, not {REPORT_FORMAT:?}")))
-    } else if version > u64::from(REPORT_VERSION) {
-        Err(Error::usage(format!(
-            "report version {version} is newer than this collbench reads (up to {REPORT_VERSION}); upgrade collbench"
-        )))
-    } else if version == 0 {
-        Err(Error::usage("report version 0 does not exist; versions start at 1"))
-    } else {
-        Ok(())
+impl Heading {
+    fn check(&self) -> Result<()> {
+        Err(Error::usage(match self.version {
+            _ if self.format != REPORT_FORMAT => {
+                format!("its format is {:?}, not {REPORT_FORMAT:?}", self.format)
+            }
+            0 => "report version 0 does not exist; versions start at 1".to_owned(),
+            version if version > REPORT_VERSION.into() => format!(
+                "report version {version} is newer than this collbench reads (up to {REPORT_VERSION}); upgrade collbench"
+            ),
+            _ => return Ok(()),
+        }))
     }
 }
 
 fn check(report: &Report) -> Result<()> {
-    check_heading(&report.format, report.version.into())?;
     if report.world_size == 0 {
         return Err(Error::usage("the report is damaged: world_size is 0"));
     }
@@ -75,4 +98,13 @@ fn check(report: &Report) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn a_newer_version_is_named_whatever_became_of_its_fields() {
+    let current = serde_json::to_string(&Report::new("run", 2)).unwrap();
+    let newer = r#"{"results": "moved", "format": "collbench-report", "version": 2}"#;
+    for text in [newer.to_owned(), format!("{current}\n{newer}"), format!("[{current}, {newer}]")] {
+        assert!(parse(&text).unwrap_err().message.contains("version 2 is newer"), "{text}");
+    }
 }

@@ -1,6 +1,7 @@
 //! Reports and verdicts as text, in every format. Nothing here does I/O.
 
 mod compare;
+mod csv;
 mod diagnosis;
 pub mod document;
 mod facets;
@@ -13,7 +14,6 @@ pub mod nccl_tests;
 mod replay;
 mod settings;
 pub mod text;
-mod tidy;
 
 pub use fb5::fb5;
 
@@ -41,7 +41,7 @@ pub fn reports(inputs: &[Input], format: Format) -> String {
         Format::Json if all.len() == 1 => json(all[0]),
         Format::Json => json(&all),
         Format::Csv if all.iter().all(|each| each.diagnosis.is_some()) => diagnosis::pairs(&all).csv(),
-        Format::Csv => tidy::results(all).csv(),
+        Format::Csv => csv::results(all).csv(),
         Format::Html => {
             let comparison = Comparison::new(inputs, &[]);
             let mut page = page();

@@ -1,15 +1,16 @@
 //! Verdicts on whether a candidate is slower than a baseline, from repeated launches of each.
 
-mod evidence;
+mod cases;
 mod rank_test;
 #[cfg(test)]
 mod tests;
 
 use serde::Serialize;
 
-use self::evidence::{Evidence, Gathered, Reading};
+use self::cases::{JoinedCase, count_copies};
 use self::rank_test::{Design, Shift, Tester};
-use crate::model::{CaseResult, Error, KeyField, Report, Result, Status, median, named_enum};
+use super::evidence::bandwidth_from_mean;
+use crate::model::{CaseResult, Error, KeyField, Report, Result, Status, named_enum};
 
 /// The chance that an unchanged program has any case called regressed.
 pub const FALSE_ALARM_RATE: f64 = 0.01;
@@ -71,7 +72,7 @@ impl Metric {
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub metric: Metric,
-    /// The least change that matters, as a fraction. Below 1 for a bandwidth.
+    /// The least change that matters, as a fraction. For a bandwidth it is below 1.
     pub threshold: f64,
     pub ignored: Vec<KeyField>,
     /// Whether an inconclusive case fails the gate.
@@ -81,9 +82,9 @@ pub struct Rules {
 impl Rules {
     /// Where medians may be joined with means, a bandwidth comes from the mean on both sides.
     fn figure(&self, result: &CaseResult) -> Option<f64> {
-        let (value, us) = (self.metric.of(result)?, &result.latency_us);
+        let value = self.metric.of(result)?;
         match self.metric.is_bandwidth() && self.ignored.contains(&KeyField::Statistic) {
-            true => Some(value * us.typical()? / us.mean.filter(|&mean| mean > 0.0)?),
+            true => bandwidth_from_mean(value, result),
             false => Some(value),
         }
     }
@@ -122,10 +123,10 @@ impl Look {
     }
 }
 
+/// The launches of one case on one side.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Side {
+pub struct Summary {
     pub launches: usize,
-    /// Over launches.
     pub median: Option<f64>,
 }
 
@@ -133,7 +134,7 @@ pub struct Side {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Change {
     pub percent: f64,
-    /// Absent where there are too few launches.
+    /// There is no interval where there are too few launches.
     pub interval_percent: Option<[f64; 2]>,
     pub paired: bool,
 }
@@ -142,8 +143,8 @@ pub struct Judged<'a> {
     /// A baseline result, and its world size.
     pub case: (&'a CaseResult, usize),
     pub verdict: Verdict,
-    pub baseline: Side,
-    pub candidate: Side,
+    pub baseline: Summary,
+    pub candidate: Summary,
     pub change: Option<Change>,
     /// Whether the interval is so clear of the threshold that more launches are a waste.
     settled: bool,
@@ -151,8 +152,8 @@ pub struct Judged<'a> {
 
 pub struct Gate<'a> {
     pub rules: &'a Rules,
-    baseline: &'a [Launch],
-    candidate: &'a [Launch],
+    /// The launches of the baseline and of the candidate.
+    launches: [&'a [Launch]; 2],
     pub cases: Vec<Judged<'a>>,
     /// Cases that only the candidate has.
     pub added: Vec<(&'a CaseResult, usize)>,
@@ -160,6 +161,7 @@ pub struct Gate<'a> {
     pub unmeasured: Vec<(&'a CaseResult, usize)>,
     /// Launches that were not counted, because they are copies of others.
     pub copies: usize,
+    /// Launches of the candidate that the baseline holds too.
     pub on_both_sides: usize,
     /// The fewest launches on each side from which a verdict can follow.
     pub launches_needed: usize,
@@ -172,21 +174,24 @@ impl<'a> Gate<'a> {
         rules: &'a Rules,
         look: Look,
     ) -> Result<Self> {
-        let Gathered { cases, copies, on_both_sides, .. } = Gathered::new(baseline, candidate, rules)?;
-        let (cases, rest): (Vec<_>, Vec<_>) = cases.into_iter().partition(|case| !case.baseline.is_empty());
-        let examples = |in_baseline| {
-            rest.iter().filter(|case| case.in_baseline == in_baseline).map(|case| case.example).collect()
+        let launches = [baseline, candidate];
+        let has_figures = |case: &JoinedCase, side: usize| !case.sides[side].readings.all().is_empty();
+        let (cases, rest): (Vec<_>, Vec<_>) =
+            cases::join(launches, rules)?.into_iter().partition(|case| has_figures(case, 0));
+        let examples = |is_added| {
+            let chosen = rest.iter().filter(|case| case.sides[0].results.is_empty() == is_added);
+            chosen.map(|case| case.example).collect()
         };
-        let mut tester = look.tester(cases.iter().filter(|case| !case.candidate.is_empty()).count());
+        let mut tester = look.tester(cases.iter().filter(|case| has_figures(case, 1)).count());
+        let copies = count_copies(baseline) + count_copies(candidate);
         let gate = Self {
             rules,
-            baseline,
-            candidate,
-            cases: cases.iter().map(|case| judge_case(case, rules, &mut tester)).collect(),
-            added: examples(false),
-            unmeasured: examples(true),
+            launches,
+            cases: cases.iter().map(|case| judge_case(case, launches, rules, &mut tester)).collect(),
+            added: examples(true),
+            unmeasured: examples(false),
             copies,
-            on_both_sides,
+            on_both_sides: count_copies(baseline.iter().chain(candidate)) - copies,
             launches_needed: tester.launches_needed(),
         };
         if gate.cases.is_empty() && !gate.failed() {
@@ -200,7 +205,7 @@ impl<'a> Gate<'a> {
     }
 
     pub fn sides(&self) -> [(&'static str, &'a [Launch]); 2] {
-        [("baseline", self.baseline), ("candidate", self.candidate)]
+        [("baseline", self.launches[0]), ("candidate", self.launches[1])]
     }
 
     /// The launches that did not finish, each with its side's name.
@@ -234,26 +239,31 @@ impl<'a> Gate<'a> {
     }
 }
 
-fn judge_case<'a>(evidence: &Evidence<'a>, rules: &Rules, tester: &mut Tester) -> Judged<'a> {
-    let side = |readings: &[Reading]| Side {
-        launches: readings.len(),
-        median: median(readings.iter().map(|reading| reading.value)),
-    };
+fn judge_case<'a>(
+    case: &JoinedCase<'a>,
+    launches: [&[Launch]; 2],
+    rules: &Rules,
+    tester: &mut Tester,
+) -> Judged<'a> {
+    let [baseline, candidate] = case
+        .sides
+        .each_ref()
+        .map(|side| Summary { launches: side.readings.all().len(), median: side.readings.median() });
     let mut judged = Judged {
-        case: evidence.example,
+        case: case.example,
         verdict: Verdict::Missing,
-        baseline: side(&evidence.baseline),
-        candidate: side(&evidence.candidate),
+        baseline,
+        candidate,
         change: None,
         settled: true,
     };
-    if evidence.candidate.is_empty() {
+    if candidate.launches == 0 {
         return judged;
     }
     // A handful of pairs can decide nothing, where the same launches unpaired still can.
     let metric = rules.metric;
-    let paired = evidence.paired(metric).filter(|sample| tester.can_decide(sample.design()));
-    let sample = paired.unwrap_or_else(|| evidence.unpaired(metric));
+    let paired = case.paired(launches, metric).filter(|sample| tester.can_decide(sample.design()));
+    let sample = paired.unwrap_or_else(|| case.unpaired(metric));
     let Shift { low, estimate, high } = tester.shift(&sample);
 
     let matters = metric.badness(1.0 + metric.direction() * rules.threshold);

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
+use statrs::distribution::{ContinuousCDF, Normal};
+
 /// The highest score of a pair in the signed-rank test.
 const TOP_SCORE: usize = 12;
-/// Of a bound on the shift, which errs outwards.
+/// A bound on the shift is found to within this much, and errs outwards.
 const PRECISION: f64 = 1e-6;
 /// Above this many (baseline, candidate) combinations, Mann-Whitney's tail is the normal one.
 const MOST_EXACT_COMBINATIONS: usize = 10_000;
@@ -151,11 +153,9 @@ fn mix(plain: &[f64], raised: &[f64], step: usize, weight: f64) -> Vec<f64> {
     mixed
 }
 
-/// Errs on the safe side: U's far tail is lighter than the normal's, which Sampford's formula bounds.
+/// This errs on the safe side, since the far tail of Mann-Whitney's U is lighter than the normal one.
 fn normal_critical(m: usize, n: usize, level: f64) -> usize {
-    let tail =
-        |z: f64| 4.0 * (-z * z / 2.0).exp() / std::f64::consts::TAU.sqrt() / (3.0 * z + (z * z + 8.0).sqrt());
-    let z = (0..40_000).map(|step| f64::from(step) / 1e3).find(|&z| tail(z) <= level).unwrap_or(40.0);
+    let z = -Normal::standard().inverse_cdf(level);
     let (m, n) = (m as f64, n as f64);
     ((m * n / 2.0 + 0.5 + z * (m * n * (m + n + 1.0) / 12.0).sqrt()).ceil()).min(m * n) as usize
 }

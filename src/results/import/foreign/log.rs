@@ -22,9 +22,9 @@ const FAILURE_SIGNS: &[&str] = &[
 ];
 
 pub struct Line<'a> {
-    /// From 1.
+    /// Lines are numbered from 1.
     pub number: usize,
-    /// Without prefixes or colours, and with single spaces between words.
+    /// The text has no prefixes or colours, and single spaces between words.
     pub text: String,
     raw: &'a str,
     /// Whether the file ends in this line, with no line end.
@@ -66,17 +66,17 @@ impl Line<'_> {
 pub fn lines(text: &str) -> Vec<Line<'_>> {
     let lines = text.split_inclusive('\n').enumerate().map(|(index, raw)| Line {
         number: index + 1,
-        text: tidy(raw),
+        text: bare_text(raw),
         raw,
         unterminated: !raw.ends_with('\n'),
     });
     lines.filter(|line| !line.text.is_empty()).collect()
 }
 
-fn tidy(raw: &str) -> String {
-    let mut pieces = raw.split('\u{1b}');
-    let mut plain = pieces.next().unwrap_or_default().to_owned();
-    plain.extend(pieces.map(|piece| piece.split_once(char::is_alphabetic).map_or("", |(_, rest)| rest)));
+fn bare_text(raw: &str) -> String {
+    // Stripping escapes removes tabs too, which separate words.
+    let stripped = raw.contains('\u{1b}').then(|| strip_ansi_escapes::strip_str(raw.replace('\t', " ")));
+    let plain = stripped.as_deref().unwrap_or(raw);
     // Open MPI tags every write, so a row that was printed in parts has tags inside it.
     let untagged = plain.split_inclusive("<stdout>:").map(|piece| match piece.strip_suffix("<stdout>:") {
         Some(tagged) => tagged.rsplit_once('[').map_or(tagged, |(before, _)| before),
@@ -102,7 +102,7 @@ fn without_prefix(text: &str) -> Option<&str> {
     (is_time || is_label).then_some(rest)
 }
 
-/// Of the lines, so that a copy of a file has the same launch ids however it was saved.
+/// A hash of the bare lines, so that a copy of a file has the same launch ids however it was saved.
 pub fn fingerprint(lines: &[Line]) -> u64 {
     stable_hash(lines.iter().flat_map(|line| line.text.bytes().chain([b'\n'])))
 }
@@ -173,8 +173,9 @@ mod tests {
             " 0:   8 2 float",
             "node-a: [default0]:8\t2 float",
             "2026-01-01T10:00:00.123Z \u{1b}[32m8 2 float\u{1b}[0m",
+            "\u{1b}]0;a title\u{7}8\t2 float",
         ] {
-            assert_eq!(tidy(raw), "8 2 float", "{raw}");
+            assert_eq!(bare_text(raw), "8 2 float", "{raw}");
         }
     }
 

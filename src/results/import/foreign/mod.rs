@@ -41,18 +41,19 @@ pub fn parse(text: &str, hints: &Hints) -> Result<Option<Vec<Report>>> {
     Ok(Some(reports))
 }
 
-/// A run that died before it said what it was fails a neighbour's report, and loses nothing of it.
+/// A run that died before it named its collective cannot have a report. Its error marks the last
+/// report as failed instead, so that the rows of the other runs are kept.
 fn convert(runs: Vec<Run>, hints: &Hints) -> Result<Vec<Report>> {
-    let (mut reports, mut stillborn) = (Vec::new(), None);
+    let (mut reports, mut empty_run) = (Vec::new(), None);
     for run in runs {
         let has_rows = !run.rows.is_empty();
         match run.into_report(hints) {
             Ok(report) => reports.push(report),
             Err(error) if has_rows => return Err(error),
-            Err(error) => stillborn = stillborn.or(Some(error)),
+            Err(error) => empty_run = empty_run.or(Some(error)),
         }
     }
-    if let Some(error) = stillborn {
+    if let Some(error) = empty_run {
         let Some(report) = reports.last_mut() else { return Err(error) };
         report.status = Status::Failed;
         report.fault.get_or_insert(Fault::unattributed(Phase::Measure, None, error.message));
@@ -62,20 +63,20 @@ fn convert(runs: Vec<Run>, hints: &Hints) -> Result<Vec<Report>> {
 
 /// Runs of different cases with the same settings share a report. A case's next run starts a new one.
 fn merge(runs: Vec<Report>) -> Vec<Report> {
-    /// Keeps a file of very many runs from taking quadratic time.
+    /// A run may join only this many of the latest reports, so that many runs do not take quadratic time.
     const OPEN_REPORTS: usize = 64;
     let mut merged: Vec<(Report, HashSet<CaseKey>)> = Vec::new();
     for run in runs {
         let keys: HashSet<_> =
             run.results.iter().map(|each| CaseKey::new(each, run.world_size, &[])).collect();
         let oldest_open = merged.len().saturating_sub(OPEN_REPORTS);
-        let home = merged[oldest_open..].iter_mut().find(|(report, held)| {
+        let shared = merged[oldest_open..].iter_mut().find(|(report, held)| {
             (report.world_size, &report.source, &report.config, &report.ranks)
                 == (run.world_size, &run.source, &run.config, &run.ranks)
                 && (report.fault.is_none() || run.fault.is_none())
                 && held.is_disjoint(&keys)
         });
-        let Some((report, held)) = home else {
+        let Some((report, held)) = shared else {
             merged.push((run, keys));
             continue;
         };

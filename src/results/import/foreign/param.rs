@@ -18,7 +18,9 @@ pub fn parse(lines: &[Line]) -> Vec<Run> {
     for line in lines {
         if !line.text.starts_with(TAG) {
             read_settings(&mut stated, &mut dtype, line);
-            runs.last_mut().into_iter().for_each(|run| run.note_failure(line));
+            if let Some(run) = runs.last_mut() {
+                run.note_failure(line);
+            }
             continue;
         }
         let (tag, rest) = line.text.split_once(' ').unwrap_or((&line.text, ""));

@@ -169,8 +169,8 @@ impl Run {
             (Some(_), None) => ("how many ranks it ran on", "--world-size N"),
             (None, None) => ("its collective or its number of ranks", "--collective NAME --world-size N"),
         };
-        let fate = self.fault.as_ref().filter(|_| self.rows.is_empty());
-        Err(Error::usage(match fate {
+        let failure = self.fault.as_ref().filter(|_| self.rows.is_empty());
+        Err(Error::usage(match failure {
             Some((_, cause)) => format!("it has no results: {cause}"),
             None => format!("the file does not say {what}; add {flags}"),
         }))

@@ -1,79 +1,55 @@
 //! Verdicts as JUnit XML, which CI systems show as tests.
 
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
 use super::{Facets, Gate, Judged, Verdict, text};
 use crate::model::Error;
-
-enum Ending {
-    Passed,
-    /// An element such as `failure`, and its type.
-    Marked(&'static str, &'static str),
-}
-
-struct TestCase {
-    name: String,
-    ending: Ending,
-    message: String,
-}
 
 /// One test per case and per incomplete report. An inconclusive case that does not fail is skipped.
 pub fn verdicts(gate: &Gate) -> String {
     let facets = Facets::of(&super::cases(gate), &gate.rules.ignored);
-    let test = |judged: &Judged| TestCase {
-        name: facets.case_name(judged.case),
-        ending: match judged.verdict {
-            verdict if gate.fails(verdict) => Ending::Marked("failure", verdict.name()),
-            Verdict::Inconclusive => Ending::Marked("skipped", judged.verdict.name()),
-            _ => Ending::Passed,
-        },
-        message: match super::change(judged).zip(super::interval(judged)) {
+    let failure = || TestCaseStatus::non_success(NonSuccessKind::Failure);
+    let of_case = |judged: &Judged| {
+        let (verdict, metric) = (judged.verdict, gate.rules.metric);
+        let status = match verdict {
+            _ if gate.fails(verdict) => failure(),
+            Verdict::Inconclusive => TestCaseStatus::skipped(),
+            _ => TestCaseStatus::success(),
+        };
+        let message = match super::change(judged).zip(super::interval(judged)) {
             Some((change, interval)) => {
-                let (verdict, metric) = (judged.verdict, gate.rules.metric);
                 format!("{verdict}: {metric} {change} ({interval}), from {}", super::launches(judged))
             }
             None => "missing from the candidate".to_owned(),
-        },
+        };
+        test(&facets.case_name(judged.case), status, verdict.name(), &message)
     };
-    let incomplete = (1..).zip(super::incomplete(gate)).map(|(number, message)| TestCase {
-        name: format!("incomplete report {number}"),
-        ending: Ending::Marked("failure", "incomplete"),
-        message,
+    let incomplete = (1..).zip(super::incomplete(gate)).map(|(number, message)| {
+        test(&format!("incomplete report {number}"), failure(), "incomplete", &message)
     });
-    suite(&gate.cases.iter().map(test).chain(incomplete).collect::<Vec<_>>())
+    document(gate.cases.iter().map(of_case).chain(incomplete))
 }
 
 /// The record of a gate that reached no verdict.
 pub fn error(error: &Error) -> String {
-    suite(&[TestCase {
-        name: "gate".into(),
-        ending: Ending::Marked("error", "error"),
-        message: error.to_string(),
-    }])
+    document([test("gate", TestCaseStatus::non_success(NonSuccessKind::Error), "error", &error.to_string())])
 }
 
-fn suite(tests: &[TestCase]) -> String {
-    let count = |wanted| {
-        tests.iter().filter(|test| matches!(test.ending, Ending::Marked(mark, _) if mark == wanted)).count()
-    };
-    let [failures, errors, skipped] = ["failure", "error", "skipped"].map(count);
-    let totals =
-        format!(r#"tests="{}" failures="{failures}" errors="{errors}" skipped="{skipped}""#, tests.len());
-    let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
-    xml += &format!("<testsuites {totals}>\n  <testsuite name=\"collbench gate\" {totals}>\n");
-    for test in tests {
-        let message = escaped(&test.message);
-        xml += &format!("    <testcase classname=\"collbench.gate\" name=\"{}\">", escaped(&test.name));
-        xml += &match test.ending {
-            Ending::Passed => format!("<system-out>{message}</system-out>"),
-            Ending::Marked(mark, kind) => {
-                format!(r#"<{mark} type="{kind}" message="{message}">{message}</{mark}>"#)
-            }
-        };
-        xml += "</testcase>\n";
-    }
-    xml + "  </testsuite>\n</testsuites>\n"
+fn test(name: &str, mut status: TestCaseStatus, kind: &str, message: &str) -> TestCase {
+    // XML has no way to write these two characters.
+    let allowed = |text| text::plain(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    let message = allowed(message);
+    status.set_type(kind).set_message(&message).set_description(&message);
+    let mut test = TestCase::new(allowed(name), status);
+    test.set_classname("collbench.gate").set_system_out(message);
+    test
 }
 
-fn escaped(text: &str) -> String {
-    let allowed = text::plain(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    allowed.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+fn document(tests: impl IntoIterator<Item = TestCase>) -> String {
+    let (mut report, mut suite) = (Report::unnamed(), TestSuite::new("collbench gate"));
+    suite.add_test_cases(tests);
+    let skipped = format!(r#" skipped="{}""#, suite.skipped);
+    let xml = report.add_test_suite(suite).to_string().expect("writing to memory cannot fail");
+    // Strict JUnit schemas allow this count on a suite, but not on the root.
+    xml.replacen(&skipped, "", 1)
 }

@@ -19,7 +19,7 @@ pub fn verdicts(gate: &Gate, format: Format) -> String {
         Format::Markdown => page(gate).into_document().markdown(),
         Format::Html => charted(gate),
         Format::Json => super::json(&data(gate)),
-        Format::Csv => tidy(gate).csv(),
+        Format::Csv => csv_rows(gate).csv(),
     }
 }
 
@@ -205,7 +205,7 @@ fn near_miss(gate: &Gate) -> Option<String> {
     ))
 }
 
-fn tidy(gate: &Gate) -> Grid {
+fn csv_rows(gate: &Gate) -> Grid {
     let judged = || gate.cases.iter();
     let mut grid = Grid::default();
     for field in KeyField::ALL.iter().filter(|field| !gate.rules.ignored.contains(field)) {

@@ -7,9 +7,9 @@ use crate::model::{Phase, Placement};
 use crate::results::import::foreign::log::{Cells, Figure, Line};
 use crate::results::import::foreign::run::Run;
 
-/// The parts of a run's output, in order. One that comes out of turn starts the next run.
+/// The sections of a run's output, in order. One that comes out of turn starts the next run.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Part {
+enum Section {
     Version,
     Name,
     Settings,
@@ -17,7 +17,7 @@ enum Part {
     Footer,
 }
 
-impl Part {
+impl Section {
     fn of(line: &Line) -> Option<Self> {
         let text = line.comment().unwrap_or(&line.text);
         let openings = [
@@ -28,27 +28,27 @@ impl Part {
             ("bytes N type", Self::Table),
             ("Out of bounds values", Self::Footer),
         ];
-        openings.into_iter().find(|(opening, _)| text.starts_with(opening)).map(|(_, part)| part)
+        openings.into_iter().find(|(opening, _)| text.starts_with(opening)).map(|(_, section)| section)
     }
 }
 
 pub fn parse(lines: &[Line]) -> Vec<Run> {
     let mut readers: Vec<Reader> = Vec::new();
     for line in lines {
-        let part = Part::of(line);
-        let in_turn = |part| readers.last().is_some_and(|reader| reader.part < part);
-        if let Some(part) = part.filter(|&part| part != Part::Footer && !in_turn(part)) {
-            readers.push(Reader::new(line.number, part));
+        let section = Section::of(line);
+        let in_turn = |section| readers.last().is_some_and(|reader| reader.section < section);
+        if let Some(section) = section.filter(|&section| section != Section::Footer && !in_turn(section)) {
+            readers.push(Reader::new(line.number, section));
         }
-        if let Some(reader) = readers.last_mut().filter(|reader| reader.part != Part::Footer) {
-            reader.read(line, part);
+        if let Some(reader) = readers.last_mut().filter(|reader| reader.section != Section::Footer) {
+            reader.read(line, section);
         }
     }
     readers.into_iter().map(Reader::finish).collect()
 }
 
 #[derive(Default)]
-struct Layout {
+struct Columns {
     has_root: bool,
     /// The headings that each placement repeats.
     timed: Vec<String>,
@@ -58,39 +58,41 @@ struct Layout {
 
 struct Reader {
     run: Run,
-    part: Part,
+    section: Section,
     iterations: Option<u64>,
     /// Each listed rank's host and group.
     ranks: BTreeMap<usize, (String, usize)>,
-    layout: Layout,
+    columns: Columns,
     /// A row so far and its line, since NCCL's log lines can split one.
     open_row: Option<(usize, Vec<String>)>,
 }
 
 impl Reader {
-    fn new(line: usize, part: Part) -> Self {
+    fn new(line: usize, section: Section) -> Self {
         let run = super::new_run(line);
         Self {
             run,
-            part,
+            section,
             iterations: None,
             ranks: BTreeMap::new(),
-            layout: Layout::default(),
+            columns: Columns::default(),
             open_row: None,
         }
     }
 
-    fn read(&mut self, line: &Line, part: Option<Part>) {
+    fn read(&mut self, line: &Line, section: Option<Section>) {
         self.run.note_failure(line);
-        self.part = part.unwrap_or(self.part);
+        self.section = section.unwrap_or(self.section);
         let number = |label| line.after(label).and_then(|word| word.parse::<u64>().ok());
-        match part {
-            Some(Part::Version) => {
+        match section {
+            Some(Section::Version) => {
                 self.run.version = line.after("version").map(str::to_owned);
-                number("nccl-library=").inspect(|&code| super::name_library(&mut self.run, code));
+                if let Some(code) = number("nccl-library=") {
+                    super::name_library(&mut self.run, code);
+                }
             }
-            Some(Part::Name) => super::name_collective(&mut self.run, line.after(":").unwrap_or_default()),
-            Some(Part::Settings) => {
+            Some(Section::Name) => super::name_collective(&mut self.run, line.after(":").unwrap_or_default()),
+            Some(Section::Settings) => {
                 let timed = line.text.split(" iters: ").nth(2).and_then(|rest| rest.split(' ').next());
                 self.iterations = timed.and_then(|word| word.parse().ok());
                 self.run.cuda_graph = number("graph:").is_some_and(|launches| launches > 0);
@@ -98,12 +100,12 @@ impl Reader {
                     self.run.config.extend(number(label).map(|value| (key.to_owned(), value.into())));
                 }
             }
-            Some(Part::Table) => self.read_headings(line),
-            Some(Part::Footer) if number(":") != Some(0) => {
+            Some(Section::Table) => self.read_headings(line),
+            Some(Section::Footer) if number(":") != Some(0) => {
                 self.run.rows.iter_mut().for_each(|row| row.result.validated = false);
                 self.run.fail(Phase::Validate, OUT_OF_BOUNDS);
             }
-            Some(Part::Footer) => {}
+            Some(Section::Footer) => {}
             None => match line.comment() {
                 Some(comment) if comment.starts_with("Blocking Enabled") => {
                     super::mark_blocking(&mut self.run)
@@ -113,7 +115,7 @@ impl Reader {
                     let rank = number("Rank ").zip(line.after(" on "));
                     self.ranks.extend(rank.map(|(rank, host)| (rank as usize, (host.to_owned(), group))));
                 }
-                None if self.part == Part::Table => self.read_cells(line),
+                None if self.section == Section::Table => self.read_cells(line),
                 _ => {}
             },
         }
@@ -127,7 +129,7 @@ impl Reader {
         let mut groups = words.split(|&word| word == "time").skip(1);
         let timed = groups.next().unwrap_or_default().iter().filter(|&&word| word != "timestamp");
         let both = groups.next().is_some();
-        self.layout = Layout {
+        self.columns = Columns {
             has_root: words.contains(&"root"),
             timed: ["time"].iter().chain(timed).map(|&word| word.to_owned()).collect(),
             placements: if both { &[Some(Placement::Out), Some(Placement::In)] } else { &[None] },
@@ -153,8 +155,8 @@ impl Reader {
         row.extend(cells.into_iter().map(str::to_owned));
         // The operator's cell is blank in some collectives, and absent in others.
         let has_op = row.get(3).is_some_and(|cell| !is_figure(&cell.as_str()));
-        let leading = 3 + usize::from(has_op) + usize::from(self.layout.has_root);
-        if row.len() < leading + self.layout.timed.len() * self.layout.placements.len() {
+        let leading = 3 + usize::from(has_op) + usize::from(self.columns.has_root);
+        if row.len() < leading + self.columns.timed.len() * self.columns.placements.len() {
             self.open_row = Some((number, row));
         } else if self.add_row(&row, has_op, leading).is_none() {
             self.run.fail_row(number);
@@ -176,27 +178,27 @@ impl Reader {
     }
 
     fn add_row(&mut self, row: &[String], has_op: bool, leading: usize) -> Option<()> {
-        let layout = &self.layout;
+        let columns = &self.columns;
         let heading = Heading {
             bytes: row[0].parse().ok()?,
             dtype: &row[2],
             op: has_op.then(|| row[3].as_str()),
-            root: row[leading - 1].parse().ok().filter(|_| layout.has_root),
+            root: row[leading - 1].parse().ok().filter(|_| columns.has_root),
             iterations: self.iterations,
         };
         let timed = |(cells, &placement): (&[String], _)| {
-            let cells = Cells::new(&layout.timed, cells.iter().map(String::as_str).collect())?;
+            let cells = Cells::new(&columns.timed, cells.iter().map(String::as_str).collect())?;
             // An error's size says nothing by itself: the footer judges it.
             let checked = cells.figure(&["error", "res", "delta"]).map(|_| true);
             Some(Timed {
                 placement,
-                time_us: cells.figure(&["time"])?.scaled(layout.us_per_unit),
+                time_us: cells.figure(&["time"])?.scaled(columns.us_per_unit),
                 busbw: Figure::parse(cells.text(&["busbw"])?),
                 correct: cells.figure(&["#wrong"]).map(|wrong| wrong.value == 0.0).or(checked),
                 spread_us: ["i_min", "i_p99", "i_max"].map(|name| Some(cells.figure(&[name])?.value)),
             })
         };
-        let groups = row[leading..].chunks(layout.timed.len()).zip(layout.placements);
+        let groups = row[leading..].chunks(columns.timed.len()).zip(columns.placements);
         for timed in groups.map(timed).collect::<Option<Vec<_>>>()? {
             super::add_result(&mut self.run, &heading, timed);
         }
@@ -211,9 +213,9 @@ impl Reader {
 
     fn finish(mut self) -> Run {
         self.abandon_row();
-        if self.part != Part::Footer {
+        if self.section != Section::Footer {
             self.run.fail(Phase::Measure, "the output ends before the closing lines of nccl-tests");
-            if !self.layout.timed.iter().any(|heading| heading == "#wrong") {
+            if !self.columns.timed.iter().any(|heading| heading == "#wrong") {
                 self.run.rows.iter_mut().for_each(|row| row.result.validated = false);
             }
         }
