@@ -161,7 +161,7 @@ export! {
         // SAFETY: the module is its PTX, which the caller keeps, and both are C strings.
         let [ptx, name] = [module, name].map(|text| unsafe { CStr::from_ptr(text as _) }.to_string_lossy());
         *kernel = module;
-        on_gpu(|_| require(name == "hold" && ptx.contains(".entry hold("), "an unknown kernel"))
+        on_gpu(|_| require(ptx.contains(&format!(".entry {name}(")), "an unknown kernel"))
     }
     fn cuLaunchKernel(
         _kernel: usize, x: u32, y: u32, z: u32, threads_x: u32, threads_y: u32, threads_z: u32,

@@ -1,20 +1,20 @@
 //! NCCL, one process per GPU, timed by CUDA events.
 
-mod plan;
+mod calls;
+mod communicators;
+mod operation;
 mod streams;
-mod team;
-mod workload;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use plan::Plan;
-use streams::{Rank, Streams};
-use team::Team;
-use workload::{Operation, Workload};
+use calls::CallSequence;
+use communicators::Communicators;
+use operation::Operation;
+use streams::Streams;
 
 use super::{Backend, Context, Entry, Prepared, Switch};
-use crate::backend::device::cuda::{self, Matrices};
+use crate::backend::device::cuda::{self, Matmuls};
 use crate::job::Needs;
 use crate::model::{
     BackendInfo, Case, ClockKind, Collective, DType, DeviceKind, Grouping, Kernel, KernelId, Lane,
@@ -22,7 +22,6 @@ use crate::model::{
 };
 use crate::results::console;
 use crate::sys::cuda::Gpu;
-use crate::sys::cuda::cublas::Blas;
 use crate::sys::cuda::nccl::{Nccl, Version};
 
 pub static ENTRY: Entry = Entry {
@@ -52,14 +51,15 @@ fn open(context: &Context) -> Result<Box<dyn Backend>> {
     let gpu = cuda::select(cuda::driver()?, place)?;
     let nccl = Arc::new(Nccl::load()?);
     let streams = Streams::new(gpu)?;
-    let barrier = Plan::new(&Case::new(Collective::Barrier, place.world_size, 0), place.rank, nccl.version);
+    let barrier =
+        CallSequence::new(&Case::new(Collective::Barrier, place.world_size, 0), place.rank, nccl.version);
     let align = Operation::new(barrier, Grouping::World, &[], gpu, streams.of(Lane::Main))?;
-    let workload = Workload { operations: Vec::new(), matmuls: Vec::new(), blas: Vec::new(), align };
-    let team = Team::join(context, &nccl, gpu)?;
-    if place.rank == 0 && team.shares_a_gpu() {
+    let communicators = Communicators::join(context, &nccl, gpu)?;
+    if place.rank == 0 && communicators.shares_a_gpu() {
         console::tell(format_args!("warning: {SHARED_GPU}"));
     }
-    let mut backend = Box::new(NcclBackend { context: context.clone(), gpu, nccl, team, workload, streams });
+    let resources = Resources { communicators, operations: Vec::new(), matmuls: Matmuls::default(), align };
+    let mut backend = Box::new(NcclBackend { context: context.clone(), gpu, nccl, resources, streams });
     match backend.run_once(Step::Align) {
         Ok(()) => Ok(backend),
         Err(error) => {
@@ -70,19 +70,27 @@ fn open(context: &Context) -> Result<Box<dyn Backend>> {
     }
 }
 
+/// What the steps of a program act on.
+struct Resources {
+    communicators: Communicators,
+    operations: Vec<Operation>,
+    matmuls: Matmuls,
+    /// The barrier that aligns the ranks.
+    align: Operation,
+}
+
 struct NcclBackend {
     context: Context,
     gpu: Gpu,
     nccl: Arc<Nccl>,
-    team: Team,
-    /// Declared before the streams that its cuBLAS handles use.
-    workload: Workload,
+    /// This field comes before the streams, which its cuBLAS handles use.
+    resources: Resources,
     streams: Streams,
 }
 
 impl NcclBackend {
-    fn plan(&self, case: &Case) -> Plan {
-        Plan::new(case, case.grouping.rank_in_group(self.context.place.rank), self.nccl.version)
+    fn calls(&self, case: &Case) -> CallSequence {
+        CallSequence::new(case, case.grouping.rank_in_group(self.context.place.rank), self.nccl.version)
     }
 
     /// NCCL connects ranks and loads kernels on first use, which must be neither timed nor captured.
@@ -100,7 +108,7 @@ impl Backend for NcclBackend {
             ("nccl_version", Some(self.nccl.version.to_string())),
             ("cuda_driver_api", Some(self.gpu.driver.cuda_version())),
             ("driver_version", cuda::driver_release()),
-            ("warning", self.team.shares_a_gpu().then(|| SHARED_GPU.to_owned())),
+            ("warning", self.resources.communicators.shares_a_gpu().then(|| SHARED_GPU.to_owned())),
         ];
         let known = details.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
         BackendInfo {
@@ -109,13 +117,14 @@ impl Backend for NcclBackend {
             device: DeviceKind::Cuda,
             clock: ClockKind::CudaEvent,
             details: BTreeMap::from_iter(known),
-            gpus: self.team.members.iter().map(|member| member.gpu.clone()).collect(),
+            gpus: self.resources.communicators.members.iter().map(|member| member.gpu.clone()).collect(),
         }
     }
 
     fn declines(&self, case: &Case) -> Option<String> {
         let (version, dtype) = (self.nccl.version, case.dtype);
-        let before_hopper = self.team.members.iter().any(|member| member.generation < HOPPER);
+        let before_hopper =
+            self.resources.communicators.members.iter().any(|member| member.compute_major < HOPPER);
         if !(dtype.is_float8() && case.collective.reduces()) {
             None
         } else if version < Version::FLOAT8 {
@@ -128,8 +137,8 @@ impl Backend for NcclBackend {
     }
 
     fn scratch_bytes(&self, case: &Case) -> usize {
-        let plan = self.plan(case);
-        plan.bytes - plan.layout.bytes()
+        let calls = self.calls(case);
+        calls.bytes - calls.layout.bytes()
     }
 
     fn free_device_bytes(&mut self) -> Result<Option<u64>> {
@@ -137,19 +146,19 @@ impl Backend for NcclBackend {
     }
 
     fn prepare(&mut self, case: &Case, tile: &[u8]) -> Result<Prepared> {
-        self.team.form_groups(case)?;
+        self.resources.communicators.form_groups(case)?;
         // Some releases refuse even to copy float8, either at all or before Hopper.
         let as_bytes = case.dtype.is_float8() && !case.collective.reduces();
         let wire_dtype = as_bytes.then_some(DType::UInt8);
-        let plan = self.plan(&Case { dtype: wire_dtype.unwrap_or(case.dtype), ..case.clone() });
-        let operation = self.workload.operations.len();
-        let algorithm = plan.algorithm.clone();
+        let calls = self.calls(&Case { dtype: wire_dtype.unwrap_or(case.dtype), ..case.clone() });
+        let operation = self.resources.operations.len();
+        let algorithm = calls.algorithm.clone();
         let stream = self.streams.of(Lane::Main);
-        self.workload.operations.push(Operation::new(plan, case.grouping, tile, self.gpu, stream)?);
+        self.resources.operations.push(Operation::new(calls, case.grouping, tile, self.gpu, stream)?);
         self.run_once(Step::Call { operation })?;
         if self.context.tuning.cuda_graph {
-            let (prepared, stream) = (&mut self.workload.operations[operation], self.streams.of(Lane::Main));
-            prepared.graph = Some(stream.capture(|| prepared.call(&self.team, stream))?);
+            let (prepared, stream) = (&mut self.resources.operations[operation], self.streams.of(Lane::Main));
+            prepared.graph = Some(stream.capture(|| prepared.call(&self.resources.communicators, stream))?);
             // The first replay uploads the graph.
             self.run_once(Step::Call { operation })?;
         }
@@ -157,40 +166,32 @@ impl Backend for NcclBackend {
     }
 
     fn prepare_kernel(&mut self, Kernel::Matmul(matmul): &Kernel) -> Result<KernelId> {
-        let Workload { blas, matmuls, .. } = &mut self.workload;
         let streams = [Lane::Main, Lane::Side].map(|lane| self.streams.of(lane));
-        if blas.is_empty() {
-            *blas = streams.iter().map(|stream| Blas::new(self.gpu, stream)).collect::<Result<_>>()?;
-        }
-        let matrices = Matrices::new(self.gpu, matmul, streams[0])?;
-        blas.iter().zip(streams).try_for_each(|(blas, stream)| matrices.try_out(blas, stream))?;
-        matmuls.push(matrices);
-        Ok(matmuls.len() - 1)
+        self.resources.matmuls.prepare(self.gpu, matmul, &streams)
     }
 
     fn write(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &[u8]) -> Result<()> {
-        let Operation { plan, buffer, .. } = &self.workload.operations[operation];
-        buffer.write(plan.layout.side(side).start + offset, bytes, self.streams.of(Lane::Main))
+        let Operation { calls, buffer, .. } = &self.resources.operations[operation];
+        buffer.write(calls.layout.side(side).start + offset, bytes, self.streams.of(Lane::Main))
     }
 
     fn read(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let Operation { plan, buffer, .. } = &self.workload.operations[operation];
-        buffer.read(plan.layout.side(side).start + offset, bytes, self.streams.of(Lane::Main))
+        let Operation { calls, buffer, .. } = &self.resources.operations[operation];
+        buffer.read(calls.layout.side(side).start + offset, bytes, self.streams.of(Lane::Main))
     }
 
     fn execute(&mut self, program: &Program, passes: usize) -> Result<Vec<u64>> {
         self.gpu.make_current()?;
-        let rank = Rank { context: &self.context, team: &self.team, workload: &self.workload };
-        self.streams.play(program, passes, rank).inspect_err(|_| {
+        self.streams.play(program, passes, &self.context, &self.resources).inspect_err(|_| {
             // An abort waits until no graph refers to the communicator.
-            self.workload.operations.iter_mut().for_each(|operation| operation.graph = None);
-            self.team.abort(self.gpu);
+            self.resources.operations.iter_mut().for_each(|operation| operation.graph = None);
+            self.resources.communicators.abort(self.gpu);
         })
     }
 
     fn release(&mut self) -> Result<()> {
-        self.workload.operations.clear();
-        self.workload.matmuls.clear();
+        self.resources.operations.clear();
+        self.resources.matmuls.clear();
         Ok(())
     }
 
@@ -201,6 +202,6 @@ impl Backend for NcclBackend {
             std::mem::forget(self);
             return Err(error);
         }
-        self.team.disband()
+        self.resources.communicators.destroy()
     }
 }

@@ -8,14 +8,14 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::team::Team;
-use super::workload::Workload;
+use super::Resources;
 use crate::backend::Context;
 use crate::model::{Error, Lane, Player, Program, Result, Step};
-use crate::sys::cuda::nccl::Trouble;
-use crate::sys::cuda::{Event, Gpu, Hold, Stream};
+use crate::sys::cuda::nccl::AsyncError;
+use crate::sys::cuda::{Event, Gpu, SpinKernel, Stream};
 
-/// Work is weighed in small launches. A checkpoint follows this much of it, and shows progress.
+/// Work is counted in units of one small kernel. A checkpoint is an event that follows this much
+/// work, and shows that the GPU is making progress.
 const WORK_PER_CHECKPOINT: usize = 32;
 const CHECKPOINTS_IN_FLIGHT: usize = 4;
 const BYTES_PER_LAUNCH: usize = 1 << 20;
@@ -25,11 +25,11 @@ const LAUNCHES_PER_REFILL: usize = 16;
 
 /// A sleep could let a queue of short launches run dry, so short waits for room spin.
 const LONGEST_SPIN: Duration = Duration::from_millis(1);
-const NAP: Duration = Duration::from_micros(50);
-/// An error under way may only echo another rank's death or abort. Holding it back lets the job
+const POLL_INTERVAL: Duration = Duration::from_micros(50);
+/// An asynchronous error may only be the result of another rank's death. Reporting it late lets the job
 /// hear of the cause first, and so name the right rank.
-const PATIENCE_WITH_OWN_ERROR: Duration = Duration::from_millis(500);
-const PATIENCE_WITH_REMOTE_ERROR: Duration = Duration::from_secs(5);
+const OWN_ERROR_GRACE: Duration = Duration::from_millis(500);
+const REMOTE_ERROR_GRACE: Duration = Duration::from_secs(5);
 
 struct Queue {
     stream: Stream,
@@ -80,9 +80,9 @@ impl Queue {
 
 pub struct Streams {
     gpu: Gpu,
-    /// By lane.
+    /// Indexed by lane.
     queues: [Queue; 2],
-    hold: Hold,
+    spin: SpinKernel,
     marks: Vec<Event>,
     end_of_pass: Event,
 }
@@ -90,11 +90,11 @@ pub struct Streams {
 impl Streams {
     pub fn new(gpu: Gpu) -> Result<Self> {
         let queues = [Queue::new(gpu)?, Queue::new(gpu)?];
-        let hold = Hold::new(gpu)?;
+        let spin = SpinKernel::new(gpu)?;
         // The first launch loads the kernel.
-        hold.delay(&queues[0].stream, 0)?;
+        spin.delay(&queues[0].stream, 0)?;
         queues[0].stream.synchronize()?;
-        Ok(Self { gpu, queues, hold, marks: Vec::new(), end_of_pass: Event::untimed(gpu)? })
+        Ok(Self { gpu, queues, spin, marks: Vec::new(), end_of_pass: Event::untimed(gpu)? })
     }
 
     pub fn of(&self, lane: Lane) -> &Stream {
@@ -102,13 +102,20 @@ impl Streams {
     }
 
     /// See [`crate::backend::Backend::execute`].
-    pub fn play(&mut self, program: &Program, passes: usize, rank: Rank<'_>) -> Result<Vec<u64>> {
+    pub fn play(
+        &mut self,
+        program: &Program,
+        passes: usize,
+        context: &Context,
+        resources: &Resources,
+    ) -> Result<Vec<u64>> {
         while self.marks.len() < program.marks() {
             self.marks.push(Event::timed(self.gpu)?);
         }
-        let mut feeder = Feeder {
+        let mut player = StreamPlayer {
             streams: self,
-            rank,
+            context,
+            resources,
             steps_per_pass: program.steps().iter().filter(|(_, step)| !is_refill(step)).count(),
             steps_taken: 0,
             marked: vec![false; program.marks()],
@@ -116,9 +123,9 @@ impl Streams {
             calls_since_mark: 0,
             times: Vec::with_capacity(program.marks() * passes),
         };
-        let played = program.play(passes, &mut feeder).and_then(|()| feeder.run_waiting_steps());
-        feeder.streams.hold.open_gate();
-        played.map(|()| feeder.times)
+        let played = program.play(passes, &mut player).and_then(|()| player.run_waiting_steps());
+        player.streams.spin.open_gate();
+        played.map(|()| player.times)
     }
 }
 
@@ -126,28 +133,22 @@ fn is_refill(step: &Step) -> bool {
     matches!(step, Step::Refill { .. })
 }
 
-/// What the steps act on.
-pub struct Rank<'a> {
-    pub context: &'a Context,
-    pub team: &'a Team,
-    pub workload: &'a Workload,
-}
-
-struct Feeder<'a> {
+struct StreamPlayer<'a> {
     streams: &'a mut Streams,
-    rank: Rank<'a>,
+    context: &'a Context,
+    resources: &'a Resources,
     /// Refills are not counted, as they come in some passes only.
     steps_per_pass: usize,
     steps_taken: usize,
     /// The marks of this pass that have been enqueued.
     marked: Vec<bool>,
-    /// By lane, the last of them, until the GPU is seen to have passed it.
+    /// Each lane's latest mark, until the GPU is seen to have passed it.
     unreached_marks: [Option<usize>; 2],
     calls_since_mark: usize,
     times: Vec<u64>,
 }
 
-impl Player for Feeder<'_> {
+impl Player for StreamPlayer<'_> {
     fn perform(&mut self, lane: Lane, step: Step) -> Result<()> {
         self.streams.queues[lane as usize].waiting.push_back(step);
         if is_refill(&step) {
@@ -158,7 +159,7 @@ impl Player for Feeder<'_> {
     }
 }
 
-impl Feeder<'_> {
+impl StreamPlayer<'_> {
     fn run_pass(&mut self) -> Result<()> {
         self.marked.fill(false);
         self.unreached_marks = [None; 2];
@@ -176,19 +177,19 @@ impl Feeder<'_> {
         let (mut all_enqueued, mut last_move) = (false, Instant::now());
         loop {
             self.feed_both_lanes()?;
-            let Streams { queues: [main, side], hold, end_of_pass, .. } = &mut *self.streams;
+            let Streams { queues: [main, side], spin, end_of_pass, .. } = &mut *self.streams;
             if !all_enqueued && main.waiting.is_empty() && side.waiting.is_empty() {
                 // The main lane has awaited the side lane by now.
                 main.stream.record(end_of_pass)?;
                 all_enqueued = true;
             }
-            hold.open_gate();
+            spin.open_gate();
             if all_enqueued && end_of_pass.is_reached()? {
-                self.rank.context.progress.tick();
+                self.context.progress.tick();
                 return Ok(());
             }
             if main.has_moved()? | side.has_moved()? | (!all_enqueued && self.has_drained()?) {
-                self.rank.context.progress.tick();
+                self.context.progress.tick();
                 last_move = Instant::now();
             } else {
                 self.pause(last_move.elapsed(), all_enqueued)?;
@@ -230,8 +231,9 @@ impl Feeder<'_> {
         if self.must_drain_first(lane) {
             return Ok(false);
         }
-        let Streams { queues, hold, marks, .. } = &mut *self.streams;
-        let (queue, Rank { context, team, workload }) = (&mut queues[lane as usize], &self.rank);
+        let Streams { queues, spin, marks, .. } = &mut *self.streams;
+        let queue = &mut queues[lane as usize];
+        let Resources { communicators, operations, matmuls, align } = self.resources;
         let Some(&step) = queue.waiting.front() else { return Ok(false) };
         let per_pass = self.marked.len();
         let ready = match step {
@@ -255,18 +257,18 @@ impl Feeder<'_> {
                 }
             }
             Step::Await { slot } => stream.wait_for(&marks[slot % per_pass])?,
-            Step::Delay { nanoseconds } => hold.delay(stream, nanoseconds)?,
+            Step::Delay { nanoseconds } => spin.delay(stream, nanoseconds)?,
             Step::Align => {
                 if per_pass > 0 {
-                    hold.close_gate(stream)?;
+                    spin.close_gate(stream)?;
                 }
-                context.progress.enter_calls(1);
-                workload.align.call(team, stream)?;
+                self.context.progress.enter_calls(1);
+                align.call(communicators, stream)?;
                 // Waiting for older checkpoints would open the gate early.
                 queue.forget_checkpoints();
             }
             Step::Refill { operation, .. } => {
-                workload.operations[operation].refill(stream)?;
+                operations[operation].refill(stream)?;
                 queue.work_since_checkpoint += LAUNCHES_PER_REFILL;
             }
             Step::Call { operation } => {
@@ -274,31 +276,30 @@ impl Feeder<'_> {
                 // too. A head start would hide that in short runs only.
                 self.calls_since_mark += 1;
                 if self.calls_since_mark == 2 {
-                    hold.open_gate();
+                    spin.open_gate();
                 }
-                let operation = &workload.operations[operation];
-                context.progress.enter_calls(1);
-                operation.call(team, stream)?;
-                queue.work_since_checkpoint += 1 + operation.plan.bytes / BYTES_PER_LAUNCH;
+                let operation = &operations[operation];
+                self.context.progress.enter_calls(1);
+                operation.call(communicators, stream)?;
+                queue.work_since_checkpoint += 1 + operation.calls.bytes / BYTES_PER_LAUNCH;
             }
             Step::Compute { count: 0, .. } => {}
-            Step::Compute { kernel: matmul, count } => {
-                let matrices = &workload.matmuls[matmul];
-                matrices.multiply(&workload.blas[lane as usize])?;
-                queue.work_since_checkpoint += 1 + (matrices.flops() / FLOPS_PER_LAUNCH) as usize;
-                queue.waiting.push_front(Step::Compute { kernel: matmul, count: count - 1 });
+            Step::Compute { kernel, count } => {
+                let flops = matmuls.enqueue(kernel, lane as usize)?;
+                queue.work_since_checkpoint += 1 + (flops / FLOPS_PER_LAUNCH) as usize;
+                queue.waiting.push_front(Step::Compute { kernel, count: count - 1 });
             }
         }
         Ok(true)
     }
 
-    /// One round of waiting for a GPU that has shown no progress for `stalled`.
+    /// Checks for errors, then waits a little for a GPU that has shown no progress for `stalled`.
     fn pause(&self, stalled: Duration, all_enqueued: bool) -> Result<()> {
-        let Context { progress, timeout, crowded, .. } = self.rank.context;
-        if let Some(Trouble { error, is_remote }) = self.rank.team.trouble() {
-            let patience = if is_remote { PATIENCE_WITH_REMOTE_ERROR } else { PATIENCE_WITH_OWN_ERROR };
+        let Context { progress, timeout, crowded, .. } = self.context;
+        if let Some(AsyncError { error, is_remote }) = self.resources.communicators.async_error() {
+            let grace = if is_remote { REMOTE_ERROR_GRACE } else { OWN_ERROR_GRACE };
             let noticed = Instant::now();
-            while !progress.is_cancelled() && noticed.elapsed() < patience {
+            while !progress.is_cancelled() && noticed.elapsed() < grace {
                 std::thread::sleep(Duration::from_millis(5));
             }
             return Err(error);
@@ -311,7 +312,7 @@ impl Feeder<'_> {
             return Err(Error::failure(format!("the GPU made no progress for {stalled:.0?}; see --timeout")));
         }
         if all_enqueued || *crowded || stalled > LONGEST_SPIN {
-            std::thread::sleep(NAP);
+            std::thread::sleep(POLL_INTERVAL);
         } else {
             // NCCL's proxy thread may need this core.
             std::thread::yield_now();

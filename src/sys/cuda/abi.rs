@@ -113,10 +113,10 @@ fn cublas_is_declared_as_in_its_header() {
 
 #[test]
 #[ignore = "needs NVIDIA's ptxas"]
-fn the_hold_kernel_assembles_from_turing_to_blackwell() {
+fn the_spin_kernel_assembles_from_turing_to_blackwell() {
     for architecture in ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"] {
         let binary = tempfile::NamedTempFile::new().unwrap();
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/src/sys/cuda/hold.ptx");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/src/sys/cuda/spin.ptx");
         let mut ptxas = Command::new(peer("nvidia-nvcc/nvidia/cu13/bin/ptxas"));
         let output = ptxas.args([source, "-arch", architecture, "-o"]).arg(binary.path()).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

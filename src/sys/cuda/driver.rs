@@ -137,7 +137,7 @@ impl Gpu {
     }
 
     /// The major compute capability: 8 for Ampere, 9 for Hopper.
-    pub fn generation(self) -> Result<u32> {
+    pub fn compute_major(self) -> Result<u32> {
         let (mut major, attribute) = (0, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
         // SAFETY: the call writes one integer.
         unsafe { call!(cuDeviceGetAttribute(&mut major, attribute, self.device)) }.map(|()| major as u32)

@@ -5,12 +5,12 @@ mod abi;
 mod buffer;
 pub mod cublas;
 mod driver;
-mod hold;
 mod library;
 pub mod nccl;
+mod spin;
 mod stream;
 
 pub use buffer::Buffer;
 pub use driver::{Driver, Gpu, Startup};
-pub use hold::Hold;
+pub use spin::SpinKernel;
 pub use stream::{Event, Graph, Stream};

@@ -1,17 +1,16 @@
 //! An NVIDIA GPU as a device.
 
 mod discovery;
-mod matrices;
+mod matmul;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use discovery::{describe, driver, driver_release, gpu_count, select};
-pub use matrices::Matrices;
+pub use matmul::Matmuls;
 
 use super::{Device, Memory, Multiplier};
 use crate::model::{DeviceKind, GpuInfo, Matmul, Place, Progress, Result};
-use crate::sys::cuda::cublas::Blas;
 use crate::sys::cuda::{Buffer, Gpu, Stream};
 
 /// The GPU idles after each wait, so products are queued in batches: long enough to hide that, and
@@ -41,10 +40,11 @@ impl Device for Cuda {
     }
 
     fn multiplier(&self, matmul: &Matmul) -> Result<Box<dyn Multiplier>> {
-        let (gpu, stream) = (self.gpu, Stream::new(self.gpu)?);
-        let (blas, matrices) = (Blas::new(gpu, &stream)?, Matrices::new(gpu, matmul, &stream)?);
-        matrices.try_out(&blas, &stream)?;
-        Ok(Box::new(CudaMultiplier { gpu, blas, matrices, stream }))
+        let stream = Stream::new(self.gpu)?;
+        let mut matmuls = Matmuls::default();
+        matmuls.prepare(self.gpu, matmul, &[&stream])?;
+        let batch = ((FLOPS_PER_BATCH / matmul.flops()) as usize).clamp(1, LONGEST_BATCH);
+        Ok(Box::new(CudaMultiplier { gpu: self.gpu, matmuls, stream, batch }))
     }
 
     fn free_bytes(&self) -> Result<Option<u64>> {
@@ -85,18 +85,19 @@ impl Memory for CudaMemory {
 
 struct CudaMultiplier {
     gpu: Gpu,
-    blas: Blas,
-    matrices: Matrices,
+    matmuls: Matmuls,
     stream: Stream,
+    batch: usize,
 }
 
 impl Multiplier for CudaMultiplier {
     fn multiply(&mut self, count: usize, progress: &Progress) -> Result<()> {
         // In overlap mode this is not the thread that opened the GPU.
         self.gpu.make_current()?;
-        let batch = ((FLOPS_PER_BATCH / self.matrices.flops()) as usize).clamp(1, LONGEST_BATCH);
-        for done in (0..count).step_by(batch) {
-            (0..batch.min(count - done)).try_for_each(|_| self.matrices.multiply(&self.blas))?;
+        for done in (0..count).step_by(self.batch) {
+            for _ in 0..self.batch.min(count - done) {
+                self.matmuls.enqueue(0, 0)?;
+            }
             self.stream.synchronize()?;
             progress.tick();
         }

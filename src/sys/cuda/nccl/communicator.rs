@@ -15,9 +15,9 @@ macro_rules! call {
     };
 }
 
-/// A collective that NCCL has a function for.
+/// The arguments of a collective that NCCL has a function for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Native {
+pub struct CollectiveArguments {
     pub collective: Collective,
     pub dtype: DType,
     pub op: ReduceOp,
@@ -30,7 +30,7 @@ pub struct Native {
 }
 
 /// An error that arose after a call had returned, such as a broken connection.
-pub struct Trouble {
+pub struct AsyncError {
     pub error: Error,
     /// NCCL puts it down to another rank or the network, without saying which.
     pub is_remote: bool,
@@ -65,22 +65,22 @@ impl Communicator {
         Ok(Self { nccl: Arc::clone(nccl), handle, rank, ranks })
     }
 
-    pub fn enqueue(&self, native: &Native, buffer: &Buffer, stream: &Stream) -> Result<()> {
+    pub fn enqueue(&self, arguments: &CollectiveArguments, buffer: &Buffer, stream: &Stream) -> Result<()> {
         use Collective::*;
-        let Native { collective, count, .. } = *native;
+        let CollectiveArguments { collective, count, .. } = *arguments;
         let (input_shares, output_shares) = match collective {
             AllToAll => (self.ranks, self.ranks),
             ReduceScatter => (self.ranks, 1),
             AllGather => (1, self.ranks),
-            Scatter if self.rank == native.root => (self.ranks, 1),
-            Gather if self.rank == native.root => (1, self.ranks),
+            Scatter if self.rank == arguments.root => (self.ranks, 1),
+            Gather if self.rank == arguments.root => (1, self.ranks),
             _ => (1, 1),
         };
-        let share = count * native.dtype.size();
-        let from = buffer.pointer(native.input, input_shares * share)?;
-        let to = buffer.pointer(native.output, output_shares * share)?;
+        let share = count * arguments.dtype.size();
+        let from = buffer.pointer(arguments.input, input_shares * share)?;
+        let to = buffer.pointer(arguments.output, output_shares * share)?;
         let (dtype, op, root) =
-            (api::data_type(native.dtype), api::operator(native.op), native.root as c_int);
+            (api::data_type(arguments.dtype), api::operator(arguments.op), arguments.root as c_int);
         let (nccl, api, comm, stream) = (&self.nccl, &self.nccl.api, self.handle, stream.0);
         // SAFETY: the handles are alive, and both ranges were checked to lie in the buffer.
         unsafe {
@@ -133,12 +133,12 @@ impl Communicator {
         posted.and(unsafe { call!(nccl, api, ncclGroupEnd()) })
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
+    pub fn async_error(&self) -> Option<AsyncError> {
         let (nccl, mut state) = (&self.nccl, api::SUCCESS);
         // SAFETY: the handle is alive, and the call writes one status.
         let asked = unsafe { call!(nccl, nccl.api, ncclCommGetAsyncError(self.handle, &mut state)) };
         let error = asked.and_then(|()| nccl.check("an NCCL operation under way", state)).err()?;
-        (state != api::IN_PROGRESS).then_some(Trouble { error, is_remote: state == api::REMOTE_ERROR })
+        (state != api::IN_PROGRESS).then_some(AsyncError { error, is_remote: state == api::REMOTE_ERROR })
     }
 
     pub fn destroy(self) -> Result<()> {

@@ -5,7 +5,7 @@ mod communicator;
 
 use std::ffi::c_int;
 
-pub use communicator::{Communicator, Native, Trouble};
+pub use communicator::{AsyncError, CollectiveArguments, Communicator};
 
 use super::driver::text;
 use super::library::{Search, SharedLibrary, file_of};

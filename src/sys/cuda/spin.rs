@@ -11,13 +11,13 @@ use super::driver::call;
 use super::{Gpu, Stream};
 use crate::model::Result;
 
-const PTX: &str = concat!(include_str!("hold.ptx"), "\0");
+const PTX: &str = concat!(include_str!("spin.ptx"), "\0");
 
 /// A launch may wait for the GPU, to load a kernel or for room in the queue. Behind a gate that
 /// only the host could open, that would be a deadlock, so a gate opens by itself after this long.
 const LONGEST_GATE: Duration = Duration::from_millis(100);
 
-pub struct Hold {
+pub struct SpinKernel {
     module: sys::CUmodule,
     kernel: sys::CUfunction,
     /// The number of gates opened, in host memory that the GPU reads at `opened_on_gpu`.
@@ -26,7 +26,7 @@ pub struct Hold {
     closed: u64,
 }
 
-impl Hold {
+impl SpinKernel {
     pub fn new(gpu: Gpu) -> Result<Self> {
         gpu.make_current()?;
         let (mut module, mut kernel, mut opened, mut opened_on_gpu) = (null_mut(), null_mut(), null_mut(), 0);
@@ -34,13 +34,13 @@ impl Hold {
         // if that call succeeded.
         unsafe {
             call!(cuModuleLoadData(&mut module, PTX.as_ptr().cast()))?;
-            call!(cuModuleGetFunction(&mut kernel, module, c"hold".as_ptr()))?;
+            call!(cuModuleGetFunction(&mut kernel, module, c"spin".as_ptr()))?;
             call!(cuMemHostAlloc(&mut opened, size_of::<u64>(), sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
             call!(cuMemHostGetDevicePointer_v2(&mut opened_on_gpu, opened, 0))?;
         }
-        let hold = Self { module, kernel, opened, opened_on_gpu, closed: 0 };
-        hold.open_gate();
-        Ok(hold)
+        let spin = Self { module, kernel, opened, opened_on_gpu, closed: 0 };
+        spin.open_gate();
+        Ok(spin)
     }
 
     /// Later work on the stream waits for [`Self::open_gate`].
@@ -67,7 +67,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for SpinKernel {
     fn drop(&mut self) {
         // SAFETY: neither is used again by the host, and the GPU never writes to the allocation.
         unsafe {

@@ -1,8 +1,8 @@
-//! The operands of a matmul on the GPU.
+//! Matmuls on the GPU: their operands, and the cuBLAS handles that multiply them.
 
 use half::{bf16, f16};
 
-use crate::model::{Error, Matmul, MatmulType, Result};
+use crate::model::{Error, KernelId, Matmul, MatmulType, Result};
 use crate::sys::cuda::cublas::Blas;
 use crate::sys::cuda::{Buffer, Gpu, Stream};
 
@@ -11,7 +11,39 @@ use crate::sys::cuda::{Buffer, Gpu, Stream};
 const PERIOD: usize = 65_521;
 const AMPERE: u32 = 8;
 
-pub struct Matrices {
+/// Must be dropped before the streams that it was prepared with.
+#[derive(Default)]
+pub struct Matmuls {
+    /// There is one for each stream. They are made with the first matmul, as collectives need no cuBLAS.
+    handles: Vec<Blas>,
+    prepared: Vec<Matrices>,
+}
+
+impl Matmuls {
+    /// Makes the operands, and checks one product on each stream. Every call takes the same streams.
+    pub fn prepare(&mut self, gpu: Gpu, shape: &Matmul, streams: &[&Stream]) -> Result<KernelId> {
+        if self.handles.is_empty() {
+            self.handles = streams.iter().map(|stream| Blas::new(gpu, stream)).collect::<Result<_>>()?;
+        }
+        let matrices = Matrices::new(gpu, shape, streams[0])?;
+        self.handles.iter().zip(streams).try_for_each(|(blas, stream)| matrices.check(blas, stream))?;
+        self.prepared.push(matrices);
+        Ok(self.prepared.len() - 1)
+    }
+
+    /// Enqueues one product on the stream with this index, and returns its floating-point operations.
+    pub fn enqueue(&self, matmul: KernelId, stream: usize) -> Result<f64> {
+        let Matrices { shape, buffers, .. } = &self.prepared[matmul];
+        self.handles[stream].multiply(shape, buffers).map(|()| shape.flops())
+    }
+
+    /// Frees the operands and keeps the handles.
+    pub fn clear(&mut self) {
+        self.prepared.clear();
+    }
+}
+
+struct Matrices {
     shape: Matmul,
     /// Left, right and product.
     buffers: [Buffer; 3],
@@ -20,10 +52,10 @@ pub struct Matrices {
 }
 
 impl Matrices {
-    pub fn new(gpu: Gpu, shape: &Matmul, stream: &Stream) -> Result<Self> {
+    fn new(gpu: Gpu, shape: &Matmul, stream: &Stream) -> Result<Self> {
         let Matmul { m, n, k, dtype } = *shape;
         // cuBLAS would fall back to float32 arithmetic in silence.
-        if matches!(dtype, MatmulType::Tf32 | MatmulType::BFloat16) && gpu.generation()? < AMPERE {
+        if matches!(dtype, MatmulType::Tf32 | MatmulType::BFloat16) && gpu.compute_major()? < AMPERE {
             return Err(Error::failure(format!("{dtype} matmuls need compute capability 8.0; use float16")));
         }
         let mut random = fastrand::Rng::with_seed(0);
@@ -39,22 +71,13 @@ impl Matrices {
         Ok(Self { shape: *shape, buffers, corner })
     }
 
-    pub fn flops(&self) -> f64 {
-        self.shape.flops()
-    }
-
-    /// Enqueues one product.
-    pub fn multiply(&self, blas: &Blas) -> Result<()> {
-        blas.multiply(&self.shape, &self.buffers)
-    }
-
     /// Runs one product on the handle's stream, which loads its kernel, and checks an element.
-    pub fn try_out(&self, blas: &Blas, stream: &Stream) -> Result<()> {
+    fn check(&self, blas: &Blas, stream: &Stream) -> Result<()> {
         let (Matmul { k, dtype, .. }, [.., product]) = (self.shape, &self.buffers);
         let mut corner = encode(dtype, f32::NAN);
         let offset = product.size() - corner.len();
         product.write(offset, &corner, stream)?;
-        self.multiply(blas)?;
+        blas.multiply(&self.shape, &self.buffers)?;
         product.read(offset, &mut corner, stream)?;
         let (found, expected) = (decode(dtype, &corner), self.corner);
         if (found - expected).abs() <= 0.01 * (expected.abs() + (k as f64).sqrt()) {

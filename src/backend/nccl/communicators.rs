@@ -10,33 +10,33 @@ use crate::backend::Context;
 use crate::backend::device::cuda;
 use crate::model::{Case, Error, GpuInfo, Grouping, Result};
 use crate::sys::cuda::Gpu;
-use crate::sys::cuda::nccl::{Communicator, Nccl, Trouble, Version};
+use crate::sys::cuda::nccl::{AsyncError, Communicator, Nccl, Version};
 use crate::sys::process::{host_name, machine_id};
 
 const LONGEST_ABORT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
-pub struct Member {
+pub struct RankGpu {
     pub gpu: GpuInfo,
-    pub generation: u32,
+    pub compute_major: u32,
     version: Version,
     host: String,
     /// NCCL takes ranks with different values of NCCL_HOSTID to be on different hosts.
     host_id: Option<String>,
 }
 
-pub struct Team {
-    /// By world rank.
-    pub members: Vec<Member>,
+pub struct Communicators {
+    /// Indexed by world rank.
+    pub members: Vec<RankGpu>,
     rank: usize,
-    communicators: HashMap<Grouping, Communicator>,
+    by_grouping: HashMap<Grouping, Communicator>,
 }
 
-impl Team {
+impl Communicators {
     pub fn join(context: &Context, nccl: &Arc<Nccl>, gpu: Gpu) -> Result<Self> {
-        let members = context.control.all_gather(Member {
+        let members = context.control.all_gather(RankGpu {
             gpu: cuda::describe(gpu)?,
-            generation: gpu.generation()?,
+            compute_major: gpu.compute_major()?,
             version: nccl.version,
             host: format!("{} {}", host_name(), machine_id()),
             host_id: std::env::var("NCCL_HOSTID").ok(),
@@ -46,38 +46,38 @@ impl Team {
         let id = context.control.broadcast((rank == 0).then(|| nccl.unique_id()).transpose()?)?;
         context.progress.enter_calls(1);
         let world = Communicator::join(nccl, &id, rank, members.len())?;
-        Ok(Self { members, rank, communicators: HashMap::from([(Grouping::World, world)]) })
+        Ok(Self { members, rank, by_grouping: HashMap::from([(Grouping::World, world)]) })
     }
 
     /// Whether some ranks take turns on one GPU.
     pub fn shares_a_gpu(&self) -> bool {
-        first_twins(&self.members, |member| (&member.host, &member.gpu.bus_id)).is_some()
+        first_duplicate(&self.members, |member| (&member.host, &member.gpu.bus_id)).is_some()
     }
 
     /// Makes the communicator of this rank's group, unless an earlier case has.
     pub fn form_groups(&mut self, case: &Case) -> Result<()> {
         let grouping = case.grouping;
-        if !self.communicators.contains_key(&grouping) {
+        if !self.by_grouping.contains_key(&grouping) {
             let (group, rank) = (grouping.group_of(self.rank), grouping.rank_in_group(self.rank));
-            let communicator = self.communicator(Grouping::World)?.split(group, rank, case.ranks)?;
-            self.communicators.insert(grouping, communicator);
+            let communicator = self.get(Grouping::World)?.split(group, rank, case.ranks)?;
+            self.by_grouping.insert(grouping, communicator);
         }
         Ok(())
     }
 
-    pub fn communicator(&self, grouping: Grouping) -> Result<&Communicator> {
-        self.communicators.get(&grouping).ok_or_else(|| Error::failure("the NCCL communicator was aborted"))
+    pub fn get(&self, grouping: Grouping) -> Result<&Communicator> {
+        self.by_grouping.get(&grouping).ok_or_else(|| Error::failure("the NCCL communicator was aborted"))
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
-        self.communicators.values().find_map(Communicator::trouble)
+    pub fn async_error(&self) -> Option<AsyncError> {
+        self.by_grouping.values().find_map(Communicator::async_error)
     }
 
     /// An abort can block, and the fault that led to it must still be reported, so each gets a
     /// thread that is not waited for long.
     pub fn abort(&mut self, gpu: Gpu) {
         let (done, outcomes) = mpsc::channel();
-        for (_, communicator) in self.communicators.drain() {
+        for (_, communicator) in self.by_grouping.drain() {
             let done = done.clone();
             let abort = move || done.send(gpu.make_current().and_then(|()| communicator.abort()));
             drop(std::thread::Builder::new().spawn(abort));
@@ -88,15 +88,15 @@ impl Team {
     }
 
     /// Freeing a communicator may wait for its other ranks, so all ranks use the same order.
-    pub fn disband(self) -> Result<()> {
-        let mut communicators: Vec<_> = self.communicators.into_iter().collect();
+    pub fn destroy(self) -> Result<()> {
+        let mut communicators: Vec<_> = self.by_grouping.into_iter().collect();
         communicators.sort_by_key(|(grouping, _)| grouping.to_string());
         communicators.into_iter().try_for_each(|(_, communicator)| communicator.destroy())
     }
 }
 
-/// NCCL's own messages for these mistakes name neither the cause nor the remedy.
-fn check(members: &[Member]) -> Result<()> {
+/// Finds mixed versions and shared GPUs, for which NCCL's own messages name neither the cause nor the remedy.
+fn check(members: &[RankGpu]) -> Result<()> {
     let version = members[0].version;
     if let Some(rank) = members.iter().position(|member| member.version != version) {
         return Err(Error::failure(format!(
@@ -105,8 +105,9 @@ fn check(members: &[Member]) -> Result<()> {
         )));
     }
     let sharing_allowed = std::env::var("NCCL_MULTI_RANK_GPU_ENABLE").is_ok_and(|value| value == "1");
-    match first_twins(members, |member| (member.host_id.as_ref().unwrap_or(&member.host), &member.gpu.bus_id))
-    {
+    match first_duplicate(members, |member| {
+        (member.host_id.as_ref().unwrap_or(&member.host), &member.gpu.bus_id)
+    }) {
         Some((first, second)) if !sharing_allowed => Err(Error::failure(format!(
             "ranks {first} and {second} have the same GPU, and NCCL needs one each; \
              start fewer ranks on that host, or check CUDA_VISIBLE_DEVICES"
@@ -115,9 +116,9 @@ fn check(members: &[Member]) -> Result<()> {
     }
 }
 
-fn first_twins<'a, K: Eq + std::hash::Hash>(
-    members: &'a [Member],
-    key: impl Fn(&'a Member) -> K,
+fn first_duplicate<'a, K: Eq + std::hash::Hash>(
+    members: &'a [RankGpu],
+    key: impl Fn(&'a RankGpu) -> K,
 ) -> Option<(usize, usize)> {
     let mut seen = HashMap::new();
     members.iter().enumerate().find_map(|(rank, member)| Some((seen.insert(key(member), rank)?, rank)))

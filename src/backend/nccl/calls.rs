@@ -4,26 +4,26 @@ use std::ops::Range;
 
 use crate::model::Collective::*;
 use crate::model::{Case, DType, Exchange, Layout, Part, Placement, ReduceOp, Result};
-use crate::sys::cuda::nccl::{Communicator, Native, Version};
+use crate::sys::cuda::nccl::{CollectiveArguments, Communicator, Version};
 use crate::sys::cuda::{Buffer, Stream};
 
 #[derive(Debug, PartialEq, Eq)]
 enum Action {
     Copy { source: Range<usize>, offset: usize },
-    Native(Native),
+    Collective(CollectiveArguments),
     Exchange(Exchange),
 }
 
-pub struct Plan {
+pub struct CallSequence {
     actions: Vec<Action>,
     dtype: DType,
     pub layout: Layout,
-    /// The allocation, scratch space included.
+    /// The size of the allocation, with its scratch space.
     pub bytes: usize,
     pub algorithm: String,
 }
 
-impl Plan {
+impl CallSequence {
     pub fn new(case: &Case, rank: usize, version: Version) -> Self {
         match case.collective {
             Barrier => {
@@ -37,23 +37,23 @@ impl Plan {
                 let apart = Case { placement: Placement::Out, ..case.clone() };
                 let Layout { input: data, output: copy } = apart.layout(rank);
                 let swapped = Layout { input: copy.clone(), output: data.clone() };
-                let mut plan = Self::over(&apart, rank, version, swapped);
-                plan.actions.insert(0, Action::Copy { source: data, offset: copy.start });
-                let calls = plan.algorithm.trim_start_matches("composed: ");
+                let mut calls = Self::over(&apart, rank, version, swapped);
+                calls.actions.insert(0, Action::Copy { source: data, offset: copy.start });
+                let names = calls.algorithm.trim_start_matches("composed: ");
                 Self {
                     layout: case.layout(rank),
-                    algorithm: format!("composed: a copy, then {calls}"),
-                    ..plan
+                    algorithm: format!("composed: a copy, then {names}"),
+                    ..calls
                 }
             }
             _ => Self::over(case, rank, version, case.layout(rank)),
         }
     }
 
-    /// The case, with its input and output moved to `layout`.
+    /// Makes the calls of the case, with its input and output moved to `layout`.
     fn over(case: &Case, rank: usize, version: Version, layout: Layout) -> Self {
-        let (algorithm, actions) = match native_name(case, version) {
-            Some(name) => (name, vec![Action::Native(native(case, &layout))]),
+        let (algorithm, actions) = match function_name(case, version) {
+            Some(name) => (name, vec![Action::Collective(arguments(case, &layout))]),
             None if case.collective.is_point_to_point() => {
                 ("ncclSend/ncclRecv", exchanges(case, rank, &layout))
             }
@@ -65,13 +65,13 @@ impl Plan {
     pub fn enqueue(&self, communicator: &Communicator, buffer: &Buffer, stream: &Stream) -> Result<()> {
         self.actions.iter().try_for_each(|action| match action {
             Action::Copy { source, offset } => buffer.copy_within(source.clone(), *offset, stream),
-            Action::Native(native) => communicator.enqueue(native, buffer, stream),
+            Action::Collective(arguments) => communicator.enqueue(arguments, buffer, stream),
             Action::Exchange(exchange) => communicator.exchange(exchange, self.dtype, buffer, stream),
         })
     }
 }
 
-fn native_name(case: &Case, version: Version) -> Option<&'static str> {
+fn function_name(case: &Case, version: Version) -> Option<&'static str> {
     let recent = version >= Version::ALL_TO_ALL;
     match case.collective {
         AllReduce => Some("ncclAllReduce"),
@@ -86,11 +86,11 @@ fn native_name(case: &Case, version: Version) -> Option<&'static str> {
     }
 }
 
-fn native(case: &Case, Layout { input, output }: &Layout) -> Native {
+fn arguments(case: &Case, Layout { input, output }: &Layout) -> CollectiveArguments {
     // NCCL ignores the side that a rank lacks, but may check that it points to the GPU.
     let start =
         |side: &Range<usize>, other: &Range<usize>| if side.is_empty() { other.start } else { side.start };
-    Native {
+    CollectiveArguments {
         collective: case.collective,
         dtype: case.dtype,
         op: case.reduction().unwrap_or(ReduceOp::Sum),
@@ -127,19 +127,19 @@ mod tests {
     #[test]
     fn an_in_place_all_to_all_sends_from_a_copy() {
         let case = Case { placement: Placement::In, ..Case::new(AllToAll, 2, 1) };
-        let plan = Plan::new(&case, 0, Version::OLDEST);
+        let calls = CallSequence::new(&case, 0, Version::OLDEST);
         let parts =
             |start| [0, 1].map(|peer| Part { peer, range: start + 4 * peer..start + 4 * peer + 4 }).into();
         let exchange = Exchange { sends: parts(4096), receives: parts(0) };
-        assert_eq!(plan.actions, [Action::Copy { source: 0..8, offset: 4096 }, Action::Exchange(exchange)]);
-        assert_eq!((plan.bytes, plan.layout), (4104, case.layout(0)));
-        assert_eq!(plan.algorithm, "composed: a copy, then grouped ncclSend/ncclRecv");
+        assert_eq!(calls.actions, [Action::Copy { source: 0..8, offset: 4096 }, Action::Exchange(exchange)]);
+        assert_eq!((calls.bytes, calls.layout), (4104, case.layout(0)));
+        assert_eq!(calls.algorithm, "composed: a copy, then grouped ncclSend/ncclRecv");
     }
 
     #[test]
     fn a_root_does_not_send_itself_a_share_that_is_in_place() {
         let case = Case { placement: Placement::In, ..Case::new(Gather, 2, 1) };
         let exchange = Exchange { sends: Vec::new(), receives: vec![Part { peer: 1, range: 4..8 }] };
-        assert_eq!(Plan::new(&case, 0, Version::OLDEST).actions, [Action::Exchange(exchange)]);
+        assert_eq!(CallSequence::new(&case, 0, Version::OLDEST).actions, [Action::Exchange(exchange)]);
     }
 }
