@@ -68,8 +68,8 @@ fn counts_beyond_an_int_are_skipped_without_large_count_calls() {
 mod loaded_at_run_time {
     use serde_json::Value;
 
-    use crate::support::{collbench, peer};
     use super::*;
+    use crate::support::{collbench, peer};
 
     const EVERY_CALL: &str = "--collective all --dtype float32,bfloat16,uint8 --op avg,max --placement both";
 
