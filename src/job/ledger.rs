@@ -33,6 +33,10 @@ impl Ledger {
         Self { report: Mutex::new(report), outputs, parent, forwarded: Mutex::default() }
     }
 
+    pub fn read<T>(&self, look: impl FnOnce(&Report) -> T) -> T {
+        look(&lock(&self.report))
+    }
+
     pub fn record(&self, change: impl FnOnce(&mut Report)) -> Result<()> {
         let mut report = lock(&self.report);
         if report.status != Status::Running {

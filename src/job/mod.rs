@@ -103,6 +103,12 @@ impl Session {
         self.progress.tick();
         saved
     }
+
+    /// On rank 0, looks at the report without saving it. Elsewhere it returns `None`.
+    #[allow(dead_code)]
+    pub fn read<T>(&self, look: impl FnOnce(&Report) -> T) -> Option<T> {
+        self.ledger.as_ref().map(|ledger| ledger.read(look))
+    }
 }
 
 /// Starts the ranks, or becomes one and runs `body`. Returns the exit code: that of the fault, which
