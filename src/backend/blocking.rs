@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::timeline::Timeline;
-use super::{Backend, Prepared};
+use super::{Algorithm, Backend, Context, Entry, Prepared};
 use crate::backend::device::{Device, Memory, Multiplier};
 use crate::model::{
-    BackendInfo, Case, Error, Kernel, KernelId, Lane, Layout, OperationId, Player, Program, Progress, Result,
-    Side, Step,
+    BackendInfo, Case, ClockKind, Error, Kernel, KernelId, Lane, Layout, OperationId, Player, Program,
+    Progress, Result, Side, Step,
 };
 
 /// A collective bound to its buffers.
@@ -15,11 +15,13 @@ pub trait Operation {
     fn memory(&mut self) -> &mut dyn Memory;
     /// Usually [`Case::layout`], unless the library has its own in-place convention.
     fn layout(&self) -> Layout;
-    /// See [`Prepared::algorithm`].
-    fn algorithm(&self) -> String;
+    #[allow(dead_code)]
+    fn algorithm(&self) -> String {
+        String::new()
+    }
 }
 
-/// Only ever called from the main thread.
+/// A library is only ever called from the main thread.
 pub trait Library {
     type Operation: Operation;
 
@@ -34,9 +36,14 @@ pub trait Library {
     }
 
     fn prepare(&mut self, case: &Case) -> Result<Self::Operation>;
+
+    fn algorithm(&self, _case: &Case, _operation: &Self::Operation) -> Algorithm {
+        Algorithm::default()
+    }
+
     /// The timed call. It must not allocate, and must leave an out-of-place input unchanged.
     fn call(&mut self, operation: &mut Self::Operation) -> Result<()>;
-    /// Over the whole world.
+    /// Waits for every rank of the world.
     fn barrier(&mut self) -> Result<()>;
 
     fn release(&mut self, _operation: Self::Operation) -> Result<()> {
@@ -46,11 +53,30 @@ pub trait Library {
     fn close(self) -> Result<()>;
 }
 
+/// Describes a blocking backend for the report. All ranks call this together.
+pub fn info<'a>(
+    entry: &Entry,
+    context: &Context,
+    device: Option<&dyn Device>,
+    implementation: &str,
+    details: impl IntoIterator<Item = (&'a str, String)>,
+) -> Result<BackendInfo> {
+    let gpus = device.and_then(Device::gpu).map(|gpu| context.control.all_gather(gpu));
+    Ok(BackendInfo {
+        name: entry.name.to_owned(),
+        implementation: implementation.to_owned(),
+        device: context.device,
+        clock: ClockKind::Host,
+        details: details.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+        gpus: gpus.transpose()?.unwrap_or_default(),
+    })
+}
+
 pub struct Blocking<L: Library> {
     library: L,
     device: Arc<dyn Device>,
     progress: Arc<Progress>,
-    /// Each with its tile.
+    /// Each operation has the tile that refills its input.
     operations: Vec<(L::Operation, Vec<u8>)>,
     multipliers: Vec<Box<dyn Multiplier>>,
 }
@@ -81,9 +107,9 @@ impl<L: Library> Backend for Blocking<L> {
 
     fn prepare(&mut self, case: &Case, tile: &[u8]) -> Result<Prepared> {
         let operation = self.library.prepare(case)?;
-        let algorithm = operation.algorithm();
+        let algorithm = self.library.algorithm(case, &operation);
         self.operations.push((operation, tile.to_vec()));
-        Ok(Prepared { operation: self.operations.len() - 1, algorithm, wire_dtype: None })
+        Ok(Prepared::new(self.operations.len() - 1, algorithm))
     }
 
     fn prepare_kernel(&mut self, Kernel::Matmul(matmul): &Kernel) -> Result<KernelId> {

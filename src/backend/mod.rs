@@ -1,5 +1,6 @@
 //! What a backend must supply. The registry lists them.
 
+mod algorithm;
 pub mod blocking;
 pub mod device;
 mod mpi;
@@ -11,10 +12,12 @@ mod registry;
 mod tests;
 mod timeline;
 mod ucc;
+mod vendor;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use algorithm::Algorithm;
 pub use registry::{BackendKind, Entry, Switch};
 
 use crate::job::control::Control;
@@ -66,10 +69,15 @@ pub trait Backend {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Prepared {
     pub operation: OperationId,
-    /// What will run. It starts with `composed: ` where the library has no such call.
     pub algorithm: String,
     /// The element type that crosses the wire, where it is not the case's own.
     pub wire_dtype: Option<String>,
+}
+
+impl Prepared {
+    pub fn new(operation: OperationId, algorithm: Algorithm) -> Self {
+        Self { operation, algorithm: algorithm.to_string(), wire_dtype: None }
+    }
 }
 
 /// The settings that only some backends act on.

@@ -1,18 +1,15 @@
 //! The MPI library that launched the job.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::blocking::{Blocking, Library, Operation};
-use super::{Backend, Context, Entry};
-use crate::backend::device::{self, Device, Memory};
+use super::blocking::{self, Blocking, Library};
+use super::device::{self, Device};
+use super::{Algorithm, Backend, Context, Entry, vendor};
 use crate::job::Needs;
-use crate::model::{
-    BackendInfo, Case, ClockKind, Collective, DType, DeviceKind, Error, Layout, Place, ReduceOp, Result,
-};
+use crate::model::{BackendInfo, Case, Collective, DType, DeviceKind, Error, Place, ReduceOp, Result};
 use crate::results::console;
-use crate::sys::mpi::{Call, Handle, Installation, Mpi, needs_large_counts, uses_own_operator};
-use crate::sys::vendor;
+use crate::sys::mpi::{Abi, Calls, Handle, Installation, Mpi, needs_large_counts, uses_own_operator};
+use crate::sys::vendor::{BoundCase, loaded_ucx};
 
 pub static ENTRY: Entry = Entry {
     devices: &[DeviceKind::Cpu, DeviceKind::Cuda],
@@ -38,11 +35,11 @@ fn declines(case: &Case, device: DeviceKind) -> Option<String> {
     let (op, dtype) = (case.reduction()?, case.dtype);
     if dtype.is_float8() {
         Some(format!("MPI cannot reduce {dtype}"))
-    } else if uses_own_operator(dtype) && device == DeviceKind::Cuda {
+    } else if uses_own_operator(dtype) && device != DeviceKind::Cpu {
         Some(format!("MPI has no {dtype} reduction, and collbench's operator needs host memory"))
     } else if uses_own_operator(dtype) && needs_large_counts(case) {
         Some(format!("collbench's MPI operator for {dtype} takes at most {} elements", i32::MAX))
-    } else if op == ReduceOp::Avg && device == DeviceKind::Cuda {
+    } else if op == ReduceOp::Avg && device != DeviceKind::Cpu {
         Some("MPI has no average, and collbench's division needs host memory".to_owned())
     } else {
         None
@@ -50,75 +47,50 @@ fn declines(case: &Case, device: DeviceKind) -> Option<String> {
 }
 
 fn probe() -> Result<String> {
-    Installation::find().map(|installation| label(&installation))
-}
-
-fn label(installation: &Installation) -> String {
-    let Installation { name, file, .. } = installation;
-    file.as_ref().map_or_else(|| name.clone(), |file| format!("{name} ({})", file.display()))
+    Installation::find().map(|found| vendor::label(&found.name, found.file.as_deref()))
 }
 
 fn open(context: &Context) -> Result<Box<dyn Backend>> {
-    let earlier_ucx = vendor::loaded_ucx();
+    let earlier_ucx = loaded_ucx();
     let installation = Installation::find()?;
-    let mut details = BTreeMap::from([("abi".to_owned(), installation.abi().to_owned())]);
-    details.extend(installation.file.iter().map(|file| ("library".to_owned(), file.display().to_string())));
+    let mut details = vec![("abi", installation.abi().to_string())];
+    details.extend(installation.file.iter().map(|file| ("library", file.display().to_string())));
     if context.crowded {
-        let setting =
-            installation.yield_when_idle().unwrap_or_else(|| "unavailable in this library".to_owned());
-        details.insert("yield".to_owned(), setting);
+        let setting = installation.yield_when_idle();
+        details.push(("yield", setting.unwrap_or_else(|| "unavailable in this library".to_owned())));
     }
-    if let Some(ucx) = earlier_ucx {
-        if context.place.rank == 0 && installation.links_ucx() && installation.abi() != "linked" {
+    if let Some(ucx) = earlier_ucx.map(|file| file.display().to_string()) {
+        if context.place.rank == 0 && installation.links_ucx() && installation.abi() != Abi::Linked {
             console::tell(format!(
-                "{} runs on the UCX that was already loaded ({}); measure mpi alone to use its own",
-                installation.name,
-                ucx.display()
+                "{} runs on the UCX that was already loaded ({ucx}); measure {} alone to use its own",
+                installation.name, ENTRY.name
             ));
         }
-        details.insert("preloaded_ucx".to_owned(), ucx.display().to_string());
+        details.push(("preloaded_ucx", ucx));
     }
-    if installation.has_int_handles() {
-        start::<i32>(context, installation, details)
-    } else {
-        start::<isize>(context, installation, details)
-    }
+    let start = if installation.has_int_handles() { start::<i32> } else { start::<isize> };
+    start(context, installation, details)
 }
 
 fn start<H: Handle>(
     context: &Context,
     installation: Installation,
-    details: BTreeMap<String, String>,
+    details: Vec<(&str, String)>,
 ) -> Result<Box<dyn Backend>> {
-    let (label, implementation) = (label(&installation), installation.name.clone());
-    // A CUDA-aware library adopts the GPU that is current when it starts.
+    let name = installation.name.clone();
+    let label = vendor::label(&name, installation.file.as_deref());
     let device = device::open(context.device, context.place);
     let mpi = Mpi::<H>::start(installation)?;
     check_place(&label, (mpi.rank, mpi.size), context.place)?;
-    if context.device == DeviceKind::Cuda && mpi.supports_cuda != Some(true) {
-        let also = device.err().map(|error| format!(" (also: {error})")).unwrap_or_default();
-        return Err(Error::failure(format!(
-            "{label} does not report CUDA support; use a CUDA-aware MPI, or --device cpu{also}"
-        )));
-    }
-    let device = device?;
+    let obstacle = format!("{label} does not report CUDA support; use a CUDA-aware MPI");
+    let device = vendor::usable_device(context, device, (!mpi.supports_cuda).then_some(obstacle))?;
     let mut miscompared = Vec::new();
     for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_unsigned()) {
         miscompared.extend(mpi.compares_as_signed(dtype)?.then_some(dtype));
     }
-    let info = BackendInfo {
-        name: "mpi".to_owned(),
-        implementation,
-        device: context.device,
-        clock: ClockKind::Host,
-        details,
-        gpus: context.control.all_gather(device.gpu())?.into_iter().flatten().collect(),
-    };
-    Ok(Blocking::boxed(
-        MpiLibrary { mpi, device: Arc::clone(&device), info, miscompared },
-        device,
-        &context.progress,
-    ))
+    let info = blocking::info(&ENTRY, context, Some(&*device), &name, details)?;
+    let library = MpiLibrary { mpi, device: Arc::clone(&device), info, miscompared };
+    Ok(Blocking::boxed(library, device, &context.progress))
 }
 
 /// A library under another MPI's launcher reports no error: each process becomes a job of one rank.
@@ -141,22 +113,8 @@ struct MpiLibrary<H> {
     miscompared: Vec<DType>,
 }
 
-impl Operation for Call {
-    fn memory(&mut self) -> &mut dyn Memory {
-        &mut *self.buffers.memory
-    }
-
-    fn layout(&self) -> Layout {
-        self.buffers.layout.clone()
-    }
-
-    fn algorithm(&self) -> String {
-        self.algorithm.clone()
-    }
-}
-
 impl<H: Handle> Library for MpiLibrary<H> {
-    type Operation = Call;
+    type Operation = BoundCase<Calls>;
 
     fn info(&self) -> BackendInfo {
         self.info.clone()
@@ -174,20 +132,30 @@ impl<H: Handle> Library for MpiLibrary<H> {
         }
     }
 
-    /// An estimate: libraries commonly stage one copy of the input for these.
+    /// This is an estimate: libraries commonly stage one copy of the input for these.
     fn scratch_bytes(&self, case: &Case) -> usize {
         let stages =
             case.collective.reduces() || (case.collective == Collective::AllToAll && case.in_place());
         if stages { case.bytes() as usize } else { 0 }
     }
 
-    fn prepare(&mut self, case: &Case) -> Result<Call> {
+    fn prepare(&mut self, case: &Case) -> Result<Self::Operation> {
         self.mpi.bind(case, &*self.device)
     }
 
+    fn algorithm(&self, case: &Case, operation: &Self::Operation) -> Algorithm {
+        let additions = [
+            (case.collective == Collective::Broadcast && !case.in_place(), ", then a copy at the root"),
+            (case.collective.reduces() && uses_own_operator(case.dtype), " with collbench's own MPI_Op"),
+            (case.reduction() == Some(ReduceOp::Avg), " (sum), then a division"),
+        ];
+        let added: String = additions.iter().filter_map(|&(applies, text)| applies.then_some(text)).collect();
+        Algorithm { name: format!("{}{added}", operation.functions()).into(), composed: !added.is_empty() }
+    }
+
     #[inline]
-    fn call(&mut self, call: &mut Call) -> Result<()> {
-        self.mpi.run(call)
+    fn call(&mut self, operation: &mut Self::Operation) -> Result<()> {
+        self.mpi.run(operation)
     }
 
     #[inline]

@@ -1,14 +1,13 @@
 //! The Unified Collective Communication library, bootstrapped over the control channel.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::blocking::{Blocking, Library, Operation};
-use super::{Backend, Context, Entry};
-use crate::backend::device::{self, Device, Memory};
-use crate::model::{BackendInfo, Case, ClockKind, Collective, DType, DeviceKind, Error, Layout, Result};
-use crate::sys::ucc::{Call, Installation, Ucc, divides_on_host};
-use crate::sys::vendor;
+use super::blocking::{self, Blocking, Library};
+use super::device::{self, Device};
+use super::{Algorithm, Backend, Context, Entry, mpi, vendor};
+use crate::model::{BackendInfo, Case, Collective, DType, DeviceKind, Result};
+use crate::sys::ucc::{Installation, Requests, Ucc, divides_on_host};
+use crate::sys::vendor::{BoundCase, loaded_ucx};
 
 pub static ENTRY: Entry = Entry {
     devices: &[DeviceKind::Cpu, DeviceKind::Cuda],
@@ -38,45 +37,36 @@ fn declines(case: &Case, device: DeviceKind) -> Option<String> {
 }
 
 fn probe() -> Result<String> {
-    Installation::find().map(|installation| label(&installation))
+    find().map(|found| vendor::label(&found.name(), found.file.as_deref()))
 }
 
-fn label(installation: &Installation) -> String {
-    let name = installation.name();
-    installation.file.as_ref().map_or_else(|| name.clone(), |file| format!("{name} ({})", file.display()))
+fn find() -> Result<Installation> {
+    let (earlier_ucx, ucc, mpi) = (loaded_ucx(), ENTRY.name, mpi::ENTRY.name);
+    Installation::find().map_err(|error| match earlier_ucx {
+        Some(ucx) if error.to_string().contains("undefined symbol") => error.context(format!(
+            "UCC clashes with the UCX that MPI already loaded ({}); measure {ucc} and {mpi} in separate \
+             launches, or list {ucc} first so that both use UCC's UCX. The search said",
+            ucx.display()
+        )),
+        _ => error,
+    })
 }
 
 fn open(context: &Context) -> Result<Box<dyn Backend>> {
-    let installation = Installation::find()?;
-    let (label, implementation, file) =
-        (label(&installation), installation.name(), installation.file.clone());
-    // UCC's CUDA components adopt the GPU that is current when they start.
+    let installation = find()?;
+    let (name, file) = (installation.name(), installation.file.clone());
     let device = device::open(context.device, context.place);
     let control = Arc::clone(&context.control);
     let all_gather = Arc::new(move |bytes| control.all_gather(bytes));
     let ucc = Ucc::start(installation, context.place, all_gather, context.crowded)?;
-    if context.device == DeviceKind::Cuda && !ucc.supports_cuda() {
-        let also = device.err().map(|error| format!(" (also: {error})")).unwrap_or_default();
-        return Err(Error::failure(format!(
-            "{label} has no CUDA support here; use a UCC built for the installed CUDA, or --device cpu{also}"
-        )));
+    let label = vendor::label(&name, file.as_deref());
+    let obstacle = format!("{label} has no CUDA support here; use a UCC built for the installed CUDA");
+    let device = vendor::usable_device(context, device, (!ucc.supports_cuda()).then_some(obstacle))?;
+    let mut details = Vec::from_iter(context.crowded.then(|| ("yield", "between polls".to_owned())));
+    for (key, file) in [("library", file), ("ucx", loaded_ucx())] {
+        details.extend(file.map(|file| (key, file.display().to_string())));
     }
-    let device = device?;
-    let mut details = BTreeMap::new();
-    for (key, file) in [("library", file), ("ucx", vendor::loaded_ucx())] {
-        details.extend(file.map(|file| (key.to_owned(), file.display().to_string())));
-    }
-    if context.crowded {
-        details.insert("yield".to_owned(), "between polls".to_owned());
-    }
-    let info = BackendInfo {
-        name: "ucc".to_owned(),
-        implementation,
-        device: context.device,
-        clock: ClockKind::Host,
-        details,
-        gpus: context.control.all_gather(device.gpu())?.into_iter().flatten().collect(),
-    };
+    let info = blocking::info(&ENTRY, context, Some(&*device), &name, details)?;
     Ok(Blocking::boxed(UccLibrary { ucc, device: Arc::clone(&device), info }, device, &context.progress))
 }
 
@@ -86,39 +76,46 @@ struct UccLibrary {
     info: BackendInfo,
 }
 
-impl Operation for Call {
-    fn memory(&mut self) -> &mut dyn Memory {
-        &mut *self.buffers.memory
-    }
-
-    fn layout(&self) -> Layout {
-        self.buffers.layout.clone()
-    }
-
-    fn algorithm(&self) -> String {
-        self.algorithm.clone()
-    }
-}
-
 impl Library for UccLibrary {
-    type Operation = Call;
+    type Operation = BoundCase<Requests>;
 
     fn info(&self) -> BackendInfo {
         self.info.clone()
     }
 
-    /// An estimate: UCC's reductions stage about one copy of the input.
+    /// This is an estimate: UCC's reductions stage about one copy of the input.
     fn scratch_bytes(&self, case: &Case) -> usize {
         if case.collective.reduces() { case.bytes() as usize } else { 0 }
     }
 
-    fn prepare(&mut self, case: &Case) -> Result<Call> {
+    fn prepare(&mut self, case: &Case) -> Result<Self::Operation> {
         self.ucc.bind(case, &*self.device)
     }
 
+    fn algorithm(&self, case: &Case, _: &Self::Operation) -> Algorithm {
+        use Collective::*;
+        let name = match case.collective {
+            Broadcast if !case.in_place() => {
+                return Algorithm::composed("UCC bcast, then a copy at the root");
+            }
+            Scatter => return Algorithm::composed("UCC scatterv with equal counts"),
+            SendRecv | PingPong | Incast | Multicast => {
+                return Algorithm::composed("one two-rank UCC bcast for each message");
+            }
+            Broadcast => "bcast".to_owned(),
+            AllReduce | AllGather | AllToAll | AllToAllV => case.collective.name().replace('_', ""),
+            Reduce | ReduceScatter | Gather | Barrier => case.collective.to_string(),
+        };
+        if divides_on_host(case) {
+            Algorithm::composed(format!("UCC {name} (sum), then a division"))
+        } else {
+            Algorithm::single(format!("UCC {name}"))
+        }
+    }
+
     #[inline]
-    fn call(&mut self, call: &mut Call) -> Result<()> {
-        self.ucc.run(call)
+    fn call(&mut self, operation: &mut Self::Operation) -> Result<()> {
+        self.ucc.run(operation)
     }
 
     #[inline]
@@ -126,8 +123,8 @@ impl Library for UccLibrary {
         self.ucc.barrier()
     }
 
-    fn release(&mut self, call: Call) -> Result<()> {
-        self.ucc.release(call)
+    fn release(&mut self, operation: Self::Operation) -> Result<()> {
+        self.ucc.release(operation)
     }
 
     fn close(self) -> Result<()> {

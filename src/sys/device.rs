@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::buffer::HostBuffer;
 use crate::model::{DeviceKind, GpuInfo, Matmul, Progress, Result};
 
 /// One allocation. Every method has finished its work when it returns.
@@ -17,6 +18,26 @@ pub trait Memory {
         for start in range.clone().step_by(tile.len()) {
             self.write(start, &tile[..tile.len().min(range.end - start)])?;
         }
+        Ok(())
+    }
+}
+
+impl Memory for HostBuffer {
+    fn address(&mut self) -> *mut u8 {
+        self.0.at(0..0)
+    }
+
+    fn size(&self) -> usize {
+        self.len()
+    }
+
+    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self[offset..][..bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn read(&mut self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(&self[offset..][..bytes.len()]);
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ pub mod buffer;
 pub mod cache;
 pub mod cuda;
 pub mod device;
+pub mod environment;
 pub mod gemm;
 pub mod mpi;
 pub mod process;

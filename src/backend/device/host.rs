@@ -1,7 +1,5 @@
 //! The host as a device.
 
-use std::ops::DerefMut;
-
 use super::{Device, Memory, Multiplier};
 use crate::model::{DeviceKind, Error, Matmul, MatmulType, Progress, Result};
 use crate::sys::buffer::HostBuffer;
@@ -38,26 +36,6 @@ impl Device for Host {
             right: matrix(matmul.k * matmul.n)?,
             product: matrix(matmul.m * matmul.n)?,
         }))
-    }
-}
-
-impl<Bytes: DerefMut<Target = [u8]>> Memory for Bytes {
-    fn address(&mut self) -> *mut u8 {
-        self.as_mut_ptr()
-    }
-
-    fn size(&self) -> usize {
-        self.len()
-    }
-
-    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
-        self[offset..][..bytes.len()].copy_from_slice(bytes);
-        Ok(())
-    }
-
-    fn read(&mut self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        bytes.copy_from_slice(&self[offset..][..bytes.len()]);
-        Ok(())
     }
 }
 

@@ -17,6 +17,6 @@ pub static ENTRY: Entry = Entry {
 
 fn open(context: &Context) -> Result<Box<dyn Backend>> {
     let mesh = scheduled::connect_sockets(context, Protocol::Gloo)?;
-    let info = scheduled::socket_info(context, ENTRY.name, IMPLEMENTATION)?;
+    let info = scheduled::socket_info(&ENTRY, context, IMPLEMENTATION)?;
     Scheduled::open(context, mesh, Chooser::Gloo, info)
 }

@@ -2,13 +2,14 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::backend::blocking::{Blocking, Library, Operation};
+use crate::backend::blocking::{self, Blocking, Library, Operation};
 use crate::backend::device::{self, Memory};
-use crate::backend::native::schedule::{Algorithm, Chooser, Schedule};
+use crate::backend::native::schedule::{Chooser, Schedule, ScheduleKind};
 use crate::backend::native::transport::Transport;
 use crate::backend::native::transport::socket::{Listener, Mesh, Protocol, Waiting};
-use crate::backend::{Backend, Context};
-use crate::model::{BackendInfo, Case, ClockKind, Collective, Error, Layout, Result};
+use crate::backend::{Algorithm, Backend, Context, Entry};
+use crate::model::{BackendInfo, Case, Collective, Error, Layout, Result};
+use crate::sys::buffer::HostBuffer;
 
 pub struct Scheduled<T> {
     transport: T,
@@ -18,9 +19,9 @@ pub struct Scheduled<T> {
     barrier: Schedule,
 }
 
-pub struct ScheduledOperation<B> {
+pub struct ScheduledOperation {
     schedule: Schedule,
-    buffer: B,
+    buffer: HostBuffer,
     layout: Layout,
 }
 
@@ -34,7 +35,7 @@ impl<T: Transport + 'static> Scheduled<T> {
         let place = context.place;
         // The barrier that aligns the ranks is not what `--algorithm` is about.
         let aligner = match chooser {
-            Chooser::Forced(_) => Chooser::Forced(Algorithm::Dissemination),
+            Chooser::Forced(_) => Chooser::Forced(ScheduleKind::Dissemination),
             chooser => chooser,
         };
         let barrier = aligner.schedule(&Case::new(Collective::Barrier, place.world_size, 0), place.rank)?;
@@ -45,7 +46,7 @@ impl<T: Transport + 'static> Scheduled<T> {
 }
 
 impl<T: Transport> Library for Scheduled<T> {
-    type Operation = ScheduledOperation<T::Buffer>;
+    type Operation = ScheduledOperation;
 
     fn info(&self) -> BackendInfo {
         self.info.clone()
@@ -68,6 +69,10 @@ impl<T: Transport> Library for Scheduled<T> {
         Ok(ScheduledOperation { schedule, buffer, layout: case.layout(rank) })
     }
 
+    fn algorithm(&self, _: &Case, operation: &Self::Operation) -> Algorithm {
+        operation.schedule.algorithm.clone()
+    }
+
     #[inline]
     fn call(&mut self, operation: &mut Self::Operation) -> Result<()> {
         self.transport.run(&operation.schedule, &mut operation.buffer)
@@ -78,22 +83,23 @@ impl<T: Transport> Library for Scheduled<T> {
         self.transport.run(&self.barrier, &mut [])
     }
 
+    fn release(&mut self, operation: Self::Operation) -> Result<()> {
+        self.transport.release(operation.buffer);
+        Ok(())
+    }
+
     fn close(self) -> Result<()> {
         Ok(())
     }
 }
 
-impl<B: Memory> Operation for ScheduledOperation<B> {
+impl Operation for ScheduledOperation {
     fn memory(&mut self) -> &mut dyn Memory {
         &mut self.buffer
     }
 
     fn layout(&self) -> Layout {
         self.layout.clone()
-    }
-
-    fn algorithm(&self) -> String {
-        self.schedule.algorithm.into()
     }
 }
 
@@ -109,18 +115,11 @@ pub fn connect_sockets(context: &Context, protocol: Protocol) -> Result<Mesh> {
     Ok(Mesh::new(place.rank, sockets, protocol, waiting))
 }
 
-pub fn socket_info(context: &Context, name: &str, implementation: &str) -> Result<BackendInfo> {
+pub fn socket_info(entry: &Entry, context: &Context, implementation: &str) -> Result<BackendInfo> {
     let address = context.control.data_address()?;
     let details = [
         ("transport", format!("TCP on {address}")),
         ("waiting", if context.crowded { "sleeps" } else { "spins" }.into()),
     ];
-    Ok(BackendInfo {
-        name: name.to_owned(),
-        implementation: implementation.into(),
-        device: context.device,
-        clock: ClockKind::Host,
-        details: details.map(|(key, value)| (key.into(), value)).into(),
-        gpus: Vec::new(),
-    })
+    blocking::info(entry, context, None, implementation, details)
 }

@@ -1,16 +1,17 @@
 //! The reference for one host: shared memory, on the best schedule for the case.
 
 use super::scheduled::Scheduled;
-use crate::backend::native::schedule::{Algorithm, Chooser};
+use super::tcp;
+use crate::backend::native::schedule::{Chooser, ScheduleKind};
 use crate::backend::native::transport::shm::SharedMemory;
-use crate::backend::{Backend, Context, Entry, Switch};
-use crate::model::{BackendInfo, Case, ClockKind, Collective, Error, Result};
-use crate::sys::shared::SharedFile;
+use crate::backend::{Backend, Context, Entry, Switch, blocking};
+use crate::model::{Case, Collective, Error, Result};
+use crate::sys::shared::BufferLocator;
 
 const IMPLEMENTATION: &str = concat!("collbench ", env!("CARGO_PKG_VERSION"), "'s shared-memory reference");
 
 pub static ENTRY: Entry = Entry {
-    algorithms: Algorithm::NAMES,
+    algorithms: ScheduleKind::NAMES,
     switches: &[Switch::SharedBuffers],
     is_reference: true,
     declines: |case, _| Chooser::unreducible(case),
@@ -18,48 +19,42 @@ pub static ENTRY: Entry = Entry {
 };
 
 fn probe() -> Result<String> {
-    let (_file, handle) = SharedFile::create(1)?;
-    SharedFile::open(&handle)?.map().map(|_| IMPLEMENTATION.into())
+    BufferLocator::create(1).map(|_| IMPLEMENTATION.into()).map_err(suggest_tcp)
+}
+
+/// Adds the remedy to a failure to share memory.
+pub(super) fn suggest_tcp(error: Error) -> Error {
+    Error::failure(format!("{error}. Otherwise use --backend {}", tcp::ENTRY.name))
 }
 
 fn open(context: &Context) -> Result<Box<dyn Backend>> {
-    let Context { place, control, progress, crowded, tuning, .. } = context;
+    let Context { place, crowded, tuning, .. } = context;
     if place.local_size != place.world_size {
-        return Err(Error::failure(
-            "shm needs all ranks on one host; across hosts, the reference is --backend tcp",
-        ));
+        return Err(Error::failure(format!(
+            "{} needs all ranks on one host; across hosts, the reference is --backend {}",
+            ENTRY.name,
+            tcp::ENTRY.name
+        )));
     }
-    let rule = if tuning.shared_buffers { Algorithm::fastest } else { fastest_through_rings };
+    let rule = if tuning.shared_buffers { ScheduleKind::fastest } else { fastest_through_rings };
     let chooser = Chooser::forced_or(tuning.algorithm.as_deref(), rule)?;
-    let transport = SharedMemory::connect(
-        *place,
-        control,
-        progress,
-        *crowded,
-        tuning.shared_buffers,
-        tuning.rewrites_inputs,
-    )?;
+    let transport = SharedMemory::connect(context)?;
     let buffers = if tuning.shared_buffers { "shared" } else { "private" };
     let details = [
         ("buffers", buffers),
         ("single_copy", transport.single_copy()),
         ("waiting", if *crowded { "yields" } else { "spins" }),
     ];
-    let info = BackendInfo {
-        name: ENTRY.name.to_owned(),
-        implementation: format!("{IMPLEMENTATION}, {buffers} buffers"),
-        device: context.device,
-        clock: ClockKind::Host,
-        details: details.map(|(key, value)| (key.into(), value.into())).into(),
-        gpus: Vec::new(),
-    };
+    let implementation = format!("{IMPLEMENTATION}, {buffers} buffers");
+    let details = details.map(|(key, value)| (key, value.to_owned()));
+    let info = blocking::info(&ENTRY, context, None, &implementation, details)?;
     Scheduled::open(context, transport, chooser, info)
 }
 
 /// Two ranks move as many bytes in one exchange as in two halves, and pass over memory only once.
-fn fastest_through_rings(case: &Case) -> Algorithm {
+fn fastest_through_rings(case: &Case) -> ScheduleKind {
     match (case.collective, case.ranks) {
-        (Collective::AllReduce, 2) => Algorithm::RecursiveDoubling,
-        _ => Algorithm::fastest(case),
+        (Collective::AllReduce, 2) => ScheduleKind::RecursiveDoubling,
+        _ => ScheduleKind::fastest(case),
     }
 }

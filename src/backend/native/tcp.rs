@@ -1,7 +1,7 @@
 //! The reference for a network: bare data over TCP, on the best schedule for the case.
 
 use super::scheduled::{self, Scheduled};
-use crate::backend::native::schedule::{Algorithm, Chooser};
+use crate::backend::native::schedule::{Chooser, ScheduleKind};
 use crate::backend::native::transport::socket::Protocol;
 use crate::backend::{Backend, Context, Entry};
 use crate::model::{Case, Collective, Result};
@@ -11,7 +11,7 @@ const IMPLEMENTATION: &str = concat!("collbench ", env!("CARGO_PKG_VERSION"), "'
 const SLICED_BYTES: usize = 16 << 20;
 
 pub static ENTRY: Entry = Entry {
-    algorithms: Algorithm::NAMES,
+    algorithms: ScheduleKind::NAMES,
     is_reference: true,
     declines: |case, _| Chooser::unreducible(case),
     ..Entry::new("tcp", || Ok(IMPLEMENTATION.into()), open)
@@ -19,17 +19,17 @@ pub static ENTRY: Entry = Entry {
 
 fn open(context: &Context) -> Result<Box<dyn Backend>> {
     let is_one_host = context.place.local_size == context.place.world_size;
-    let rule = if is_one_host && !context.crowded { fastest_over_loopback } else { Algorithm::fastest };
+    let rule = if is_one_host && !context.crowded { fastest_over_loopback } else { ScheduleKind::fastest };
     let chooser = Chooser::forced_or(context.tuning.algorithm.as_deref(), rule)?;
     let mesh = scheduled::connect_sockets(context, Protocol::Eager)?;
-    let info = scheduled::socket_info(context, ENTRY.name, IMPLEMENTATION)?;
+    let info = scheduled::socket_info(&ENTRY, context, IMPLEMENTATION)?;
     Scheduled::open(context, mesh, chooser, info)
 }
 
 /// Loopback is bound by copies, which slices speed up. A real link would stand idle between them.
-fn fastest_over_loopback(case: &Case) -> Algorithm {
+fn fastest_over_loopback(case: &Case) -> ScheduleKind {
     match (case.collective, case.ranks) {
-        (Collective::AllReduce, 2) if case.share_bytes() >= SLICED_BYTES => Algorithm::SlicedRing,
-        _ => Algorithm::fastest(case),
+        (Collective::AllReduce, 2) if case.share_bytes() >= SLICED_BYTES => ScheduleKind::SlicedRing,
+        _ => ScheduleKind::fastest(case),
     }
 }

@@ -2,16 +2,10 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::{describe, search};
+use super::table::AbiQuery;
+use super::{Abi, describe, search};
 use crate::model::{Error, Result};
-use crate::sys::vendor::{SharedLibrary, typed};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Abi {
-    OpenMpi,
-    Mpich,
-    Standard,
-}
+use crate::sys::vendor::SharedLibrary;
 
 #[derive(Clone, Copy)]
 enum Value {
@@ -49,15 +43,10 @@ const MPICH_FAMILY: [&str; 4] = ["MPICH", "Intel(R) MPI", "MVAPICH", "ParaStatio
 impl Abi {
     fn of(library: &SharedLibrary, version: &str) -> Option<Self> {
         // MPICH 5's ordinary library has this function too, and answers -1.
-        let standard = library.address("MPI_Abi_get_version").is_some_and(|address| {
+        let standard = AbiQuery::bind(|name| library.address(name)).is_ok_and(|query| {
             let (mut major, mut minor) = (-1, -1);
             // SAFETY: this is the standard's signature, and the call is allowed before `MPI_Init`.
-            let code = unsafe {
-                typed::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int>(address)(
-                    &mut major, &mut minor,
-                )
-            };
-            code == 0 && major == 1
+            unsafe { (query.MPI_Abi_get_version)(&mut major, &mut minor) == 0 && major == 1 }
         });
         if standard {
             Some(Self::Standard)
@@ -74,6 +63,7 @@ impl Abi {
             Self::OpenMpi => open_mpi,
             Self::Mpich => Number(mpich),
             Self::Standard => Number(standard),
+            Self::Linked => return None,
         })
     }
 
@@ -83,34 +73,24 @@ impl Abi {
 }
 
 /// Where the functions and constants come from.
-pub struct Source {
+pub struct Symbols {
     library: SharedLibrary,
-    abi: Abi,
+    pub abi: Abi,
 }
 
-impl Source {
+impl Symbols {
     pub fn find() -> Result<Self> {
-        let (library, file) = search::load()?;
-        let unusable = |why: String| {
-            Error::failure(format!(
-                "{} {why}; name Open MPI, an MPICH-compatible or an MPI-5 ABI library in COLLBENCH_MPI_LIB, \
-                 or build collbench with --features linked-mpi",
-                file.display()
-            ))
-        };
-        let version = describe::library_version(library.address("MPI_Get_library_version"))
-            .ok_or_else(|| unusable("is not an MPI-3 library".to_owned()))?;
-        let abi = Abi::of(&library, &version)
-            .ok_or_else(|| unusable(format!("is {}, whose ABI is unknown", describe::headline(&version))))?;
-        Ok(Self { library, abi })
-    }
-
-    pub fn abi_name(&self) -> &'static str {
-        match self.abi {
-            Abi::OpenMpi => "Open MPI",
-            Abi::Mpich => "MPICH",
-            Abi::Standard => "MPI-5 standard",
-        }
+        search::load(|library| {
+            let version = describe::library_version(|name| library.address(name))
+                .ok_or_else(|| Error::failure("it is not an MPI-3 library"))?;
+            let abi = Abi::of(&library, &version).ok_or_else(|| {
+                Error::failure(format!(
+                    "it is {}, whose ABI is unknown and needs a collbench built with --features linked-mpi",
+                    describe::headline(&version)
+                ))
+            })?;
+            Ok(Self { library, abi })
+        })
     }
 
     pub fn handle_bytes(&self) -> usize {
@@ -134,7 +114,7 @@ mod tests {
     use std::process::Command;
 
     use super::*;
-    use crate::sys::vendor::header_check::{assert_in_c, peer_headers};
+    use crate::sys::vendor::header_check::{assert_in_c, peer};
 
     fn check(abi: Abi, compiler: &mut Command, header: &str) {
         let constant = |&(name, ..): &(&str, _, _, _)| match abi.value(name).unwrap() {
@@ -151,7 +131,7 @@ mod tests {
         for text in ["LIBRARY_VERSION", "ERROR"] {
             conditions.push(format!("MPI_MAX_{text}_STRING < {}", describe::TEXT_BYTES));
         }
-        assert_in_c(compiler, header, &conditions);
+        assert_in_c(compiler, &[header], &conditions);
     }
 
     #[test]
@@ -160,7 +140,7 @@ mod tests {
         check(Abi::OpenMpi, &mut Command::new("mpicc.openmpi"), "mpi.h");
         check(Abi::Mpich, &mut Command::new("mpicc.mpich"), "mpi.h");
         for (abi, header) in [(Abi::Mpich, "mpi.h"), (Abi::Standard, "mpi_abi.h")] {
-            check(abi, Command::new("cc").arg("-I").arg(peer_headers("mpich5")), header);
+            check(abi, Command::new("cc").arg("-I").arg(peer("mpich5/include")), header);
         }
     }
 }

@@ -15,9 +15,16 @@ const TAG: c_int = 0;
 /// Wraps one MPI call, or several that yield one code.
 macro_rules! invoke {
     ($call:expr) => {
-        // SAFETY: the handles are live, and the counts describe ranges inside the buffers. `Call` keeps
+        // SAFETY: the handles are live, and the counts describe ranges inside the buffers. `BoundCase` keeps
         // this closure and those buffers together, and only `Mpi::run` invokes it.
         Box::new(move || unsafe { $call }) as Invoke
+    };
+}
+
+/// Wraps one MPI call, and names its function.
+macro_rules! named {
+    ($table:ident.$function:ident $arguments:tt) => {
+        (invoke!(($table.$function)$arguments), &[stringify!($function)])
     };
 }
 
@@ -52,7 +59,7 @@ pub struct Binder<'a, H> {
     pub table: &'a Table<H>,
     pub case: &'a Case,
     pub buffers: &'a mut Buffers,
-    /// Within the communicator.
+    /// The rank within the communicator.
     pub rank: usize,
     pub comm: H,
     pub datatype: H,
@@ -63,9 +70,10 @@ pub struct Binder<'a, H> {
 type Message<C> = (Address, C, c_int);
 
 impl<H: Handle> Binder<'_, H> {
-    /// The calls, and the names of the functions that they go to.
+    /// Returns the calls, and the names of their functions. The safety of each call rests on the
+    /// counts and addresses chosen here, which is why a backend does not choose them.
     pub fn bind<C: Count>(&mut self, mpi: Transfers<H, C>) -> Result<(Invoke, &'static [&'static str])> {
-        let Self { case, comm, datatype, operator, .. } = *self;
+        let Self { table: &Table { basics, .. }, case, comm, datatype, operator, .. } = *self;
         let (input, output) = (self.buffers.input(), self.buffers.output());
         let (root, is_root) = (case.root as c_int, self.rank == case.root);
         let count = self.count::<C>(case.share_bytes())?;
@@ -75,49 +83,32 @@ impl<H: Handle> Binder<'_, H> {
         let root_output = if is_root { output } else { std::ptr::null_mut() };
         Ok(match case.collective {
             AllReduce => {
-                (invoke!((mpi.allreduce)(from, output, count, datatype, operator, comm)), &["MPI_Allreduce"])
+                named!(mpi.MPI_Allreduce(from, output, count, datatype, operator, comm))
             }
-            Reduce => (
-                invoke!((mpi.reduce)(root_from, root_output, count, datatype, operator, root, comm)),
-                &["MPI_Reduce"],
-            ),
-            ReduceScatter => (
-                invoke!((mpi.reduce_scatter_block)(from, output, count, datatype, operator, comm)),
-                &["MPI_Reduce_scatter_block"],
-            ),
+            Reduce => named!(mpi.MPI_Reduce(root_from, root_output, count, datatype, operator, root, comm)),
+            ReduceScatter => {
+                named!(mpi.MPI_Reduce_scatter_block(from, output, count, datatype, operator, comm))
+            }
             Broadcast => {
                 let buffer = if is_root { input } else { output };
-                let mut steps = vec![invoke!((mpi.bcast)(buffer, count, datatype, root, comm))];
+                let mut steps = vec![invoke!((mpi.MPI_Bcast)(buffer, count, datatype, root, comm))];
                 if is_root && !case.in_place() {
                     steps.push(self.send_and_receive(mpi, (input, count, root), (output, count, root))?);
                 }
                 (in_turn(steps), &["MPI_Bcast"])
             }
-            AllGather => (
-                invoke!((mpi.allgather)(from, count, datatype, output, count, datatype, comm)),
-                &["MPI_Allgather"],
-            ),
-            Gather => (
-                invoke!((mpi.gather)(root_from, count, datatype, root_output, count, datatype, root, comm)),
-                &["MPI_Gather"],
-            ),
+            AllGather => named!(mpi.MPI_Allgather(from, count, datatype, output, count, datatype, comm)),
+            Gather => {
+                named!(mpi.MPI_Gather(root_from, count, datatype, root_output, count, datatype, root, comm))
+            }
             Scatter => {
                 let (from, to) =
                     (if is_root { input } else { std::ptr::null_mut() }, in_place(is_root, output));
-                (
-                    invoke!((mpi.scatter)(from, count, datatype, to, count, datatype, root, comm)),
-                    &["MPI_Scatter"],
-                )
+                named!(mpi.MPI_Scatter(from, count, datatype, to, count, datatype, root, comm))
             }
-            AllToAll => (
-                invoke!((mpi.alltoall)(from, count, datatype, output, count, datatype, comm)),
-                &["MPI_Alltoall"],
-            ),
+            AllToAll => named!(mpi.MPI_Alltoall(from, count, datatype, output, count, datatype, comm)),
             AllToAllV => (self.all_to_allv(mpi)?, &["MPI_Alltoallv"]),
-            Barrier => {
-                let barrier = self.table.basics.barrier;
-                (invoke!(barrier(comm)), &["MPI_Barrier"])
-            }
+            Barrier => named!(basics.MPI_Barrier(comm)),
             PingPong => (self.rounds(mpi, Self::blocking)?, &["MPI_Send", "MPI_Recv"]),
             SendRecv if case.pattern == Pattern::Standard => {
                 (self.rounds(mpi, Self::blocking)?, &["MPI_Sendrecv"])
@@ -148,7 +139,7 @@ impl<H: Handle> Binder<'_, H> {
         let input =
             if self.buffers.layout.input.is_empty() { std::ptr::null_mut() } else { self.buffers.input() };
         let output = self.buffers.output();
-        Ok(invoke!((mpi.alltoallv)(
+        Ok(invoke!((mpi.MPI_Alltoallv)(
             input,
             send_counts.as_ptr(),
             send_offsets.as_ptr(),
@@ -190,9 +181,11 @@ impl<H: Handle> Binder<'_, H> {
         let Self { comm, datatype, .. } = *self;
         let status = self.table.pointer("MPI_STATUS_IGNORE")?;
         match (&sends[..], &receives[..]) {
-            (&[(from, count, peer)], []) => Ok(invoke!((mpi.send)(from, count, datatype, peer, TAG, comm))),
+            (&[(from, count, peer)], []) => {
+                Ok(invoke!((mpi.MPI_Send)(from, count, datatype, peer, TAG, comm)))
+            }
             ([], &[(to, count, peer)]) => {
-                Ok(invoke!((mpi.recv)(to, count, datatype, peer, TAG, comm, status)))
+                Ok(invoke!((mpi.MPI_Recv)(to, count, datatype, peer, TAG, comm, status)))
             }
             (&[send], &[receive]) => self.send_and_receive(mpi, send, receive),
             _ => Err(Error::failure("a blocking exchange takes at most one message each way")),
@@ -207,7 +200,7 @@ impl<H: Handle> Binder<'_, H> {
     ) -> Result<Invoke> {
         let Self { comm, datatype, .. } = *self;
         let status = self.table.pointer("MPI_STATUS_IGNORE")?;
-        Ok(invoke!((mpi.sendrecv)(
+        Ok(invoke!((mpi.MPI_Sendrecv)(
             from,
             sent,
             datatype,
@@ -230,9 +223,10 @@ impl<H: Handle> Binder<'_, H> {
         receives: Vec<Message<C>>,
     ) -> Result<Invoke> {
         let Self { comm, datatype, .. } = *self;
-        let (waitall, statuses) = (self.table.basics.waitall, self.table.pointer("MPI_STATUSES_IGNORE")?);
-        let receives = receives.into_iter().map(|message| (mpi.irecv, message));
-        let posts: Vec<_> = receives.chain(sends.into_iter().map(|message| (mpi.isend, message))).collect();
+        let (waitall, statuses) = (self.table.basics.MPI_Waitall, self.table.pointer("MPI_STATUSES_IGNORE")?);
+        let receives = receives.into_iter().map(|message| (mpi.MPI_Irecv, message));
+        let posts: Vec<_> =
+            receives.chain(sends.into_iter().map(|message| (mpi.MPI_Isend, message))).collect();
         let mut requests = vec![H::default(); posts.len()];
         Ok(invoke!({
             for (&(post, (buffer, count, peer)), request) in posts.iter().zip(&mut requests) {

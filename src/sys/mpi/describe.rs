@@ -2,9 +2,9 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use crate::sys::vendor::typed;
+use super::table::VersionQuery;
 
-/// More than any library's `MPI_MAX_LIBRARY_VERSION_STRING` and `MPI_MAX_ERROR_STRING`.
+/// This is more than any library's `MPI_MAX_LIBRARY_VERSION_STRING` and `MPI_MAX_ERROR_STRING`.
 pub const TEXT_BYTES: usize = 1 << 16;
 
 /// The text that `write` puts in a buffer of `TEXT_BYTES`, if it returns success.
@@ -15,12 +15,11 @@ pub fn text_from(write: impl FnOnce(*mut c_char, *mut c_int) -> c_int) -> Option
     (code == 0).then(|| String::from_utf8_lossy(text).into_owned())
 }
 
-pub(super) fn library_version(get_library_version: Option<*mut c_void>) -> Option<String> {
-    type Function = unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int;
-    let address = get_library_version?;
+pub(super) fn library_version(find: impl Fn(&str) -> Option<*mut c_void>) -> Option<String> {
+    let query = VersionQuery::bind(find).ok()?;
     // SAFETY: the signature is the same in every ABI, the buffer is large enough, and the call is
     // allowed before `MPI_Init`.
-    text_from(|text, length| unsafe { typed::<Function>(address)(text, length) })
+    text_from(|text, length| unsafe { (query.MPI_Get_library_version)(text, length) })
 }
 
 /// The vendor and version, from a version string that may run to pages.

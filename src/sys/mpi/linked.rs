@@ -4,8 +4,10 @@ use std::ffi::c_void;
 
 use mpi::ffi;
 
+use super::Abi;
 use crate::model::{Error, Result};
-use crate::sys::vendor::SharedLibrary;
+use crate::sys::environment;
+use crate::sys::vendor::{SharedLibrary, protect_output_and_signals};
 
 unsafe extern "C" {
     safe fn collbench_mpi_in_place() -> *mut c_void;
@@ -22,22 +24,20 @@ const _: () = assert!(
 );
 
 /// Where the functions and constants come from.
-pub struct Source {
+pub struct Symbols {
     program: SharedLibrary,
+    pub abi: Abi,
 }
 
-impl Source {
+impl Symbols {
     pub fn find() -> Result<Self> {
-        if std::env::var_os("COLLBENCH_MPI_LIB").is_some_and(|file| !file.is_empty()) {
+        if environment::variable("COLLBENCH_MPI_LIB").is_some() {
             return Err(Error::failure(
                 "this collbench was built with linked-mpi and cannot load another MPI; unset COLLBENCH_MPI_LIB",
             ));
         }
-        Ok(Self { program: SharedLibrary::program() })
-    }
-
-    pub fn abi_name(&self) -> &'static str {
-        "linked"
+        protect_output_and_signals();
+        Ok(Self { program: SharedLibrary::program(), abi: Abi::Linked })
     }
 
     pub fn handle_bytes(&self) -> usize {

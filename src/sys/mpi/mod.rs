@@ -18,21 +18,26 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 #[cfg(not(feature = "linked-mpi"))]
-use abi::Source;
+use abi::Symbols;
 pub use bind::needs_large_counts;
 use bind::{Binder, Invoke};
 #[cfg(feature = "linked-mpi")]
-use linked::Source;
+use linked::Symbols;
 pub use table::Handle;
-use table::Table;
+use table::{CudaQuery, Table};
 
-use crate::model::{Case, Collective, DType, Error, Grouping, ReduceOp, Result};
+use crate::model::{Case, DType, Error, Grouping, ReduceOp, Result, named_enum};
 use crate::sys::device::Device;
-use crate::sys::vendor::{self, Buffers};
+use crate::sys::environment;
+use crate::sys::vendor::{self, BoundCase, Buffers};
+
+named_enum! {
+    Abi as "MPI ABI" { OpenMpi = "Open MPI", Mpich = "MPICH", Standard = "MPI-5 standard", Linked = "linked" }
+}
 
 /// A library that is loaded but not yet initialised.
 pub struct Installation {
-    source: Source,
+    symbols: Symbols,
     /// The vendor and version.
     pub name: String,
     pub file: Option<PathBuf>,
@@ -40,30 +45,29 @@ pub struct Installation {
 
 impl Installation {
     pub fn find() -> Result<Self> {
-        vendor::fence_in();
-        let source = Source::find()?;
-        let get_version = source.function("MPI_Get_library_version");
-        let version = describe::library_version(get_version)
+        let symbols = Symbols::find()?;
+        let version = describe::library_version(|name| symbols.function(name))
             .ok_or_else(|| Error::failure("MPI_Get_library_version failed"))?;
-        Ok(Self { source, name: describe::headline(&version), file: get_version.and_then(vendor::file_of) })
+        let file = symbols.function("MPI_Get_library_version").and_then(vendor::file_of);
+        Ok(Self { symbols, name: describe::headline(&version), file })
     }
 
-    pub fn abi(&self) -> &'static str {
-        self.source.abi_name()
+    pub fn abi(&self) -> Abi {
+        self.symbols.abi
     }
 
     /// Whether to start it as `Mpi<i32>` and not `Mpi<isize>`.
     pub fn has_int_handles(&self) -> bool {
-        self.source.handle_bytes() == size_of::<c_int>()
+        self.symbols.handle_bytes() == size_of::<c_int>()
     }
 
     pub fn links_ucx(&self) -> bool {
-        self.source.function("ucp_init_version").is_some()
+        self.symbols.function("ucp_init_version").is_some()
     }
 
     /// Asks waiting ranks to give up their CPU. Returns the setting in force, if the library has one.
     pub fn yield_when_idle(&self) -> Option<String> {
-        describe::yield_setting(&self.name).map(|(name, value)| vendor::default_variable(name, value))
+        describe::yield_setting(&self.name).map(|(name, value)| environment::set_default(name, value))
     }
 }
 
@@ -72,24 +76,30 @@ pub fn uses_own_operator(dtype: DType) -> bool {
     operator::user_function(dtype, ReduceOp::Sum).is_some()
 }
 
-/// A case bound to its buffers and communicator.
-pub struct Call {
+/// The MPI calls of one case.
+pub struct Calls {
     invoke: Invoke,
-    pub buffers: Buffers,
-    pub algorithm: String,
+    functions: String,
+}
+
+impl BoundCase<Calls> {
+    /// The names of the MPI functions that are called.
+    pub fn functions(&self) -> &str {
+        &self.calls.functions
+    }
 }
 
 /// The process's one initialised MPI. It stays on the thread that started it.
 pub struct Mpi<H> {
     table: Table<H>,
     world: H,
-    /// In order of creation, which is the same on every rank.
+    /// These are in order of creation, which is the same on every rank.
     groups: Vec<(Grouping, H)>,
     operators: HashMap<(DType, ReduceOp), H>,
     pub rank: usize,
     pub size: usize,
-    /// `None` if the library has no way to say.
-    pub supports_cuda: Option<bool>,
+    /// This is false if the library has no way to say.
+    pub supports_cuda: bool,
     funneled: PhantomData<*mut ()>,
 }
 
@@ -97,17 +107,15 @@ impl<H: Handle> Mpi<H> {
     pub fn start(installation: Installation) -> Result<Self> {
         static STARTED: AtomicBool = AtomicBool::new(false);
         if STARTED.swap(true, Ordering::Relaxed) {
-            return Err(Error::failure(
-                "MPI can be started only once in a process; name the mpi backend once",
-            ));
+            return Err(Error::failure("MPI can be started only once in a process; name its backend once"));
         }
-        let query_cuda = installation.source.function("MPIX_Query_cuda_support");
-        let table = Table::<H>::new(installation.source)?;
+        let query_cuda = CudaQuery::bind(|name| installation.symbols.function(name));
+        let table = Table::<H>::new(installation.symbols)?;
         let (basics, world) = (table.basics, table.constant("MPI_COMM_WORLD")?);
         let (funneled, mut provided) = (table.constant("MPI_THREAD_FUNNELED")?, 0);
         // SAFETY: this is the first and only initialisation, and null arguments are allowed.
         let code = unsafe {
-            (basics.init_thread)(std::ptr::null_mut(), std::ptr::null_mut(), funneled, &mut provided)
+            (basics.MPI_Init_thread)(std::ptr::null_mut(), std::ptr::null_mut(), funneled, &mut provided)
         };
         if code != 0 {
             return Err(Error::failure(format!("MPI_Init_thread failed with code {code}")));
@@ -124,18 +132,17 @@ impl<H: Handle> Mpi<H> {
             operators: HashMap::new(),
             rank: 0,
             size: 0,
-            supports_cuda: None,
+            supports_cuda: false,
             funneled: PhantomData,
         };
         let (errors_return, mut rank, mut size) = (mpi.table.constant("MPI_ERRORS_RETURN")?, 0, 0);
         // SAFETY: MPI is initialised, and the handles are its own constants. The query has this
         // signature in every library that offers it.
         unsafe {
-            mpi.check("MPI_Comm_set_errhandler", (basics.set_errhandler)(world, errors_return))?;
-            mpi.check("MPI_Comm_rank", (basics.comm_rank)(world, &mut rank))?;
-            mpi.check("MPI_Comm_size", (basics.comm_size)(world, &mut size))?;
-            mpi.supports_cuda =
-                query_cuda.map(|query| vendor::typed::<unsafe extern "C" fn() -> c_int>(query)() == 1);
+            mpi.check("MPI_Comm_set_errhandler", (basics.MPI_Comm_set_errhandler)(world, errors_return))?;
+            mpi.check("MPI_Comm_rank", (basics.MPI_Comm_rank)(world, &mut rank))?;
+            mpi.check("MPI_Comm_size", (basics.MPI_Comm_size)(world, &mut size))?;
+            mpi.supports_cuda = query_cuda.is_ok_and(|query| (query.MPIX_Query_cuda_support)() == 1);
         }
         Ok(Self { rank: rank as usize, size: size as usize, ..mpi })
     }
@@ -150,12 +157,12 @@ impl<H: Handle> Mpi<H> {
         let (mut all_ones, mut larger) = (u64::MAX, 0_u64);
         let (source, target) = ((&raw mut all_ones).cast(), (&raw mut larger).cast());
         // SAFETY: MPI is initialised, and each buffer has room for one element of any type.
-        let code = unsafe { (self.table.basics.reduce_local)(source, target, 1, datatype, max) };
+        let code = unsafe { (self.table.basics.MPI_Reduce_local)(source, target, 1, datatype, max) };
         self.check("MPI_Reduce_local", code).map(|()| larger == 0)
     }
 
-    /// Called by all ranks together.
-    pub fn bind(&mut self, case: &Case, device: &dyn Device) -> Result<Call> {
+    /// All ranks call this together.
+    pub fn bind(&mut self, case: &Case, device: &dyn Device) -> Result<BoundCase<Calls>> {
         assert_eq!(case.grouping.ranks_per_group(self.size), Ok(case.ranks));
         let rank = case.grouping.rank_in_group(self.rank);
         let (comm, operator) = (self.communicator(case.grouping)?, self.operator(case)?);
@@ -166,16 +173,8 @@ impl<H: Handle> Mpi<H> {
             Some(large) if needs_large_counts(case) => (binder.bind(large)?, "_c"),
             _ => (binder.bind(table.transfers)?, ""),
         };
-        let mut additions = String::new();
-        if case.collective == Collective::Broadcast && !case.in_place() {
-            additions += ", then a copy at the root";
-        }
-        if case.collective.reduces() && uses_own_operator(case.dtype) {
-            additions += " with collbench's own MPI_Op";
-        }
         if case.reduction() == Some(ReduceOp::Avg) {
-            additions += " (sum), then a division";
-            // SAFETY: the step runs after MPI has returned, and `Call` keeps the buffers with it.
+            // SAFETY: the step runs after MPI has returned, and `BoundCase` keeps the buffers with it.
             let mut divide = unsafe { buffers.division(case) }?;
             invoke = Box::new(move || {
                 let code = invoke();
@@ -186,34 +185,33 @@ impl<H: Handle> Mpi<H> {
             });
         }
         let functions: Vec<_> = functions.iter().map(|name| format!("{name}{suffix}")).collect();
-        let prefix = if additions.is_empty() { "" } else { "composed: " };
-        Ok(Call { invoke, buffers, algorithm: format!("{prefix}{}{additions}", functions.join(" and ")) })
+        Ok(BoundCase { calls: Calls { invoke, functions: functions.join(" and ") }, buffers })
     }
 
     #[inline]
-    pub fn run(&mut self, call: &mut Call) -> Result<()> {
-        let code = (call.invoke)();
-        self.check(&call.algorithm, code)
+    pub fn run(&mut self, BoundCase { calls, .. }: &mut BoundCase<Calls>) -> Result<()> {
+        let code = (calls.invoke)();
+        self.check(&calls.functions, code)
     }
 
     #[inline]
     pub fn barrier(&mut self) -> Result<()> {
         // SAFETY: MPI is initialised for as long as `self` lives.
-        self.check("MPI_Barrier", unsafe { (self.table.basics.barrier)(self.world) })
+        self.check("MPI_Barrier", unsafe { (self.table.basics.MPI_Barrier)(self.world) })
     }
 
-    /// Called by all ranks together.
+    /// All ranks call this together.
     pub fn finalize(self) -> Result<()> {
         let basics = self.table.basics;
         // SAFETY: each handle was made here and is freed once. No call can follow, as `self` is consumed.
         let code = unsafe {
             for mut operator in self.operators.values().copied() {
-                self.check("MPI_Op_free", (basics.op_free)(&mut operator))?;
+                self.check("MPI_Op_free", (basics.MPI_Op_free)(&mut operator))?;
             }
             for mut comm in self.groups.iter().map(|group| group.1) {
-                self.check("MPI_Comm_free", (basics.comm_free)(&mut comm))?;
+                self.check("MPI_Comm_free", (basics.MPI_Comm_free)(&mut comm))?;
             }
-            (basics.finalize)()
+            (basics.MPI_Finalize)()
         };
         if code == 0 { Ok(()) } else { Err(Error::failure(format!("MPI_Finalize failed with code {code}"))) }
     }
@@ -231,7 +229,7 @@ impl<H: Handle> Mpi<H> {
         let mut comm = H::default();
         // SAFETY: MPI is initialised, and `comm` has room for a handle.
         self.check("MPI_Comm_split", unsafe {
-            (self.table.basics.comm_split)(self.world, colour, key, &mut comm)
+            (self.table.basics.MPI_Comm_split)(self.world, colour, key, &mut comm)
         })?;
         self.groups.push((grouping, comm));
         Ok(comm)
@@ -248,7 +246,7 @@ impl<H: Handle> Mpi<H> {
         let (commutes, mut operator) = (1, H::default());
         // SAFETY: MPI is initialised, and the function has the signature of an `MPI_User_function`.
         self.check("MPI_Op_create", unsafe {
-            (self.table.basics.op_create)(function, commutes, &mut operator)
+            (self.table.basics.MPI_Op_create)(function, commutes, &mut operator)
         })?;
         self.operators.insert(key, operator);
         Ok(operator)
@@ -263,7 +261,7 @@ impl<H: Handle> Mpi<H> {
     fn error(&self, function: &str, code: c_int) -> Error {
         // SAFETY: the buffer is longer than any error string.
         let text = describe::text_from(|text, length| unsafe {
-            (self.table.basics.error_string)(code, text, length)
+            (self.table.basics.MPI_Error_string)(code, text, length)
         });
         Error::failure(format!("{function} failed: {}", text.unwrap_or_else(|| format!("code {code}"))))
     }

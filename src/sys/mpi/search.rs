@@ -3,47 +3,29 @@
 use std::path::{Path, PathBuf};
 
 use libloading::os::unix::{RTLD_GLOBAL, RTLD_LAZY};
+use procfs::process::Process;
 
-use crate::model::{Error, Result};
-use crate::sys::vendor::SharedLibrary;
+use crate::model::Result;
+use crate::sys::vendor::{Search, SharedLibrary};
 
 const OPEN_MPI: &[&str] = &["libmpi.so.40"];
 const MPICH: &[&str] = &["libmpi.so.12", "libmpich.so.12"];
 const STANDARD: &[&str] = &["libmpi_abi.so.1"];
 
-/// Open MPI's plug-ins look for its symbols in the global scope.
-const FLAGS: i32 = RTLD_LAZY | RTLD_GLOBAL;
-
-/// The library, and the path or name that it was opened by.
-pub fn load() -> Result<(SharedLibrary, PathBuf)> {
-    let open = |file: PathBuf| SharedLibrary::open(&file, FLAGS).map(|library| (library, file));
-    if let Some(file) = std::env::var_os("COLLBENCH_MPI_LIB").filter(|file| !file.is_empty()) {
-        return open(file.into()).map_err(|why| {
-            Error::failure(format!("cannot load COLLBENCH_MPI_LIB: {why}; correct or unset it"))
-        });
-    }
+pub fn load<T>(bind: impl Fn(SharedLibrary) -> Result<T>) -> Result<T> {
     let launcher = launching_ancestor().or_else(launcher_on_path);
     let names = library_names(launcher.as_deref(), |variable| std::env::var_os(variable).is_some());
-    if let Some(file) = launcher.and_then(|launcher| installed_with(&launcher, &names)) {
-        return open(file).map_err(|why| {
-            Error::failure(format!(
-                "cannot load the launcher's MPI library: {why}; load that MPI's environment, or name another \
-                 library in COLLBENCH_MPI_LIB"
-            ))
-        });
-    }
-    let mut failures = Vec::new();
-    for name in names {
-        match open(name.into()) {
-            Ok(found) => return Ok(found),
-            Err(why) => failures.push(why),
-        }
-    }
-    Err(Error::failure(format!(
-        "no MPI library found ({}); install Open MPI or MPICH (on Debian: apt install openmpi-bin), or name \
-         the library in COLLBENCH_MPI_LIB",
-        failures.join("; ")
-    )))
+    // No other library may stand in for the launcher's own, even if that one fails to load.
+    let (candidates, remedy) = match launcher.and_then(|launcher| installed_with(&launcher, &names)) {
+        Some(file) => (vec![file], "load the environment of the launcher's MPI"),
+        None => (
+            names.iter().map(PathBuf::from).collect(),
+            "install Open MPI or MPICH (on Debian: apt install openmpi-bin)",
+        ),
+    };
+    // Open MPI's plug-ins look for its symbols in the global scope.
+    let flags = RTLD_LAZY | RTLD_GLOBAL;
+    Search { title: "MPI library", setting: "COLLBENCH_MPI_LIB", flags, remedy }.find(candidates, bind)
 }
 
 /// The libraries that go with one of the programs of an MPI launcher.
@@ -68,12 +50,9 @@ fn library_names(launcher: Option<&Path>, is_set: impl Fn(&str) -> bool) -> Vec<
 
 /// Looks past wrappers such as a shell or `numactl`.
 fn launching_ancestor() -> Option<PathBuf> {
-    let parent_of = |pid: &u32| {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
-    };
-    std::iter::successors(Some(std::os::unix::process::parent_id()), parent_of)
-        .filter_map(|pid| std::fs::read_link(format!("/proc/{pid}/exe")).ok())
+    let parent_of = |process: &Process| Process::new(process.stat().ok()?.ppid).ok();
+    std::iter::successors(Process::myself().ok(), parent_of)
+        .filter_map(|process| process.exe().ok())
         .find(|program| family_of(program).is_some())
 }
 

@@ -1,11 +1,11 @@
 //! Memory shared between the ranks of one host.
 
-mod mapping;
+mod file;
 mod remote;
 mod ring;
 mod slots;
 
-pub use mapping::{Mapping, SharedFile};
+pub use file::{BufferLocator, PeerBuffer};
 pub use remote::read_process;
-pub use ring::Channel;
+pub use ring::{Offer, RingEnd};
 pub use slots::{Geometry, SharedSlots};

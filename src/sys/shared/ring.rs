@@ -1,16 +1,16 @@
-//! The protocol between two ranks: a ring of slots each way, and a few shuttles. It is generic over
-//! the storage so that loom can check its memory ordering.
+//! The protocol between two ranks: a ring of slots each way, and a few spare buffers. It is generic
+//! over the storage so that loom can check its memory ordering.
 //!
-//! A shuttle is a buffer that changes hands with the message in it. Its new owner has just read it,
-//! and so writes the next message into lines that its own cache holds. Where both ranks send, that
-//! halves the traffic between their cores. A rank that holds no shuttle uses the slot's own buffer.
+//! A rank that receives a message in a spare buffer keeps that buffer. It has just read it, and so
+//! writes its next message into lines that its own cache holds. Where both ranks send, that halves
+//! the traffic between their cores. A rank that holds no spare uses the slot's own buffer.
 
 use std::sync::atomic::Ordering::{self, Acquire, Release};
 
-/// Between two ranks. Each starts with half.
-pub const SHUTTLES: usize = 4;
-/// A flag holds one more than its message's number, times this, plus the message's shuttle or else
-/// `SHUTTLES`.
+/// Two ranks have this many spare buffers between them, and each starts with half.
+pub const SPARES: usize = 4;
+/// A flag holds one more than its message's number, times this, plus the message's spare or else
+/// `SPARES`.
 const FLAG_BASE: u64 = 8;
 
 #[derive(Clone, Copy)]
@@ -25,12 +25,12 @@ pub enum Counter {
 pub enum Payload {
     Slot(usize),
     /// The same buffer in both of a pair's rings.
-    Shuttle(usize),
+    Spare(usize),
 }
 
 /// One ring. Counters start at 0.
 pub trait Slots {
-    /// The most that a slot carries in its flag's own cache line, where no shuttle could be faster.
+    /// The most that a slot carries in its flag's own cache line, where no spare could be faster.
     const SHORT_BYTES: usize;
 
     /// A power of two.
@@ -47,27 +47,37 @@ pub trait Slots {
     unsafe fn read(&self, payload: Payload, len: usize, take: impl FnOnce(&[u8]));
 }
 
-/// One rank's end.
-pub struct Channel<S> {
+/// The address of a long message in its sender's memory. The sender does not write the message
+/// until the receiver has released the offer, and only a ring makes one.
+pub struct Offer(usize);
+
+impl Offer {
+    pub fn address(&self) -> usize {
+        self.0
+    }
+}
+
+/// One rank's end of a pair of rings.
+pub struct RingEnd<S> {
     outgoing: S,
     incoming: S,
     sent: u64,
-    /// Looked up only when the ring seems full, which keeps that cache line with the peer.
+    /// This is looked up only when the ring seems full, which keeps that cache line with the peer.
     consumed: u64,
     received: u64,
-    /// Those that this rank holds, the last read on top. It has room for all.
-    shuttles: Vec<usize>,
+    /// The spares that this rank holds, with the last one read on top. It has room for all.
+    spares: Vec<usize>,
 }
 
-impl<S: Slots> Channel<S> {
+impl<S: Slots> RingEnd<S> {
     /// Exactly one of the two ends is the `first`.
     pub(super) fn new(outgoing: S, incoming: S, first: bool) -> Self {
-        let mut shuttles = Vec::with_capacity(SHUTTLES);
-        shuttles.extend((usize::from(first)..SHUTTLES).step_by(2));
-        Self { outgoing, incoming, sent: 0, consumed: 0, received: 0, shuttles }
+        let mut spares = Vec::with_capacity(SPARES);
+        spares.extend((usize::from(first)..SPARES).step_by(2));
+        Self { outgoing, incoming, sent: 0, consumed: 0, received: 0, spares }
     }
 
-    /// False if the ring is full.
+    /// Returns false if the ring is full.
     #[inline]
     pub fn try_send(&mut self, bytes: &[u8]) -> bool {
         let count = self.outgoing.count();
@@ -75,12 +85,12 @@ impl<S: Slots> Channel<S> {
             return false;
         }
         let slot = self.sent as usize & (count - 1);
-        let shuttle = self.shuttles.pop_if(|_| bytes.len() > S::SHORT_BYTES);
-        // SAFETY: the peer has released the slot's last message and any shuttle held here, and waits
+        let spare = self.spares.pop_if(|_| bytes.len() > S::SHORT_BYTES);
+        // SAFETY: the peer has released the slot's last message and any spare held here, and waits
         // for the store below.
-        unsafe { self.outgoing.write(shuttle.map_or(Payload::Slot(slot), Payload::Shuttle), bytes) };
+        unsafe { self.outgoing.write(spare.map_or(Payload::Slot(slot), Payload::Spare), bytes) };
         self.sent += 1;
-        let flag = self.sent * FLAG_BASE + shuttle.unwrap_or(SHUTTLES) as u64;
+        let flag = self.sent * FLAG_BASE + spare.unwrap_or(SPARES) as u64;
         self.outgoing.store(Counter::Filled(slot), flag, Release);
         true
     }
@@ -98,7 +108,7 @@ impl<S: Slots> Channel<S> {
         self.sent - self.consumed >= messages
     }
 
-    /// Hands the first `len` bytes of the next message to `take`. False if none has come.
+    /// Hands the first `len` bytes of the next message to `take`. Returns false if none has come.
     #[inline]
     pub fn try_receive(&mut self, len: usize, take: impl FnOnce(&[u8])) -> bool {
         self.try_receive_if(len, |bytes| {
@@ -107,21 +117,35 @@ impl<S: Slots> Channel<S> {
         })
     }
 
-    /// The same, but the message stays in the ring unless `take` returns true.
+    /// Tells the peer where it can read a long message, or with `None` that the message will come in
+    /// pieces. The message must stay as it is until [`Self::is_drained`].
+    pub fn try_offer(&mut self, message: Option<&[u8]>) -> bool {
+        // Exposing the address makes the compiler finish its writes to the message before the send.
+        self.try_send(&message.map_or(0, |message| message.as_ptr().expose_provenance()).to_ne_bytes())
+    }
+
+    /// Hands what [`Self::try_offer`] sent to `take`, and releases it if that returns true.
+    pub fn try_accept(&mut self, take: impl FnOnce(Option<&Offer>) -> bool) {
+        self.try_receive_if(size_of::<usize>(), |bytes| {
+            take(Some(&Offer(bytemuck::pod_read_unaligned(bytes))).filter(|offer| offer.0 != 0))
+        });
+    }
+
+    /// The message stays in the ring unless `take` returns true.
     #[inline]
-    pub fn try_receive_if(&mut self, len: usize, take: impl FnOnce(&[u8]) -> bool) -> bool {
+    fn try_receive_if(&mut self, len: usize, take: impl FnOnce(&[u8]) -> bool) -> bool {
         let slot = self.received as usize & (self.incoming.count() - 1);
         let flag = self.incoming.load(Counter::Filled(slot), Acquire);
         if flag / FLAG_BASE != self.received + 1 {
             return false;
         }
-        let shuttle = Some((flag % FLAG_BASE) as usize).filter(|&shuttle| shuttle < SHUTTLES);
-        let (payload, mut is_taken) = (shuttle.map_or(Payload::Slot(slot), Payload::Shuttle), false);
+        let spare = Some((flag % FLAG_BASE) as usize).filter(|&spare| spare < SPARES);
+        let (payload, mut is_taken) = (spare.map_or(Payload::Slot(slot), Payload::Spare), false);
         // SAFETY: the peer has released the payload. It reuses a slot only after the store below, and
-        // a shuttle only once this end has sent it back.
+        // a spare only once this end has sent it back.
         unsafe { self.incoming.read(payload, len, |bytes| is_taken = take(bytes)) };
         if is_taken {
-            self.shuttles.extend(shuttle);
+            self.spares.extend(spare);
             self.received += 1;
             self.incoming.store(Counter::Consumed, self.received, Release);
         }
@@ -148,7 +172,7 @@ mod tests {
     #[derive(Clone)]
     struct Checked {
         ring: Arc<Ring>,
-        shuttles: Arc<[UnsafeCell<u8>; SHUTTLES]>,
+        spares: Arc<[UnsafeCell<u8>; SPARES]>,
         ignores_orderings: bool,
     }
 
@@ -164,7 +188,7 @@ mod tests {
         fn cell(&self, payload: Payload) -> &UnsafeCell<u8> {
             match payload {
                 Payload::Slot(slot) => &self.ring.payloads[slot],
-                Payload::Shuttle(shuttle) => &self.shuttles[shuttle],
+                Payload::Spare(spare) => &self.spares[spare],
             }
         }
     }
@@ -198,14 +222,14 @@ mod tests {
     }
 
     /// The steps are `s` and `S` for a short and a long send, and `r` for a receive.
-    fn play(mut channel: Channel<Checked>, steps: &str) {
+    fn play(mut end: RingEnd<Checked>, steps: &str) {
         let (mut sent, mut received) = (0, 0);
         for step in steps.chars() {
             *(if step == 'r' { &mut received } else { &mut sent }) += 1;
             while !match step {
-                'r' => channel.try_receive(1, |bytes| assert_eq!(bytes, [received])),
-                's' => channel.try_send(&[sent]),
-                _ => channel.try_send(&[sent; 2]),
+                'r' => end.try_receive(1, |bytes| assert_eq!(bytes, [received])),
+                's' => end.try_send(&[sent]),
+                _ => end.try_send(&[sent; 2]),
             } {
                 loom::thread::yield_now();
             }
@@ -216,11 +240,11 @@ mod tests {
         let mut model = loom::model::Builder::new();
         model.preemption_bound = Some(3);
         model.check(move || {
-            let there = Checked { ring: Arc::default(), shuttles: Arc::default(), ignores_orderings };
+            let there = Checked { ring: Arc::default(), spares: Arc::default(), ignores_orderings };
             let back = Checked { ring: Arc::default(), ..there.clone() };
-            let channel = Channel::new(there.clone(), back.clone(), true);
-            let peer = loom::thread::spawn(move || play(channel, first));
-            play(Channel::new(back, there, false), second);
+            let end = RingEnd::new(there.clone(), back.clone(), true);
+            let peer = loom::thread::spawn(move || play(end, first));
+            play(RingEnd::new(back, there, false), second);
             peer.join().unwrap();
         });
     }

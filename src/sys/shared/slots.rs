@@ -3,72 +3,90 @@
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::ring::{Counter, Payload, SHUTTLES, Slots};
-use super::{Channel, Mapping};
+use serde::{Deserialize, Serialize};
 
-/// Two cache lines, because processors fetch them in pairs.
+use super::RingEnd;
+use super::file::{FileLocator, OpenFile, failed};
+use super::ring::{Counter, Payload, SPARES, Slots};
+use crate::model::Result;
+use crate::sys::buffer::Mapping;
+
+/// Counters lie two cache lines apart, because processors fetch lines in pairs.
 const APART: usize = 128;
 const LINE: usize = 64;
 const FLAG: usize = size_of::<u64>();
 
-/// A ring is its receiver's counter, its slots, and half of the pair's shuttles.
-/// A slot starts with its flag. A short message
-/// shares the flag's cache line, so that one transfer carries both; a longer one starts on lines of
-/// its own, which the receiver's polling does not pull away while they are being written.
-#[derive(Clone, Copy, Debug)]
+/// A ring is its receiver's counter, its slots, and half of the pair's spare buffers. A slot starts
+/// with its flag. A short message shares the flag's cache line, so that one transfer carries both. A
+/// longer one starts on lines of its own, which the receiver's polling does not pull away.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Geometry {
     pub ranks: usize,
-    /// A power of two.
+    /// This must be a power of two.
     pub slots: usize,
-    /// A multiple of 128.
+    /// This must be a multiple of 128.
     pub slot_bytes: usize,
 }
 
 impl Geometry {
-    /// Where a slot starts in its ring. The shuttles are laid out as further slots.
+    /// Where a slot starts in its ring. The spares are laid out as further slots.
     #[inline]
     fn offset(&self, slot: usize) -> usize {
         APART + slot * (APART + self.slot_bytes)
     }
 
     fn ring_bytes(&self) -> usize {
-        self.offset(self.slots + SHUTTLES / 2)
+        self.offset(self.slots + SPARES / 2)
     }
 
-    pub fn bytes(&self) -> usize {
-        self.ranks * self.ranks * self.ring_bytes()
-    }
-
-    /// One rank's ends of its rings with every rank. Each rank calls this once, on a mapping that
-    /// started out zeroed and serves no other purpose.
-    pub fn ends(self, mapping: Mapping, rank: usize) -> Vec<Channel<SharedSlots>> {
+    /// Makes the rings of all ranks.
+    pub fn create(self) -> Result<(OpenFile, RingsLocator)> {
         assert!(self.slots.is_power_of_two() && self.slot_bytes.is_multiple_of(APART));
-        let mapping = Rc::new(mapping);
+        let (open, file) = FileLocator::create(self.ranks * self.ranks * self.ring_bytes())?;
+        Ok((open, RingsLocator { file, geometry: self }))
+    }
+}
+
+/// Lets each rank find the rings, in a file that started out zeroed and serves no other purpose.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RingsLocator {
+    file: FileLocator,
+    geometry: Geometry,
+}
+
+impl RingsLocator {
+    /// One rank's ends of its rings with every rank. They are handed out only once.
+    pub fn ends(&self, rank: usize) -> Result<Vec<RingEnd<SharedSlots>>> {
+        let (geometry, mapping) = (self.geometry, Rc::new(self.file.map()?));
         let ring = |from: usize, to: usize| {
-            let start = (from * self.ranks + to) * self.ring_bytes();
-            let range = start..start + self.ring_bytes();
-            if from != to {
-                mapping.populate(range.clone());
-            }
-            mapping.at(range)
+            let start = (from * geometry.ranks + to) * geometry.ring_bytes();
+            mapping.at(start..start + geometry.ring_bytes())
         };
-        let channel = |peer: usize| {
+        // SAFETY: the second line of a rank's ring to itself is aligned, and holds only this flag.
+        if unsafe { AtomicU64::from_ptr(ring(rank, rank).add(LINE).cast()) }.swap(1, Ordering::Relaxed) != 0 {
+            return Err(failed(format_args!("two of them are rank {rank}")));
+        }
+        let end = |peer: usize| {
             let (outgoing, incoming) = (ring(rank, peer), ring(peer, rank));
             let homes = if rank < peer { [outgoing, incoming] } else { [incoming, outgoing] };
-            let shuttle =
-                |index: usize| homes[index % 2].wrapping_add(self.offset(self.slots + index / 2) + APART);
-            let shuttles = std::array::from_fn(shuttle);
-            let slots =
-                |start| SharedSlots { start, shuttles, geometry: self, _mapping: Rc::clone(&mapping) };
-            Channel::new(slots(outgoing), slots(incoming), rank < peer)
+            let pages = (0..geometry.ring_bytes()).step_by(rustix::param::page_size());
+            for offset in pages.chain([geometry.ring_bytes() - 1]).filter(|_| peer != rank) {
+                // SAFETY: the offset lies in the ring. The read faults its page in before anything is
+                // timed, forms no reference to what the peer may be writing, and its value is not used.
+                let _ = homes.map(|ring| unsafe { ring.add(offset).read_volatile() });
+            }
+            let spare = |index: usize| geometry.offset(geometry.slots + index / 2) + APART;
+            let spares = std::array::from_fn(|index| homes[index % 2].wrapping_add(spare(index)));
+            let slots = |start| SharedSlots { start, spares, geometry, _mapping: Rc::clone(&mapping) };
+            RingEnd::new(slots(outgoing), slots(incoming), rank < peer)
         };
-        (0..self.ranks).map(channel).collect()
+        Ok((0..geometry.ranks).map(end).collect())
     }
 }
 
 pub struct SharedSlots {
     start: *mut u8,
-    shuttles: [*mut u8; SHUTTLES],
+    spares: [*mut u8; SPARES],
     geometry: Geometry,
     _mapping: Rc<Mapping>,
 }
@@ -87,7 +105,7 @@ impl SharedSlots {
             Payload::Slot(slot) => {
                 self.slot(slot).wrapping_add(if len <= Self::SHORT_BYTES { FLAG } else { APART })
             }
-            Payload::Shuttle(shuttle) => self.shuttles[shuttle],
+            Payload::Spare(spare) => self.spares[spare],
         }
     }
 
@@ -132,4 +150,10 @@ impl Slots for SharedSlots {
         // SAFETY: `payload` checks the bounds, and the caller keeps writers out.
         take(unsafe { std::slice::from_raw_parts(self.payload(payload, len), len) });
     }
+}
+
+#[test]
+fn a_ranks_ends_are_handed_out_once() {
+    let (_file, rings) = Geometry { ranks: 2, slots: 2, slot_bytes: APART }.create().unwrap();
+    assert_eq!([0, 1, 0].map(|rank| rings.ends(rank).is_ok()), [true, true, false]);
 }

@@ -1,4 +1,5 @@
-//! A case as the arguments of UCC collectives.
+//! A case as the arguments of UCC collectives. The safety of each call rests on the counts and
+//! addresses chosen here, which is why a backend does not choose them.
 
 use std::ffi::c_uint;
 
@@ -14,34 +15,9 @@ pub fn divides_on_host(case: &Case) -> bool {
         && (case.dtype.float_bits().is_none() || case.collective == ReduceScatter)
 }
 
-/// What runs, for the report.
-pub fn algorithm(case: &Case) -> String {
-    let name = match case.collective {
-        AllReduce => "allreduce",
-        Reduce => "reduce",
-        ReduceScatter => "reduce_scatter",
-        Broadcast if !case.in_place() => return "composed: UCC bcast, then a copy at the root".to_owned(),
-        Broadcast => "bcast",
-        AllGather => "allgather",
-        Gather => "gather",
-        Scatter => return "composed: UCC scatterv with equal counts".to_owned(),
-        AllToAll => "alltoall",
-        AllToAllV => "alltoallv",
-        Barrier => "barrier",
-        SendRecv | PingPong | Incast | Multicast => {
-            return "composed: one two-rank UCC bcast for each message".to_owned();
-        }
-    };
-    if divides_on_host(case) {
-        format!("composed: UCC {name} (sum), then a division")
-    } else {
-        format!("UCC {name}")
-    }
-}
-
-pub struct Builder<'a> {
+pub struct Binder<'a> {
     pub case: &'a Case,
-    /// Within the team.
+    /// The rank within the team.
     pub rank: usize,
     pub memory_type: c_uint,
     pub buffers: &'a mut Buffers,
@@ -49,7 +25,7 @@ pub struct Builder<'a> {
     pub arrays: &'a mut Vec<Vec<u64>>,
 }
 
-impl Builder<'_> {
+impl Binder<'_> {
     /// The collectives of one round run together.
     pub fn rounds(&mut self) -> Vec<Vec<CollArgs>> {
         let (case, is_root) = (self.case, self.rank == self.case.root);

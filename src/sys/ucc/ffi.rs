@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use crate::model::{DType, ReduceOp};
-use crate::sys::vendor::function_table;
+use crate::sys::vendor::functions;
 
 pub type Pointer = *mut c_void;
 pub type Status = c_int;
@@ -165,29 +165,37 @@ pub struct CollArgs {
     pub unused: [u64; 2],
 }
 
-function_table! {
-    /// The functions that return a status.
+functions! {
     Functions {
-        lib_config_read = "ucc_lib_config_read" (*const c_char, *const c_char, *mut Pointer);
-        init_version = "ucc_init_version" (c_uint, c_uint, *const LibParams, Pointer, *mut Pointer);
-        finalize = "ucc_finalize" (Pointer);
-        context_config_read = "ucc_context_config_read" (Pointer, *const c_char, *mut Pointer);
-        context_create = "ucc_context_create" (Pointer, *const ContextParams, Pointer, *mut Pointer);
-        context_progress = "ucc_context_progress" (Pointer);
-        context_destroy = "ucc_context_destroy" (Pointer);
-        team_create_post = "ucc_team_create_post" (*mut Pointer, u32, *const TeamParams, *mut Pointer);
-        team_create_test = "ucc_team_create_test" (Pointer);
-        team_destroy = "ucc_team_destroy" (Pointer);
-        collective_init = "ucc_collective_init" (*mut CollArgs, *mut Request, Pointer);
-        collective_post = "ucc_collective_post" (Request);
-        collective_finalize = "ucc_collective_finalize" (Request);
+        fn ucc_get_version(*mut c_uint, *mut c_uint, *mut c_uint) -> ();
+        fn ucc_status_string(Status) -> *const c_char;
+        fn ucc_lib_config_release(Pointer) -> ();
+        fn ucc_context_config_release(Pointer) -> ();
+        fn ucc_lib_config_read(*const c_char, *const c_char, *mut Pointer) -> Status;
+        fn ucc_init_version(c_uint, c_uint, *const LibParams, Pointer, *mut Pointer) -> Status;
+        fn ucc_finalize(Pointer) -> Status;
+        fn ucc_context_config_read(Pointer, *const c_char, *mut Pointer) -> Status;
+        fn ucc_context_create(Pointer, *const ContextParams, Pointer, *mut Pointer) -> Status;
+        fn ucc_context_progress(Pointer) -> Status;
+        fn ucc_context_destroy(Pointer) -> Status;
+        fn ucc_team_create_post(*mut Pointer, u32, *const TeamParams, *mut Pointer) -> Status;
+        fn ucc_team_create_test(Pointer) -> Status;
+        fn ucc_team_destroy(Pointer) -> Status;
+        fn ucc_collective_init(*mut CollArgs, *mut Request, Pointer) -> Status;
+        fn ucc_collective_post(Request) -> Status;
+        fn ucc_collective_finalize(Request) -> Status;
     }
+}
+
+functions! {
+    /// UCC exports this for its own tools.
+    MemoryQuery { fn ucc_mc_available(c_uint) -> Status; }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::vendor::header_check::{assert_in_c, peer_headers};
+    use crate::sys::vendor::header_check::{assert_in_c, peer};
 
     #[test]
     #[ignore = "needs UCC's header and a C compiler"]
@@ -219,8 +227,8 @@ mod tests {
         conditions.push("offsetof(ucc_coll_req_t, status) == 0".to_owned());
         conditions.push(format!("sizeof(ucc_status_t) == {}", size_of::<Status>()));
         assert_in_c(
-            std::process::Command::new("cc").arg("-I").arg(peer_headers("ucc")),
-            "ucc/api/ucc.h",
+            std::process::Command::new("cc").arg("-I").arg(peer("ucc/include")),
+            &["ucc/api/ucc.h"],
             &conditions,
         );
     }

@@ -7,27 +7,26 @@ mod oob;
 
 use std::ptr::{null, null_mut};
 
-use arguments::Builder;
+use arguments::Binder;
 pub use arguments::divides_on_host;
 use ffi::{CollArgs, ContextParams, LibParams, Pointer, Request, TeamParams};
 pub use library::Installation;
 pub use oob::AllGather;
-use oob::Channel;
+use oob::Bootstrap;
 
 use crate::model::{Case, Collective, DeviceKind, Grouping, Place, Result};
 use crate::sys::device::Device;
-use crate::sys::vendor::{Buffers, HostStep};
+use crate::sys::vendor::{BoundCase, Buffers, HostStep};
 
 /// The newest version of the interface that `ffi` was checked against.
 const API_MINOR: u32 = 8;
 
-/// A case as persistent requests, with everything that they point to.
-pub struct Call {
+/// The persistent requests of one case, with the counts and displacements that they point to.
+pub struct Requests {
     rounds: Vec<Vec<Request>>,
     last_step: Option<HostStep>,
     _arrays: Vec<Vec<u64>>,
-    pub buffers: Buffers,
-    pub algorithm: String,
+    collective: Collective,
 }
 
 /// An initialised library with its context and teams. It stays on the thread that started it.
@@ -38,13 +37,13 @@ pub struct Ucc {
     yields: bool,
     library: Pointer,
     context: Pointer,
-    /// In order of creation, which is the same on every rank.
+    /// These are in order of creation, which is the same on every rank.
     teams: Vec<(Grouping, Pointer)>,
     barrier: Request,
 }
 
 impl Ucc {
-    /// Called by all ranks together. With `yields`, a waiting rank gives up its CPU between polls.
+    /// All ranks call this together. With `yields`, a waiting rank gives up its CPU between polls.
     pub fn start(
         installation: Installation,
         place: Place,
@@ -52,7 +51,7 @@ impl Ucc {
         yields: bool,
     ) -> Result<Self> {
         let (ucc, check) = (installation.functions, |name, status| installation.check(name, status));
-        let channel = Channel::new(&all_gather, Grouping::World, place.rank, place.world_size);
+        let bootstrap = Bootstrap::new(&all_gather, Grouping::World, place.rank, place.world_size);
         let library_params = LibParams {
             mask: ffi::LIB_PARAM_FIELD_THREAD_MODE,
             thread_mode: ffi::THREAD_SINGLE,
@@ -60,7 +59,7 @@ impl Ucc {
         };
         let context_params = ContextParams {
             mask: ffi::CONTEXT_PARAM_FIELD_OOB,
-            oob: channel.callbacks(),
+            oob: bootstrap.callbacks(),
             ..Default::default()
         };
         let [major, minor, _] = installation.version;
@@ -68,15 +67,15 @@ impl Ucc {
         // SAFETY: each call gets the handles that the ones before it made, and each config is released
         // once, after its last use.
         unsafe {
-            check("ucc_lib_config_read", (ucc.lib_config_read)(null(), null(), &mut config))?;
+            check("ucc_lib_config_read", (ucc.ucc_lib_config_read)(null(), null(), &mut config))?;
             let status =
-                (ucc.init_version)(major, minor.min(API_MINOR), &library_params, config, &mut library);
-            (installation.release_lib_config)(config);
+                (ucc.ucc_init_version)(major, minor.min(API_MINOR), &library_params, config, &mut library);
+            (ucc.ucc_lib_config_release)(config);
             check("ucc_init", status)?;
-            check("ucc_context_config_read", (ucc.context_config_read)(library, null(), &mut config))?;
-            let status = (ucc.context_create)(library, &context_params, config, &mut context);
-            (installation.release_context_config)(config);
-            check("ucc_context_create", status).map_err(|error| channel.explain(error))?;
+            check("ucc_context_config_read", (ucc.ucc_context_config_read)(library, null(), &mut config))?;
+            let status = (ucc.ucc_context_create)(library, &context_params, config, &mut context);
+            (ucc.ucc_context_config_release)(config);
+            check("ucc_context_create", status).map_err(|error| bootstrap.explain(error))?;
         }
         let mut started = Self {
             installation,
@@ -97,8 +96,8 @@ impl Ucc {
         self.installation.supports_cuda()
     }
 
-    /// Called by all ranks together.
-    pub fn bind(&mut self, case: &Case, device: &dyn Device) -> Result<Call> {
+    /// All ranks call this together.
+    pub fn bind(&mut self, case: &Case, device: &dyn Device) -> Result<BoundCase<Requests>> {
         assert_eq!(case.grouping.ranks_per_group(self.place.world_size), Ok(case.ranks));
         let team = self.team(case.grouping, case.ranks)?;
         let rank = case.grouping.rank_in_group(self.place.rank);
@@ -107,12 +106,12 @@ impl Ucc {
             DeviceKind::Cpu => ffi::MEMORY_TYPE_HOST,
             DeviceKind::Cuda => ffi::MEMORY_TYPE_CUDA,
         };
-        let rounds = Builder { case, rank, memory_type, buffers: &mut buffers, arrays: &mut arrays }.rounds();
+        let rounds = Binder { case, rank, memory_type, buffers: &mut buffers, arrays: &mut arrays }.rounds();
         let requests =
             |round: Vec<CollArgs>| round.into_iter().map(|args| self.request(args, team)).collect();
         let rounds = rounds.into_iter().map(requests).collect::<Result<_>>()?;
         let copies = case.collective == Collective::Broadcast && !case.in_place() && rank == case.root;
-        // SAFETY: the step runs after every request has finished, and `Call` keeps the buffers with it.
+        // SAFETY: the step runs after every request has finished, and `BoundCase` keeps the buffers with it.
         let last_step = unsafe {
             match (divides_on_host(case), copies) {
                 (true, _) => Some(buffers.division(case)?),
@@ -120,13 +119,14 @@ impl Ucc {
                 _ => None,
             }
         };
-        Ok(Call { rounds, last_step, _arrays: arrays, buffers, algorithm: arguments::algorithm(case) })
+        let calls = Requests { rounds, last_step, _arrays: arrays, collective: case.collective };
+        Ok(BoundCase { calls, buffers })
     }
 
     #[inline]
-    pub fn run(&mut self, call: &mut Call) -> Result<()> {
-        call.rounds.iter().try_for_each(|round| self.complete(&call.algorithm, round))?;
-        if let Some(step) = &mut call.last_step {
+    pub fn run(&mut self, BoundCase { calls, .. }: &mut BoundCase<Requests>) -> Result<()> {
+        calls.rounds.iter().try_for_each(|round| self.complete(calls.collective.name(), round))?;
+        if let Some(step) = &mut calls.last_step {
             step();
         }
         Ok(())
@@ -134,26 +134,26 @@ impl Ucc {
 
     #[inline]
     pub fn barrier(&mut self) -> Result<()> {
-        self.complete("UCC barrier", &[self.barrier])
+        self.complete("barrier", &[self.barrier])
     }
 
-    pub fn release(&mut self, call: Call) -> Result<()> {
-        call.rounds.iter().flatten().try_for_each(|&request| self.free(request))
+    pub fn release(&mut self, BoundCase { calls, .. }: BoundCase<Requests>) -> Result<()> {
+        calls.rounds.iter().flatten().try_for_each(|&request| self.free(request))
     }
 
-    /// Called by all ranks together, after every call has been released.
+    /// All ranks call this together, after every call has been released.
     pub fn finalize(mut self) -> Result<()> {
         self.barrier()?;
         self.free(self.barrier)?;
         let ucc = self.installation.functions;
         for &(_, team) in self.teams.iter().rev() {
             // SAFETY: the team has no requests left, and UCC asks for this call until it is done.
-            self.poll("ucc_team_destroy", || unsafe { (ucc.team_destroy)(team) })?;
+            self.poll("ucc_team_destroy", || unsafe { (ucc.ucc_team_destroy)(team) })?;
         }
         // SAFETY: the teams are gone, and no call can follow, as `self` is consumed.
         unsafe {
-            self.installation.check("ucc_context_destroy", (ucc.context_destroy)(self.context))?;
-            self.installation.check("ucc_finalize", (ucc.finalize)(self.library))
+            self.installation.check("ucc_context_destroy", (ucc.ucc_context_destroy)(self.context))?;
+            self.installation.check("ucc_finalize", (ucc.ucc_finalize)(self.library))
         }
     }
 
@@ -161,36 +161,37 @@ impl Ucc {
         if let Some(&(_, team)) = self.teams.iter().find(|team| team.0 == grouping) {
             return Ok(team);
         }
-        let channel = Channel::new(&self.all_gather, grouping, self.place.rank, ranks);
+        let bootstrap = Bootstrap::new(&self.all_gather, grouping, self.place.rank, ranks);
         let params = TeamParams {
             mask: ffi::TEAM_PARAM_FIELD_EP | ffi::TEAM_PARAM_FIELD_EP_RANGE | ffi::TEAM_PARAM_FIELD_OOB,
             ep: grouping.rank_in_group(self.place.rank) as u64,
             ep_range: ffi::COLLECTIVE_EP_RANGE_CONTIG,
-            oob: channel.callbacks(),
+            oob: bootstrap.callbacks(),
             ..Default::default()
         };
         let (ucc, mut team) = (self.installation.functions, null_mut());
         // SAFETY: the context is live, and the parameters outlive the creation.
-        let status = unsafe { (ucc.team_create_post)(&mut self.context, 1, &params, &mut team) };
+        let status = unsafe { (ucc.ucc_team_create_post)(&mut self.context, 1, &params, &mut team) };
         self.installation
             .check("ucc_team_create_post", status)
             // SAFETY: the post succeeded, so the team exists.
-            .and_then(|()| self.poll("ucc_team_create", || unsafe { (ucc.team_create_test)(team) }))
-            .map_err(|error| channel.explain(error))?;
+            .and_then(|()| self.poll("ucc_team_create", || unsafe { (ucc.ucc_team_create_test)(team) }))
+            .map_err(|error| bootstrap.explain(error))?;
         self.teams.push((grouping, team));
         Ok(team)
     }
 
     fn request(&self, mut args: CollArgs, team: Pointer) -> Result<Request> {
         let mut request = null_mut();
-        // SAFETY: the team is live, and `Call` keeps what the arguments point to until it is released.
-        let status = unsafe { (self.installation.functions.collective_init)(&mut args, &mut request, team) };
+        // SAFETY: the team is live, and `BoundCase` keeps what the arguments point to until it is released.
+        let status =
+            unsafe { (self.installation.functions.ucc_collective_init)(&mut args, &mut request, team) };
         self.installation.check("ucc_collective_init", status).map(|()| request)
     }
 
     fn free(&self, request: Request) -> Result<()> {
         // SAFETY: the request is not in progress, and its owner is being consumed.
-        let status = unsafe { (self.installation.functions.collective_finalize)(request) };
+        let status = unsafe { (self.installation.functions.ucc_collective_finalize)(request) };
         self.installation.check("ucc_collective_finalize", status)
     }
 
@@ -199,7 +200,7 @@ impl Ucc {
     fn complete(&self, name: &str, requests: &[Request]) -> Result<()> {
         for &request in requests {
             // SAFETY: the request is persistent, and its last post has finished.
-            let outcome = unsafe { (self.installation.functions.collective_post)(request) };
+            let outcome = unsafe { (self.installation.functions.ucc_collective_post)(request) };
             self.installation.check(name, outcome)?;
         }
         // SAFETY: this is `ucc_collective_test`, which is inline in the header.
@@ -218,7 +219,7 @@ impl Ucc {
                 std::thread::yield_now();
             }
             // SAFETY: the context is live.
-            let outcome = unsafe { (self.installation.functions.context_progress)(self.context) };
+            let outcome = unsafe { (self.installation.functions.ucc_context_progress)(self.context) };
             self.installation.check(name, outcome)?;
             waited = true;
         }

@@ -12,8 +12,8 @@ pub type AllGather = Arc<dyn Fn(Vec<u8>) -> Result<Vec<Vec<u8>>> + Send + Sync>;
 
 const POLL_PAUSE: Duration = Duration::from_micros(100);
 
-/// One group's channel. All groups are set up at once, so each picks its part of a world exchange.
-pub struct Channel {
+/// One group's side of the exchange. All groups are set up at once, so each picks its part of a world exchange.
+pub struct Bootstrap {
     all_gather: AllGather,
     /// The world ranks of the group, and this rank's position among them.
     members: Vec<usize>,
@@ -24,14 +24,14 @@ pub struct Channel {
 
 /// An exchange runs on a thread of its own, because UCC goes on serving its peers while it waits.
 struct Pending {
-    channel: &'static Channel,
+    bootstrap: &'static Bootstrap,
     thread: Option<JoinHandle<Result<Vec<u8>>>>,
     target: Pointer,
     status: Status,
 }
 
-impl Channel {
-    /// Leaked, since UCC may use it until the process ends. There is one for each grouping.
+impl Bootstrap {
+    /// The value is leaked, since UCC may use it until the process ends. There is one for each grouping.
     pub fn new(all_gather: &AllGather, grouping: Grouping, world_rank: usize, ranks: usize) -> &'static Self {
         let group = grouping.group_of(world_rank);
         Box::leak(Box::new(Self {
@@ -53,7 +53,7 @@ impl Channel {
         }
     }
 
-    /// The channel's own error where it has one, since that is why UCC failed.
+    /// The bootstrap's own error where it has one, since that is why UCC failed.
     pub fn explain(&self, error: Error) -> Error {
         self.failure.lock().ok().and_then(|mut failure| failure.take()).unwrap_or(error)
     }
@@ -84,23 +84,23 @@ unsafe extern "C" fn start(
     info: Pointer,
     request: *mut Pointer,
 ) -> Status {
-    // SAFETY: `info` is the leaked channel of `callbacks`.
-    let channel: &'static Channel = unsafe { &*info.cast() };
+    // SAFETY: `info` is the leaked bootstrap of `callbacks`.
+    let bootstrap: &'static Bootstrap = unsafe { &*info.cast() };
     let bytes = match size {
         0 => Vec::new(),
         // SAFETY: UCC passes `size` readable bytes.
         _ => unsafe { std::slice::from_raw_parts(source.cast::<u8>(), size) }.to_vec(),
     };
-    match std::thread::Builder::new().spawn(move || channel.exchange(bytes)) {
+    match std::thread::Builder::new().spawn(move || bootstrap.exchange(bytes)) {
         Ok(thread) => {
             let pending =
-                Box::new(Pending { channel, thread: Some(thread), target, status: ffi::INPROGRESS });
+                Box::new(Pending { bootstrap, thread: Some(thread), target, status: ffi::INPROGRESS });
             // SAFETY: UCC passes room for one pointer.
             unsafe { request.write(Box::into_raw(pending).cast()) };
             ffi::OK
         }
         Err(error) => {
-            channel.fail(Error::failure(format!("cannot start a thread for UCC's bootstrap: {error}")))
+            bootstrap.fail(Error::failure(format!("cannot start a thread for UCC's bootstrap: {error}")))
         }
     }
 }
@@ -118,7 +118,7 @@ unsafe extern "C" fn test(request: Pointer) -> Status {
                 unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), pending.target.cast(), bytes.len()) };
                 ffi::OK
             }
-            Err(error) => pending.channel.fail(error),
+            Err(error) => pending.bootstrap.fail(error),
         };
     } else if pending.status == ffi::INPROGRESS {
         std::thread::sleep(POLL_PAUSE);

@@ -16,7 +16,7 @@ mod torch_tests;
 
 use std::time::Duration;
 
-use rendezvous::{Meeting, Rendezvous};
+use rendezvous::{OpenStore, Rendezvous};
 
 use crate::backend::native::schedule::{Chooser, Schedule};
 use crate::backend::native::transport::Transport;
@@ -33,7 +33,7 @@ pub struct Group {
     world_size: usize,
     /// After a failure, its cause. The connections are then closed, so that the peers notice.
     mesh: Result<Mesh>,
-    _meeting: Meeting,
+    _store: OpenStore,
 }
 
 impl std::fmt::Debug for Group {
@@ -60,13 +60,8 @@ impl Group {
     }
 
     fn form(rendezvous: &Rendezvous) -> Result<Self> {
-        let (meeting, mesh) = rendezvous.meet()?;
-        Ok(Self {
-            rank: rendezvous.rank,
-            world_size: rendezvous.world_size,
-            mesh: Ok(mesh),
-            _meeting: meeting,
-        })
+        let (opened, mesh) = rendezvous.meet()?;
+        Ok(Self { rank: rendezvous.rank, world_size: rendezvous.world_size, mesh: Ok(mesh), _store: opened })
     }
 
     /// This process's number in the group, from 0.

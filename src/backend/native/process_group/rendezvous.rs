@@ -35,7 +35,7 @@ pub struct Rendezvous {
 }
 
 /// Keeps the store open while the group lives, as slower ranks may still be reading it.
-pub struct Meeting {
+pub struct OpenStore {
     store: Box<dyn Store>,
     _server: Option<Server>,
 }
@@ -54,7 +54,7 @@ impl Rendezvous {
         let store = StoreAddress::parse(init_method, rank == 0 && !torchrun_hosts)?;
         let mut key_prefixes = vec![String::new()];
         if torchrun_hosts {
-            // What PyTorch 2.4 and 2.5 use under torchrun.
+            // PyTorch 2.4 and 2.5 use this under torchrun.
             let attempt: u64 = variable("TORCHELASTIC_RESTART_COUNT").unwrap_or(0);
             key_prefixes.insert(0, format!("/worker/attempt_{attempt}/"));
         }
@@ -62,9 +62,9 @@ impl Rendezvous {
         Ok(Self { store, rank, world_size, timeout, data_address, key_prefixes, init_barrier })
     }
 
-    pub fn meet(&self) -> Result<(Meeting, Mesh)> {
-        let mut meeting = self.open_store()?;
-        let store = &mut *meeting.store;
+    pub fn meet(&self) -> Result<(OpenStore, Mesh)> {
+        let mut opened = self.open_store()?;
+        let store = &mut *opened.store;
         let listener = Listener::bind(self.data_address, self.world_size)?;
         let key = |rank| format!("default_pg/0//cpu//0/{rank}");
         for prefix in &self.key_prefixes {
@@ -87,20 +87,20 @@ impl Rendezvous {
         }
         // A library does not know what else needs the cores.
         let waiting = Waiting { progress, spins: false, timeout: Some(self.timeout) };
-        Ok((meeting, Mesh::new(self.rank, sockets, Protocol::Gloo, waiting)))
+        Ok((opened, Mesh::new(self.rank, sockets, Protocol::Gloo, waiting)))
     }
 
-    fn open_store(&self) -> Result<Meeting> {
+    fn open_store(&self) -> Result<OpenStore> {
         match &self.store {
             StoreAddress::File(path) => {
                 let store = FileStore::open(path, self.world_size, self.timeout)?;
-                Ok(Meeting { store: Box::new(store), _server: None })
+                Ok(OpenStore { store: Box::new(store), _server: None })
             }
             StoreAddress::Tcp { host, port, hosted_here } => {
                 let server = hosted_here.then(|| Server::start(listen(host, *port)?)).transpose()?;
                 let mut client = Client::connect(host, *port, self.timeout)?;
                 client.check_in()?;
-                Ok(Meeting { store: Box::new(client), _server: server })
+                Ok(OpenStore { store: Box::new(client), _server: server })
             }
         }
     }
@@ -138,7 +138,7 @@ pub fn variable<T: FromStr<Err: std::fmt::Display>>(name: &str) -> Result<T> {
     text.trim().parse().map_err(|error| Error::usage(format!("{name}={text:?} is not usable: {error}")))
 }
 
-/// On every interface, unless the group is plainly confined to this host.
+/// The server listens on every interface, unless the group is plainly confined to this host.
 fn listen(host: &str, port: u16) -> Result<TcpListener> {
     let bind = |ip: IpAddr| TcpListener::bind((ip, port));
     let listener = match host.parse::<IpAddr>() {
@@ -151,7 +151,7 @@ fn listen(host: &str, port: u16) -> Result<TcpListener> {
     })
 }
 
-/// PyTorch's rule, so that all ranks end up in one address family.
+/// This is PyTorch's rule, so that all ranks end up in one address family.
 fn data_address() -> Result<IpAddr> {
     let Ok(name) = variable::<String>("GLOO_SOCKET_IFNAME") else {
         let host = host_name();

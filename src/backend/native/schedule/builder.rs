@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{LocalCopy, Receive, Schedule};
+use crate::backend::Algorithm;
 use crate::model::{Case, Layout, Part};
 use crate::sys::reduce::Reducer;
 
@@ -30,7 +31,7 @@ impl<'a> Builder<'a> {
         let Layout { input, output } = layout;
         let schedule = Schedule {
             collective: case.collective,
-            algorithm: "",
+            algorithm: Algorithm::default(),
             bytes: scratch.end,
             sends: Vec::new(),
             receives: Vec::new(),
@@ -96,7 +97,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub fn build(mut self, algorithm: &'static str) -> Schedule {
+    pub fn build(mut self, algorithm: Algorithm) -> Schedule {
         self.end_round();
         Schedule { algorithm, ..self.schedule }
     }

@@ -2,12 +2,13 @@
 
 use super::builder::Builder;
 use super::{Schedule, direct, doubling, gloo, ring, tree};
+use crate::backend::Algorithm;
 use crate::model::Collective::*;
 use crate::model::{Case, Error, Result, named_enum};
 use crate::sys::reduce::Reducer;
 
 named_enum! {
-    Algorithm as "algorithm" {
+    ScheduleKind as "algorithm" {
         Direct = "direct",
         Pairwise = "pairwise",
         Ring = "ring",
@@ -27,7 +28,7 @@ const SMALL: usize = 32 << 10;
 /// From this share on, talking to one peer at a time costs nothing and avoids congestion.
 const LARGE_SHARE: usize = 256 << 10;
 
-impl Algorithm {
+impl ScheduleKind {
     pub const NAMES: &[&str] = &[
         "direct",
         "pairwise",
@@ -39,7 +40,7 @@ impl Algorithm {
         "dissemination",
     ];
 
-    /// The best one for the size and the number of ranks.
+    /// The best schedule for the size and the number of ranks.
     pub fn fastest(case: &Case) -> Self {
         let (bytes, ranks) = (case.share_bytes(), case.ranks);
         let few_large_pieces = ranks > 2 && bytes / ranks >= ring::CHAIN_PIECE_BYTES;
@@ -88,16 +89,16 @@ impl Algorithm {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Chooser {
-    /// What a PyTorch peer expects.
+    /// Chooses what a PyTorch peer expects.
     Gloo,
-    /// By a rule such as [`Algorithm::fastest`], which must name one that can run the case.
-    Rule(fn(&Case) -> Algorithm),
-    Forced(Algorithm),
+    /// Chooses by a rule such as [`ScheduleKind::fastest`], which must name one that can run the case.
+    Rule(fn(&Case) -> ScheduleKind),
+    Forced(ScheduleKind),
 }
 
 impl Chooser {
     /// The algorithm that the user named, or else the rule.
-    pub fn forced_or(name: Option<&str>, rule: fn(&Case) -> Algorithm) -> Result<Self> {
+    pub fn forced_or(name: Option<&str>, rule: fn(&Case) -> ScheduleKind) -> Result<Self> {
         name.map_or(Ok(Self::Rule(rule)), |name| name.parse().map(Self::Forced).map_err(Error::usage))
     }
 
@@ -111,7 +112,7 @@ impl Chooser {
         self.planner(case).err()
     }
 
-    /// Cheap at any size, unlike building the schedule.
+    /// This is cheap at any size, unlike building the schedule.
     pub fn scratch_bytes(self, case: &Case, rank: usize) -> usize {
         match self {
             Self::Gloo => gloo::scratch_bytes(case, rank),
@@ -133,19 +134,21 @@ impl Chooser {
         Ok(plan.build(name))
     }
 
-    fn planner(self, case: &Case) -> Result<(&'static str, Planner), String> {
+    fn planner(self, case: &Case) -> Result<(Algorithm, Planner), String> {
         Self::unreducible(case).map_or(Ok(()), Err)?;
         let algorithm = match self {
-            Self::Gloo => return Ok((gloo::name(case.collective), gloo::plan)),
+            Self::Gloo => return Ok((gloo::algorithm(case.collective), gloo::plan)),
             Self::Rule(rule) => rule(case),
             Self::Forced(algorithm) => algorithm,
         };
-        algorithm.planner(case).map(|planner| (algorithm.name(), planner)).ok_or_else(|| {
-            let able = Algorithm::ALL.iter().filter(|each| each.planner(case).is_some());
-            let able = able.map(|each| each.name()).collect::<Vec<_>>().join(", ");
-            let (collective, ranks) = (case.collective, case.ranks);
-            format!("{algorithm} does not run {collective} on {ranks} ranks; choose from {able}")
-        })
+        algorithm.planner(case).map(|planner| (Algorithm::single(algorithm.name()), planner)).ok_or_else(
+            || {
+                let able = ScheduleKind::ALL.iter().filter(|each| each.planner(case).is_some());
+                let able = able.map(|each| each.name()).collect::<Vec<_>>().join(", ");
+                let (collective, ranks) = (case.collective, case.ranks);
+                format!("{algorithm} does not run {collective} on {ranks} ranks; choose from {able}")
+            },
+        )
     }
 }
 
@@ -156,7 +159,7 @@ mod tests {
 
     #[test]
     fn every_algorithm_is_listed_by_name() {
-        assert_eq!(Algorithm::ALL.iter().map(|each| each.name()).collect::<Vec<_>>(), Algorithm::NAMES);
+        assert_eq!(ScheduleKind::ALL.iter().map(|each| each.name()).collect::<Vec<_>>(), ScheduleKind::NAMES);
     }
 
     #[test]
@@ -164,14 +167,14 @@ mod tests {
         for &collective in Collective::ALL {
             for (ranks, power) in (1..20).flat_map(|ranks| (0..34).map(move |power| (ranks, power))) {
                 let case = Case::new(collective, ranks, 1 << power);
-                assert_eq!(Chooser::Rule(Algorithm::fastest).declines(&case), None);
+                assert_eq!(Chooser::Rule(ScheduleKind::fastest).declines(&case), None);
             }
         }
     }
 
     #[test]
     fn a_forced_algorithm_is_never_replaced() {
-        let reason = Chooser::Forced(Algorithm::RecursiveDoubling).declines(&Case::new(AllGather, 3, 1));
+        let reason = Chooser::Forced(ScheduleKind::RecursiveDoubling).declines(&Case::new(AllGather, 3, 1));
         let expected =
             "recursive-doubling does not run all_gather on 3 ranks; choose from direct, pairwise, ring";
         assert_eq!(reason.unwrap(), expected);
@@ -180,7 +183,7 @@ mod tests {
     #[test]
     fn counts_beyond_32_bits_are_sent_whole() {
         let count = (1 << 32) + 6;
-        let forced = Algorithm::ALL.iter().map(|&algorithm| Chooser::Forced(algorithm));
+        let forced = ScheduleKind::ALL.iter().map(|&algorithm| Chooser::Forced(algorithm));
         for chooser in forced.chain([Chooser::Gloo]) {
             if let Ok(schedule) = chooser.schedule(&Case::new(AllReduce, 2, count), 0) {
                 assert_eq!(schedule.sends.iter().map(|send| send.range.len()).sum::<usize>(), 4 * count);

@@ -74,7 +74,7 @@ fn among_a_power_of_two(plan: &mut Builder, all_reduce: impl FnOnce(&mut Builder
     }
 }
 
-/// Only for a power of two of ranks.
+/// The number of ranks must be a power of two.
 pub fn all_gather(plan: &mut Builder) {
     let (share, output) = (plan.input.len(), plan.output.start);
     plan.copy(plan.input.clone(), output + plan.rank * share);

@@ -3,6 +3,7 @@
 use super::builder::Builder;
 use super::ring::{self, Ring};
 use super::{direct, doubling, shifted, tree};
+use crate::backend::Algorithm;
 use crate::model::{Case, Collective};
 
 const MAX_SEGMENT_BYTES: usize = 1 << 20;
@@ -17,15 +18,15 @@ pub fn scratch_bytes(case: &Case, rank: usize) -> usize {
     if has_room || case.in_place() { 0 } else { case.input_bytes(rank) }
 }
 
-pub fn name(collective: Collective) -> &'static str {
+pub fn algorithm(collective: Collective) -> Algorithm {
     match collective {
-        Collective::AllReduce | Collective::AllGather => "ring",
-        Collective::Reduce => "ring, then gather",
-        Collective::ReduceScatter => "composed: ring all_reduce of the whole input",
-        Collective::Broadcast => "tree",
-        Collective::Barrier => "dissemination",
-        _ if collective.is_point_to_point() => "composed: send and recv",
-        _ => "direct",
+        Collective::AllReduce | Collective::AllGather => Algorithm::single("ring"),
+        Collective::Reduce => Algorithm::single("ring, then gather"),
+        Collective::ReduceScatter => Algorithm::composed("ring all_reduce of the whole input"),
+        Collective::Broadcast => Algorithm::single("tree"),
+        Collective::Barrier => Algorithm::single("dissemination"),
+        _ if collective.is_point_to_point() => Algorithm::composed("send and recv"),
+        _ => Algorithm::single("direct"),
     }
 }
 

@@ -13,8 +13,9 @@ mod tree;
 
 use std::ops::Range;
 
-pub use choice::{Algorithm, Chooser};
+pub use choice::{Chooser, ScheduleKind};
 
+use crate::backend::Algorithm;
 use crate::model::{Collective, Part};
 use crate::sys::reduce::Reducer;
 
@@ -23,7 +24,7 @@ use crate::sys::reduce::Reducer;
 pub struct Receive {
     pub peer: usize,
     pub range: Range<usize>,
-    /// To reduce rather than store: where the local operand starts, which may be `range` itself.
+    /// Where the local operand starts, if the message is reduced. It may be `range` itself.
     pub operand: Option<usize>,
     /// `range` is also the round's only send to `peer`, so no byte may land before it has left.
     pub swap: bool,
@@ -47,18 +48,17 @@ pub struct Round<'a> {
 
 pub struct Schedule {
     pub collective: Collective,
-    /// For the report.
-    pub algorithm: &'static str,
+    pub algorithm: Algorithm,
     /// The size of the allocation, scratch included.
     pub bytes: usize,
-    /// Those of every round, in order.
+    /// These three lists hold the work of every round, in order.
     pub sends: Vec<Part>,
     pub receives: Vec<Receive>,
     copies: Vec<LocalCopy>,
     /// Where each round ends in those three lists.
     round_ends: Vec<[usize; 3]>,
     pub element_bytes: usize,
-    /// Present if the collective reduces.
+    /// There is a reducer if the collective reduces.
     pub reducer: Option<Reducer>,
     output: Range<usize>,
     ranks: usize,

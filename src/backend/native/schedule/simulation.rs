@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Algorithm, Chooser, Receive, Round, Schedule};
+use super::{Chooser, Receive, Round, Schedule, ScheduleKind};
 use crate::model::{Case, Collective, DType, Origin, Pattern, Placement, ReduceOp, Splits};
 
 const ELEMENT: usize = size_of::<u64>();
@@ -79,7 +79,7 @@ pub fn cases(ranks: usize, count: usize) -> Vec<Case> {
 
 /// Every algorithm that can run the case.
 pub fn algorithms(case: &Case) -> impl Iterator<Item = Chooser> {
-    let forced = Algorithm::ALL.iter().map(|&algorithm| Chooser::Forced(algorithm));
+    let forced = ScheduleKind::ALL.iter().map(|&algorithm| Chooser::Forced(algorithm));
     forced.filter(|chooser| chooser.declines(case).is_none())
 }
 
@@ -117,7 +117,7 @@ fn has_hazard(round: Round) -> bool {
 
 /// The messages from one rank to another that only one side has posted.
 #[derive(Default)]
-struct Channel<'a> {
+struct Unmatched<'a> {
     sent: VecDeque<Vec<u8>>,
     awaited: VecDeque<&'a Receive>,
 }
@@ -127,7 +127,7 @@ fn simulate(case: &Case, schedules: &[Schedule]) -> Result<(), &'static str> {
     let mut memories: Vec<_> = schedules.iter().map(|schedule| vec![0; schedule.bytes]).collect();
     memories.iter_mut().enumerate().for_each(|(rank, memory)| oracle.load(rank, memory));
     let mut rounds: Vec<_> = schedules.iter().map(Schedule::rounds).collect();
-    let mut channels: Vec<Channel> = (0..ranks * ranks).map(|_| Channel::default()).collect();
+    let mut unmatched: Vec<Unmatched> = (0..ranks * ranks).map(|_| Unmatched::default()).collect();
     let (mut unfinished, mut ready) = (vec![0; ranks], Vec::from_iter(0..ranks));
     // The ranks that each one has heard from, directly or not.
     let mut heard: Vec<u128> = (0..ranks).map(|rank| 1 << (rank % 128)).collect();
@@ -139,15 +139,15 @@ fn simulate(case: &Case, schedules: &[Schedule]) -> Result<(), &'static str> {
         round.copies.iter().for_each(|copy| memories[rank].copy_within(copy.from.clone(), copy.to));
         for send in round.sends {
             let message = [&heard[rank].to_le_bytes(), &memories[rank][send.range.clone()]].concat();
-            channels[rank * ranks + send.peer].sent.push_back(message);
+            unmatched[rank * ranks + send.peer].sent.push_back(message);
         }
-        round.receives.iter().for_each(|each| channels[each.peer * ranks + rank].awaited.push_back(each));
+        round.receives.iter().for_each(|each| unmatched[each.peer * ranks + rank].awaited.push_back(each));
         unfinished[rank] = round.sends.len() + round.receives.len();
         ready.extend((unfinished[rank] == 0).then_some(rank));
 
         let outward = round.sends.iter().map(|send| (rank, send.peer));
         for (from, to) in outward.chain(round.receives.iter().map(|receive| (receive.peer, rank))) {
-            let Channel { sent, awaited } = &mut channels[from * ranks + to];
+            let Unmatched { sent, awaited } = &mut unmatched[from * ranks + to];
             let matched = sent.len().min(awaited.len());
             for (message, receive) in sent.drain(..matched).zip(awaited.drain(..matched)) {
                 let (news, bytes) = message.split_first_chunk().unwrap();
@@ -235,7 +235,7 @@ fn every_schedule_is_right_at_1000_and_1024_ranks() {
 fn the_simulation_catches_broken_schedules() {
     let outcome = |collective, damage: fn(&mut Schedule)| {
         let case = Case { dtype: DType::UInt64, ..Case::new(collective, 2, 4) };
-        let mut schedules = schedules(Chooser::Rule(Algorithm::fastest), &case);
+        let mut schedules = schedules(Chooser::Rule(ScheduleKind::fastest), &case);
         schedules.iter_mut().for_each(damage);
         simulate(&case, &schedules).unwrap_err()
     };

@@ -3,27 +3,28 @@
 pub mod shm;
 pub mod socket;
 
-use std::ops::{DerefMut, Range};
+use std::ops::Range;
 
-use crate::backend::device::Memory;
 use crate::backend::native::schedule::{Round, Schedule};
 use crate::model::Result;
+use crate::sys::buffer::HostBuffer;
 use crate::sys::cache::copy_past_cache;
 
 /// Peers are world ranks. All ranks prepare and run the same collectives in the same order.
 pub trait Transport {
-    type Buffer: Memory + DerefMut<Target = [u8]>;
+    /// Allocates [`Schedule::bytes`], and does any set-up that spares `run` an allocation.
+    fn prepare(&mut self, schedule: &Schedule) -> Result<HostBuffer>;
 
-    /// Memory of at least [`Schedule::bytes`], and any set-up that spares `run` an allocation.
-    fn prepare(&mut self, schedule: &Schedule) -> Result<Self::Buffer>;
+    /// Frees a buffer that `prepare` returned, and whatever was kept for it.
+    fn release(&mut self, _buffer: HostBuffer) {}
 
-    /// The start of one run of the schedule.
-    fn begin(&mut self, schedule: &Schedule);
+    /// Starts one run of the schedule.
+    fn begin(&mut self, _schedule: &Schedule) {}
 
     /// Returns when every message of the round has left or been delivered, and its copies are made.
     fn exchange(&mut self, schedule: &Schedule, round: Round, memory: &mut [u8]) -> Result<()>;
 
-    /// The interpreter.
+    /// Carries out the whole schedule.
     #[inline]
     fn run(&mut self, schedule: &Schedule, memory: &mut [u8]) -> Result<()> {
         self.begin(schedule);

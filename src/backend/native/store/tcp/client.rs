@@ -8,7 +8,7 @@ use super::request::{ADD, CHECK, GET, MAGIC, SET, VALIDATE, blob};
 use crate::backend::native::store::{MAX_VALUE_BYTES, RETRY_INTERVAL, Store, stored_key};
 use crate::model::{Error, Result};
 
-/// So that one unreachable address of a host does not use up the time of the others.
+/// This limit keeps one unreachable address of a host from using up the others' time.
 const LONGEST_DIAL: Duration = Duration::from_secs(5);
 
 pub struct Client {

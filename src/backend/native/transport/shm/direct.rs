@@ -1,17 +1,15 @@
 //! Reading a message straight from the sender's buffer: one copy instead of two.
 
-use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use super::buffer::{self, Buffer};
 use crate::backend::native::schedule::{Receive, Schedule};
 use crate::job::control::Control;
 use crate::model::{Error, Result};
 use crate::sys::buffer::HostBuffer;
 use crate::sys::cache::copy_past_cache;
-use crate::sys::shared::{Mapping, read_process};
+use crate::sys::shared::{BufferLocator, Offer, PeerBuffer, read_process};
 
-/// What is fetched before it is reduced: small enough to be still in the cache by then.
+/// This much is fetched before it is reduced, so that it is still in the cache by then.
 const STAGE_BYTES: usize = 128 << 10;
 
 pub enum Direct {
@@ -19,8 +17,8 @@ pub enum Direct {
     Forbidden,
     /// Buffers are private, and the kernel copies from them.
     Kernel { pids: Vec<u32>, stage: Vec<u8> },
-    /// Buffers are shared. For the address of each of this rank's, every rank's for that operation.
-    Mapped { control: Arc<Control>, buffers: Vec<(*const u8, Weak<Vec<Mapping>>)> },
+    /// Buffers are shared. The address of each of ours comes with every peer's for that operation.
+    Mapped { control: Arc<Control>, buffers: Vec<(*const u8, Vec<Option<PeerBuffer>>)> },
 }
 
 impl Direct {
@@ -51,32 +49,28 @@ impl Direct {
     }
 
     /// All ranks call this together.
-    pub fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
-        let Self::Mapped { control, buffers } = self else {
-            return HostBuffer::new(bytes).map(Buffer::Private);
-        };
-        let (own, everyone) = buffer::share(control, bytes)?;
-        let everyone = Rc::new(everyone);
-        buffers.retain(|(_, everyone)| everyone.strong_count() > 0);
-        buffers.push((own.as_ptr(), Rc::downgrade(&everyone)));
-        Ok(Buffer::Shared { own, _everyone: everyone })
+    pub fn allocate(&mut self, bytes: usize) -> Result<HostBuffer> {
+        let Self::Mapped { control, buffers } = self else { return HostBuffer::new(bytes) };
+        let (own, _file, locator) = BufferLocator::create(bytes)?;
+        let peers = control.all_gather(locator)?.iter().map(BufferLocator::open).collect::<Result<_>>()?;
+        // The file stays open until every rank has found it.
+        control.all_gather(())?;
+        buffers.push((own.as_ptr(), peers));
+        Ok(own)
     }
 
-    /// What tells a peer where `memory[start..]` is, if it can read it.
-    pub fn locate(&self, memory: &[u8], start: usize) -> Option<usize> {
-        match self {
-            Self::Forbidden => None,
-            Self::Kernel { .. } => Some(memory[start..].as_ptr().expose_provenance()),
-            Self::Mapped { .. } => Some(start),
+    pub fn release(&mut self, buffer: HostBuffer) {
+        if let Self::Mapped { buffers, .. } = self {
+            buffers.retain(|(own, _)| *own != buffer.as_ptr());
         }
     }
 
-    /// Delivers the whole of a message that its sender has located.
+    /// Delivers the whole of a message that its sender has offered.
     pub fn fetch(
         &mut self,
         schedule: &Schedule,
         receive: &Receive,
-        location: usize,
+        offer: &Offer,
         streams: bool,
         memory: &mut [u8],
     ) -> Result<()> {
@@ -86,21 +80,19 @@ impl Direct {
         };
         match self {
             Self::Kernel { pids, .. } if receive.operand.is_none() => {
-                read_process(pids[peer], location, &mut memory[receive.range.clone()])
+                read_process(pids[peer], offer.address(), &mut memory[receive.range.clone()])
                     .map_err(|error| lost(&error))
             }
             Self::Kernel { pids, stage } => (0..bytes).step_by(STAGE_BYTES).try_for_each(|offset| {
                 let piece = &mut stage[..STAGE_BYTES.min(bytes - offset)];
-                read_process(pids[peer], location + offset, piece).map_err(|error| lost(&error))?;
+                read_process(pids[peer], offer.address() + offset, piece).map_err(|error| lost(&error))?;
                 schedule.deliver(receive, offset, piece, memory);
                 Ok(())
             }),
             Self::Mapped { buffers, .. } => {
                 let ours = buffers.iter().find(|(own, _)| *own == memory.as_ptr());
-                let everyone = ours
-                    .and_then(|(_, everyone)| everyone.upgrade())
-                    .ok_or_else(|| lost(&"it is not shared"))?;
-                let message = everyone[peer].lent(location..location + bytes);
+                let theirs = ours.and_then(|(_, peers)| peers[peer].as_ref());
+                let message = theirs.ok_or_else(|| lost(&"it is not shared"))?.offered(offer, bytes);
                 match streams {
                     true => copy_past_cache(&mut memory[receive.range.clone()], message),
                     false => schedule.deliver(receive, 0, message, memory),

@@ -4,41 +4,40 @@
 //! piece straight from there. A long one may instead be read from the sender's buffer, but only if
 //! the receiver cannot have it in its own cache from the last iteration.
 
-mod buffer;
 mod direct;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Transport;
+use crate::backend::Context;
 use crate::backend::native::schedule::{Receive, Round, Schedule};
-use crate::job::control::Control;
-use crate::model::{Error, Part, Place, Progress, Result};
+use crate::backend::native::shm::suggest_tcp;
+use crate::model::{Error, Part, Progress, Result};
+use crate::sys::buffer::HostBuffer;
 use crate::sys::cache::{copy_past_cache, last_level_cache_bytes};
-use crate::sys::shared::{Channel, Geometry, SharedFile, SharedSlots};
-use buffer::Buffer;
+use crate::sys::shared::{Geometry, RingEnd, SharedSlots};
 use direct::Direct;
 
-/// What a rank's rings to all its peers may take.
+/// A rank's rings to all its peers may take this much memory.
 const RING_BUDGET_BYTES: usize = 8 << 20;
 const SLOTS: usize = 8;
 const PIECE_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=128 << 10;
-/// A message this long starts with a note that says where to read it, or that pieces follow.
+/// A message this long starts with an offer that says where to read it, or that pieces follow.
 const LONG_BYTES: usize = 128 << 10;
 /// Below this the ring is faster than the kernel, for data that is still in the sender's cache.
 const KERNEL_COPY_BYTES: usize = 512 << 10;
-const PIECES_FOLLOW: usize = usize::MAX;
 
-/// Fruitless polls before a rank that has a core of its own starts to yield it.
+/// After this many idle polls, a rank that has a core of its own starts to yield it.
 const SPINS: u32 = 1 << 14;
-/// Yields before a waiting rank naps between polls, leaving the core to matmuls.
+/// After this many yields, a waiting rank naps between polls, leaving the core to matmuls.
 const YIELDS: u32 = 1 << 12;
 const NAP: Duration = Duration::from_micros(50);
 
 /// How far a message has come.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
-    /// A long message whose note is still to cross.
+    /// The message is long, and its offer is still to cross.
     Unannounced,
     /// The receiver is to read it, and the sender waits for that.
     Offered,
@@ -57,8 +56,8 @@ impl Stage {
 }
 
 struct Peer {
-    channel: Channel<SharedSlots>,
-    /// Of the latest send, which a swap may not overtake.
+    ring: RingEnd<SharedSlots>,
+    /// The stage of the latest send, which a swap may not overtake.
     sent: Stage,
     /// The last sweeps that left a send or a receive unfinished. Later ones wait behind it.
     send_stalled: u64,
@@ -66,8 +65,8 @@ struct Peer {
 }
 
 pub struct SharedMemory {
-    links: Links,
-    /// For each send and each receive of the round.
+    routes: Routes,
+    /// The stage of each send and each receive of the round.
     sends: Vec<Stage>,
     receives: Vec<Stage>,
     sweep: u64,
@@ -75,7 +74,8 @@ pub struct SharedMemory {
     progress: Arc<Progress>,
 }
 
-struct Links {
+/// The ways to each peer: its ring, and direct reads of its buffers.
+struct Routes {
     peers: Vec<Peer>,
     direct: Direct,
     piece_bytes: usize,
@@ -85,34 +85,28 @@ struct Links {
 
 impl SharedMemory {
     /// All ranks call this together, on one host.
-    pub fn connect(
-        place: Place,
-        control: &Arc<Control>,
-        progress: &Arc<Progress>,
-        crowded: bool,
-        shares_buffers: bool,
-        rewrites_inputs: bool,
-    ) -> Result<Self> {
+    pub fn connect(context: &Context) -> Result<Self> {
+        let Context { place, control, progress, crowded, tuning, .. } = context;
         let ranks = place.world_size;
         let share = RING_BUDGET_BYTES / SLOTS / ranks.next_power_of_two();
         let piece_bytes = share.clamp(*PIECE_BYTES.start(), *PIECE_BYTES.end());
         let geometry = Geometry { ranks, slots: SLOTS, slot_bytes: piece_bytes };
-        let created = (place.rank == 0).then(|| SharedFile::create(geometry.bytes())).transpose()?;
-        let handle = control.broadcast(created.as_ref().map(|(_, handle)| handle.clone()))?;
-        let ends = geometry.ends(SharedFile::open(&handle)?.map()?, place.rank);
+        let created = (place.rank == 0).then(|| geometry.create()).transpose().map_err(suggest_tcp)?;
+        let rings = control.broadcast(created.as_ref().map(|(_, rings)| rings.clone()))?;
+        let ends = rings.ends(place.rank).map_err(suggest_tcp)?;
         // The file stays open until every rank has found it.
         control.all_gather(())?;
-        let peer = |channel| Peer { channel, sent: Stage::Done, send_stalled: 0, receive_stalled: 0 };
-        let links = Links {
+        let peer = |ring| Peer { ring, sent: Stage::Done, send_stalled: 0, receive_stalled: 0 };
+        let routes = Routes {
             peers: ends.into_iter().map(peer).collect(),
-            direct: Direct::connect(control, place.rank, shares_buffers)?,
+            direct: Direct::connect(control, place.rank, tuning.shared_buffers)?,
             piece_bytes,
             cache_bytes: last_level_cache_bytes(),
-            rewrites_inputs,
+            rewrites_inputs: tuning.rewrites_inputs,
         };
-        let spins = if crowded { 0 } else { SPINS };
+        let spins = if *crowded { 0 } else { SPINS };
         Ok(Self {
-            links,
+            routes,
             sends: Vec::new(),
             receives: Vec::new(),
             sweep: 0,
@@ -123,7 +117,7 @@ impl SharedMemory {
 
     /// How long messages are read in place.
     pub fn single_copy(&self) -> &'static str {
-        self.links.direct.name()
+        self.routes.direct.name()
     }
 
     #[inline]
@@ -141,23 +135,23 @@ impl SharedMemory {
     }
 }
 
-impl Links {
+impl Routes {
     /// Whether the ranks' buffers together fill the cache, so that stores should bypass it.
     #[inline]
     fn streams(&self, schedule: &Schedule) -> bool {
         schedule.bytes * self.peers.len() >= self.cache_bytes
     }
 
-    /// Where the receiver may read a long message. It must have been written since the last
-    /// iteration, or be too large to have stayed in a cache.
-    fn offer(&self, schedule: &Schedule, send: &Part, round: Round, memory: &[u8]) -> Option<usize> {
+    /// Whether the receiver may read a long message in place. It must have been written since the
+    /// last iteration, or be too large to have stayed in a cache.
+    fn offers(&self, schedule: &Schedule, send: &Part, round: Round) -> bool {
         let is_swap = round.receives.iter().any(|receive| receive.swap && receive.peer == send.peer);
         let is_rewritten = self.rewrites_inputs || schedule.rewrites(&send.range);
         // What the kernel fetches for a reduction is staged, which is a second copy like the ring's.
         let beats_ring = matches!(self.direct, Direct::Mapped { .. })
             || (schedule.reducer.is_none() && send.range.len() >= KERNEL_COPY_BYTES);
         let is_cold = send.range.len() >= self.cache_bytes || (is_rewritten && beats_ring);
-        self.direct.locate(memory, send.range.start).filter(|_| is_cold && !is_swap)
+        is_cold && !is_swap && !matches!(self.direct, Direct::Forbidden)
     }
 
     /// Takes a send one step further, if the ring allows.
@@ -168,17 +162,16 @@ impl Links {
                 let message = &memory[send.range.clone()];
                 let end = message.len().min(sent + self.piece_bytes);
                 self.peers[send.peer]
-                    .channel
+                    .ring
                     .try_send(&message[sent..end])
                     .then(|| Stage::after(end, message.len()))
             }
             Stage::Unannounced => {
-                let offer = self.offer(schedule, send, round, memory);
-                let is_sent =
-                    self.peers[send.peer].channel.try_send(&offer.unwrap_or(PIECES_FOLLOW).to_ne_bytes());
+                let offer = self.offers(schedule, send, round).then(|| &memory[send.range.clone()]);
+                let is_sent = self.peers[send.peer].ring.try_offer(offer);
                 is_sent.then_some(if offer.is_some() { Stage::Offered } else { Stage::Moved(0) })
             }
-            Stage::Offered | Stage::Done => self.peers[send.peer].channel.is_drained().then_some(Stage::Done),
+            Stage::Offered | Stage::Done => self.peers[send.peer].ring.is_drained().then_some(Stage::Done),
         };
         self.peers[send.peer].sent = next.unwrap_or(stage);
         next.unwrap_or(stage)
@@ -204,18 +197,18 @@ impl Links {
                 true => copy_past_cache(&mut memory[receive.range.clone()][received..end], piece),
                 false => schedule.deliver(receive, received, piece, memory),
             };
-            if may_land(end) && peer.channel.try_receive(end - received, deliver) {
+            if may_land(end) && peer.ring.try_receive(end - received, deliver) {
                 next = Ok(Stage::after(end, bytes));
             }
         } else {
             let is_free = may_land(bytes);
-            // Releasing the note tells the sender that its message has been read.
-            peer.channel.try_receive_if(size_of::<usize>(), |note| {
-                next = match bytemuck::pod_read_unaligned(note) {
-                    PIECES_FOLLOW => Ok(Stage::Moved(0)),
+            // Releasing the offer tells the sender that its message has been read.
+            peer.ring.try_accept(|offer| {
+                next = match offer {
+                    None => Ok(Stage::Moved(0)),
                     _ if !is_free => return false,
-                    location => {
-                        self.direct.fetch(schedule, receive, location, streams, memory).map(|()| Stage::Done)
+                    Some(offer) => {
+                        self.direct.fetch(schedule, receive, offer, streams, memory).map(|()| Stage::Done)
                     }
                 };
                 true
@@ -232,16 +225,15 @@ impl Links {
 }
 
 impl Transport for SharedMemory {
-    type Buffer = Buffer;
-
-    fn prepare(&mut self, schedule: &Schedule) -> Result<Buffer> {
+    fn prepare(&mut self, schedule: &Schedule) -> Result<HostBuffer> {
         self.sends.reserve(schedule.sends.len());
         self.receives.reserve(schedule.receives.len());
-        self.links.direct.allocate(schedule.bytes)
+        self.routes.direct.allocate(schedule.bytes)
     }
 
-    #[inline]
-    fn begin(&mut self, _: &Schedule) {}
+    fn release(&mut self, buffer: HostBuffer) {
+        self.routes.direct.release(buffer);
+    }
 
     #[inline]
     fn exchange(&mut self, schedule: &Schedule, round: Round, memory: &mut [u8]) -> Result<()> {
@@ -252,26 +244,26 @@ impl Transport for SharedMemory {
         let (mut is_first_sweep, mut idle_polls) = (true, 0u32);
         loop {
             self.sweep += 1;
-            let (links, sweep, mut moved, mut finished) = (&mut self.links, self.sweep, false, true);
+            let (routes, sweep, mut moved, mut finished) = (&mut self.routes, self.sweep, false, true);
             for (send, stage) in round.sends.iter().zip(&mut self.sends) {
-                if *stage != Stage::Done && links.peers[send.peer].send_stalled != sweep {
-                    let before = std::mem::replace(stage, links.send(schedule, send, *stage, round, memory));
+                if *stage != Stage::Done && routes.peers[send.peer].send_stalled != sweep {
+                    let before = std::mem::replace(stage, routes.send(schedule, send, *stage, round, memory));
                     moved |= before != *stage;
                     if *stage != Stage::Done {
-                        (links.peers[send.peer].send_stalled, finished) = (sweep, false);
+                        (routes.peers[send.peer].send_stalled, finished) = (sweep, false);
                     }
                 }
             }
-            // While the first pieces are on their way.
+            // Local copies are made while the first pieces are on their way.
             if std::mem::take(&mut is_first_sweep) {
-                links.copy_locally(schedule, round, memory);
+                routes.copy_locally(schedule, round, memory);
             }
             for (receive, stage) in round.receives.iter().zip(&mut self.receives) {
-                if *stage != Stage::Done && links.peers[receive.peer].receive_stalled != sweep {
-                    let before = std::mem::replace(stage, links.receive(schedule, receive, *stage, memory)?);
+                if *stage != Stage::Done && routes.peers[receive.peer].receive_stalled != sweep {
+                    let before = std::mem::replace(stage, routes.receive(schedule, receive, *stage, memory)?);
                     moved |= before != *stage;
                     if *stage != Stage::Done {
-                        (links.peers[receive.peer].receive_stalled, finished) = (sweep, false);
+                        (routes.peers[receive.peer].receive_stalled, finished) = (sweep, false);
                     }
                 }
             }

@@ -39,7 +39,7 @@ impl Listener {
             socket.listen(BACKLOG)?;
             socket.set_nonblocking(true)?;
             let socket = TcpListener::from(socket);
-            // Random, so that no stray connection passes for a rank; positive, as Gloo's are.
+            // Ids are random, so that no stray connection passes for a rank, and positive like Gloo's.
             let ids = (0..world_size).map(|_| fastrand::u64(1 << 32..1 << 63)).collect();
             Ok(Self { record: Record { address: socket.local_addr()?, ids }, socket })
         };
@@ -138,7 +138,7 @@ impl Listener {
 }
 
 impl Stranger {
-    /// Its id, once all of that has arrived.
+    /// The connection's id, once all of it has arrived.
     fn introduce(&mut self) -> io::Result<Option<u64>> {
         match self.socket.read(&mut self.id[self.filled..]) {
             Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),

@@ -17,7 +17,7 @@ pub struct Header {
     pub opcode: Opcode,
     /// Tells one collective's messages from another's.
     pub slot: u64,
-    /// Of the message, whichever frame this is.
+    /// The length of the message, whichever of its frames this is.
     pub length: usize,
 }
 

@@ -20,7 +20,7 @@ pub struct Incoming {
     announced: usize,
     /// The round's unfinished receives.
     receives: VecDeque<Receive>,
-    /// Of the first receive, once its prefix has been read.
+    /// How much of the first receive has been delivered, once its prefix has been read.
     delivered: Option<usize>,
     inbox: Box<[u8]>,
     unread: Range<usize>,

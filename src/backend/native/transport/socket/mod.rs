@@ -1,11 +1,11 @@
 //! A TCP connection between every two ranks, all served by the calling thread.
 
 mod connect;
+mod connection;
 mod frame;
 #[cfg(feature = "unstable-internals")]
 pub mod fuzz;
 mod incoming;
-mod link;
 mod outgoing;
 mod record;
 #[cfg(test)]
@@ -17,8 +17,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use connect::Listener;
+use connection::Connection;
 use frame::Opcode;
-use link::Link;
 use rustix::event::{PollFd, Timespec, poll};
 
 use super::Transport;
@@ -29,7 +29,7 @@ use crate::sys::cache::last_level_cache_bytes;
 
 /// The longest sleep, and so how soon a cancellation is noticed.
 const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
-/// The sleep when there are more busy links than one `poll` watches.
+/// The sleep when there are more busy connections than one `poll` watches.
 const SHORT_NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000 };
 const MAX_WATCHED: usize = 256;
 /// After this long, the cost of waking up no longer shows.
@@ -46,9 +46,9 @@ const SIGNAL_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
-    /// Framed, and no data before the receiver has asked for it.
+    /// Messages are framed, and no data is sent before the receiver has asked for it.
     Gloo,
-    /// Bare data at once, as both sides know every length. An empty message is a few zeros.
+    /// Bare data is sent at once, as both sides know every length. An empty message is a few zeros.
     Eager,
 }
 
@@ -72,13 +72,13 @@ pub struct Waiting {
     pub timeout: Option<Duration>,
 }
 
-/// After an error it must not be run again.
+/// A mesh must not be run again after an error.
 pub struct Mesh {
     protocol: Protocol,
     rank: usize,
-    /// To each other rank, in order.
-    links: Vec<Link>,
-    /// Indices of the links that have something to do.
+    /// The connection to each other rank, in order.
+    peers: Vec<Connection>,
+    /// Indices of the connections that have something to do.
     busy: Vec<usize>,
     tag: u32,
     slot: u64,
@@ -87,33 +87,34 @@ pub struct Mesh {
 }
 
 impl Mesh {
-    /// From what [`Listener::connect`] returned.
+    /// `sockets` is what [`Listener::connect`] returned.
     pub fn new(rank: usize, sockets: Vec<Option<TcpStream>>, protocol: Protocol, waiting: Waiting) -> Self {
         let inbox_bytes = (ALL_INBOXES_BYTES / sockets.len()).clamp(INBOX_BYTES.start, INBOX_BYTES.end);
-        let link = |(peer, socket): (usize, Option<_>)| Some(Link::new(peer, socket?, protocol, inbox_bytes));
-        let links: Vec<Link> = sockets.into_iter().enumerate().filter_map(link).collect();
-        let (busy, cache_bytes) = (Vec::with_capacity(links.len()), last_level_cache_bytes());
-        Self { protocol, rank, busy, links, tag: 0, slot: 0, waiting, cache_bytes }
+        let link =
+            |(peer, socket): (usize, Option<_>)| Some(Connection::new(peer, socket?, protocol, inbox_bytes));
+        let peers: Vec<Connection> = sockets.into_iter().enumerate().filter_map(link).collect();
+        let (busy, cache_bytes) = (Vec::with_capacity(peers.len()), last_level_cache_bytes());
+        Self { protocol, rank, busy, peers, tag: 0, slot: 0, waiting, cache_bytes }
     }
 
-    /// The link to a peer, which is put on the busy list.
-    fn enlist(&mut self, peer: usize) -> &mut Link {
+    /// The connection to a peer, which is put on the busy list.
+    fn enlist(&mut self, peer: usize) -> &mut Connection {
         let index = peer - usize::from(peer > self.rank);
-        if !std::mem::replace(&mut self.links[index].is_listed, true) {
+        if !std::mem::replace(&mut self.peers[index].is_listed, true) {
             self.busy.push(index);
         }
-        &mut self.links[index]
+        &mut self.peers[index]
     }
 
-    /// Gives every busy link a turn, and returns whether anything moved.
+    /// Gives every busy connection a turn, and returns whether anything moved.
     fn serve(&mut self, schedule: &Schedule, memory: &mut [u8]) -> Result<bool> {
         let mut moved = false;
         for &index in &self.busy {
-            let link = &mut self.links[index];
+            let link = &mut self.peers[index];
             moved |= link.advance(schedule, memory).map_err(|cause| broken(link.peer, &cause))?;
         }
         self.busy.retain(|&index| {
-            let link = &mut self.links[index];
+            let link = &mut self.peers[index];
             link.is_listed = !link.is_done() || link.outgoing.can_write();
             link.is_listed
         });
@@ -121,10 +122,10 @@ impl Mesh {
     }
 
     fn awaited_peer(&self) -> Option<usize> {
-        self.busy.iter().map(|&index| &self.links[index]).find(|link| !link.is_done()).map(|link| link.peer)
+        self.busy.iter().map(|&index| &self.peers[index]).find(|link| !link.is_done()).map(|link| link.peer)
     }
 
-    /// Called when nothing could move.
+    /// Waits a little, after a turn in which nothing could move.
     fn pause(&self, stall: &mut Stall, peer: usize) -> Result<()> {
         stall.turns = stall.turns.wrapping_add(1);
         let spinning = self.waiting.spins && stall.length < LONGEST_SPIN;
@@ -148,24 +149,22 @@ impl Mesh {
         Ok(())
     }
 
-    /// Until one of the first `N` busy links is ready. The array spares an allocation.
+    /// Sleeps until one of the first `N` busy connections is ready. The array spares an allocation.
     fn sleep<const N: usize>(&self) {
         let watched = self.busy.len().min(N);
         let mut entries: [PollFd; N] =
-            std::array::from_fn(|index| self.links[self.busy[index.min(watched - 1)]].poll_entry());
+            std::array::from_fn(|index| self.peers[self.busy[index.min(watched - 1)]].poll_entry());
         let _ =
             poll(&mut entries[..watched], Some(if watched < self.busy.len() { &SHORT_NAP } else { &NAP }));
     }
 }
 
 impl Transport for Mesh {
-    type Buffer = HostBuffer;
-
     fn prepare(&mut self, schedule: &Schedule) -> Result<HostBuffer> {
-        let mut messages = vec![(0, 0); self.links.len() + 1];
+        let mut messages = vec![(0, 0); self.peers.len() + 1];
         schedule.sends.iter().for_each(|send| messages[send.peer].0 += 1);
         schedule.receives.iter().for_each(|receive| messages[receive.peer].1 += 1);
-        for link in &mut self.links {
+        for link in &mut self.peers {
             let (sends, receives) = messages[link.peer];
             link.outgoing.reserve(sends, receives);
             link.incoming.reserve(receives);
@@ -221,7 +220,7 @@ struct Stall {
 /// A round's local copies, which are made while the sockets have nothing to do.
 struct Copies<'a> {
     left: &'a [LocalCopy],
-    /// Bytes of the first.
+    /// The bytes of the first copy that have been copied.
     done: usize,
     streams: bool,
 }

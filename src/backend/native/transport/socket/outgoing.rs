@@ -7,11 +7,11 @@ use std::ops::Range;
 use super::Protocol;
 use super::frame::{HEADER_BYTES, Header, Opcode};
 
-/// Messages in one system call.
+/// One system call takes at most this many messages.
 const BATCH: usize = 8;
-/// Bytes in one system call: few enough that reading gets its turn while the data is in cache.
+/// One system call takes few enough bytes that reading gets its turn while the data is in cache.
 const WRITE_LIMIT: usize = 256 << 10;
-/// Far beyond what any real peer announces ahead; it bounds what a broken one can cost.
+/// No real peer announces this many ahead. The limit bounds what a broken one can cost.
 const MAX_INVITATIONS: usize = 1 << 22;
 
 pub struct Outgoing {
@@ -22,7 +22,7 @@ pub struct Outgoing {
     /// The round's unsent messages, of which the peer is ready for the first `cleared`.
     messages: VecDeque<Range<usize>>,
     cleared: usize,
-    /// Of the first message, its prefix included.
+    /// How much of the first message has left, its prefix included.
     written: usize,
     /// Receives that the peer has announced and no message has used yet.
     invitations: VecDeque<Header>,
@@ -60,7 +60,7 @@ impl Outgoing {
         self.messages.front().map_or(usize::MAX, sent)
     }
 
-    /// Only between rounds, when no message is half written.
+    /// This is called only between rounds, when no message is half written.
     pub fn notify(&mut self, opcode: Opcode, slot: u64, length: usize) {
         self.notices.extend(Header { opcode, slot, length }.encode());
     }

@@ -12,18 +12,18 @@ use super::incoming::Incoming;
 use super::outgoing::Outgoing;
 use crate::backend::native::schedule::Schedule;
 
-pub struct Link {
+pub struct Connection {
     pub peer: usize,
     pub outgoing: Outgoing,
     pub incoming: Incoming,
-    /// Whether the mesh has it on its list of links to serve.
+    /// Whether the mesh has it on its list of connections to serve.
     pub is_listed: bool,
     socket: TcpStream,
     /// What the last `advance` found the socket not ready for.
     blocked: PollFlags,
 }
 
-impl Link {
+impl Connection {
     pub fn new(peer: usize, socket: TcpStream, protocol: Protocol, inbox_bytes: usize) -> Self {
         let (outgoing, incoming) = (Outgoing::new(protocol), Incoming::new(protocol, inbox_bytes));
         Self { peer, outgoing, incoming, is_listed: false, socket, blocked: PollFlags::empty() }
