@@ -1,32 +1,28 @@
 //! The job around a measurement: starting its ranks, keeping its report, and ending it.
 
-mod children;
 pub mod control;
+pub mod deadlines;
 pub mod launcher;
-mod ledger;
-mod notes;
 mod outputs;
-mod parent;
+mod ranges;
 mod rank;
-mod roster;
+mod report_writer;
+pub mod signals;
+mod supervisor;
+mod topology;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use ledger::Ledger;
-use notes::Brief;
+use control::{Control, JoinConfig};
+use launcher::{Assignment, LaunchFlags, Launcher, Role};
 pub use outputs::Outputs;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use report_writer::ReportWriter;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use supervisor::ChildConfig;
 
-use crate::job::control::{Control, Seat};
-use crate::job::launcher::{LaunchFlags, Launcher, Part, Plan};
 use crate::model::{Error, Place, Progress, Report, Result, exit};
 use crate::results::console;
-use crate::sys::process::is_ignored;
-
-/// Keeps deadlines within what a clock can hold.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 type Present = Box<dyn Fn(&Report) -> Result<()> + Send + Sync>;
 
@@ -91,15 +87,15 @@ pub struct Session {
     pub host_of_rank: Vec<usize>,
     /// This host has more busy threads than cores to run them on.
     pub crowded: bool,
-    /// Some host of the job has.
+    /// At least one host of the job is crowded.
     pub any_crowded: bool,
-    ledger: Option<Arc<Ledger>>,
+    writer: Option<Arc<ReportWriter>>,
 }
 
 impl Session {
-    /// On rank 0, changes the report and saves it. Elsewhere it does nothing.
+    /// On rank 0, changes the report, which is saved within a second. Elsewhere it does nothing.
     pub fn record(&self, change: impl FnOnce(&mut Report)) -> Result<()> {
-        let saved = self.ledger.as_ref().map_or(Ok(()), |ledger| ledger.record(change));
+        let saved = self.writer.as_ref().map_or(Ok(()), |writer| writer.record(change));
         self.progress.tick();
         saved
     }
@@ -107,59 +103,63 @@ impl Session {
     /// On rank 0, looks at the report without saving it. Elsewhere it returns `None`.
     #[allow(dead_code)]
     pub fn read<T>(&self, look: impl FnOnce(&Report) -> T) -> Option<T> {
-        self.ledger.as_ref().map(|ledger| ledger.read(look))
+        self.writer.as_ref().map(|writer| writer.read(look))
     }
 }
 
 /// Starts the ranks, or becomes one and runs `body`. Returns the exit code: that of the fault, which
 /// has been printed, or else the one that `body` returned on rank 0. An `Err` has not been printed.
 pub fn execute(mut job: Job, body: impl FnOnce(&Session) -> Result<u8>) -> Result<u8> {
-    job.timeout = job.timeout.min(LONGEST_TIMEOUT);
-    if let Some(brief) = Brief::inherited()? {
-        let seat = brief.seat()?;
-        return rank::run(job, seat, brief.launcher, Some(brief), body);
+    job.timeout = job.timeout.min(deadlines::LONGEST_TIMEOUT);
+    if let Some(child) = ChildConfig::inherited()? {
+        return rank::run(job, child.join.clone(), child.launcher, Some(child), body);
     }
-    let part = match launcher::plan(&job.launch, job.default_ranks, job.ranks_per_process)? {
-        Plan::Join(part) => part,
-        Plan::Idle(reason) => {
+    let assignment = match launcher::role(&job.launch, job.default_ranks, job.ranks_per_process)? {
+        Role::Join(assignment) => assignment,
+        Role::Idle(reason) => {
             console::tell(reason);
             return Ok(exit::DONE);
         }
     };
-    check(&job, &part)?;
-    if !part.is_rank {
-        return parent::run(&job, &part);
+    check(&job, &assignment)?;
+    if !assignment.is_rank {
+        return supervisor::run(&job, &assignment);
     }
-    let Part { launcher, ranks, world_size, meeting, .. } = part;
+    let Assignment { launcher, ranks, world_size, rendezvous, .. } = assignment;
     if let Some(asked) = job.launch.ranks.filter(|&asked| ranks.start == 0 && asked != world_size) {
         console::tell(format_args!(
             "{launcher} started {world_size} ranks, so --ranks {asked} does not apply"
         ));
     }
-    let seat = Seat { rank: ranks.start, world_size, meeting, timeout: job.timeout };
-    rank::run(job, seat, launcher, None, body)
+    let join = JoinConfig { rank: ranks.start, world_size, rendezvous, timeout: job.timeout };
+    rank::run(job, join, launcher, None, body)
 }
 
-fn check(job: &Job, part: &Part) -> Result<()> {
-    if job.repeat > 1 && part.launcher != Launcher::None {
+/// Whether the reader of standard output or error has stopped reading, as after Ctrl-S or in a pager.
+/// A write may then block, in our code or in a library's, and that is no fault of the job's.
+#[allow(dead_code)]
+pub fn output_is_paused() -> bool {
+    let (stdout, stderr) = (std::io::stdout(), std::io::stderr());
+    let mut streams = [PollFd::new(&stdout, PollFlags::OUT), PollFd::new(&stderr, PollFlags::OUT)];
+    poll(&mut streams, Some(&Timespec::default())).is_ok_and(|ready| ready < streams.len())
+}
+
+fn check(job: &Job, assignment: &Assignment) -> Result<()> {
+    if job.repeat > 1 && assignment.launcher != Launcher::None {
         return Err(Error::usage(format!(
             "--repeat needs fresh launches, which collbench cannot make under {}; run the launcher in a loop",
-            part.launcher
+            assignment.launcher
         )));
     }
-    if job.needs(|needs| needs.mpi_launcher) && !part.is_rank && part.ranks.len() < part.world_size {
+    if job.needs(|needs| needs.mpi_launcher)
+        && !assignment.is_rank
+        && assignment.ranks.len() < assignment.world_size
+    {
         return Err(Error::usage("backend mpi needs mpirun or srun to start each of its ranks"));
     }
     // Only rank 0's host has the folders to look at.
-    if part.ranks.start == 0 && !part.is_rank {
+    if assignment.ranks.start == 0 && !assignment.is_rank {
         job.outputs.check(job.repeat)?;
     }
     Ok(())
-}
-
-/// The signals that end a job, and any `others`.
-fn catch_signals(others: &[i32]) -> Result<Signals> {
-    let hangup = Some(SIGHUP).filter(|&signal| !is_ignored(signal));
-    Signals::new([SIGINT, SIGTERM].into_iter().chain(hangup).chain(others.iter().copied()))
-        .map_err(|error| Error::failure(format!("cannot catch signals: {error}")))
 }

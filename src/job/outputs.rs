@@ -33,7 +33,7 @@ impl Outputs {
         self.examples().try_for_each(|path| files::probe(&path))
     }
 
-    /// For each output, a file such as it will write.
+    /// Names, for each output, a file such as it will write.
     fn examples(&self) -> impl Iterator<Item = PathBuf> {
         [&self.json, &self.fb5].into_iter().flatten().map(|path| file_in(path, || "any".to_owned()))
     }
@@ -59,7 +59,8 @@ impl Outputs {
         Ok(())
     }
 
-    pub(super) fn sweep(&self, writer: u32) {
+    /// Removes what a killed process left of a file that it was writing.
+    pub(super) fn remove_drafts(&self, writer: u32) {
         self.examples().for_each(|path| files::sweep(&path, writer));
     }
 }
@@ -68,7 +69,7 @@ fn file_in(path: &Path, name: impl FnOnce() -> String) -> PathBuf {
     if is_folder(path) { path.join(name()) } else { path.to_owned() }
 }
 
-/// Sorts by time, and differs between launches.
+/// The name sorts by time, and differs between launches.
 fn launch_name(report: &Report) -> String {
     let time = report.started_at.as_deref().unwrap_or_default().replace(['-', ':', '.'], "");
     format!("{time}-{}", report.launch_id.as_deref().unwrap_or_default())

@@ -1,7 +1,8 @@
 //! What a rank is doing, where the watchdog thread can see it.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -31,12 +32,16 @@ pub struct Snapshot {
     pub calls: u64,
 }
 
-#[derive(Debug)]
+type Observer = Box<dyn Fn(Phase, Option<&str>) + Send + Sync>;
+
 pub struct Progress {
     stage: Mutex<(Phase, Option<String>)>,
     ticks: AtomicU64,
     calls: AtomicU64,
     cancelled: AtomicBool,
+    starting: AtomicBool,
+    startup_timeout: OnceLock<Duration>,
+    observer: OnceLock<Observer>,
 }
 
 impl Default for Progress {
@@ -46,14 +51,42 @@ impl Default for Progress {
             ticks: AtomicU64::new(0),
             calls: AtomicU64::new(0),
             cancelled: AtomicBool::new(false),
+            starting: AtomicBool::new(false),
+            startup_timeout: OnceLock::new(),
+            observer: OnceLock::new(),
         }
     }
 }
 
 impl Progress {
     pub fn enter(&self, phase: Phase, case: Option<String>) {
+        if let Some(observer) = self.observer.get() {
+            observer(phase, case.as_deref());
+        }
+        // A validation is start-up only before the timing, where it makes the case's first call.
+        if phase != Phase::Validate {
+            self.starting.store(matches!(phase, Phase::Connect | Phase::Prepare | Phase::Warmup), Relaxed);
+        }
         *self.stage.lock().unwrap_or_else(PoisonError::into_inner) = (phase, case);
         self.tick();
+    }
+
+    /// Has `observer` called on the way into each phase.
+    pub fn on_enter(&self, observer: impl Fn(Phase, Option<&str>) + Send + Sync + 'static) {
+        let _ = self.observer.set(Box::new(observer));
+    }
+
+    /// Counts the rest of this phase as start-up, in which a library may be slow and show no progress.
+    #[allow(dead_code)]
+    pub fn expect_slow_start(&self) {
+        self.starting.store(true, Relaxed);
+    }
+
+    /// The longest wait without progress that is allowed just now, where the job's own is `timeout`.
+    #[allow(dead_code)]
+    pub fn allowance(&self, timeout: Duration) -> Duration {
+        let startup = self.startup_timeout.get().filter(|_| self.starting.load(Relaxed));
+        startup.map_or(timeout, |&startup| startup.max(timeout))
     }
 
     /// Shows that work is moving. Cheap enough for a timed region: a lost update does no harm, so

@@ -19,6 +19,26 @@ pub fn terminate_with_parent(command: &mut Command) {
     unsafe { command.pre_exec(arm) };
 }
 
+/// Starts the child with this signal blocked, so that no handler that it installs will run.
+pub fn block_in_child(command: &mut Command, signal: i32) {
+    let block = move || {
+        let mut set = MaybeUninit::<libc::sigset_t>::zeroed();
+        // SAFETY: zeros are an empty set, and a null old set is allowed.
+        unsafe {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+            libc::sigprocmask(libc::SIG_BLOCK, set.as_ptr(), std::ptr::null_mut());
+        }
+        Ok(())
+    };
+    // SAFETY: both calls are async-signal-safe, and the closure neither allocates nor takes a lock.
+    unsafe { command.pre_exec(block) };
+}
+
+pub fn ignore(signal: i32) {
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
 /// Ends the process without running exit handlers, which may wait for a thread that is stuck.
 pub fn exit_now(code: u8) -> ! {
     // SAFETY: `_exit` has no preconditions.

@@ -1,10 +1,11 @@
 //! Jobs that lose a rank or are interrupted. `scripts/fault-check` also times the endings.
 
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::launch::*;
 use crate::support::{BINARY, Outcome, collbench, peer, run};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 
 fn status_field(pid: i64, name: &str) -> Option<String> {
@@ -73,6 +74,103 @@ fn a_signal_to_the_parent_or_a_rank_interrupts_the_job() {
 #[test]
 fn ranks_do_not_outlive_a_killed_parent() {
     assert_eq!(disturb(None, Signal::KILL, "1h").1["status"], "interrupted");
+}
+
+fn pid_of(report: &Value, rank: usize) -> Pid {
+    Pid::from_raw(report["ranks"][rank]["pid"].as_i64().unwrap() as i32).unwrap()
+}
+
+fn once_open(path: &Path) -> Value {
+    wait_until(|| read_report(path).filter(|report| report["backends"][0].is_object()))
+}
+
+#[test]
+fn the_parent_knows_the_phase_in_which_a_lone_rank_was_killed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("report.json");
+    let flags = "--backend gloo --collective all_reduce --size 64 --ranks 1 --warmup 1000000000 --json";
+    let job = start(collbench(&format!("{flags} {}", path.display())));
+    let rank = pid_of(&once_open(&path), 0);
+    // Nothing before the warm-up takes anything like this much of the processor.
+    let ticks = || procfs::process::Process::new(rank.as_raw_pid()).unwrap().stat().unwrap().utime;
+    let opened = ticks();
+    wait_until(|| (ticks() > opened + 50).then_some(()));
+    kill_process(rank, Signal::KILL).unwrap();
+    job.join().unwrap().expect_code(3).expect_message("(phase warmup, gloo all_reduce");
+    assert_eq!(read_report(&path).unwrap()["fault"]["phase"], "warmup");
+}
+
+/// The quick cases use up the time allowed for checkpoints, and the last case outlasts the test.
+#[test]
+fn quick_cases_are_saved_while_a_long_one_runs() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, port) = (folder.path().join("report.json"), free_port());
+    let sizes: Vec<_> = (1..=300).map(|size| (4 * size).to_string()).collect();
+    let flags = "--backend gloo --collective all_reduce --iters 1 --warmup 0 --timeout 1h";
+    let flags = format!("{flags} --size {} --json {}", sizes.join(","), path.display());
+    let logs = folder.path().join("logs");
+    let jobs = [0, 1]
+        .map(|rank| start(env_rank(rank, 2, port, &format!("{flags} --fb5logger {}/", logs.display()))));
+    let pids = [0, 1].map(|rank| pid_of(&once_open(&path), rank));
+    // Each case's log is written at once, so the logs count the cases that have finished.
+    let finished = || file_names(&logs).iter().filter(|name| name.ends_with(".log")).count();
+    wait_until(|| (finished() >= 150).then_some(()));
+    kill_process(pids[1], Signal::STOP).unwrap();
+    let saved = || read_report(&path).unwrap()["results"].as_array().unwrap().len();
+    wait_until(|| (saved() == finished()).then_some(()));
+    pids.into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+    jobs.into_iter().for_each(|job| drop(job.join().unwrap()));
+}
+
+/// Hangs up on the process group and on each rank, as a closing terminal and a logout do.
+fn survive_hangup(mut nohup: Command, path: &Path) -> Outcome {
+    nohup.env("REPORT", path);
+    let job = start(nohup);
+    let report = once_open(path);
+    let mut leader = pid_of(&report, 0).as_raw_pid() as i64;
+    let parent_of = |pid| status_field(pid, "PPid:").unwrap().parse::<i64>().unwrap();
+    while parent_of(leader) != std::process::id() as i64 {
+        leader = parent_of(leader);
+    }
+    kill_process_group(Pid::from_raw(leader as i32).unwrap(), Signal::HUP).unwrap();
+    [0, 1].into_iter().for_each(|rank| kill_process(pid_of(&report, rank), Signal::HUP).unwrap());
+    job.join().unwrap()
+}
+
+fn nohup(script: &str) -> Command {
+    let mut command = Command::new("nohup");
+    command.args(["sh", "-c", &format!("exec {script}"), BINARY]);
+    command
+}
+
+const ONE_SECOND: &str = "--collective all_reduce --size 64 --ranks 2 --duration 1s --json $REPORT";
+
+#[test]
+fn nohup_protects_a_gate_and_its_jobs() {
+    let folder = tempfile::tempdir().unwrap();
+    let quick = format!("$0 {QUICK} --size 64 --json");
+    let slow = format!("[ -e $REPORT ] || $0 --backend gloo {ONE_SECOND}; {quick}");
+    let mut gate = nohup(&format!(
+        "$0 gate --baseline-cmd \"{slow} {{json}}\" --candidate-cmd \"{quick} {{json}}\" --pairs 2"
+    ));
+    gate.current_dir(&folder);
+    // The gate can say this only after both of its commands have run.
+    let path = folder.path().join("report.json");
+    survive_hangup(gate, &path).expect_code(2).expect_message("too few to reach a verdict");
+    assert_eq!(read_report(&path).unwrap()["status"], "complete");
+}
+
+#[test]
+#[ignore = "needs Open MPI and MPICH"]
+fn nohup_protects_a_job_under_mpirun() {
+    for mpirun in ["/usr/bin/mpirun.openmpi", "/usr/bin/mpiexec.mpich"] {
+        let folder = tempfile::tempdir().unwrap();
+        let script = format!("#!/bin/bash\nexec {mpirun} \"$@\"\n");
+        write_script(&folder.path().join("mpirun"), &script);
+        let mut job = nohup(&format!("$0 --backend mpi {ONE_SECOND}"));
+        job.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()));
+        survive_hangup(job, &folder.path().join("report.json")).expect_code(0);
+    }
 }
 
 #[test]

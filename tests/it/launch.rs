@@ -103,9 +103,13 @@ fn tuning_variables_are_recorded_and_compared_but_secrets_are_not() {
     let report = first_report(together(["Ring", "Tree"].into_iter().enumerate().map(|(rank, algorithm)| {
         let mut command = env_rank(rank, 2, port, &printing_json());
         command.envs([("NCCL_ALGO", algorithm), ("NCCL_AUTH_TOKEN", "hunter2"), ("DATABASE", "hunter2")]);
+        command.envs(["NCCL_API_KEY", "NCCL_APIKEY", "UCX_PASSWORD"].map(|name| (name, "hunter2")));
+        command.envs([("NCCL_IB_PKEY", algorithm), ("UCX_CACHE_BYPASS", "y")]);
         command
     })));
     assert_eq!(report["environment"]["NCCL_ALGO"], "Ring");
+    assert_eq!(report["environment"]["UCX_CACHE_BYPASS"], "y");
+    assert!(report["warnings"].to_string().contains("NCCL_IB_PKEY differs between ranks"));
     assert!(report["warnings"].to_string().contains("NCCL_ALGO differs between ranks: Ring on rank 0, Tree"));
     assert!(!report.to_string().contains("hunter2"));
 }

@@ -54,7 +54,7 @@ impl Hosts {
         let shell = home.path().join("ssh");
         // Each host of a real cluster has its own /tmp.
         let text = format!("#!/bin/sh\nTMPDIR=$(mktemp -d -p \"$HOME\") exec '{SCRIPT}' ssh \"$@\"\n");
-        run(Command::new("sh").args(["-c", "printf %s \"$0\" >\"$1\"; chmod +x \"$1\"", &text]).arg(&shell));
+        write_script(&shell, &text);
         let (shell, list, count) = (shell.display(), self.list(hosts), hosts.len());
         let mut command = match launcher {
             "openmpi" => {

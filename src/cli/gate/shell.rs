@@ -4,22 +4,19 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::mpsc;
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use crate::job::deadlines::COMMAND_GRACE;
+use crate::job::signals;
 use crate::model::{Error, Result};
 use crate::results::render::text;
 
 pub const PLACEHOLDER: &str = "{json}";
 /// Long enough that waking does not disturb the measurement.
 const SIGNAL_CHECK: Duration = Duration::from_millis(200);
-/// Time for a launcher to stop its ranks before it is killed.
-const GRACE: Duration = Duration::from_secs(5);
 const SHOWN_OUTPUT_BYTES: u64 = 4096;
 
 #[derive(Clone, Copy)]
@@ -31,17 +28,15 @@ pub enum Finish {
 
 pub struct Shell {
     timeout: Duration,
-    /// The signal that asked this process to stop, or 0.
-    signal: Arc<AtomicUsize>,
+    /// The signal that asked this process to stop.
+    signal: Arc<OnceLock<u8>>,
 }
 
 impl Shell {
     pub fn new(timeout: Duration) -> Result<Self> {
-        let signal = Arc::default();
-        for number in [SIGINT, SIGTERM, SIGHUP] {
-            signal_hook::flag::register_usize(number, Arc::clone(&signal), number as usize)
-                .map_err(|error| Error::failure(format!("cannot handle signal {number}: {error}")))?;
-        }
+        let signal = Arc::new(OnceLock::new());
+        let caught = Arc::clone(&signal);
+        signals::watch(&[], move |number| _ = caught.set(number as u8))?;
         Ok(Self { timeout, signal })
     }
 
@@ -56,8 +51,7 @@ impl Shell {
     }
 
     fn interruption(&self) -> Option<Finish> {
-        let signal = self.signal.load(Relaxed) as u8;
-        (signal != 0).then_some(Finish::Interrupted { signal })
+        self.signal.get().map(|&signal| Finish::Interrupted { signal })
     }
 
     fn supervise(&self, command: &str, output: &File) -> std::io::Result<Finish> {
@@ -85,7 +79,7 @@ impl Shell {
         let _ = kill_process_group(group, Signal::TERM);
         let asked = Instant::now();
         while test_kill_process_group(group).is_ok() {
-            if asked.elapsed() > GRACE {
+            if asked.elapsed() > COMMAND_GRACE {
                 let _ = kill_process_group(group, Signal::KILL);
                 break;
             }

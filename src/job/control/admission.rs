@@ -1,191 +1,197 @@
-//! Rank 0's wait for the other ranks, in which strangers are dropped.
+//! Rank 0 waits here for the other ranks, and drops connections that are not from its job.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::Seat;
-use super::blame::list_ranks;
-use super::link::{Closed, Link};
-use super::meeting::Listener;
-use super::protocol::{FRAME_LIMIT, HELLO_LIMIT, Hello, Message, Note, Verdict};
-use super::watch::{Alarm, Poller, Pulse};
+use super::JoinConfig;
+use super::connection::{Closed, Connection};
+use super::protocol::{Ending, FRAME_LIMIT, HELLO_LIMIT, Hello, Message, Notice};
+use super::rendezvous::Listener;
+use super::watch::{Heartbeat, Poller, Waker};
+use crate::job::deadlines::ADMISSION_AFTER_REFUSAL;
+use crate::job::ranges::list_ranks;
 use crate::model::{Error, Phase, Result};
 use crate::results::console;
 use crate::sys::process::host_name;
 
-/// Connections beyond one for each rank that may stay open without a word; the oldest goes first.
+/// This many connections beyond one for each rank may stay open without a hello. The oldest goes first.
 const SPARE_CONNECTIONS: usize = 64;
-/// After a refusal, ranks that are about to arrive are still let in, so that they hear why.
-const LAST_CALL: Duration = Duration::from_secs(1);
+/// A process needs this many open files besides its connections.
+const SPARE_FILES: usize = 16;
 
 /// A rank that has been let in.
 pub struct Member {
-    pub link: Link,
+    pub connection: Connection,
     pub host: String,
     /// What it has sent since its hello.
     pub early: Vec<Message>,
 }
 
 struct Admission<'a> {
-    seat: &'a Seat,
+    config: &'a JoinConfig,
     listener: Listener,
     poller: Poller,
     /// Connections are numbered in order of arrival.
     arrivals: usize,
-    strangers: BTreeMap<usize, Link>,
+    unidentified: BTreeMap<usize, Connection>,
     members: BTreeMap<usize, (usize, Member)>,
     ranks: BTreeSet<usize>,
     deadline: Instant,
-    refusal: Option<Verdict>,
+    refusal: Option<Ending>,
 }
 
-/// Ranks 1 and up, in order.
-pub fn admit(seat: &Seat, listener: Listener, alarm: &Alarm) -> Result<Vec<Member>, Verdict> {
-    let poller = Poller::new(alarm).and_then(|poller| {
+/// Returns ranks 1 and up, in order.
+pub fn admit(config: &JoinConfig, listener: Listener, waker: &Waker) -> Result<Vec<Member>, Ending> {
+    let poller = Poller::new(waker).and_then(|poller| {
         poller.add(&listener.socket, Poller::UNNUMBERED)?;
         Ok(poller)
     });
     let mut admission = Admission {
-        seat,
+        config,
         listener,
-        poller: poller.map_err(|error| Verdict::unformed(cannot_accept(error)))?,
+        poller: poller.map_err(|error| Ending::unformed(cannot_accept(error)))?,
         arrivals: 0,
-        strangers: BTreeMap::new(),
+        unidentified: BTreeMap::new(),
         members: BTreeMap::new(),
         ranks: BTreeSet::from([0]),
-        deadline: Instant::now() + seat.timeout,
+        deadline: Instant::now() + config.timeout,
         refusal: None,
     };
-    let outcome = admission.run(alarm);
+    let outcome = admission.run(waker);
     let by_rank: BTreeMap<_, _> = admission.members.into_values().collect();
-    if let Err(verdict) = &outcome {
-        by_rank.values().for_each(|member| member.link.tell(&Note::Verdict(verdict.clone())));
+    if let Err(ending) = &outcome {
+        by_rank.values().for_each(|member| member.connection.tell(&Notice::Ending(ending.clone())));
         // The sockets stay open until the process ends, so that no rank exits before the report is saved.
         std::mem::forget(by_rank);
-        return Err(verdict.clone());
+        return Err(ending.clone());
     }
     Ok(by_rank.into_values().collect())
 }
 
 impl Admission<'_> {
-    fn run(&mut self, alarm: &Alarm) -> Result<(), Verdict> {
-        let mut pulse = Pulse::new(self.seat.timeout);
-        while self.ranks.len() < self.seat.world_size && Instant::now() < self.deadline {
-            for number in self.poller.wait(pulse.next.min(self.deadline)) {
-                self.hear_stranger(number);
-                self.hear_member(number)?;
+    fn run(&mut self, waker: &Waker) -> Result<(), Ending> {
+        let mut heartbeat = Heartbeat::new(self.config.timeout);
+        while self.ranks.len() < self.config.world_size && Instant::now() < self.deadline {
+            for number in self.poller.wait(heartbeat.next.min(self.deadline)) {
+                self.read_hello(number);
+                self.read_member(number)?;
             }
-            if let Some(signal) = alarm.signal() {
-                return Err(Verdict::interrupted(signal, Phase::Rendezvous, None));
+            if let Some(signal) = waker.signal() {
+                return Err(Ending::interrupted(signal, Phase::Rendezvous, None));
             }
-            self.accept().map_err(|error| Verdict::unformed(cannot_accept(error)))?;
-            if pulse.is_due() {
-                self.members.values().for_each(|(_, member)| member.link.tell(&Note::Alive));
+            self.accept().map_err(|error| Ending::unformed(cannot_accept(error)))?;
+            if heartbeat.is_due() {
+                self.members.values().for_each(|(_, member)| member.connection.tell(&Notice::Alive));
             }
         }
-        self.refusal.take().or_else(|| self.absentees()).map_or(Ok(()), Err)
+        self.refusal.take().or_else(|| self.missing_ranks()).map_or(Ok(()), Err)
     }
 
     fn accept(&mut self) -> std::io::Result<()> {
-        // A bounded batch, so that a flood cannot push out a rank whose hello has yet to be read.
+        // The batch is bounded, so that a flood cannot push out a rank whose hello has yet to be read.
         for _ in 0..SPARE_CONNECTIONS / 2 {
             let socket = match self.listener.socket.accept() {
                 Ok((socket, _)) => socket,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) if error.raw_os_error() != Some(libc::EMFILE) => continue,
-                Err(error) => return self.strangers.pop_first().map(drop).ok_or(error),
+                Err(error) => return self.unidentified.pop_first().map(drop).ok_or(error),
             };
-            let link = Link::new(socket, HELLO_LIMIT)?;
-            link.send(&self.seat.meeting.greeting());
+            let connection = Connection::new(socket, HELLO_LIMIT)?;
+            connection.send(&self.config.rendezvous.greeting());
             self.arrivals += 1;
-            self.poller.add(&link, self.arrivals)?;
-            self.strangers.insert(self.arrivals, link);
-            if self.strangers.len() + self.members.len() > self.seat.world_size + SPARE_CONNECTIONS {
-                self.strangers.pop_first();
+            self.poller.add(&connection, self.arrivals)?;
+            self.unidentified.insert(self.arrivals, connection);
+            if self.unidentified.len() + self.members.len() > self.config.world_size + SPARE_CONNECTIONS {
+                self.unidentified.pop_first();
             }
         }
         Ok(())
     }
 
-    fn hear_stranger(&mut self, number: usize) {
-        let Some(link) = self.strangers.remove(&number) else { return };
-        match link.receive() {
-            Ok(None) => drop(self.strangers.insert(number, link)),
-            Ok(Some(Message::Note(Note::Hello(hello))))
-                if hello.token == self.seat.meeting.token("hello") =>
+    fn read_hello(&mut self, number: usize) {
+        let Some(connection) = self.unidentified.remove(&number) else { return };
+        match connection.receive() {
+            Ok(None) => drop(self.unidentified.insert(number, connection)),
+            Ok(Some(Message::Notice(Notice::Hello(hello))))
+                if hello.token == self.config.rendezvous.token("hello") =>
             {
-                self.consider(number, link, hello);
+                self.consider(number, connection, hello);
             }
             _ => {}
         }
     }
 
-    fn consider(&mut self, number: usize, link: Link, Hello { rank, world_size, host, .. }: Hello) {
-        let expected = self.seat.world_size;
+    fn consider(
+        &mut self,
+        number: usize,
+        connection: Connection,
+        Hello { rank, world_size, host, .. }: Hello,
+    ) {
+        let expected = self.config.world_size;
         if world_size != expected || rank >= expected {
             let cause = format!(
                 "rank {rank} on {host} was turned away: its world size is {world_size}, and rank 0's is {expected}"
             );
             console::tell(format_args!("warning: {cause}"));
-            link.tell(&Note::Verdict(Verdict::unformed(Error::usage(cause))));
+            connection.tell(&Notice::Ending(Ending::unformed(Error::usage(cause))));
         } else if self.ranks.insert(rank) {
-            link.set_frame_limit(FRAME_LIMIT);
-            self.members.insert(number, (rank, Member { link, host, early: Vec::new() }));
+            connection.set_frame_limit(FRAME_LIMIT);
+            self.members.insert(number, (rank, Member { connection, host, early: Vec::new() }));
             if self.refusal.is_none() {
-                self.deadline = Instant::now() + self.seat.timeout;
+                self.deadline = Instant::now() + self.config.timeout;
             }
         } else {
-            let twin = self.members.values().find(|(each, _)| *each == rank);
-            let first = twin.map_or_else(host_name, |(_, member)| member.host.clone());
+            let earlier = self.members.values().find(|(each, _)| *each == rank);
+            let first = earlier.map_or_else(host_name, |(_, member)| member.host.clone());
             let cause = format!("rank {rank} was started twice, on {first} and on {host}");
-            let verdict = Verdict::unformed(Error::usage(cause));
-            link.tell(&Note::Verdict(verdict.clone()));
-            self.refusal.get_or_insert(verdict);
-            self.deadline = self.deadline.min(Instant::now() + LAST_CALL);
+            let ending = Ending::unformed(Error::usage(cause));
+            connection.tell(&Notice::Ending(ending.clone()));
+            self.refusal.get_or_insert(ending);
+            self.deadline = self.deadline.min(Instant::now() + ADMISSION_AFTER_REFUSAL);
         }
     }
 
-    fn hear_member(&mut self, number: usize) -> Result<(), Verdict> {
+    fn read_member(&mut self, number: usize) -> Result<(), Ending> {
         let Some((rank, member)) = self.members.get_mut(&number) else { return Ok(()) };
         loop {
-            match member.link.receive() {
+            match member.connection.receive() {
                 Ok(None) => return Ok(()),
-                Ok(Some(Message::Note(Note::State(state)))) => {
+                Ok(Some(Message::Notice(Notice::State(state)))) => {
                     if let Some(super::Outcome::Interrupted(signal)) = state.outcome {
-                        return Err(Verdict::interrupted(signal, Phase::Rendezvous, None));
+                        return Err(Ending::interrupted(signal, Phase::Rendezvous, None));
                     }
                     if state.outcome.is_some() {
-                        member.early.push(Message::Note(Note::State(state)));
+                        member.early.push(Message::Notice(Notice::State(state)));
                     }
                 }
-                Ok(Some(Message::Note(Note::Verdict(verdict)))) => return Err(verdict),
+                Ok(Some(Message::Notice(Notice::Ending(ending)))) => return Err(ending),
                 Ok(Some(message)) => member.early.push(message),
                 Err(Closed) => {
                     let cause = format!("rank {rank} on {} died while others were joining", member.host);
-                    return Err(Verdict::unformed(Error::failure(cause)).blaming(*rank, Some(&member.host)));
+                    return Err(Ending::unformed(Error::failure(cause)).blaming(*rank, Some(&member.host)));
                 }
             }
         }
     }
 
-    fn absentees(&self) -> Option<Verdict> {
-        let missing: Vec<_> = (0..self.seat.world_size).filter(|rank| !self.ranks.contains(rank)).collect();
+    fn missing_ranks(&self) -> Option<Ending> {
+        let missing: Vec<_> = (0..self.config.world_size).filter(|rank| !self.ranks.contains(rank)).collect();
         let cause = format!(
             "{} of {} did not join within {}; rank 0 on {} was listening {}",
             list_ranks(&missing),
-            self.seat.world_size,
-            humantime::format_duration(self.seat.timeout),
+            self.config.world_size,
+            humantime::format_duration(self.config.timeout),
             host_name(),
-            self.seat.meeting,
+            self.config.rendezvous,
         );
-        let verdict = Verdict::unformed(Error::failure(cause));
+        let ending = Ending::unformed(Error::failure(cause));
         match missing[..] {
             [] => None,
-            [rank] => Some(verdict.blaming(rank, None)),
-            _ => Some(verdict),
+            [rank] => Some(ending.blaming(rank, None)),
+            _ => Some(ending),
         }
     }
 }
@@ -195,7 +201,8 @@ fn cannot_accept(error: std::io::Error) -> Error {
 }
 
 /// Raises the open-file limit as far as it goes, since backends also open a socket for each peer.
-pub fn allow_open_files(needed: usize) -> Result<()> {
+pub fn allow_open_files(connections: usize) -> Result<()> {
+    let needed = connections + SPARE_FILES;
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     match getrlimit(Resource::Nofile).current {

@@ -1,20 +1,14 @@
 //! Gathers and broadcasts. They have no deadline of their own: the watchdog ends a stuck one.
 
-use std::os::fd::AsFd;
 use std::sync::PoisonError;
-use std::time::Duration;
 
-use rustix::event::PollFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::link::wait_for;
 use super::protocol::{FRAME_LIMIT, data_frame};
 use super::{Control, lock};
+use crate::job::deadlines::SEND_CHECK;
 use crate::model::{Error, Result};
-
-/// How often a blocked sender checks whether the job has ended.
-const SEND_CHECK: Duration = Duration::from_millis(50);
 
 impl Control {
     /// Every rank's bytes, by rank, on rank 0; `None` elsewhere.
@@ -22,7 +16,7 @@ impl Control {
         if self.rank > 0 {
             return self.send_to_all(bytes).map(|()| None);
         }
-        let others = (0..self.links.len()).map(|index| self.receive(index));
+        let others = (0..self.connections.len()).map(|index| self.receive(index));
         std::iter::once(Ok(bytes.to_vec())).chain(others).collect::<Result<_>>().map(Some)
     }
 
@@ -52,14 +46,9 @@ impl Control {
             return Err(Error::failure("a control message is over the limit of 1 GiB"));
         }
         let frame = data_frame(bytes);
-        for link in &self.links {
-            let mut sent = link.send(&frame);
-            while !sent {
-                if lock(&self.mailbox).ended {
-                    return Err(ended());
-                }
-                wait_for([link.as_fd()], PollFlags::OUT, SEND_CHECK);
-                sent = link.send(&[]);
+        for connection in &self.connections {
+            if !connection.send_waiting(&frame, SEND_CHECK, || !lock(&self.mailbox).ended) {
+                return Err(ended());
             }
         }
         self.progress.tick();

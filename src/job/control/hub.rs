@@ -1,16 +1,14 @@
 //! Rank 0's watchdog: it delivers messages, notices trouble and collects the evidence.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::Control;
-use super::blame::{Contact, Witness, blame};
-use super::link::Closed;
-use super::protocol::{Message, Note, Outcome, State, Verdict};
-use super::watch::{Poller, Pulse};
+use super::blame::{Contact, Evidence, blame};
+use super::connection::Closed;
+use super::protocol::{Ending, Message, Notice, Outcome, State};
+use super::watch::{Heartbeat, Poller};
+use crate::job::deadlines::{INQUIRY, STALL_SHARE};
 use crate::sys::process::is_retransmitting;
-
-/// How long other ranks get to add their own errors to the first one.
-const INQUIRY: Duration = Duration::from_millis(700);
 
 struct Rank {
     host: String,
@@ -22,59 +20,59 @@ struct Rank {
 pub struct Hub {
     poller: Poller,
     ranks: Vec<Rank>,
-    /// When any rank last made progress.
+    /// The last time that any rank made progress.
     moved: Instant,
     finished: usize,
     troubled: bool,
-    /// Nothing that could still arrive would change the verdict.
+    /// Nothing that could still arrive would change the ending.
     settled: bool,
-    /// The verdict of a rank that gave rank 0 up for lost, found on waking from a freeze.
-    deserted: Option<Verdict>,
+    /// Rank 0 finds this on waking from a freeze, if another rank has given it up for lost.
+    given_up: Option<Ending>,
 }
 
 impl Hub {
     pub fn new(control: &Control, hosts: Vec<String>, early: Vec<Vec<Message>>) -> std::io::Result<Self> {
-        let (poller, now) = (Poller::new(&control.alarm)?, Instant::now());
-        for (index, link) in control.links.iter().enumerate() {
-            poller.add(link, index + 1)?;
+        let (poller, now) = (Poller::new(&control.waker)?, Instant::now());
+        for (index, connection) in control.connections.iter().enumerate() {
+            poller.add(connection, index + 1)?;
         }
         let state = State { outcome: None, ..control.state() };
         let rank = |host| Rank { host, state: state.clone(), heard: now, closed: false };
         let ranks = hosts.into_iter().map(rank).collect();
         let mut hub =
-            Self { poller, ranks, moved: now, finished: 0, troubled: false, settled: false, deserted: None };
+            Self { poller, ranks, moved: now, finished: 0, troubled: false, settled: false, given_up: None };
         for (index, messages) in early.into_iter().enumerate() {
             messages.into_iter().for_each(|message| hub.take(control, index + 1, message));
         }
         Ok(hub)
     }
 
-    pub fn watch(mut self, control: &Control) -> Verdict {
+    pub fn watch(mut self, control: &Control) -> Ending {
         let timeout = control.timeout;
-        let mut pulse = Pulse::new(timeout);
+        let mut heartbeat = Heartbeat::new(timeout);
         while !self.troubled && self.finished < self.ranks.len() {
-            self.listen(control, pulse.next.min(self.moved + timeout));
-            if pulse.overslept() {
+            self.listen(control, heartbeat.next.min(self.moved + timeout));
+            if heartbeat.was_stopped() {
                 self.moved = Instant::now();
                 self.ranks.iter_mut().for_each(|rank| rank.heard = self.moved);
             }
-            if pulse.is_due() {
-                control.tell_all(&Note::Alive);
+            if heartbeat.is_due() {
+                control.tell_all(&Notice::Alive);
                 self.troubled |= self.ranks.iter().any(|rank| rank.heard.elapsed() > timeout);
             }
             self.troubled |= self.moved.elapsed() > timeout;
         }
         if let (false, Some(Outcome::Done(code))) = (self.troubled, &self.ranks[0].state.outcome) {
-            return Verdict { code: *code, fault: None };
+            return Ending { code: *code, fault: None };
         }
         // A backend's own timeout fires a little before ours, and is then a symptom, not a cause.
-        let stalled = self.moved.elapsed() > timeout.mul_f64(0.7);
+        let stalled = self.moved.elapsed() > timeout.mul_f64(STALL_SHARE);
         let deadline = Instant::now() + INQUIRY;
-        control.tell_all(&Note::Probe);
+        control.tell_all(&Notice::Probe);
         while !self.settled && self.finished < self.ranks.len() && Instant::now() < deadline {
             self.listen(control, deadline);
         }
-        self.deserted.take().unwrap_or_else(|| blame(&self.witnesses(control), stalled.then_some(timeout)))
+        self.given_up.take().unwrap_or_else(|| blame(&self.evidence(control), stalled.then_some(timeout)))
     }
 
     fn listen(&mut self, control: &Control, until: Instant) {
@@ -82,7 +80,7 @@ impl Hub {
             self.ranks[rank].heard = Instant::now();
             // Only the first death counts: a launcher answers it by killing the rest.
             while !self.settled {
-                match control.links[rank - 1].receive() {
+                match control.connections[rank - 1].receive() {
                     Ok(None) => break,
                     Ok(Some(message)) => self.take(control, rank, message),
                     Err(Closed) => {
@@ -91,7 +89,7 @@ impl Hub {
                 }
             }
         }
-        control.alarm.silence();
+        control.waker.reset();
         self.ranks[0].heard = Instant::now();
         self.update(0, control.state());
     }
@@ -99,11 +97,11 @@ impl Hub {
     fn take(&mut self, control: &Control, rank: usize, message: Message) {
         match message {
             Message::Data(bytes) => control.deliver(rank - 1, bytes),
-            Message::Note(Note::State(state)) => self.update(rank, state),
-            Message::Note(Note::Verdict(verdict)) => {
-                (self.deserted, self.troubled, self.settled) = (Some(verdict), true, true);
+            Message::Notice(Notice::State(state)) => self.update(rank, state),
+            Message::Notice(Notice::Ending(ending)) => {
+                (self.given_up, self.troubled, self.settled) = (Some(ending), true, true);
             }
-            Message::Note(_) => {}
+            Message::Notice(_) => {}
         }
     }
 
@@ -122,17 +120,17 @@ impl Hub {
         *known = state;
     }
 
-    fn witnesses(&self, control: &Control) -> Vec<Witness> {
+    fn evidence(&self, control: &Control) -> Vec<Evidence> {
         let long = (control.timeout / 2).max(INQUIRY);
-        let witness = |(index, rank): (usize, &Rank)| {
+        let evidence = |(index, rank): (usize, &Rank)| {
             let contact = match rank.heard.elapsed() {
                 _ if rank.closed => Contact::Closed,
                 quiet if quiet < long || index == 0 => Contact::Alive,
-                _ if is_retransmitting(&control.links[index - 1]) => Contact::Unreachable,
+                _ if is_retransmitting(&control.connections[index - 1]) => Contact::Unreachable,
                 quiet => Contact::Silent(quiet),
             };
-            Witness { host: rank.host.clone(), state: rank.state.clone(), contact }
+            Evidence { host: rank.host.clone(), state: rank.state.clone(), contact }
         };
-        self.ranks.iter().enumerate().map(witness).collect()
+        self.ranks.iter().enumerate().map(evidence).collect()
     }
 }

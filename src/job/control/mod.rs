@@ -6,13 +6,13 @@
 mod address;
 mod admission;
 mod blame;
+mod connection;
 mod exchange;
 #[cfg(feature = "unstable-internals")]
 pub mod fuzz;
 mod hub;
-mod link;
-mod meeting;
 mod protocol;
+mod rendezvous;
 mod spoke;
 #[cfg(test)]
 mod tests;
@@ -25,61 +25,51 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use blame::list_ranks;
+pub(super) use admission::allow_open_files;
+pub(super) use connection::{Closed, Connection};
 use hub::Hub;
-use link::Link;
-use protocol::{FRAME_LIMIT, Hello, Note, State};
-pub use protocol::{Outcome, Verdict, signal_name};
-pub use watch::Alarm;
+pub(super) use protocol::{Ending, FRAME_LIMIT, Message, Outcome, data_frame};
+use protocol::{Hello, Notice, State};
+pub use rendezvous::Rendezvous;
+pub(super) use watch::{Poller, Waker};
 
-use crate::model::{Error, Meeting, Phase, Progress, Result};
+use super::deadlines::DUPLICATE_SEARCH;
+use crate::model::{Error, Phase, Progress, Result};
 use crate::sys::process::host_name;
-
-/// Open files that rank 0 needs besides its connections.
-const SPARE_FILES: usize = 16;
-/// How long a rank 0 that found its port taken listens there for a twin.
-const TWIN_PATIENCE: Duration = Duration::from_millis(50);
 
 /// What a rank must know to join its job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
+pub struct JoinConfig {
     pub rank: usize,
     pub world_size: usize,
-    pub meeting: Meeting,
+    pub rendezvous: Rendezvous,
     pub timeout: Duration,
 }
 
 /// What a rank learns once the job has formed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Membership {
+pub struct HubInfo {
     pub hub_host: String,
-    /// Where ranks on other hosts reached rank 0.
+    /// The address at which ranks on other hosts reached rank 0.
     pub hub_address: Option<IpAddr>,
     pub one_host: bool,
-}
-
-/// The verdict as one rank has it.
-pub struct Ending {
-    pub verdict: Verdict,
-    /// False where rank 0 was lost, and so has neither saved nor printed this verdict.
-    pub from_rank_0: bool,
 }
 
 /// All ranks make the same exchanges in the same order. A waiting rank sleeps.
 pub struct Control {
     rank: usize,
     timeout: Duration,
-    /// On rank 0, to ranks 1 and up; elsewhere, to rank 0.
-    links: Vec<Link>,
+    /// Rank 0 has one to each other rank, in order. The others have one, to rank 0.
+    connections: Vec<Connection>,
     progress: Arc<Progress>,
-    alarm: Arc<Alarm>,
+    waker: Arc<Waker>,
     mailbox: Mutex<Mailbox>,
     delivered: Condvar,
-    membership: OnceLock<Membership>,
+    hub_info: OnceLock<HubInfo>,
 }
 
 struct Mailbox {
-    /// One for each link.
+    /// Each connection has an inbox.
     inboxes: Vec<VecDeque<Vec<u8>>>,
     /// The inbox that the main thread is asleep on.
     awaited: Option<usize>,
@@ -87,7 +77,7 @@ struct Mailbox {
     ended: bool,
 }
 
-/// Must run on a thread of its own for exchanges to complete.
+/// The watchdog must run on a thread of its own for exchanges to complete.
 pub struct Watchdog {
     control: Arc<Control>,
     hub: Option<Hub>,
@@ -95,77 +85,84 @@ pub struct Watchdog {
 
 impl Control {
     /// Connects to rank 0 or, on rank 0, waits for all the others.
-    pub fn join(seat: &Seat, progress: Arc<Progress>, alarm: Arc<Alarm>) -> Result<Watchdog, Verdict> {
-        let connections = if seat.rank == 0 { seat.world_size } else { 1 };
-        admission::allow_open_files(connections + SPARE_FILES).map_err(Verdict::unformed)?;
-        let io_failure = |error| Verdict::unformed(Error::failure(format!("cannot join the job: {error}")));
-        let control = |links| Arc::new(Self::new(seat, links, progress, Arc::clone(&alarm)));
+    pub fn join(config: &JoinConfig, progress: Arc<Progress>, waker: Arc<Waker>) -> Result<Watchdog, Ending> {
+        let connections = if config.rank == 0 { config.world_size } else { 1 };
+        allow_open_files(connections).map_err(Ending::unformed)?;
+        let io_failure = |error| Ending::unformed(Error::failure(format!("cannot join the job: {error}")));
+        let control = |connections| Arc::new(Self::new(config, connections, progress, Arc::clone(&waker)));
         let introduce = |socket| {
-            let (rank, world_size, token) = (seat.rank, seat.world_size, seat.meeting.token("hello"));
-            let link = Link::new(socket, FRAME_LIMIT).map_err(io_failure)?;
-            link.tell(&Note::Hello(Hello { token, rank, world_size, host: host_name() }));
-            Ok(link)
+            let (rank, world_size, token) =
+                (config.rank, config.world_size, config.rendezvous.token("hello"));
+            let connection = Connection::new(socket, FRAME_LIMIT).map_err(io_failure)?;
+            connection.tell(&Notice::Hello(Hello { token, rank, world_size, host: host_name() }));
+            Ok(connection)
         };
-        if seat.rank > 0 {
-            let socket = seat.meeting.dial(seat.timeout, &alarm).map_err(|error| match alarm.signal() {
-                Some(signal) => Verdict::interrupted(signal, Phase::Rendezvous, None),
-                None => Verdict::unformed(error).blaming(0, None),
-            })?;
+        if config.rank > 0 {
+            let socket =
+                config.rendezvous.dial(config.timeout, &waker).map_err(|error| match waker.signal() {
+                    Some(signal) => Ending::interrupted(signal, Phase::Rendezvous, None),
+                    None => Ending::unformed(error).blaming(0, None),
+                })?;
             return Ok(Watchdog { control: control(vec![introduce(socket)?]), hub: None });
         }
-        let (mut links, mut hosts, mut early) = (Vec::new(), vec![host_name()], Vec::new());
-        if seat.world_size > 1 {
-            // A twin is sought first, as afterwards this rank's own listener would be among those dialled.
-            if seat.meeting.is_taken()
-                && let Ok(twin) = seat.meeting.dial(TWIN_PATIENCE, &alarm)
+        let (mut connections, mut hosts, mut early) = (Vec::new(), vec![host_name()], Vec::new());
+        if config.world_size > 1 {
+            // A second rank 0 is sought before listening, or this rank would dial itself.
+            if config.rendezvous.is_taken()
+                && let Ok(other) = config.rendezvous.dial(DUPLICATE_SEARCH, &waker)
             {
-                introduce(twin)?;
-                let cause = format!("rank 0 was started twice: another is listening {}", seat.meeting);
-                return Err(Verdict::unformed(Error::usage(cause)));
+                introduce(other)?;
+                let cause = format!("rank 0 was started twice: another is listening {}", config.rendezvous);
+                return Err(Ending::unformed(Error::usage(cause)));
             }
-            let listener = seat.meeting.listen().map_err(Verdict::unformed)?;
-            for member in admission::admit(seat, listener, &alarm)? {
-                links.push(member.link);
+            let listener = config.rendezvous.listen().map_err(Ending::unformed)?;
+            for member in admission::admit(config, listener, &waker)? {
+                connections.push(member.connection);
                 hosts.push(member.host);
                 early.push(member.early);
             }
         }
-        let control = control(links);
+        let control = control(connections);
         Ok(Watchdog { hub: Some(Hub::new(&control, hosts, early).map_err(io_failure)?), control })
     }
 
-    fn new(seat: &Seat, links: Vec<Link>, progress: Arc<Progress>, alarm: Arc<Alarm>) -> Self {
-        let inboxes = vec![VecDeque::new(); links.len()];
+    fn new(
+        config: &JoinConfig,
+        connections: Vec<Connection>,
+        progress: Arc<Progress>,
+        waker: Arc<Waker>,
+    ) -> Self {
+        let inboxes = vec![VecDeque::new(); connections.len()];
         Self {
-            rank: seat.rank,
-            timeout: seat.timeout,
-            links,
+            rank: config.rank,
+            timeout: config.timeout,
+            connections,
             progress,
-            alarm,
+            waker,
             mailbox: Mutex::new(Mailbox { inboxes, awaited: None, outcome: None, ended: false }),
             delivered: Condvar::new(),
-            membership: OnceLock::new(),
+            hub_info: OnceLock::new(),
         }
     }
 
     /// This end of the first connection that does not go over loopback.
     pub fn routable_address(&self) -> Option<IpAddr> {
-        self.links.iter().find_map(Link::routable_address)
+        self.connections.iter().find_map(Connection::routable_address)
     }
 
-    pub fn set_membership(&self, membership: Membership) {
-        let _ = self.membership.set(membership);
+    pub fn set_hub_info(&self, hub_info: HubInfo) {
+        let _ = self.hub_info.set(hub_info);
     }
 
     /// The address on which the other ranks can reach this one: loopback in a one-host job, and
     /// otherwise from GLOO_SOCKET_IFNAME, NCCL_SOCKET_IFNAME or the route to rank 0.
     pub fn data_address(&self) -> Result<IpAddr> {
-        let Some(membership) = self.membership.get().filter(|membership| !membership.one_host) else {
+        let Some(hub_info) = self.hub_info.get().filter(|hub_info| !hub_info.one_host) else {
             return Ok(Ipv4Addr::LOCALHOST.into());
         };
         // A rank beside rank 0 may have reached it over loopback, and shares its address.
         let routed = if self.rank == 0 { None } else { self.routable_address() };
-        address::requested()?.or(routed).or(membership.hub_address).ok_or_else(|| {
+        address::requested()?.or(routed).or(hub_info.hub_address).ok_or_else(|| {
             Error::usage("the ranks are on several hosts but met without a network; give --master-ip")
         })
     }
@@ -173,7 +170,7 @@ impl Control {
     /// Tells the watchdog how this rank's own work ended.
     pub fn finish(&self, outcome: Outcome) {
         lock(&self.mailbox).outcome = Some(outcome);
-        self.alarm.ring();
+        self.waker.wake();
     }
 
     fn state(&self) -> State {
@@ -181,14 +178,14 @@ impl Control {
         State {
             snapshot: self.progress.snapshot(),
             waiting: mailbox.awaited.is_some(),
-            outcome: self.alarm.signal().map(Outcome::Interrupted).or_else(|| mailbox.outcome.clone()),
+            outcome: self.waker.signal().map(Outcome::Interrupted).or_else(|| mailbox.outcome.clone()),
         }
     }
 
-    fn tell_all(&self, note: &Note) {
-        let frame = note.frame();
-        for link in &self.links {
-            link.send(&frame);
+    fn tell_all(&self, notice: &Notice) {
+        let frame = notice.frame();
+        for connection in &self.connections {
+            connection.send(&frame);
         }
     }
 }
@@ -198,33 +195,34 @@ impl Watchdog {
         Arc::clone(&self.control)
     }
 
-    /// Watches until the job ends, then calls `conclude`, which returns the exit code. No other rank
-    /// exits before rank 0's `conclude` has had time to save the report.
-    pub fn run(self, conclude: impl FnOnce(&Ending) -> u8) -> u8 {
+    /// Watches until the job ends, then calls `conclude`, which returns the exit code. Its flag is
+    /// false if rank 0 was lost, and so has neither saved nor printed the ending. No other rank exits
+    /// before rank 0's `conclude` has had time to save the report.
+    pub fn run(self, conclude: impl FnOnce(&Ending, bool) -> u8) -> u8 {
         let control = &self.control;
-        let ending = match self.hub {
-            Some(hub) => Ending { verdict: hub.watch(control), from_rank_0: true },
+        let (ending, from_rank_0) = match self.hub {
+            Some(hub) => (hub.watch(control), true),
             None => spoke::watch(control),
         };
         if control.rank == 0 {
-            control.tell_all(&Note::Verdict(ending.verdict.clone()));
+            control.tell_all(&Notice::Ending(ending.clone()));
         }
         control.end_exchanges();
-        if ending.verdict.fault.is_some() {
+        if ending.fault.is_some() {
             control.progress.cancel();
         }
-        if control.rank > 0 && ending.verdict.fault.is_none() {
+        if control.rank > 0 && ending.fault.is_none() {
             // The job has not succeeded until rank 0 has saved it.
-            return match spoke::await_exit(control, &ending.verdict) {
-                Ok(told) => told.unwrap_or(conclude(&ending)),
-                Err(_) => conclude(&spoke::without_rank_0(control, blame::Contact::Closed)),
+            return match spoke::await_exit(control, &ending) {
+                Ok(told) => told.unwrap_or(conclude(&ending, true)),
+                Err(_) => conclude(&spoke::without_rank_0(control, blame::Contact::Closed), false),
             };
         }
-        let code = conclude(&ending);
+        let code = conclude(&ending, from_rank_0);
         if control.rank == 0 {
-            control.tell_all(&Note::Exit(code));
-        } else if ending.from_rank_0 {
-            return spoke::await_exit(control, &ending.verdict).ok().flatten().unwrap_or(code);
+            control.tell_all(&Notice::Exit(code));
+        } else if from_rank_0 {
+            return spoke::await_exit(control, &ending).ok().flatten().unwrap_or(code);
         }
         code
     }

@@ -2,24 +2,26 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::job::signals;
 use crate::model::{Error, Fault, Phase, SentError, Snapshot, Status, exit};
+use crate::results::console;
 
 /// The longest frame of a connection that has not yet said which rank it is.
 pub const HELLO_LIMIT: usize = 4096;
 pub const FRAME_LIMIT: usize = 1 << 30;
 const HEADER: usize = 5;
 const DATA: u8 = 0;
-const NOTE: u8 = 1;
+const NOTICE: u8 = 1;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
-    /// Part of a gather or a broadcast.
+    /// Assignment of a gather or a broadcast.
     Data(Vec<u8>),
-    Note(Note),
+    Notice(Notice),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Note {
+pub enum Notice {
     Hello(Hello),
     /// A rank's heartbeat.
     State(State),
@@ -27,7 +29,7 @@ pub enum Note {
     Alive,
     /// Asks for a heartbeat at once.
     Probe,
-    Verdict(Verdict),
+    Ending(Ending),
     /// Rank 0 has saved and printed, so a launcher that reacts to an exit can do no more harm.
     Exit(u8),
 }
@@ -43,7 +45,7 @@ pub struct Hello {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
     pub snapshot: Snapshot,
-    /// Asleep in a control exchange, and so held up by another rank.
+    /// The rank is asleep in a control exchange, and so is held up by another.
     pub waiting: bool,
     pub outcome: Option<Outcome>,
 }
@@ -58,12 +60,12 @@ pub enum Outcome {
 
 /// How the job ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Verdict {
+pub struct Ending {
     pub code: u8,
     pub fault: Option<Fault>,
 }
 
-impl Verdict {
+impl Ending {
     /// A failed run for which no one rank is blamed.
     pub fn failure(phase: Phase, case: Option<String>, cause: String) -> Self {
         Self { code: exit::RUN_FAILED, fault: Some(Fault::unattributed(phase, case, cause)) }
@@ -75,7 +77,7 @@ impl Verdict {
     }
 
     pub fn interrupted(signal: i32, phase: Phase, case: Option<String>) -> Self {
-        let cause = format!("interrupted by {}", signal_name(signal));
+        let cause = format!("interrupted by {}", signals::name(signal));
         Self { code: 128 + signal as u8, ..Self::failure(phase, case, cause) }
     }
 
@@ -90,6 +92,16 @@ impl Verdict {
         self.fault.as_ref()?.rank
     }
 
+    /// Prints the fault, if there is one.
+    pub fn announce(&self) {
+        let Some(Fault { phase, case, cause, .. }) = &self.fault else { return };
+        match case {
+            Some(case) => console::tell(format_args!("error: {cause} (phase {phase}, {case})")),
+            None if *phase == Phase::Rendezvous => console::tell(format_args!("error: {cause}")),
+            None => console::tell(format_args!("error: {cause} (phase {phase})")),
+        }
+    }
+
     pub fn status(&self) -> Status {
         match self.fault {
             None => Status::Complete,
@@ -97,10 +109,6 @@ impl Verdict {
             Some(_) => Status::Failed,
         }
     }
-}
-
-pub fn signal_name(signal: i32) -> String {
-    signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned)
 }
 
 fn frame(tag: u8, body: &[u8]) -> Vec<u8> {
@@ -112,9 +120,9 @@ pub fn data_frame(bytes: &[u8]) -> Vec<u8> {
     frame(DATA, bytes)
 }
 
-impl Note {
+impl Notice {
     pub fn frame(&self) -> Vec<u8> {
-        frame(NOTE, &serde_json::to_vec(self).expect("a note is plain data"))
+        frame(NOTICE, &serde_json::to_vec(self).expect("a notice is plain data"))
     }
 }
 
@@ -140,7 +148,7 @@ impl Decoder {
     pub fn take(&mut self) -> Result<Option<Message>, Garbled> {
         let Some(&[a, b, c, d, tag]) = self.buffer.first_chunk::<HEADER>() else { return Ok(None) };
         let length = u32::from_le_bytes([a, b, c, d]) as usize;
-        if length > self.limit || tag > NOTE {
+        if length > self.limit || tag > NOTICE {
             return Err(Garbled);
         }
         if self.buffer.len() < HEADER + length {
@@ -151,7 +159,7 @@ impl Decoder {
         body.drain(..HEADER);
         Ok(Some(match tag {
             DATA => Message::Data(body),
-            _ => Message::Note(serde_json::from_slice(&body).map_err(|_| Garbled)?),
+            _ => Message::Notice(serde_json::from_slice(&body).map_err(|_| Garbled)?),
         }))
     }
 }
@@ -162,7 +170,7 @@ mod tests {
 
     #[test]
     fn messages_survive_being_cut_anywhere() {
-        let stream = [data_frame(b"abc"), Note::Exit(4).frame(), data_frame(b"")].concat();
+        let stream = [data_frame(b"abc"), Notice::Exit(4).frame(), data_frame(b"")].concat();
         for piece in 1..=stream.len() {
             let mut decoder = Decoder::new(HELLO_LIMIT);
             let mut messages = Vec::new();
@@ -171,14 +179,14 @@ mod tests {
                 messages.extend(std::iter::from_fn(|| decoder.take().unwrap()));
             }
             let expected =
-                [Message::Data(b"abc".into()), Message::Note(Note::Exit(4)), Message::Data(vec![])];
+                [Message::Data(b"abc".into()), Message::Notice(Notice::Exit(4)), Message::Data(vec![])];
             assert_eq!(messages, expected);
         }
     }
 
     #[test]
     fn absurd_lengths_unknown_tags_and_bad_json_are_garbled() {
-        for bytes in [vec![0xff, 0xff, 0xff, 0xff, DATA], frame(7, b""), frame(NOTE, b"{")] {
+        for bytes in [vec![0xff, 0xff, 0xff, 0xff, DATA], frame(7, b""), frame(NOTICE, b"{")] {
             let mut decoder = Decoder::new(HELLO_LIMIT);
             decoder.feed(&bytes);
             assert_eq!(decoder.take(), Err(Garbled));

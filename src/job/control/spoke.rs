@@ -1,84 +1,80 @@
 //! The watchdog of every rank but 0: it sends heartbeats, and watches only rank 0.
 
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::event::PollFlags;
 
+use super::Control;
 use super::blame::{Contact, lost_contact};
-use super::link::{Closed, wait_for};
-use super::protocol::{Message, Note, Verdict};
-use super::watch::Pulse;
-use super::{Control, Ending};
-use crate::sys::process::host_name;
-use crate::sys::process::is_retransmitting;
+use super::connection::{Closed, wait_for};
+use super::protocol::{Ending, Message, Notice};
+use super::watch::Heartbeat;
+use crate::job::deadlines::SAVE_GRACE;
+use crate::sys::process::{host_name, is_retransmitting};
 
-/// How long a failed rank waits for rank 0 to save, before its exit sets the launcher off.
-const SAVE_GRACE: Duration = Duration::from_millis(700);
-
-pub fn watch(control: &Control) -> Ending {
-    let link = &control.links[0];
-    let mut pulse = Pulse::new(control.timeout);
+/// Returns how the job ended, and whether it was rank 0 that said so.
+pub fn watch(control: &Control) -> (Ending, bool) {
+    let connection = &control.connections[0];
+    let mut heartbeat = Heartbeat::new(control.timeout);
     let mut heard = Instant::now();
     let contact = 'watch: loop {
-        let until = pulse.next.min(heard + control.timeout).saturating_duration_since(Instant::now());
-        wait_for([link.as_fd(), control.alarm.as_fd()], PollFlags::IN, until);
-        let mut report = control.alarm.silence();
+        let until = heartbeat.next.min(heard + control.timeout).saturating_duration_since(Instant::now());
+        wait_for([connection.as_fd(), control.waker.as_fd()], PollFlags::IN, until);
+        let mut report = control.waker.reset();
         loop {
-            match link.receive() {
+            match connection.receive() {
                 Ok(None) => break,
                 Ok(Some(Message::Data(bytes))) => control.deliver(0, bytes),
-                Ok(Some(Message::Note(Note::Verdict(verdict)))) => {
-                    return Ending { verdict, from_rank_0: true };
-                }
-                Ok(Some(Message::Note(note))) => report |= note == Note::Probe,
+                Ok(Some(Message::Notice(Notice::Ending(ending)))) => return (ending, true),
+                Ok(Some(Message::Notice(notice))) => report |= notice == Notice::Probe,
                 Err(Closed) => break 'watch Contact::Closed,
             }
             heard = Instant::now();
         }
-        if pulse.overslept() {
+        if heartbeat.was_stopped() {
             heard = Instant::now();
         }
-        if pulse.is_due() || report {
-            link.tell(&Note::State(control.state()));
+        if heartbeat.is_due() || report {
+            connection.tell(&Notice::State(control.state()));
         }
         if heard.elapsed() > control.timeout {
-            break if is_retransmitting(link) {
+            break if is_retransmitting(connection) {
                 Contact::Unreachable
             } else {
                 Contact::Silent(heard.elapsed())
             };
         }
     };
-    without_rank_0(control, contact)
+    (without_rank_0(control, contact), false)
 }
 
 pub fn without_rank_0(control: &Control, contact: Contact) -> Ending {
     let snapshot = control.progress.snapshot();
-    let verdict = match control.alarm.signal() {
+    let ending = match control.waker.signal() {
         Some(signal) if contact != Contact::Closed => {
-            Verdict::interrupted(signal, snapshot.phase, snapshot.case)
+            Ending::interrupted(signal, snapshot.phase, snapshot.case)
         }
         _ => {
-            let hub_host = control.membership.get().map(|membership| membership.hub_host.as_str());
+            let hub_host = control.hub_info.get().map(|hub_info| hub_info.hub_host.as_str());
             lost_contact((control.rank, &host_name()), (0, hub_host), contact, &snapshot)
         }
     };
     // A launcher may wake rank 0 to end it, and it must not then blame this rank for leaving.
-    control.links[0].tell(&Note::Verdict(verdict.clone()));
-    Ending { verdict, from_rank_0: false }
+    control.connections[0].tell(&Notice::Ending(ending.clone()));
+    ending
 }
 
 /// The exit code that rank 0 sends once it has saved and printed, unless it takes too long.
-pub fn await_exit(control: &Control, verdict: &Verdict) -> Result<Option<u8>, Closed> {
-    let deadline = Instant::now() + if verdict.fault.is_some() { SAVE_GRACE } else { control.timeout };
+pub fn await_exit(control: &Control, ending: &Ending) -> Result<Option<u8>, Closed> {
+    let deadline = Instant::now() + if ending.fault.is_some() { SAVE_GRACE } else { control.timeout };
     loop {
-        match control.links[0].receive()? {
-            Some(Message::Note(Note::Exit(code))) => return Ok(Some(code)),
+        match control.connections[0].receive()? {
+            Some(Message::Notice(Notice::Exit(code))) => return Ok(Some(code)),
             Some(_) => {}
             None => {
                 let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(None) };
-                wait_for([control.links[0].as_fd()], PollFlags::IN, left);
+                wait_for([control.connections[0].as_fd()], PollFlags::IN, left);
             }
         }
     }

@@ -6,21 +6,21 @@ use super::*;
 
 const AMPLE: Duration = Duration::from_secs(120);
 
-/// Each rank's verdict, after it has run `body`.
+/// Each rank's ending, after it has run `body`.
 fn simulate(
     world_size: usize,
     timeout: Duration,
     body: impl Fn(&Control) -> Result<()> + Sync,
-) -> Vec<Verdict> {
-    let meeting = Meeting::on_this_host(fastrand::u64(..).to_string());
+) -> Vec<Ending> {
+    let rendezvous = Rendezvous::on_this_host(fastrand::u64(..).to_string());
     let live = |rank| {
-        let seat = Seat { rank, world_size, meeting: meeting.clone(), timeout };
-        let watchdog = Control::join(&seat, Arc::default(), Arc::new(Alarm::new().unwrap())).unwrap();
+        let config = JoinConfig { rank, world_size, rendezvous: rendezvous.clone(), timeout };
+        let watchdog = Control::join(&config, Arc::default(), Arc::new(Waker::new().unwrap())).unwrap();
         let control = watchdog.control();
         let watching = thread::spawn(|| {
-            let mut verdict = None;
-            watchdog.run(|ending| verdict.insert(ending.verdict.clone()).code);
-            verdict.unwrap()
+            let mut ending = None;
+            watchdog.run(|seen, _| ending.insert(seen.clone()).code);
+            ending.unwrap()
         });
         control.finish(body(&control).map_or_else(Outcome::Failed, |()| Outcome::Done(0)));
         watching.join().unwrap()
@@ -32,7 +32,7 @@ fn simulate(
 }
 
 fn gather_and_broadcast(world_size: usize, bytes: usize) {
-    let verdicts = simulate(world_size, AMPLE, |control| {
+    let endings = simulate(world_size, AMPLE, |control| {
         let share = |rank: usize| rank.to_le_bytes().repeat(bytes / 8);
         let gathered = control.gather_bytes(&share(control.rank))?;
         let in_order =
@@ -42,7 +42,7 @@ fn gather_and_broadcast(world_size: usize, bytes: usize) {
             count => Err(Error::failure(format!("only {count} shares were right"))),
         }
     });
-    assert_eq!(verdicts, vec![Verdict { code: 0, fault: None }; world_size]);
+    assert_eq!(endings, vec![Ending { code: 0, fault: None }; world_size]);
 }
 
 #[test]
@@ -61,22 +61,22 @@ fn a_job_of_1024_ranks_forms_and_gathers() {
 
 #[test]
 fn one_ranks_error_wakes_and_ends_the_others() {
-    let verdicts = simulate(3, AMPLE, |control| match control.rank {
+    let endings = simulate(3, AMPLE, |control| match control.rank {
         2 => Err(Error::wrong_data("bad sum")),
         _ => control.all_gather(0).map(drop),
     });
-    assert!(verdicts.iter().all(|verdict| (verdict.code, verdict.blamed()) == (4, Some(2))), "{verdicts:?}");
+    assert!(endings.iter().all(|ending| (ending.code, ending.blamed()) == (4, Some(2))), "{endings:?}");
 }
 
 #[test]
 fn a_rank_0_that_dies_while_it_saves_fails_the_others() {
-    let meeting = Meeting::on_this_host(fastrand::u64(..).to_string());
+    let rendezvous = Rendezvous::on_this_host(fastrand::u64(..).to_string());
     let start = |rank| {
-        let seat = Seat { rank, world_size: 2, meeting: meeting.clone(), timeout: AMPLE };
+        let config = JoinConfig { rank, world_size: 2, rendezvous: rendezvous.clone(), timeout: AMPLE };
         thread::spawn(move || {
-            let watchdog = Control::join(&seat, Arc::default(), Arc::new(Alarm::new().unwrap())).unwrap();
+            let watchdog = Control::join(&config, Arc::default(), Arc::new(Waker::new().unwrap())).unwrap();
             watchdog.control().finish(Outcome::Done(0));
-            watchdog.run(|ending| if rank == 0 { panic!("killed") } else { ending.verdict.code })
+            watchdog.run(|ending, _| if rank == 0 { panic!("killed") } else { ending.code })
         })
     };
     assert_eq!([0, 1].map(start).map(|rank| rank.join().ok()), [None, Some(3)]);
@@ -84,11 +84,11 @@ fn a_rank_0_that_dies_while_it_saves_fails_the_others() {
 
 #[test]
 fn a_live_rank_that_never_arrives_is_named() {
-    let verdicts = simulate(3, Duration::from_secs(3), |control| {
+    let endings = simulate(3, Duration::from_secs(3), |control| {
         while control.rank == 1 && !control.progress.is_cancelled() {
             thread::sleep(Duration::from_millis(20));
         }
         control.all_gather(0).map(drop)
     });
-    assert!(verdicts.iter().all(|verdict| (verdict.code, verdict.blamed()) == (3, Some(1))), "{verdicts:?}");
+    assert!(endings.iter().all(|ending| (ending.code, ending.blamed()) == (3, Some(1))), "{endings:?}");
 }

@@ -7,34 +7,34 @@ use std::time::{Duration, Instant};
 use rustix::buffer::spare_capacity;
 use rustix::event::{EventfdFlags, epoll, eventfd};
 
-use super::link::timespec;
+use super::connection::timespec;
 
 /// Wakes the watchdog from another thread, and remembers the first signal.
-pub struct Alarm {
-    bell: OwnedFd,
+pub struct Waker {
+    event: OwnedFd,
     signal: OnceLock<i32>,
 }
 
-impl Alarm {
+impl Waker {
     pub fn new() -> std::io::Result<Self> {
         Ok(Self {
-            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            event: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             signal: OnceLock::new(),
         })
     }
 
     pub fn interrupt(&self, signal: i32) {
         let _ = self.signal.set(signal);
-        self.ring();
+        self.wake();
     }
 
-    pub(super) fn ring(&self) {
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    pub fn wake(&self) {
+        let _ = rustix::io::write(&self.event, &1u64.to_ne_bytes());
     }
 
-    /// Whether it had rung.
-    pub(super) fn silence(&self) -> bool {
-        rustix::io::read(&self.bell, &mut [0u8; 8]).is_ok()
+    /// Returns whether a wake-up was pending.
+    pub fn reset(&self) -> bool {
+        rustix::io::read(&self.event, &mut [0u8; 8]).is_ok()
     }
 
     pub(super) fn signal(&self) -> Option<i32> {
@@ -42,9 +42,9 @@ impl Alarm {
     }
 }
 
-impl AsFd for Alarm {
+impl AsFd for Waker {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.event.as_fd()
     }
 }
 
@@ -52,17 +52,23 @@ impl AsFd for Alarm {
 pub struct Poller(OwnedFd);
 
 impl Poller {
-    /// For a descriptor that only needs to end the wait.
+    /// This number is for a descriptor that only needs to end the wait.
     pub const UNNUMBERED: usize = usize::MAX;
 
-    pub fn new(alarm: &Alarm) -> std::io::Result<Self> {
+    pub fn new(waker: &Waker) -> std::io::Result<Self> {
         let poller = Self(epoll::create(epoll::CreateFlags::CLOEXEC)?);
-        poller.add(alarm, Self::UNNUMBERED)?;
+        poller.add(waker, Self::UNNUMBERED)?;
         Ok(poller)
     }
 
     pub fn add(&self, fd: impl AsFd, number: usize) -> std::io::Result<()> {
         Ok(epoll::add(&self.0, fd, epoll::EventData::new_u64(number as u64), epoll::EventFlags::IN)?)
+    }
+
+    /// Reports the descriptor once, when its other end has closed.
+    pub fn add_hangup(&self, fd: impl AsFd, number: usize) -> std::io::Result<()> {
+        let flags = epoll::EventFlags::HUP | epoll::EventFlags::ONESHOT;
+        Ok(epoll::add(&self.0, fd, epoll::EventData::new_u64(number as u64), flags)?)
     }
 
     /// The numbers of the readable descriptors, in the order in which they became so.
@@ -76,19 +82,19 @@ impl Poller {
 }
 
 /// Times the heartbeats. They are rare, as each takes a core from the measured loop for a moment.
-pub struct Pulse {
+pub struct Heartbeat {
     period: Duration,
     pub next: Instant,
 }
 
-impl Pulse {
+impl Heartbeat {
     pub fn new(timeout: Duration) -> Self {
         let period = (timeout / 10).clamp(Duration::from_millis(10), Duration::from_secs(1));
         Self { period, next: Instant::now() + period }
     }
 
     /// This process was itself stopped, as by Ctrl-Z, so the silence of others proves nothing.
-    pub fn overslept(&self) -> bool {
+    pub fn was_stopped(&self) -> bool {
         self.next.elapsed() > self.period * 3 + Duration::from_millis(500)
     }
 

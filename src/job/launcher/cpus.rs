@@ -46,15 +46,6 @@ pub fn shares(cores: &[Vec<usize>], ranks: usize, threads_per_rank: usize) -> Op
     Some(cpus.chunks(cpus.len() / ranks).take(ranks).map(<[_]>::to_vec).collect())
 }
 
-/// As in `0-3,8`. The CPUs must be in order.
-pub fn list(cpus: &[usize]) -> String {
-    let runs = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -67,10 +58,5 @@ mod tests {
         assert_eq!(shares(&cores, 5, 1).unwrap(), [[0], [4], [1], [5], [2]]);
         assert_eq!(shares(&cores, 5, 2), None);
         assert_eq!(shares(&[], 1, 1), None);
-    }
-
-    #[test]
-    fn lists_join_runs() {
-        assert_eq!(list(&[0, 1, 2, 3, 8, 10, 11]), "0-3,8,10-11");
     }
 }

@@ -1,4 +1,4 @@
-//! Works out this process's part in the job, from the flags and the launcher's variables.
+//! Works out this process's role in the job, from the flags and the launcher's variables.
 
 pub mod cpus;
 #[cfg(feature = "unstable-internals")]
@@ -15,10 +15,11 @@ mod variables;
 use std::ops::Range;
 
 pub use table::Launcher;
-use table::{Found, Grant, Unit};
+use table::{Found, Task, Unit};
 use variables::Variables;
 
-use crate::model::{Error, Meeting, Result};
+use super::control::Rendezvous;
+use crate::model::{Error, Result};
 
 pub const MOST_LOCAL_RANKS: usize = 1024;
 pub const MOST_RANKS: usize = 1 << 20;
@@ -51,65 +52,66 @@ pub struct LaunchFlags {
     pub no_pin: bool,
 }
 
+/// What this process is to do for the job.
 #[derive(Debug, PartialEq)]
-pub enum Plan {
-    /// This host has no part in the job, for this reason.
+pub enum Role {
+    /// This host has no role in the job, for this reason.
     Idle(String),
-    Join(Part),
+    Join(Assignment),
 }
 
 /// The ranks that this process is, or must start.
 #[derive(Debug, PartialEq)]
-pub struct Part {
+pub struct Assignment {
     pub launcher: Launcher,
     pub ranks: Range<usize>,
     pub world_size: usize,
-    pub meeting: Meeting,
+    pub rendezvous: Rendezvous,
     /// A launcher started this process as the one rank in `ranks`.
     pub is_rank: bool,
     /// No other process of this job starts ranks on this host.
     pub owns_host: bool,
 }
 
-pub fn plan(flags: &LaunchFlags, default_ranks: usize, ranks_per_process: usize) -> Result<Plan> {
-    plan_from(&Variables::of_this_process(), flags, default_ranks, ranks_per_process)
+pub fn role(flags: &LaunchFlags, default_ranks: usize, ranks_per_process: usize) -> Result<Role> {
+    role_from(&Variables::of_this_process(), flags, default_ranks, ranks_per_process)
 }
 
-fn plan_from(variables: &Variables, flags: &LaunchFlags, default_ranks: usize, each: usize) -> Result<Plan> {
-    let (launcher, grant) = match table::detect(variables, flags.launcher)? {
-        (_, Found::Idle(reason)) => return Ok(Plan::Idle(reason)),
+fn role_from(variables: &Variables, flags: &LaunchFlags, default_ranks: usize, each: usize) -> Result<Role> {
+    let (launcher, task) = match table::detect(variables, flags.launcher)? {
+        (_, Found::Idle(reason)) => return Ok(Role::Idle(reason)),
         // A shell under `srun --pty` is one task, and the flags say what is wanted inside it.
-        (launcher, Found::Grant(grant))
-            if grant.is_lone_task() && !launcher.is_mpi() && flags.ranks.or(flags.nodes).is_some() =>
+        (launcher, Found::Task(task))
+            if task.is_lone_task() && !launcher.is_mpi() && flags.ranks.or(flags.nodes).is_some() =>
         {
-            (Launcher::None, Grant::per_node(0, Some(1)))
+            (Launcher::None, Task::per_node(0, Some(1)))
         }
-        (launcher, Found::Grant(grant)) => (launcher, grant),
+        (launcher, Found::Task(task)) => (launcher, task),
     };
-    let (index, count, local) = match grant.unit {
+    let (index, count, local) = match task.unit {
         Unit::Rank if flags.nodes.or(flags.node_rank).is_some() => {
             return Err(Error::usage(format!(
                 "{launcher} has started one process per rank, so --nodes and --node-rank do not apply; \
                  to start ranks on each host, add --launcher none"
             )));
         }
-        Unit::Rank => (grant.index, grant.count, each),
+        Unit::Rank => (task.index, task.count, each),
         Unit::Node => {
             if launcher == Launcher::None && flags.nodes > Some(1) && flags.node_rank.is_none() {
                 return Err(Error::usage("--nodes needs --node-rank, from 0 on rank 0's host"));
             }
             let local = flags.ranks.unwrap_or(default_ranks.max(each));
-            (flags.node_rank.unwrap_or(grant.index), flags.nodes.or(grant.count), local)
+            (flags.node_rank.unwrap_or(task.index), flags.nodes.or(task.count), local)
         }
     };
     let count =
         count.ok_or_else(|| Error::usage(format!("{launcher} does not give the size; add --nodes")))?;
-    let world_size = checked_world_size(grant.unit, index, count, local)?;
-    let meeting = meeting(variables, flags, launcher, &grant, count)?;
-    let (ranks, is_rank) = (index * local..(index + 1) * local, grant.unit == Unit::Rank && local == 1);
-    let on_loopback = meeting.hosts.iter().any(|host| host == "localhost" || host.starts_with("127."));
-    let owns_host = count == 1 || (grant.unit == Unit::Node && !on_loopback);
-    Ok(Plan::Join(Part { launcher, ranks, world_size, meeting, is_rank, owns_host }))
+    let world_size = checked_world_size(task.unit, index, count, local)?;
+    let rendezvous = rendezvous(variables, flags, launcher, &task, count)?;
+    let (ranks, is_rank) = (index * local..(index + 1) * local, task.unit == Unit::Rank && local == 1);
+    let on_loopback = rendezvous.hosts.iter().any(|host| host == "localhost" || host.starts_with("127."));
+    let owns_host = count == 1 || (task.unit == Unit::Node && !on_loopback);
+    Ok(Role::Join(Assignment { launcher, ranks, world_size, rendezvous, is_rank, owns_host }))
 }
 
 fn checked_world_size(unit: Unit, index: usize, count: usize, local: usize) -> Result<usize> {
@@ -126,35 +128,35 @@ fn checked_world_size(unit: Unit, index: usize, count: usize, local: usize) -> R
     world_size.ok_or_else(|| Error::usage(format!("a job can have at most {MOST_RANKS} ranks")))
 }
 
-fn meeting(
+fn rendezvous(
     variables: &Variables,
     flags: &LaunchFlags,
     launcher: Launcher,
-    grant: &Grant,
+    task: &Task,
     processes: usize,
-) -> Result<Meeting> {
+) -> Result<Rendezvous> {
     if processes == 1 {
-        return Ok(Meeting::on_this_host(format!("{:032x}", fastrand::u128(..))));
+        return Ok(Rendezvous::on_this_host(format!("{:032x}", fastrand::u128(..))));
     }
-    let one_host = grant.local_count == Some(processes);
-    let named_port = flags.master_port.or(grant.port);
-    let port = named_port.or(grant.job.is_none().then_some(DEFAULT_PORT));
-    let job = grant.job.clone().unwrap_or_default();
+    let one_host = task.local_count == Some(processes);
+    let named_port = flags.master_port.or(task.port);
+    let port = named_port.or(task.job.is_none().then_some(DEFAULT_PORT));
+    let job = task.job.clone().unwrap_or_default();
     let key = format!("{job} {port:?} {}", variables.get("COLLBENCH_JOB_ID").unwrap_or_default());
-    let port = port.filter(|&port| !(grant.port_is_taken && grant.port == Some(port)));
+    let port = port.filter(|&port| !(task.port_is_taken && task.port == Some(port)));
     // Without a job's name, two jobs would write the same file.
-    let home = variables.peek("HOME").filter(|_| grant.hosts_are_a_guess && grant.job.is_some());
+    let home = variables.peek("HOME").filter(|_| task.hosts_are_a_guess && task.job.is_some());
     let (hosts, shared_folder) = match &flags.master_ip {
         Some(host) => (vec![host.clone()], None),
-        None if one_host && grant.job.is_some() => return Ok(Meeting::on_this_host(key)),
+        None if one_host && task.job.is_some() => return Ok(Rendezvous::on_this_host(key)),
         None if one_host => (vec!["localhost".to_owned()], None),
-        None if grant.hosts.is_empty() && home.is_none() => {
+        None if task.hosts.is_empty() && home.is_none() => {
             let by = if launcher == Launcher::None { "--nodes" } else { launcher.name() };
             return Err(Error::usage(format!("{by} does not say where rank 0 runs; add --master-ip HOST")));
         }
-        None => (grant.hosts.clone(), home.map(Into::into)),
+        None => (task.hosts.clone(), home.map(Into::into)),
     };
-    Ok(Meeting { key, hosts, port, shared_folder })
+    Ok(Rendezvous { key, hosts, port, shared_folder })
 }
 
 /// For `doctor`: the launcher that was detected, and from which variables.
@@ -163,10 +165,10 @@ pub fn describe(flags: &LaunchFlags) -> Result<String> {
     Ok(match table::detect(&variables, flags.launcher)? {
         (Launcher::None, _) => "none; collbench starts its own ranks".to_owned(),
         (launcher, Found::Idle(reason)) => format!("{launcher}: {reason}"),
-        (launcher, Found::Grant(grant)) => {
-            let unit = if grant.unit == Unit::Rank { "rank" } else { "node" };
-            let count = grant.count.map_or(String::new(), |count| format!(" of {count}"));
-            format!("{launcher}: {unit} {}{count}, from {}", grant.index, variables.consulted().join(", "))
+        (launcher, Found::Task(task)) => {
+            let unit = if task.unit == Unit::Rank { "rank" } else { "node" };
+            let count = task.count.map_or(String::new(), |count| format!(" of {count}"));
+            format!("{launcher}: {unit} {}{count}, from {}", task.index, variables.consulted().join(", "))
         }
     })
 }

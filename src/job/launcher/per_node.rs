@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::table::{Found, Grant};
+use super::table::{Found, Task};
 use super::variables::{Variables, endpoint, parse};
 use crate::model::{Error, Result};
 
@@ -28,8 +28,8 @@ pub fn sagemaker(variables: &Variables) -> Result<Found> {
     hosts.sort();
     match hosts.iter().position(|each| each == host) {
         Some(index) => {
-            let grant = Grant::per_node(index, Some(hosts.len()));
-            Ok(Found::Grant(Grant { hosts: hosts[..1].to_vec(), ..grant }))
+            let task = Task::per_node(index, Some(hosts.len()));
+            Ok(Found::Task(Task { hosts: hosts[..1].to_vec(), ..task }))
         }
         None if chosen.is_empty() => Err(Error::usage(format!("SM_HOSTS does not list this host, {host}"))),
         None => Ok(Found::Idle(format!(
@@ -39,13 +39,13 @@ pub fn sagemaker(variables: &Variables) -> Result<Found> {
     }
 }
 
-pub fn arnold(variables: &Variables) -> Result<Grant> {
+pub fn arnold(variables: &Variables) -> Result<Task> {
     let count = variables.number(&["ARNOLD_WORKER_NUM", "ARNOLD_NUM"])?;
     let first_port = variables.get("ARNOLD_WORKER_0_PORT").and_then(|list| list.split(',').next());
-    Ok(Grant {
+    Ok(Task {
         hosts: variables.get("ARNOLD_WORKER_0_HOST").map(str::to_owned).into_iter().collect(),
         port: first_port.map(|port| parse("ARNOLD_WORKER_0_PORT", port)).transpose()?,
-        ..Grant::per_node(variables.number(&["ARNOLD_ID"])?, Some(count))
+        ..Task::per_node(variables.number(&["ARNOLD_ID"])?, Some(count))
     })
 }
 
@@ -73,14 +73,10 @@ pub fn tf_config(variables: &Variables) -> Result<Found> {
     let index = tasks.iter().position(|&(role, (index, _))| role == task.role && index == task.index);
     let index = index.ok_or_else(|| Error::usage("TF_CONFIG's task is not in its cluster"))?;
     let (host, port) = endpoint("TF_CONFIG", tasks[0].1.1)?;
-    Ok(Found::Grant(Grant {
-        hosts: vec![host],
-        port: Some(port),
-        ..Grant::per_node(index, Some(tasks.len()))
-    }))
+    Ok(Found::Task(Task { hosts: vec![host], port: Some(port), ..Task::per_node(index, Some(tasks.len())) }))
 }
 
 /// An Indexed Job gives neither its size nor its first pod's name, so the flags must.
-pub fn kubernetes(variables: &Variables) -> Result<Grant> {
-    Ok(Grant::per_node(variables.number(&["JOB_COMPLETION_INDEX"])?, None))
+pub fn kubernetes(variables: &Variables) -> Result<Task> {
+    Ok(Task::per_node(variables.number(&["JOB_COMPLETION_INDEX"])?, None))
 }

@@ -1,26 +1,26 @@
 //! Launchers that start one process for each rank.
 
 use super::hostlist::first_host;
-use super::table::Grant;
+use super::table::Task;
 use super::variables::{Variables, endpoint};
 use crate::model::{Error, Result};
 
-fn counted(variables: &Variables, rank: &[&str], size: &[&str], local_size: &[&str]) -> Result<Grant> {
-    Ok(Grant::per_rank(
+fn counted(variables: &Variables, rank: &[&str], size: &[&str], local_size: &[&str]) -> Result<Task> {
+    Ok(Task::per_rank(
         variables.number(rank)?,
         variables.number(size)?,
         variables.optional_number(local_size)?,
     ))
 }
 
-fn with_master(variables: &Variables, grant: Grant) -> Result<Grant> {
+fn with_master(variables: &Variables, task: Task) -> Result<Task> {
     let hosts = variables.get("MASTER_ADDR").map(str::to_owned).into_iter().collect();
-    Ok(Grant { hosts, port: variables.optional_number(&["MASTER_PORT"])?, ..grant })
+    Ok(Task { hosts, port: variables.optional_number(&["MASTER_PORT"])?, ..task })
 }
 
 /// Names a one-host job after its launcher: the nearest ancestor that was not itself given a rank.
-fn local_job(variables: &Variables, grant: &Grant, rank_variable: &str) -> Option<String> {
-    if grant.local_count != grant.count {
+fn local_job(variables: &Variables, task: &Task, rank_variable: &str) -> Option<String> {
+    if task.local_count != task.count {
         return None;
     }
     let mut ancestors = (variables.ancestors)().into_iter();
@@ -28,19 +28,19 @@ fn local_job(variables: &Variables, grant: &Grant, rank_variable: &str) -> Optio
     Some(format!("pid {}", launcher.pid))
 }
 
-pub fn env(variables: &Variables) -> Result<Grant> {
+pub fn env(variables: &Variables) -> Result<Task> {
     with_master(variables, counted(variables, &["RANK"], &["WORLD_SIZE"], &["LOCAL_WORLD_SIZE"])?)
 }
 
-pub fn torchrun(variables: &Variables) -> Result<Grant> {
-    let grant = env(variables)?;
+pub fn torchrun(variables: &Variables) -> Result<Task> {
+    let task = env(variables)?;
     let attempt = variables.get("TORCHELASTIC_RESTART_COUNT").unwrap_or("0");
     let job = variables.get("TORCHELASTIC_RUN_ID").map(|run| format!("{run} {attempt}"));
-    Ok(Grant { job, port_is_taken: variables.get("TORCHELASTIC_USE_AGENT_STORE") == Some("True"), ..grant })
+    Ok(Task { job, port_is_taken: variables.get("TORCHELASTIC_USE_AGENT_STORE") == Some("True"), ..task })
 }
 
 /// Lightning sets no RANK, and does not say how many processes each host has.
-pub fn lightning(variables: &Variables) -> Result<Grant> {
+pub fn lightning(variables: &Variables) -> Result<Task> {
     let (local_rank, size) = (variables.number(&["LOCAL_RANK"])?, variables.number(&["WORLD_SIZE"])?);
     let node: usize = variables.optional_number(&["NODE_RANK", "GROUP_RANK"])?.unwrap_or(0);
     let local_size: Option<usize> = variables.optional_number(&["LOCAL_WORLD_SIZE"])?;
@@ -48,40 +48,41 @@ pub fn lightning(variables: &Variables) -> Result<Grant> {
         return Err(Error::usage("on several hosts, set LOCAL_WORLD_SIZE to the devices on each"));
     }
     let rank = node.saturating_mul(local_size.unwrap_or(0)).saturating_add(local_rank);
-    let mut grant = with_master(variables, Grant::per_rank(rank, size, local_size))?;
-    if grant.hosts.is_empty() {
-        grant.hosts.push("localhost".to_owned());
+    let mut task = with_master(variables, Task::per_rank(rank, size, local_size))?;
+    if task.hosts.is_empty() {
+        task.hosts.push("localhost".to_owned());
     }
-    Ok(Grant { port_is_taken: true, ..grant })
+    Ok(Task { port_is_taken: true, ..task })
 }
 
-pub fn paddle(variables: &Variables) -> Result<Grant> {
+pub fn paddle(variables: &Variables) -> Result<Task> {
     let rank = ["PADDLE_GLOBAL_RANK", "PADDLE_TRAINER_ID"];
-    let grant =
+    let task =
         counted(variables, &rank, &["PADDLE_GLOBAL_SIZE", "PADDLE_TRAINERS_NUM"], &["PADDLE_LOCAL_SIZE"])?;
     let names = ["PADDLE_MASTER", "PADDLE_TRAINER_ENDPOINTS"];
     let Some((name, list)) = names.iter().find_map(|name| Some((name, variables.get(name)?))) else {
-        return Ok(grant);
+        return Ok(task);
     };
     let (host, port) = endpoint(name, list.split(',').next().unwrap_or(list))?;
-    Ok(Grant { hosts: vec![host], port: Some(port), port_is_taken: true, ..grant })
+    Ok(Task { hosts: vec![host], port: Some(port), port_is_taken: true, ..task })
 }
 
-pub fn open_mpi(variables: &Variables) -> Result<Grant> {
+pub fn open_mpi(variables: &Variables) -> Result<Task> {
     let rank = "OMPI_COMM_WORLD_RANK";
-    let grant = counted(variables, &[rank], &["OMPI_COMM_WORLD_SIZE"], &["OMPI_COMM_WORLD_LOCAL_SIZE"])?;
+    let task = counted(variables, &[rank], &["OMPI_COMM_WORLD_SIZE"], &["OMPI_COMM_WORLD_LOCAL_SIZE"])?;
     let (uri, namespace) = (variables.get("OMPI_MCA_orte_hnp_uri"), variables.get("PMIX_NAMESPACE"));
     let hosts = match uri {
         Some(uri) => mpirun_addresses(uri),
         None => namespace.and_then(mpirun_host).into_iter().collect(),
     };
-    let job = uri.or(namespace).map(str::to_owned).or_else(|| local_job(variables, &grant, rank));
-    Ok(Grant { job, hosts, hosts_are_a_guess: true, ..grant })
+    let job = uri.or(namespace).map(str::to_owned).or_else(|| local_job(variables, &task, rank));
+    Ok(Task { job, hosts, hosts_are_a_guess: true, ..task })
 }
 
 /// Version 4 gives `JOB.0;tcp://ADDRESS,ADDRESS:PORT;tcp6://[ADDRESS]:PORT`.
 fn mpirun_addresses(uri: &str) -> Vec<String> {
-    let lists = uri.split(';').filter_map(|part| Some(part.split_once("://")?.1.rsplit_once(':')?.0));
+    let lists =
+        uri.split(';').filter_map(|assignment| Some(assignment.split_once("://")?.1.rsplit_once(':')?.0));
     lists.flat_map(|list| list.split(',')).map(|host| host.trim_matches(['[', ']']).to_owned()).collect()
 }
 
@@ -90,45 +91,45 @@ fn mpirun_host(namespace: &str) -> Option<String> {
     Some(namespace.split_once('-')?.1.rsplit_once('-')?.0.to_owned())
 }
 
-pub fn hydra(variables: &Variables) -> Result<Grant> {
-    let grant = counted(variables, &["PMI_RANK"], &["PMI_SIZE"], &["MPI_LOCALNRANKS"])?;
+pub fn hydra(variables: &Variables) -> Result<Task> {
+    let task = counted(variables, &["PMI_RANK"], &["PMI_SIZE"], &["MPI_LOCALNRANKS"])?;
     // MPICH's proxy is told on its command line where mpiexec listens. Intel's is not.
     let mpiexec = (variables.ancestors)().into_iter().find_map(|ancestor| {
         ancestor.arguments.into_iter().skip_while(|each| each != "--control-port").nth(1)
     });
     let hosts = mpiexec.iter().filter_map(|text| Some(text.rsplit_once(':')?.0.to_owned())).collect();
     let job = variables.get("I_MPI_HYDRA_UUID").map(str::to_owned).or(mpiexec);
-    let job = job.or_else(|| local_job(variables, &grant, "PMI_RANK"));
-    Ok(Grant { job, hosts, hosts_are_a_guess: true, ..grant })
+    let job = job.or_else(|| local_job(variables, &task, "PMI_RANK"));
+    Ok(Task { job, hosts, hosts_are_a_guess: true, ..task })
 }
 
-pub fn mvapich(variables: &Variables) -> Result<Grant> {
+pub fn mvapich(variables: &Variables) -> Result<Task> {
     let prefix = if variables.has("MVP_COMM_WORLD_RANK") { "MVP" } else { "MV2" };
     let [rank, size, local] =
         ["RANK", "SIZE", "LOCAL_SIZE"].map(|name| format!("{prefix}_COMM_WORLD_{name}"));
-    let grant = counted(variables, &[&rank], &[&size], &[&local])?;
-    Ok(Grant { job: local_job(variables, &grant, &rank), ..grant })
+    let task = counted(variables, &[&rank], &[&size], &[&local])?;
+    Ok(Task { job: local_job(variables, &task, &rank), ..task })
 }
 
-pub fn pals(variables: &Variables) -> Result<Grant> {
-    let grant = counted(variables, &["PALS_RANKID"], &["PMI_SIZE", "WORLD_SIZE"], &["PALS_LOCAL_SIZE"])?;
+pub fn pals(variables: &Variables) -> Result<Task> {
+    let task = counted(variables, &["PALS_RANKID"], &["PMI_SIZE", "WORLD_SIZE"], &["PALS_LOCAL_SIZE"])?;
     let job = variables.get("PALS_APID").map(str::to_owned);
-    let job = job.or_else(|| local_job(variables, &grant, "PALS_RANKID"));
-    Ok(Grant { job, hosts_are_a_guess: true, ..grant })
+    let job = job.or_else(|| local_job(variables, &task, "PALS_RANKID"));
+    Ok(Task { job, hosts_are_a_guess: true, ..task })
 }
 
-pub fn slurm(variables: &Variables) -> Result<Grant> {
-    let grant = counted(variables, &["SLURM_PROCID"], &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"], &[])?;
+pub fn slurm(variables: &Variables) -> Result<Task> {
+    let task = counted(variables, &["SLURM_PROCID"], &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"], &[])?;
     let nodes = variables.get("SLURM_STEP_NODELIST").or_else(|| variables.get("SLURM_JOB_NODELIST"));
     let first = nodes.map(first_host).transpose()?;
     let one_host = first.is_some() && first.as_deref() == nodes;
     let step = variables.get("SLURM_STEP_ID").unwrap_or_default();
-    Ok(Grant {
-        local_count: grant.count.filter(|_| one_host),
+    Ok(Task {
+        local_count: task.count.filter(|_| one_host),
         job: variables.get("SLURM_JOB_ID").map(|job| format!("slurm {job}.{step}")),
         hosts: first.into_iter().collect(),
         // A node's name need not resolve, and --distribution can put rank 0 elsewhere.
         hosts_are_a_guess: true,
-        ..grant
+        ..task
     })
 }

@@ -33,13 +33,13 @@ pub enum Unit {
 
 /// What a launcher tells one of its processes.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Grant {
+pub struct Task {
     pub unit: Unit,
     pub index: usize,
     pub count: Option<usize>,
-    /// Its processes on this host.
+    /// The number of its processes on this host.
     pub local_count: Option<usize>,
-    /// Tells this job from any other that is running.
+    /// This name tells the job from any other that is running.
     pub job: Option<String>,
     /// Names or addresses of rank 0's host.
     pub hosts: Vec<String>,
@@ -50,12 +50,13 @@ pub struct Grant {
     pub port_is_taken: bool,
 }
 
+/// What a launcher's variables say of this process.
 pub enum Found {
-    Grant(Grant),
+    Task(Task),
     Idle(String),
 }
 
-impl Grant {
+impl Task {
     pub fn per_node(index: usize, count: Option<usize>) -> Self {
         Self {
             unit: Unit::Node,
@@ -118,14 +119,14 @@ impl Launcher {
     }
 
     fn read(self, variables: &Variables) -> Result<Found> {
-        let grant = match self {
+        let task = match self {
             Self::Torchrun => per_rank::torchrun(variables),
             Self::Paddle => per_rank::paddle(variables),
             Self::OpenMpi => per_rank::open_mpi(variables),
             Self::Mvapich => per_rank::mvapich(variables),
             Self::Pals => per_rank::pals(variables),
             Self::Hydra => per_rank::hydra(variables),
-            Self::Ray => per_rank::env(variables).map(|grant| Grant { port_is_taken: true, ..grant }),
+            Self::Ray => per_rank::env(variables).map(|task| Task { port_is_taken: true, ..task }),
             Self::Env => per_rank::env(variables),
             Self::Lightning => per_rank::lightning(variables),
             Self::Slurm => per_rank::slurm(variables),
@@ -133,9 +134,9 @@ impl Launcher {
             Self::Arnold => per_node::arnold(variables),
             Self::TfConfig => return per_node::tf_config(variables),
             Self::Kubernetes => per_node::kubernetes(variables),
-            Self::None => Ok(Grant::per_node(0, Some(1))),
+            Self::None => Ok(Task::per_node(0, Some(1))),
         };
-        grant.map(Found::Grant)
+        task.map(Found::Task)
     }
 }
 
@@ -145,7 +146,7 @@ pub fn detect(variables: &Variables, chosen: Option<Launcher>) -> Result<(Launch
     let found = launcher.read(variables).map_err(|error| {
         Error::usage(format!("launcher {launcher}: {error}; --launcher none ignores its variables"))
     })?;
-    if chosen.is_none() && matches!(&found, Found::Grant(grant) if grant.is_lone_task()) {
+    if chosen.is_none() && matches!(&found, Found::Task(task) if task.is_lone_task()) {
         refuse_lone_ranks(variables, launcher)?;
     }
     Ok((launcher, found))

@@ -18,17 +18,17 @@ fn ancestors() -> Vec<Ancestor> {
     ]
 }
 
-fn planned(environment: &str, flags: &str) -> Result<Plan> {
+fn role_of(environment: &str, flags: &str) -> Result<Role> {
     let pairs = environment.split_whitespace().map(|each| each.split_once('=').unwrap());
     let variables = Variables::new(pairs.map(|(name, value)| (name.into(), value.into())), ancestors);
     let flags = Command::parse_from(["collbench"].into_iter().chain(flags.split_whitespace())).flags;
-    plan_from(&variables, &flags, 2, 1)
+    role_from(&variables, &flags, 2, 1)
 }
 
 #[track_caller]
-fn part(environment: &str, flags: &str) -> Part {
-    match planned(environment, flags) {
-        Ok(Plan::Join(part)) => part,
+fn assignment(environment: &str, flags: &str) -> Assignment {
+    match role_of(environment, flags) {
+        Ok(Role::Join(assignment)) => assignment,
         other => panic!("{environment} {flags}: {other:?}"),
     }
 }
@@ -36,11 +36,11 @@ fn part(environment: &str, flags: &str) -> Part {
 /// Checks the launcher, the ranks, the world size, rank 0's hosts and the first port.
 #[track_caller]
 fn check(environment: &str, flags: &str, expected: &str) {
-    let Part { launcher, ranks, world_size, meeting, is_rank, .. } = part(environment, flags);
+    let Assignment { launcher, ranks, world_size, rendezvous, is_rank, .. } = assignment(environment, flags);
     let ranks = if is_rank { format!("is {}", ranks.start) } else { format!("starts {ranks:?}") };
-    let mut places = meeting.hosts.clone();
-    places.extend(meeting.shared_folder.map(|folder| folder.display().to_string()));
-    places.extend(meeting.port.map(|port| port.to_string()));
+    let mut places = rendezvous.hosts.clone();
+    places.extend(rendezvous.shared_folder.map(|folder| folder.display().to_string()));
+    places.extend(rendezvous.port.map(|port| port.to_string()));
     assert_eq!(format!("{launcher} {ranks} of {world_size} {}", places.join(" ")).trim_end(), expected);
 }
 
@@ -60,7 +60,7 @@ fn mpi_launchers() {
     check("PMI_RANK=1 PMI_SIZE=4 MPI_LOCALNRANKS=4", "--ranks 8", "hydra is 1 of 4");
     let mvapich = "MV2_COMM_WORLD_RANK=1 MV2_COMM_WORLD_SIZE=2 MV2_COMM_WORLD_LOCAL_SIZE=2 PMI_RANK=1";
     check(mvapich, "", "mvapich is 1 of 2");
-    assert!(part(mvapich, "").meeting.key.starts_with("pid 7 "));
+    assert!(assignment(mvapich, "").rendezvous.key.starts_with("pid 7 "));
     check("MVP_COMM_WORLD_RANK=1 MVP_COMM_WORLD_SIZE=2", "--master-ip a", "mvapich is 1 of 2 a 29500");
     check("PALS_RANKID=2 PMI_RANK=2 PMI_SIZE=6 PALS_APID=x HOME=/h", "", "pals is 2 of 6 /h");
 }
@@ -72,7 +72,10 @@ fn slurm_counts_only_steps() {
     check("SLURM_PROCID=0 SLURM_NTASKS=16 SLURM_JOB_ID=77", "", "none starts 0..2 of 2");
     check(&format!("{STEP} SLURM_STEP_ID=4294967290"), "", "none starts 0..2 of 2");
     check(&format!("{STEP} SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1"), "--ranks 4", "none starts 0..4 of 4");
-    assert_ne!(part(STEP, "").meeting.key, part(&format!("{STEP} SLURM_STEP_ID=1"), "").meeting.key);
+    assert_ne!(
+        assignment(STEP, "").rendezvous.key,
+        assignment(&format!("{STEP} SLURM_STEP_ID=1"), "").rendezvous.key
+    );
 }
 
 #[test]
@@ -114,7 +117,7 @@ fn per_node_launchers_leave_the_local_ranks_to_us() {
     let cluster =
         r#"TF_CONFIG={"cluster":{"worker":["w0:1","w1:1"],"ps":["p:1"],"chief":["[::2]:8"]},"task":"#;
     check(&format!(r#"{cluster}{{"type":"worker","index":1}}}}"#), "", "tf-config starts 4..6 of 6 ::2 8");
-    assert!(matches!(planned(&format!(r#"{cluster}{{"type":"ps","index":0}}}}"#), ""), Ok(Plan::Idle(_))));
+    assert!(matches!(role_of(&format!(r#"{cluster}{{"type":"ps","index":0}}}}"#), ""), Ok(Role::Idle(_))));
 }
 
 /// `scripts/launcher-check` checks that sagemaker-training still produces this file.
@@ -123,7 +126,7 @@ fn sagemaker_groups() {
     let hosts: Vec<_> = include_str!("../../../tests/fixtures/launch/sagemaker.env").split("\n\n").collect();
     check(hosts[0], "", "sagemaker starts 2..4 of 6 algo-1 29500");
     check(hosts[1], "", "sagemaker starts 2..4 of 4 algo-10 29500");
-    let Ok(Plan::Idle(reason)) = planned(hosts[2], "") else { panic!("algo-1 is in the data group") };
+    let Ok(Role::Idle(reason)) = role_of(hosts[2], "") else { panic!("algo-1 is in the data group") };
     assert!(reason.contains("algo-1 is outside"), "{reason}");
 }
 
@@ -147,7 +150,7 @@ fn mistakes_are_named() {
         (TORCH, "--nodes 2", "--launcher none"),
         (&format!("{STEP} RANK=0 WORLD_SIZE=1"), "", "slurm started 8 tasks; add --launcher slurm"),
     ] {
-        let error = planned(environment, flags).unwrap_err();
+        let error = role_of(environment, flags).unwrap_err();
         assert!(error.exit_code() == 2 && error.message.contains(message), "{environment} {flags}: {error}");
     }
 }

@@ -2,15 +2,18 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::str::FromStr;
 
+use indexmap::IndexSet;
+use procfs::process::Process;
 use serde::de::DeserializeOwned;
 
 use crate::model::{Error, Result};
 
 /// A process further up the tree.
 pub struct Ancestor {
-    pub pid: u32,
+    pub pid: i32,
     pub arguments: Vec<String>,
     /// The names of the variables that it was started with.
     pub variables: Vec<String>,
@@ -18,8 +21,8 @@ pub struct Ancestor {
 
 pub struct Variables {
     values: BTreeMap<String, String>,
-    consulted: RefCell<Vec<String>>,
-    /// Nearest first.
+    consulted: RefCell<IndexSet<String>>,
+    /// The nearest comes first.
     pub ancestors: fn() -> Vec<Ancestor>,
 }
 
@@ -29,9 +32,8 @@ impl Variables {
     }
 
     pub fn of_this_process() -> Self {
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        };
+        let text =
+            |(name, value): (OsString, OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
         Self::new(std::env::vars_os().filter_map(text), ancestors)
     }
 
@@ -47,15 +49,12 @@ impl Variables {
     /// Like `peek`, but the variable is listed by `consulted`.
     pub fn get(&self, name: &str) -> Option<&str> {
         let value = self.peek(name)?;
-        let mut consulted = self.consulted.borrow_mut();
-        if !consulted.iter().any(|each| each == name) {
-            consulted.push(name.to_owned());
-        }
+        self.consulted.borrow_mut().insert(name.to_owned());
         Some(value)
     }
 
     pub fn consulted(&self) -> Vec<String> {
-        self.consulted.borrow().clone()
+        self.consulted.borrow().iter().cloned().collect()
     }
 
     pub fn text(&self, name: &str) -> Result<&str> {
@@ -90,19 +89,14 @@ pub fn endpoint(name: &str, text: &str) -> Result<(String, u16)> {
 }
 
 fn ancestors() -> Vec<Ancestor> {
-    let parent_of = |pid: &u32| {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
-        parent.trim().parse().ok().filter(|&pid| pid > 0)
+    let parent_of = |process: &Process| Process::new(process.stat().ok()?.ppid).ok();
+    let ancestor = |process: Process| {
+        let names = process.environ().unwrap_or_default().into_keys().flat_map(OsString::into_string);
+        Ancestor {
+            pid: process.pid,
+            arguments: process.cmdline().unwrap_or_default(),
+            variables: names.collect(),
+        }
     };
-    let strings = |pid: u32, file: &str| -> Vec<String> {
-        let bytes = std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).split('\0').map(str::to_owned).collect()
-    };
-    let ancestor = |pid| {
-        let names =
-            strings(pid, "environ").into_iter().filter_map(|each| Some(each.split_once('=')?.0.into()));
-        Ancestor { pid, arguments: strings(pid, "cmdline"), variables: names.collect() }
-    };
-    std::iter::successors(Some(std::os::unix::process::parent_id()), parent_of).map(ancestor).collect()
+    std::iter::successors(Process::myself().ok(), parent_of).skip(1).map(ancestor).collect()
 }

@@ -37,6 +37,11 @@ pub fn read_report(path: &Path) -> Option<Value> {
     Some(serde_json::from_slice(&std::fs::read(path).ok()?).expect("a whole report"))
 }
 
+/// A shell writes the file, since a descriptor that one of our threads held would make it "busy".
+pub fn write_script(path: &Path, text: &str) {
+    run(Command::new("sh").args(["-c", "printf %s \"$0\" >\"$1\"; chmod +x \"$1\"", text]).arg(path));
+}
+
 pub fn file_names(folder: &Path) -> Vec<String> {
     let entries = std::fs::read_dir(folder).unwrap();
     entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()

@@ -1,12 +1,12 @@
-//! Turns what is known of each rank into a verdict. A rank is named only on evidence against it.
+//! Turns what is known of each rank into an ending. A rank is named only on evidence against it.
 
 use std::time::Duration;
 
-use super::protocol::{Outcome, State, Verdict};
-use crate::model::{Error, ErrorKind, Snapshot};
+use indexmap::IndexMap;
 
-/// Longer lists are cut short.
-const MOST_LISTED: usize = 4;
+use super::protocol::{Ending, Outcome, State};
+use crate::job::ranges::{abridge, list_ranks};
+use crate::model::{Error, ErrorKind, Snapshot};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Contact {
@@ -20,13 +20,13 @@ pub enum Contact {
 }
 
 #[derive(Clone, Debug)]
-pub struct Witness {
+pub struct Evidence {
     pub host: String,
     pub state: State,
     pub contact: Contact,
 }
 
-impl Witness {
+impl Evidence {
     fn error(&self) -> Option<&Error> {
         match &self.state.outcome {
             Some(Outcome::Failed(error)) => Some(error),
@@ -34,24 +34,24 @@ impl Witness {
         }
     }
 
-    fn failure(&self, cause: String) -> Verdict {
-        Verdict::failure(self.state.snapshot.phase, self.state.snapshot.case.clone(), cause)
+    fn failure(&self, cause: String) -> Ending {
+        Ending::failure(self.state.snapshot.phase, self.state.snapshot.case.clone(), cause)
     }
 }
 
 /// `ranks` is by world rank. `stalled` holds the timeout if nothing has moved for about that long.
-pub fn blame(ranks: &[Witness], stalled: Option<Duration>) -> Verdict {
+pub fn blame(ranks: &[Evidence], stalled: Option<Duration>) -> Ending {
     let out_of_contact = |wanted: fn(Contact) -> bool| {
         let lost: Vec<_> = (0..ranks.len()).filter(|&rank| wanted(ranks[rank].contact)).collect();
         let (&rank, others) = lost.split_first()?;
         // Rank 0's view of the phase is the fresher one, since heartbeats are rare.
-        let (hub, witness) = (&ranks[0], &ranks[rank]);
-        let mut verdict =
-            lost_contact((0, &hub.host), (rank, Some(&witness.host)), witness.contact, &hub.state.snapshot);
-        if let (Some(fault), false) = (&mut verdict.fault, others.is_empty()) {
+        let (hub, evidence) = (&ranks[0], &ranks[rank]);
+        let mut ending =
+            lost_contact((0, &hub.host), (rank, Some(&evidence.host)), evidence.contact, &hub.state.snapshot);
+        if let (Some(fault), false) = (&mut ending.fault, others.is_empty()) {
             fault.cause += &format!("; the same goes for {}", list_ranks(others));
         }
-        Some(verdict)
+        Some(ending)
     };
     out_of_contact(|contact| contact == Contact::Closed)
         .or_else(|| interruption(ranks))
@@ -64,15 +64,15 @@ pub fn blame(ranks: &[Witness], stalled: Option<Duration>) -> Verdict {
         .unwrap_or_else(|| unattributed(ranks, stalled))
 }
 
-/// The verdict of a rank that no longer hears another.
+/// The ending of a rank that no longer hears another.
 pub fn lost_contact(
     (observer, observer_host): (usize, &str),
     (rank, host): (usize, Option<&str>),
     contact: Contact,
     at: &Snapshot,
-) -> Verdict {
+) -> Ending {
     let who = host.map_or_else(|| format!("rank {rank}"), |host| format!("rank {rank} on {host}"));
-    let failure = |cause| Verdict::failure(at.phase, at.case.clone(), cause);
+    let failure = |cause| Ending::failure(at.phase, at.case.clone(), cause);
     match contact {
         Contact::Unreachable => failure(format!(
             "the link between rank {observer} on {observer_host} and {who} is cut, or that host is down"
@@ -85,31 +85,31 @@ pub fn lost_contact(
     }
 }
 
-fn interruption(ranks: &[Witness]) -> Option<Verdict> {
+fn interruption(ranks: &[Evidence]) -> Option<Ending> {
     let Snapshot { phase, case, .. } = &ranks[0].state.snapshot;
-    ranks.iter().find_map(|witness| match witness.state.outcome {
-        Some(Outcome::Interrupted(signal)) => Some(Verdict::interrupted(signal, *phase, case.clone())),
+    ranks.iter().find_map(|evidence| match evidence.state.outcome {
+        Some(Outcome::Interrupted(signal)) => Some(Ending::interrupted(signal, *phase, case.clone())),
         _ => None,
     })
 }
 
-fn own_errors(ranks: &[Witness], counts: fn(&Error) -> bool) -> Option<Verdict> {
+fn own_errors(ranks: &[Evidence], counts: fn(&Error) -> bool) -> Option<Ending> {
     let error_of = |rank: usize| ranks[rank].error().filter(|error| counts(error));
     let failed: Vec<_> = (0..ranks.len()).filter(|&rank| error_of(rank).is_some()).collect();
     let (first, error) = (&ranks[*failed.first()?], error_of(failed[0])?);
     let groups = group(ranks.len(), |rank| Some(error_of(rank)?.message.clone()));
-    let verdict = if failed.len() == ranks.len() && groups.len() == 1 {
+    let ending = if failed.len() == ranks.len() && groups.len() == 1 {
         first.failure(error.message.clone())
     } else if let [rank] = failed[..] {
         first.failure(format!("rank {rank} on {}: {error}", first.host)).blaming(rank, Some(&first.host))
     } else {
         first.failure(list_groups(&groups))
     };
-    Some(Verdict { code: error.exit_code(), ..verdict })
+    Some(Ending { code: error.exit_code(), ..ending })
 }
 
 /// Two live ranks that each lost, or waited in vain for, the other.
-fn broken_link(ranks: &[Witness]) -> Option<Verdict> {
+fn broken_link(ranks: &[Evidence]) -> Option<Ending> {
     let accused = |rank: usize| ranks.get(rank)?.error()?.peer;
     let near = (0..ranks.len()).find(|&rank| accused(rank).and_then(accused) == Some(rank))?;
     let far = accused(near)?;
@@ -122,18 +122,18 @@ fn broken_link(ranks: &[Witness]) -> Option<Verdict> {
 }
 
 /// The one rank that all the others are waiting for.
-fn laggard(ranks: &[Witness], timeout: Duration) -> Option<Verdict> {
-    let only = |wanted: &dyn Fn(&Witness) -> bool| {
+fn laggard(ranks: &[Evidence], timeout: Duration) -> Option<Ending> {
+    let only = |wanted: &dyn Fn(&Evidence) -> bool| {
         let mut matching = (0..ranks.len()).filter(|&rank| wanted(&ranks[rank]));
         matching.next().filter(|_| matching.next().is_none())
     };
-    let fewest_calls = ranks.iter().map(|witness| witness.state.snapshot.calls).min()?;
-    let busy = |witness: &Witness| !witness.state.waiting && witness.state.outcome.is_none();
-    let idle = |witness: &Witness| witness.error().is_none() && !busy(witness);
-    let rank = only(&|witness| !idle(witness))
-        .or_else(|| only(&|witness| witness.state.snapshot.calls == fewest_calls))
+    let fewest_calls = ranks.iter().map(|evidence| evidence.state.snapshot.calls).min()?;
+    let busy = |evidence: &Evidence| !evidence.state.waiting && evidence.state.outcome.is_none();
+    let idle = |evidence: &Evidence| evidence.error().is_none() && !busy(evidence);
+    let rank = only(&|evidence| !idle(evidence))
+        .or_else(|| only(&|evidence| evidence.state.snapshot.calls == fewest_calls))
         .filter(|&rank| busy(&ranks[rank]))?;
-    let Witness { host, .. } = &ranks[rank];
+    let Evidence { host, .. } = &ranks[rank];
     let timeout = humantime::format_duration(timeout);
     let cause = format!(
         "rank {rank} on {host} is stuck: it is behind every other rank and made no progress for {timeout}; \
@@ -142,7 +142,7 @@ fn laggard(ranks: &[Witness], timeout: Duration) -> Option<Verdict> {
     Some(ranks[rank].failure(cause).blaming(rank, Some(host)))
 }
 
-fn unattributed(ranks: &[Witness], stalled: Option<Duration>) -> Verdict {
+fn unattributed(ranks: &[Evidence], stalled: Option<Duration>) -> Ending {
     let states = group(ranks.len(), |rank| {
         let State { snapshot, waiting, outcome } = &ranks[rank].state;
         Some(match outcome {
@@ -160,36 +160,16 @@ fn unattributed(ranks: &[Witness], stalled: Option<Duration>) -> Verdict {
 }
 
 /// The ranks that share each text, in order of first appearance.
-fn group(count: usize, text_of: impl Fn(usize) -> Option<String>) -> Vec<(String, Vec<usize>)> {
-    let mut groups: Vec<(String, Vec<usize>)> = Vec::new();
+fn group(count: usize, text_of: impl Fn(usize) -> Option<String>) -> IndexMap<String, Vec<usize>> {
+    let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
     for (rank, text) in (0..count).filter_map(|rank| Some((rank, text_of(rank)?))) {
-        match groups.iter_mut().find(|(each, _)| *each == text) {
-            Some((_, ranks)) => ranks.push(rank),
-            None => groups.push((text, vec![rank])),
-        }
+        groups.entry(text).or_default().push(rank);
     }
     groups
 }
 
-fn list_groups(groups: &[(String, Vec<usize>)]) -> String {
+fn list_groups(groups: &IndexMap<String, Vec<usize>>) -> String {
     abridge(groups.iter().map(|(text, ranks)| format!("{}: {text}", list_ranks(ranks))).collect(), "; ")
-}
-
-/// As in `rank 3` or `ranks 0-2, 5`. The ranks must be in order.
-pub fn list_ranks(ranks: &[usize]) -> String {
-    let runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, abridge(runs.collect(), ", "))
-}
-
-fn abridge(mut items: Vec<String>, separator: &str) -> String {
-    if items.len() > MOST_LISTED {
-        items.truncate(MOST_LISTED);
-        items.push("and more".to_owned());
-    }
-    items.join(separator)
 }
 
 #[cfg(test)]

@@ -4,23 +4,23 @@ use crate::model::Phase;
 const STALLED: Option<Duration> = Some(Duration::from_secs(5));
 
 /// Four live ranks, all inside their tenth call.
-fn job() -> Vec<Witness> {
+fn job() -> Vec<Evidence> {
     let snapshot = Snapshot { phase: Phase::Measure, case: Some("a case".to_owned()), ticks: 0, calls: 10 };
     let state = State { snapshot, waiting: false, outcome: None };
     (0..4)
-        .map(|rank| Witness { host: format!("h{rank}"), state: state.clone(), contact: Contact::Alive })
+        .map(|rank| Evidence { host: format!("h{rank}"), state: state.clone(), contact: Contact::Alive })
         .collect()
 }
 
-fn fail(witness: &mut Witness, error: Error) {
-    witness.state.outcome = Some(Outcome::Failed(error));
+fn fail(evidence: &mut Evidence, error: Error) {
+    evidence.state.outcome = Some(Outcome::Failed(error));
 }
 
 #[track_caller]
-fn check(ranks: &[Witness], stalled: Option<Duration>, code: u8, rank: Option<usize>, cause: &str) {
-    let verdict = blame(ranks, stalled);
-    let fault = verdict.fault.unwrap();
-    assert_eq!((verdict.code, fault.rank), (code, rank), "{}", fault.cause);
+fn check(ranks: &[Evidence], stalled: Option<Duration>, code: u8, rank: Option<usize>, cause: &str) {
+    let ending = blame(ranks, stalled);
+    let fault = ending.fault.unwrap();
+    assert_eq!((ending.code, fault.rank), (code, rank), "{}", fault.cause);
     assert_eq!(fault.host, rank.map(|rank| format!("h{rank}")));
     assert!(fault.cause.starts_with(cause), "{}", fault.cause);
 }
@@ -54,7 +54,7 @@ fn an_error_is_pinned_on_a_rank_only_if_it_is_that_ranks_alone() {
     check(&ranks, None, 4, Some(2), "rank 2 on h2: bad sum");
     fail(&mut ranks[3], Error::wrong_data("bad sum"));
     check(&ranks, None, 4, None, "ranks 2-3: bad sum");
-    ranks.iter_mut().for_each(|witness| fail(witness, Error::usage("no such thing")));
+    ranks.iter_mut().for_each(|evidence| fail(evidence, Error::usage("no such thing")));
     check(&ranks, None, 2, None, "no such thing");
 }
 

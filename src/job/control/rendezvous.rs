@@ -6,31 +6,53 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
+use serde::{Deserialize, Serialize};
 use socket2::{SockAddr, Socket, Type};
 use tempfile::NamedTempFile;
 
-use super::link::wait_for;
-use super::watch::Alarm;
-use crate::model::{Error, Meeting, Result, stable_hash};
+use super::connection::wait_for;
+use super::watch::Waker;
+use crate::job::deadlines::{LOOKUP_PERIOD, REDIAL_AFTER};
+use crate::model::{Error, Result, stable_hash};
 
-/// Below the kernel's ephemeral range.
+/// These ports lie below the kernel's ephemeral range.
 const DERIVED_PORTS: std::ops::Range<u64> = 20_000..29_000;
 const DERIVED_PORT_COUNT: u64 = 4;
-/// After this, a silent connection is dialled afresh, as the kernel's own retries slow down.
-const REDIAL_AFTER: Duration = Duration::from_secs(5);
-const LOOKUP_PERIOD: Duration = Duration::from_millis(200);
 const GREETING_BYTES: usize = 16;
+
+/// Where the ranks of a job look for rank 0.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rendezvous {
+    /// Every rank knows this beforehand. It tells this job from others.
+    pub key: String,
+    /// Names or addresses of rank 0's host.
+    pub hosts: Vec<String>,
+    /// This port is tried before those that are derived from the key.
+    pub port: Option<u16>,
+    /// Where `hosts` is a guess, rank 0 leaves its addresses in this folder if the guess is wrong.
+    pub shared_folder: Option<PathBuf>,
+}
 
 pub struct Listener {
     pub socket: Socket,
-    _signpost: Option<NamedTempFile>,
+    _address_file: Option<NamedTempFile>,
 }
 
-impl Meeting {
+impl Rendezvous {
+    pub fn on_this_host(key: String) -> Self {
+        Self { key, hosts: Vec::new(), port: None, shared_folder: None }
+    }
+
+    /// Such ranks meet on an abstract Unix socket, which leaves no file and takes no port.
+    pub fn is_on_this_host(&self) -> bool {
+        self.hosts.is_empty() && self.shared_folder.is_none()
+    }
+
     pub(super) fn token(&self, purpose: &str) -> u64 {
         stable_hash(self.key.bytes().chain(purpose.bytes()))
     }
@@ -80,15 +102,13 @@ impl Meeting {
         let failed = |error| Error::failure(format!("rank 0 cannot listen {self}: {error}"));
         if self.is_on_this_host() {
             let socket = listen_at(&self.unix_address()).map_err(failed)?;
-            return Ok(Listener { socket, _signpost: None });
+            return Ok(Listener { socket, _address_file: None });
         }
         let mut last_error = ErrorKind::AddrInUse.into();
         for port in self.ports() {
             for interface in self.interfaces() {
                 match listen_at(&SocketAddr::new(interface, port).into()) {
-                    Ok(socket) => {
-                        return Ok(Listener { socket, _signpost: self.signpost() });
-                    }
+                    Ok(socket) => return Ok(Listener { socket, _address_file: self.write_address_file() }),
                     Err(error) => last_error = error,
                 }
                 if last_error.kind() == ErrorKind::AddrInUse {
@@ -99,7 +119,7 @@ impl Meeting {
         Err(failed(last_error))
     }
 
-    fn signpost(&self) -> Option<NamedTempFile> {
+    fn write_address_file(&self) -> Option<NamedTempFile> {
         let folder = self.shared_folder.as_ref()?;
         let interfaces = if_addrs::get_if_addrs().ok()?;
         let routable = interfaces.iter().filter(|each| !each.is_loopback() && !each.is_link_local());
@@ -118,7 +138,7 @@ impl Meeting {
         Some(file)
     }
 
-    fn signposted_addresses(&self) -> Vec<IpAddr> {
+    fn read_address_file(&self) -> Vec<IpAddr> {
         let Some(folder) = &self.shared_folder else { return Vec::new() };
         // Opening the folder makes NFS forget that the file was missing.
         drop(std::fs::read_dir(folder));
@@ -134,16 +154,16 @@ impl Meeting {
             let _ = sender.send(vec![self.unix_address()]);
             return receiver;
         }
-        let meeting = self.clone();
+        let rendezvous = self.clone();
         std::thread::spawn(move || {
-            let ports = meeting.ports();
+            let ports = rendezvous.ports();
             let at_each_port = |ip| ports.iter().map(move |&port| SocketAddr::new(ip, port).into());
-            loop {
-                let resolved = meeting.hosts.iter().flat_map(|host| resolve(host));
-                let found = resolved.chain(meeting.signposted_addresses()).flat_map(at_each_port);
-                if sender.send(found.collect()).is_err() {
-                    return;
-                }
+            // An empty message finds out whether the answer is still wanted. A lookup reads the
+            // environment without a lock, so none may start once a backend could be changing it.
+            while sender.send(Vec::new()).is_ok() {
+                let resolved = rendezvous.hosts.iter().flat_map(|host| resolve(host));
+                let found = resolved.chain(rendezvous.read_address_file()).flat_map(at_each_port);
+                let _ = sender.send(found.collect());
                 std::thread::sleep(LOOKUP_PERIOD);
             }
         });
@@ -151,25 +171,26 @@ impl Meeting {
     }
 
     /// A connection on which rank 0 has greeted us, unless the time ran out or a signal came first.
-    pub(super) fn dial(&self, patience: Duration, alarm: &Alarm) -> Result<Socket> {
+    pub(super) fn dial(&self, patience: Duration, waker: &Waker) -> Result<Socket> {
         let (started, greeting, found) = (Instant::now(), self.greeting(), self.addresses());
         let mut attempts: Vec<Attempt> = Vec::new();
-        while started.elapsed() < patience && alarm.signal().is_none() {
+        while started.elapsed() < patience && waker.signal().is_none() {
             for address in found.try_iter().flatten() {
                 if attempts.iter().all(|attempt| attempt.address != address) {
-                    attempts.push(Attempt { address, call: None });
+                    attempts.push(Attempt { address, pending: None });
                 }
             }
             attempts.iter_mut().for_each(Attempt::dial);
             if let Some(socket) = attempts.iter_mut().find_map(|attempt| attempt.greeted(&greeting)) {
                 return Ok(socket);
             }
-            // Quick at first, for ranks that start together; gentle later, for those that do not.
+            // The pauses are short at first, for ranks that start together, and grow for those that do not.
             let pause = (started.elapsed() / 8).clamp(Duration::from_micros(300), LOOKUP_PERIOD);
             let until = Instant::now() + pause;
-            while Instant::now() < until && alarm.signal().is_none() {
-                let calls = attempts.iter().filter_map(|attempt| Some(attempt.call.as_ref()?.socket.as_fd()));
-                wait_for(calls.chain([alarm.as_fd()]), PollFlags::IN, until - Instant::now());
+            while Instant::now() < until && waker.signal().is_none() {
+                let sockets =
+                    attempts.iter().filter_map(|attempt| Some(attempt.pending.as_ref()?.socket.as_fd()));
+                wait_for(sockets.chain([waker.as_fd()]), PollFlags::IN, until - Instant::now());
                 if let Some(socket) = attempts.iter_mut().find_map(|attempt| attempt.greeted(&greeting)) {
                     return Ok(socket);
                 }
@@ -188,14 +209,13 @@ impl Meeting {
     }
 }
 
-impl std::fmt::Display for Meeting {
+impl std::fmt::Display for Rendezvous {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         if self.is_on_this_host() {
             return f.write_str("on this host");
         }
-        let signpost =
-            self.shared_folder.iter().map(|folder| format!("an address left in {}", folder.display()));
-        let places: Vec<_> = self.hosts.iter().cloned().chain(signpost).collect();
+        let file = self.shared_folder.iter().map(|folder| format!("an address left in {}", folder.display()));
+        let places: Vec<_> = self.hosts.iter().cloned().chain(file).collect();
         write!(f, "on port {} of {}", self.ports()[0], places.join(" or "))
     }
 }
@@ -203,10 +223,10 @@ impl std::fmt::Display for Meeting {
 /// One place where rank 0 might be.
 struct Attempt {
     address: SockAddr,
-    call: Option<Call>,
+    pending: Option<PendingConnect>,
 }
 
-struct Call {
+struct PendingConnect {
     socket: Socket,
     started: Instant,
     heard: Vec<u8>,
@@ -214,7 +234,7 @@ struct Call {
 
 impl Attempt {
     fn dial(&mut self) {
-        if self.call.as_ref().is_some_and(|call| call.started.elapsed() < REDIAL_AFTER) {
+        if self.pending.as_ref().is_some_and(|pending| pending.started.elapsed() < REDIAL_AFTER) {
             return;
         }
         let connects = |socket: &Socket| match socket.connect(&self.address) {
@@ -222,19 +242,22 @@ impl Attempt {
             Err(error) => error.raw_os_error() == Some(libc::EINPROGRESS),
         };
         let socket = Socket::new(self.address.domain(), Type::STREAM.nonblocking(), None).ok();
-        self.call =
-            socket.filter(connects).map(|socket| Call { socket, started: Instant::now(), heard: vec![] });
+        self.pending = socket.filter(connects).map(|socket| PendingConnect {
+            socket,
+            started: Instant::now(),
+            heard: vec![],
+        });
     }
 
     fn greeted(&mut self, greeting: &[u8]) -> Option<Socket> {
-        let mut call = self.call.take()?;
-        let missing = (GREETING_BYTES - call.heard.len()) as u64;
-        let read = (&call.socket).take(missing).read_to_end(&mut call.heard);
-        if call.heard == greeting {
-            return Some(call.socket);
+        let mut pending = self.pending.take()?;
+        let missing = (GREETING_BYTES - pending.heard.len()) as u64;
+        let read = (&pending.socket).take(missing).read_to_end(&mut pending.heard);
+        if pending.heard == greeting {
+            return Some(pending.socket);
         }
         if read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-            self.call = Some(call);
+            self.pending = Some(pending);
         }
         None
     }

@@ -1,4 +1,4 @@
-//! One control connection. Nothing here blocks, so a frozen peer cannot hold up the watchdog.
+//! One control connection. Reads and plain sends never block, so a frozen peer cannot hold up the watchdog.
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read};
@@ -11,9 +11,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::Socket;
 
 use super::lock;
-use super::protocol::{Decoder, Message, Note};
+use super::protocol::{Decoder, Message, Notice};
 
-pub struct Link {
+pub struct Connection {
     socket: Socket,
     unsent: Mutex<VecDeque<u8>>,
     decoder: Mutex<Decoder>,
@@ -22,7 +22,7 @@ pub struct Link {
 /// The connection has ended, or carried nonsense.
 pub struct Closed;
 
-impl Link {
+impl Connection {
     pub fn new(socket: Socket, frame_limit: usize) -> std::io::Result<Self> {
         socket.set_nonblocking(true)?;
         // A Unix socket has no such option, and no need of it.
@@ -51,8 +51,18 @@ impl Link {
         true
     }
 
-    pub fn tell(&self, note: &Note) {
-        self.send(&note.frame());
+    /// Sends the bytes, and waits for the socket to take them while `keep_waiting` says so. It is asked
+    /// each time that nothing could be sent for `patience`. Returns whether all has gone.
+    pub fn send_waiting(&self, bytes: &[u8], patience: Duration, keep_waiting: impl Fn() -> bool) -> bool {
+        let mut sent = self.send(bytes);
+        while !sent && (wait_for([self.as_fd()], PollFlags::OUT, patience) || keep_waiting()) {
+            sent = self.send(&[]);
+        }
+        sent
+    }
+
+    pub fn tell(&self, notice: &Notice) {
+        self.send(&notice.frame());
     }
 
     /// The next whole message, if one has arrived.
@@ -80,7 +90,7 @@ impl Link {
     }
 }
 
-impl AsFd for Link {
+impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
@@ -90,8 +100,13 @@ pub fn timespec(duration: Duration) -> Timespec {
     Timespec { tv_sec: duration.as_secs().min(3600) as _, tv_nsec: duration.subsec_nanos() as _ }
 }
 
-/// Sleeps until one of the descriptors is ready or the time is up. It may wake early.
-pub fn wait_for<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>, flags: PollFlags, longest: Duration) {
+/// Sleeps until one of the descriptors is ready or the time is up. It may wake early. Returns false
+/// if the time ran out.
+pub fn wait_for<'a>(
+    fds: impl IntoIterator<Item = BorrowedFd<'a>>,
+    flags: PollFlags,
+    longest: Duration,
+) -> bool {
     let mut fds: Vec<_> = fds.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, flags)).collect();
-    let _ = poll(&mut fds, Some(&timespec(longest)));
+    poll(&mut fds, Some(&timespec(longest))) != Ok(0)
 }

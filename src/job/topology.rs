@@ -6,53 +6,60 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::ledger::Ledger;
+use super::ranges::{list_ranks, ranges};
+use super::report_writer::ReportWriter;
 use super::{Job, Session};
-use crate::job::control::{Control, Membership, list_ranks};
+use crate::job::control::{Control, HubInfo};
 use crate::job::launcher::cpus;
 use crate::model::{Error, Place, Progress, RankInfo, Report, Result, SentError};
 use crate::sys::process::{host_name, machine_id};
 
 /// Variables that change the speed of any backend. Each backend's entry names its own.
 const THREAD_VARIABLES: &[&str] = &["OMP_", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"];
-/// Set by launchers, to a different value on each rank or host.
+/// Launchers set these to a different value on each rank or host.
 const IDENTITY_PREFIXES: &[&str] =
     &["MV2_COMM_WORLD_", "I_MPI_INFO_", "I_MPI_PIN_", "I_MPI_HYDRA_", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME"];
-const SECRET_WORDS: &[&str] = &["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL"];
-/// Recorded, but meant to differ between ranks.
+/// These mark a secret only as whole words, because InfiniBand's PKEY and a BYPASS are settings.
+const SECRET_WORDS: &[&str] = &["KEY", "KEYS", "APIKEY", "ACCESSKEY", "PRIVATEKEY", "SSHKEY", "PASS"];
+/// These mark a secret anywhere in a name.
+const SECRET_STEMS: &[&str] = &["TOKEN", "SECRET", "PASSW", "PASSPHRASE", "PASSCODE", "AUTH", "CREDENTIAL"];
+/// This one is recorded, but is meant to differ between ranks.
 const PER_RANK_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 
 /// What each rank tells rank 0 about itself.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Profile {
+pub struct RankProfile {
     info: RankInfo,
     /// The running kernel. Containers on it are separate hosts that compete for the same CPUs.
     machine: String,
     network_namespace: String,
     cpus: Vec<usize>,
     threads: usize,
-    /// While a framework is being measured. The other backends may spin all the same.
+    /// The busy threads while a library with threads of its own is being measured.
     most_threads: usize,
     settings: Map<String, Value>,
     tuning: BTreeMap<String, String>,
+    /// The chosen backends whose libraries keep threads of their own busy.
+    threaded_backends: String,
 }
 
 /// What rank 0 tells every rank.
 #[derive(Serialize, Deserialize)]
-pub struct Roster {
-    membership: Membership,
+pub struct Topology {
+    hub_info: HubInfo,
     host_of_rank: Vec<usize>,
     crowded_hosts: BTreeSet<usize>,
 }
 
 /// What rank 0 adds to the report.
+#[derive(Default)]
 pub struct Findings {
     ranks: Vec<RankInfo>,
     environment: BTreeMap<String, String>,
     warnings: Vec<String>,
 }
 
-impl Profile {
+impl RankProfile {
     pub fn of_this_rank(job: &Job) -> Self {
         let cpus = cpus::allowed();
         let mut settings = Map::new();
@@ -66,12 +73,13 @@ impl Profile {
                 value.to_string_lossy().into_owned(),
             ))
         });
+        let threaded = job.backends.iter().filter(|(_, needs)| needs.library_threads > 0);
         Self {
             info: RankInfo {
                 host: host_name(),
                 pid: Some(std::process::id()),
                 cpu_model: cpu_model(),
-                cpu_affinity: Some(cpus::list(&cpus)).filter(|list| !list.is_empty()),
+                cpu_affinity: Some(ranges(&cpus).join(",")).filter(|list| !list.is_empty()),
             },
             machine: machine_id(),
             network_namespace: std::fs::read_link("/proc/self/ns/net")
@@ -83,6 +91,7 @@ impl Profile {
             most_threads: job.most_threads_per_rank(),
             settings,
             tuning: variables.collect(),
+            threaded_backends: Vec::from_iter(threaded.map(|(name, _)| *name)).join(" and "),
         }
     }
 }
@@ -92,12 +101,13 @@ fn is_tuning(name: &str, prefixes: &[&str]) -> bool {
     let upper = name.to_ascii_uppercase();
     (starts(prefixes) || starts(THREAD_VARIABLES))
         && !starts(IDENTITY_PREFIXES)
-        && !SECRET_WORDS.iter().any(|word| upper.contains(word))
+        && !SECRET_STEMS.iter().any(|stem| upper.contains(stem))
+        && !upper.split('_').any(|word| SECRET_WORDS.contains(&word.trim_end_matches(char::is_numeric)))
 }
 
 fn cpu_model() -> Option<String> {
     use std::io::BufRead;
-    // Read by line, since the kernel takes a long time to describe every CPU of a large host.
+    // The file is read by line, since the kernel takes a long time to describe every CPU of a large host.
     let lines = std::io::BufReader::new(std::fs::File::open("/proc/cpuinfo").ok()?).lines();
     let line = lines.map_while(Result::ok).find(|line| line.starts_with("model name"))?;
     Some(line.split_once(':')?.1.trim().to_owned())
@@ -106,25 +116,25 @@ fn cpu_model() -> Option<String> {
 #[derive(Serialize, Deserialize)]
 struct Refusal(#[serde(with = "SentError")] Error);
 
-impl Roster {
+impl Topology {
     /// Fails on every rank alike if they disagree, or if rank 0 is not `ready`.
-    pub fn agree(control: &Control, profile: Profile, ready: Result<()>) -> Result<(Self, Option<Findings>)> {
-        let (mut roster, mut findings) = (None, None);
+    pub fn agree(control: &Control, profile: RankProfile, ready: Result<()>) -> Result<(Self, Findings)> {
+        let (mut topology, mut findings) = (None, Findings::default());
         if let Some(profiles) = control.gather(profile)? {
-            let (drawn, found) = Self::draw_up(profiles.as_slice(), control.routable_address());
-            (roster, findings) =
-                (Some(ready.and(check_agreement(&profiles)).map(|()| drawn).map_err(Refusal)), Some(found));
+            let found;
+            (found, findings) = Self::of(&profiles, control.routable_address());
+            topology = Some(ready.and(check_agreement(&profiles)).map(|()| found).map_err(Refusal));
         }
-        let roster: Self = control.broadcast(roster)?.map_err(|Refusal(error)| error)?;
-        control.set_membership(roster.membership.clone());
-        Ok((roster, findings))
+        let topology: Self = control.broadcast(topology)?.map_err(|Refusal(error)| error)?;
+        control.set_hub_info(topology.hub_info.clone());
+        Ok((topology, findings))
     }
 
-    fn draw_up(profiles: &[Profile], hub_address: Option<std::net::IpAddr>) -> (Self, Findings) {
+    fn of(profiles: &[RankProfile], hub_address: Option<std::net::IpAddr>) -> (Self, Findings) {
         let mut hosts = BTreeMap::new();
         let mut machines: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
         let mut host_of_rank = Vec::new();
-        for (rank, Profile { info, machine, network_namespace, .. }) in profiles.iter().enumerate() {
+        for (rank, RankProfile { info, machine, network_namespace, .. }) in profiles.iter().enumerate() {
             let next = hosts.len();
             host_of_rank.push(*hosts.entry((&info.host, machine, network_namespace)).or_insert(next));
             machines.entry(machine).or_default().push(rank);
@@ -137,7 +147,7 @@ impl Roster {
                 crowding.push(warning);
             } else if let Some(warning) = crowding_on_machine(profiles, ranks, |profile| profile.most_threads)
             {
-                crowding.push(format!("on torch-gloo and xla, {warning}"));
+                crowding.push(format!("on {}, {warning}", profiles[0].threaded_backends));
             }
         }
         let mut warnings = tuning_differences(profiles);
@@ -147,10 +157,10 @@ impl Roster {
         }));
         let hub = &profiles[0];
         let one_host = hosts.len() == 1;
-        let membership = Membership { hub_host: hub.info.host.clone(), hub_address, one_host };
+        let hub_info = HubInfo { hub_host: hub.info.host.clone(), hub_address, one_host };
         let ranks = profiles.iter().map(|profile| profile.info.clone()).collect();
         (
-            Self { membership, host_of_rank, crowded_hosts },
+            Self { hub_info, host_of_rank, crowded_hosts },
             Findings { ranks, environment: hub.tuning.clone(), warnings },
         )
     }
@@ -160,7 +170,7 @@ impl Roster {
         rank: usize,
         control: Arc<Control>,
         progress: Arc<Progress>,
-        ledger: Option<Arc<Ledger>>,
+        writer: Option<Arc<ReportWriter>>,
     ) -> Session {
         let Self { host_of_rank, crowded_hosts, .. } = self;
         let host = host_of_rank[rank];
@@ -168,7 +178,7 @@ impl Roster {
         let (local_rank, local_size) = (neighbours(&host_of_rank[..rank]), neighbours(&host_of_rank));
         let place = Place { rank, world_size: host_of_rank.len(), local_rank, local_size };
         let (crowded, any_crowded) = (crowded_hosts.contains(&host), !crowded_hosts.is_empty());
-        Session { place, control, progress, host_of_rank, crowded, any_crowded, ledger }
+        Session { place, control, progress, host_of_rank, crowded, any_crowded, writer }
     }
 }
 
@@ -179,12 +189,12 @@ impl Findings {
     }
 }
 
-fn check_agreement(profiles: &[Profile]) -> Result<()> {
+fn check_agreement(profiles: &[RankProfile]) -> Result<()> {
     let hub = &profiles[0];
     for (rank, profile) in profiles.iter().enumerate() {
         let mut names = hub.settings.keys().chain(profile.settings.keys());
         if let Some(name) = names.find(|&name| hub.settings.get(name) != profile.settings.get(name)) {
-            let value = |of: &Profile| of.settings.get(name).map_or("unset".to_owned(), Value::to_string);
+            let value = |of: &RankProfile| of.settings.get(name).map_or("unset".to_owned(), Value::to_string);
             return Err(Error::usage(format!(
                 "the ranks disagree: {name} is {} on rank 0 ({}) but {} on rank {rank} ({})",
                 value(hub),
@@ -197,7 +207,7 @@ fn check_agreement(profiles: &[Profile]) -> Result<()> {
     Ok(())
 }
 
-fn tuning_differences(profiles: &[Profile]) -> Vec<String> {
+fn tuning_differences(profiles: &[RankProfile]) -> Vec<String> {
     let names: BTreeSet<_> = profiles.iter().flat_map(|profile| profile.tuning.keys()).collect();
     let difference = |name: &String| {
         let value = |rank: usize| profiles[rank].tuning.get(name).map_or("unset", String::as_str);
@@ -212,7 +222,11 @@ fn tuning_differences(profiles: &[Profile]) -> Vec<String> {
 }
 
 /// Looks at the whole machine, then at each set of ranks that are confined to the same CPUs.
-fn crowding_on_machine(profiles: &[Profile], ranks: &[usize], busy: fn(&Profile) -> usize) -> Option<String> {
+fn crowding_on_machine(
+    profiles: &[RankProfile],
+    ranks: &[usize],
+    busy: fn(&RankProfile) -> usize,
+) -> Option<String> {
     let mut confined: BTreeMap<&[usize], Vec<usize>> = BTreeMap::new();
     ranks.iter().for_each(|&rank| confined.entry(&profiles[rank].cpus).or_default().push(rank));
     let crowding = |ranks: &[usize]| {
@@ -225,7 +239,7 @@ fn crowding_on_machine(profiles: &[Profile], ranks: &[usize], busy: fn(&Profile)
                  times include waiting for a core, so use fewer ranks or loosen the launcher's binding",
                 list_ranks(ranks),
                 profiles[ranks[0]].info.host,
-                cpus::list(&Vec::from_iter(allowed)),
+                ranges(&Vec::from_iter(allowed)).join(","),
             )
         })
     };
