@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::backend::BackendKind;
 use crate::model::{Error, KeyField, Result, exit};
-use crate::results::analysis::compare::{Comparison, Yardstick, kept_apart, parse_link_rate};
+use crate::results::analysis::compare::{Comparison, Reference, kept_apart, parse_link_rate};
 use crate::results::render::Format;
 use crate::results::{console, import, render};
 
@@ -35,9 +35,9 @@ pub fn execute(flags: Flags) -> Result<u8> {
     if comparison.rows.is_empty() {
         return Err(Error::usage("these reports hold no results to compare; `collbench show` says why"));
     }
-    let yardstick = flags.reference.map(Yardstick::Reference).or(flags.link_rate.map(Yardstick::LinkGbPerS));
+    let chosen = flags.reference.map(Reference::Column).or(flags.link_rate.map(Reference::LinkGbPerS));
     let references = Vec::from_iter(BackendKind::names(|entry| entry.is_reference).into_iter().rev());
-    comparison.measure_against(yardstick, &references)?;
+    comparison.measure_against(chosen, &references)?;
     if flags.format == Format::Csv && !kept_apart(&comparison).is_empty() {
         console::tell("some cases are unlike and were kept apart; --format table says how they differ");
     }

@@ -66,7 +66,7 @@ fn a_winner_needs_an_interval_that_excludes_one() {
     write_run(&folder, "near", &[12.0, 24.0, 48.0]);
     write_run(&folder, "far", &[100.0, 200.0, 400.0]);
     // ln 2 is each side's deviation, so the margin is 2^(2.776 × √(2/3)) = 4.812.
-    assert_shows(&folder.stdout("compare base near"), &["20.0 24.0 1.20 (0.249..5.77) tie"]);
+    assert_shows(&folder.stdout("compare base near"), &["20.0 24.0 1.20 (0.249..5.78) tie"]);
     assert_shows(&folder.stdout("compare base far"), &["20.0 200 10.0 (2.08..48.1) base\n"]);
     let case = &folder.run("compare base near far --format json").json()["cases"][0];
     assert_eq!((&case["winner"], &case["verdict"]), (&Value::Null, &json!("tie")));
@@ -92,7 +92,7 @@ fn copies_checkpoints_and_repeats_are_one_launch() {
     folder.write("runs/a.json", checkpoint).write("runs/b.json", &report).write("runs/c.json", &report);
     let cell = &folder.run("compare runs --format json").json()["cases"][0]["results"][0];
     assert_eq!(cell["launches"], 1);
-    assert_near(&cell["latency_us"], 4.0);
+    assert_near(&cell["latency_us"], 5.0);
     assert_shows(&folder.stdout("compare runs"), &["Left out 2 reports", "several results of one launch"]);
 }
 

@@ -1,7 +1,7 @@
 //! One row per result and one column per field, for CSV. The columns never depend on the data.
 
 use super::grid::Grid;
-use super::launch::Figure;
+use super::report::Figure;
 use super::text::optional;
 use crate::model::{CaseResult, Report};
 
@@ -54,7 +54,7 @@ const FIGURES: &[(&str, Figure)] = &[
     ("communication_alone_us", |r| Some(r.overlap.as_ref()?.communication_alone_us)),
     ("compute_alone_us", |r| Some(r.overlap.as_ref()?.compute_alone_us)),
     ("together_us", |r| Some(r.overlap.as_ref()?.together_us)),
-    ("overlap_percent", |r| Some(r.overlap.as_ref()?.overlap_percent)),
+    ("overlap_percent", |r| r.overlap.as_ref()?.overlap_percent.into()),
     ("step_communication_us", |r| Some(r.step.as_ref()?.communication_us)),
     ("step_exposed_communication_us", |r| Some(r.step.as_ref()?.exposed_communication_us)),
     ("step_compute_us", |r| Some(r.step.as_ref()?.compute_us)),

@@ -58,7 +58,8 @@ impl Facets {
     /// Adds the columns that identify each case.
     pub fn add_columns(&self, grid: &mut Grid, cases: &[Case]) {
         grid.words("collective", cases.iter().map(|(result, _)| &result.collective));
-        let is_named = |result: &CaseResult| result.size_name.parse::<u64>().is_err();
+        // A size that is neither a preset nor a workload is saved under its number.
+        let is_named = |result: &CaseResult| result.size_name != result.requested_bytes.to_string();
         let name = |(result, _): &Case| text::optional(is_named(result).then_some(&result.size_name));
         if cases.iter().any(|(result, _)| is_named(result)) {
             grid.words("size", cases.iter().map(name));

@@ -1,6 +1,7 @@
 //! Rows and columns as aligned text, Markdown or CSV. Every cell is treated as users' text.
 
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 use super::text::{self, DASH};
 
@@ -59,11 +60,11 @@ impl Grid {
 
     pub fn text(&self) -> String {
         let lines = self.lines(|_, cell| if cell.is_empty() { DASH } else { cell }.to_owned());
-        let width = |index: usize| lines.iter().map(|line| line[index].chars().count()).max().unwrap_or(0);
+        let width = |index: usize| lines.iter().map(|line| line[index].width()).max().unwrap_or(0);
         let widths: Vec<_> = (0..self.columns.len()).map(width).collect();
         let aligned = |line: &Vec<String>| {
             let cells = line.iter().zip(&self.columns).zip(&widths).map(|((cell, column), width)| {
-                let padding = " ".repeat(width - cell.chars().count());
+                let padding = " ".repeat(width - cell.width());
                 if column.numeric { padding + cell } else { format!("{cell}{padding}") }
             });
             format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
@@ -96,6 +97,13 @@ impl Grid {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn wide_characters_stay_aligned() {
+        let mut grid = Grid::default();
+        grid.words("label", ["基準", "new"]).numbers("us", [1, 2]);
+        assert_eq!(grid.text(), "label  us\n基準    1\nnew     2\n");
+    }
 
     #[test]
     fn one_grid_gives_three_formats() {

@@ -9,9 +9,12 @@ mod fb5;
 pub mod gate;
 pub mod grid;
 mod html;
-mod launch;
 pub mod nccl_tests;
 mod replay;
+mod report;
+mod launch {
+    pub use super::report::skipped;
+}
 mod settings;
 pub mod text;
 
@@ -34,7 +37,7 @@ pub fn report(report: &Report, format: Format) -> String {
 /// Launches one after another, as `show` prints them.
 pub fn reports(inputs: &[Input], format: Format) -> String {
     let all: Vec<&Report> = inputs.iter().flat_map(|input| input.reports).collect();
-    let page = || if let [only] = all[..] { launch::page(only) } else { several_launches(inputs) };
+    let page = || if let [only] = all[..] { report::page(only) } else { several_launches(inputs) };
     match format {
         Format::Table => page().into_document().text(),
         Format::Markdown => page().into_document().markdown(),
@@ -60,7 +63,7 @@ fn several_launches(inputs: &[Input]) -> Page {
         for (index, report) in reports.iter().enumerate() {
             let place = format!(", launch {} of {}", index + 1, reports.len());
             tables.heading(&format!("{path}{}", if reports.len() > 1 { &place } else { "" }));
-            tables.append(launch::page(report).into_document());
+            tables.append(report::page(report).into_document());
         }
     }
     Page { tables, ..Page::default() }

@@ -2,7 +2,8 @@
 
 use super::text;
 use crate::model::Report;
-use crate::results::analysis::compare::{Run, grouped};
+use crate::results::analysis::compare::Run;
+use crate::results::analysis::grouped;
 
 /// Config keys that say which cases there are or what is kept of them, not how they were measured.
 const NOT_OF_METHOD: &[&str] = &["backend", "device", "collective", "size", "samples", "timeout", "limits"];

@@ -1,5 +1,7 @@
 //! Numbers as people read them, and users' text made harmless.
 
+use indexmap::IndexSet;
+
 /// Stands for a figure that was not measured.
 pub const DASH: &str = "-";
 
@@ -53,9 +55,8 @@ pub fn count(count: usize, noun: &str) -> String {
 }
 
 /// The distinct items in their first order.
-pub fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = std::collections::HashSet::new();
-    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+pub fn distinct<T: Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    IndexSet::<T>::from_iter(items).into_iter().collect()
 }
 
 /// The first few distinct items, and how many more there are.

@@ -10,11 +10,12 @@ mod table;
 use std::ops::Range;
 
 pub use apart::{KeptApart, kept_apart};
-pub use reference::{Yardstick, parse_link_rate};
+pub use reference::{Reference, parse_link_rate};
 pub use runs::{Column, Input, Run};
 pub use sweep::{Cliff, Crossover, Fit};
 pub use table::{Cell, Row, Winner};
 
+use super::grouped;
 use crate::model::{CaseKey, KeyField};
 
 pub struct Comparison<'a> {
@@ -24,16 +25,16 @@ pub struct Comparison<'a> {
     pub rows: Vec<Row<'a>>,
     pub sweeps: Vec<Sweep>,
     pub ignored: Vec<KeyField>,
-    /// Reports left out because another has the same launch id.
+    /// The number of reports that were left out as copies of another.
     pub copies: usize,
-    pub yardstick: Option<Yardstick>,
+    pub reference: Option<Reference>,
 }
 
 /// The cases that differ only in size.
 pub struct Sweep {
     pub rows: Range<usize>,
     pub crossovers: Vec<Crossover>,
-    /// By column, for those with enough sizes.
+    /// Each column that has enough sizes has a fit.
     pub fits: Vec<(usize, Fit)>,
 }
 
@@ -54,7 +55,7 @@ impl<'a> Comparison<'a> {
             });
             ordered.extend(rows);
         }
-        Self { runs, columns, rows: ordered, sweeps, ignored: ignored.to_vec(), copies, yardstick: None }
+        Self { runs, columns, rows: ordered, sweeps, ignored: ignored.to_vec(), copies, reference: None }
     }
 
     pub fn rows_of(&self, sweep: &Sweep) -> &[Row<'a>] {
@@ -75,20 +76,4 @@ impl Row<'_> {
     fn key_without(&self, fields: &[KeyField]) -> CaseKey {
         CaseKey::new(self.example, self.world_size, &[fields, &COLUMN_FIELDS].concat())
     }
-}
-
-/// Items under their keys, in the order in which the keys first appear.
-pub fn grouped<K: Clone + Eq + std::hash::Hash, V>(
-    items: impl IntoIterator<Item = (K, V)>,
-) -> Vec<(K, Vec<V>)> {
-    let mut places = std::collections::HashMap::new();
-    let mut groups: Vec<(K, Vec<V>)> = Vec::new();
-    for (key, value) in items {
-        let place = *places.entry(key).or_insert_with_key(|key| {
-            groups.push((key.clone(), Vec::new()));
-            groups.len() - 1
-        });
-        groups[place].1.push(value);
-    }
-    groups
 }

@@ -4,21 +4,17 @@
 //! where both columns come from the same launches, and Welch's where they do not.
 
 use serde::Serialize;
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+use crate::results::analysis::evidence::Readings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Ratio {
     pub value: f64,
-    /// Needs two launches on each side.
+    /// An interval needs two launches on each side.
     pub interval: Option<[f64; 2]>,
     /// Whether both sides were measured in the same launches.
     pub paired: bool,
-}
-
-/// One figure per launch.
-pub struct Sample {
-    figures: Vec<(usize, f64)>,
-    typical: Option<f64>,
-    logs: Option<Estimate>,
 }
 
 /// The uncertainty of a mean.
@@ -29,14 +25,19 @@ struct Estimate {
 }
 
 impl Estimate {
-    fn of(values: impl ExactSizeIterator<Item = f64> + Clone) -> Option<Self> {
-        let count = values.len() as f64;
+    fn of(values: impl Iterator<Item = f64> + Clone) -> Option<Self> {
+        let count = values.clone().count() as f64;
         let mean = values.clone().sum::<f64>() / count;
         let squares: f64 = values.map(|value| (value - mean).powi(2)).sum();
         (count > 1.0).then_some(Self { variance: squares / (count - 1.0) / count, freedom: count - 1.0 })
     }
 
-    /// Of the difference between two independent means (Welch–Satterthwaite).
+    /// Half the width of the 95% interval.
+    fn margin(self) -> Option<f64> {
+        Some(StudentsT::new(0.0, 1.0, self.freedom).ok()?.inverse_cdf(0.975) * self.variance.sqrt())
+    }
+
+    /// The uncertainty of the difference between two independent means, by Welch and Satterthwaite.
     fn with(self, other: Self) -> Self {
         let variance = self.variance + other.variance;
         let spread = self.variance.powi(2) / self.freedom + other.variance.powi(2) / other.freedom;
@@ -44,87 +45,63 @@ impl Estimate {
     }
 }
 
-impl Sample {
-    /// From (launch number, figure) pairs in launch order.
-    pub fn new(figures: Vec<(usize, f64)>) -> Self {
-        let values = figures.iter().map(|&(_, figure)| figure);
-        Self { typical: geometric_mean(values.clone()), logs: Estimate::of(values.map(f64::ln)), figures }
-    }
-
-    pub fn typical(&self) -> Option<f64> {
-        self.typical
-    }
-
-    pub fn over(&self, base: &Self) -> Option<Ratio> {
-        let value = Some(self.typical? / base.typical?).filter(|value| value.is_normal())?;
-        let pairs = self.figures.iter().zip(&base.figures);
-        let paired = self.figures.len() == base.figures.len() && pairs.clone().all(|(a, b)| a.0 == b.0);
+impl Ratio {
+    pub fn of(readings: &Readings, base: &Readings) -> Option<Self> {
+        let value = Some(readings.typical()? / base.typical()?).filter(|value| value.is_normal())?;
+        let sides = [readings, base].map(Readings::without_outliers);
+        let paired = sides[0].clone().map(|each| each.launch).eq(sides[1].clone().map(|each| each.launch));
+        let [logs, base_logs] = sides.map(|side| side.map(|reading| reading.value.ln()));
         let estimate = match paired {
-            true => Estimate::of(pairs.map(|(a, b)| (a.1 / b.1).ln())),
-            false => self.logs.zip(base.logs).map(|(a, b)| a.with(b)),
+            true => Estimate::of(logs.zip(base_logs).map(|(a, b)| a - b)),
+            false => Estimate::of(logs).zip(Estimate::of(base_logs)).map(|(a, b)| a.with(b)),
         };
-        let margin = estimate.map(|estimate| (student(estimate.freedom) * estimate.variance.sqrt()).exp());
-        Some(Ratio { value, interval: margin.map(|margin| [value / margin, value * margin]), paired })
+        let margin = estimate.and_then(Estimate::margin).map(f64::exp);
+        Some(Self { value, interval: margin.map(|margin| [value / margin, value * margin]), paired })
     }
-}
-
-/// Exact where all the values are equal, so that one launch's figure comes back unchanged.
-pub fn geometric_mean(mut values: impl Iterator<Item = f64>) -> Option<f64> {
-    let first = values.next()?;
-    let (count, logs) =
-        values.fold((1.0, 0.0), |(count, logs), value| (count + 1.0, logs + (value / first).ln()));
-    Some(if first == 0.0 { 0.0 } else { first * (logs / count).exp() })
-}
-
-/// The 97.5th percentile of Student's t. The degrees of freedom round down, which only widens it.
-fn student(freedom: f64) -> f64 {
-    const FEW: [f64; 6] = [12.706, 4.303, 3.182, 2.776, 2.571, 2.447];
-    let freedom = (freedom + 1e-9).floor().max(1.0);
-    // Beyond the table, the Cornish–Fisher expansion is within 0.001.
-    let expansion = 1.959_964 + (2.372_27 + (2.822_5 + 2.555_8 / freedom) / freedom) / freedom;
-    FEW.get(freedom as usize - 1).copied().unwrap_or(expansion)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn sample(first_launch: usize, figures: &[f64]) -> Sample {
-        Sample::new((first_launch..).zip(figures.iter().copied()).collect())
+    fn sample(first_launch: usize, figures: &[f64]) -> Readings {
+        Readings::new((first_launch..).zip(figures.iter().copied()))
     }
 
     #[test]
-    fn percentiles_match_the_published_table() {
+    fn margins_match_the_published_table() {
         for (freedom, expected) in [(1.0, 12.706), (7.0, 2.365), (10.0, 2.228), (30.0, 2.042), (1e6, 1.960)] {
-            assert!((student(freedom) - expected).abs() < 0.002, "{freedom}");
+            let margin = Estimate { variance: 1.0, freedom }.margin().unwrap();
+            assert!((margin - expected).abs() < 0.002, "{freedom}");
         }
     }
 
     #[test]
     fn pairing_cancels_drift() {
         let (base, slower) = ([10.0, 20.0, 40.0], [12.0, 24.0, 48.0]);
-        let [low, high] = sample(0, &slower).over(&sample(0, &base)).unwrap().interval.unwrap();
+        let [low, high] = Ratio::of(&sample(0, &slower), &sample(0, &base)).unwrap().interval.unwrap();
         assert!((low - 1.2).abs() < 1e-9 && (high - 1.2).abs() < 1e-9);
         // Each side's logs have a deviation of ln 2, so the margin is 2^(2.776 × √(2/3)) = 4.812.
-        let [low, high] = sample(3, &slower).over(&sample(0, &base)).unwrap().interval.unwrap();
+        let [low, high] = Ratio::of(&sample(3, &slower), &sample(0, &base)).unwrap().interval.unwrap();
         assert!((low - 1.2 / 4.812).abs() < 1e-3 && (high - 1.2 * 4.812).abs() < 1e-2, "{low} {high}");
     }
 
     #[test]
     fn one_launch_gives_no_interval_and_zero_no_ratio() {
         assert_eq!(
-            sample(2, &[3.0]).over(&sample(0, &[1.5, 1.5])).map(|r| (r.value, r.interval)),
+            Ratio::of(&sample(2, &[3.0]), &sample(0, &[1.5, 1.5])).map(|r| (r.value, r.interval)),
             Some((2.0, None))
         );
-        assert_eq!(sample(1, &[3.0]).over(&sample(0, &[0.0])), None);
+        assert_eq!(Ratio::of(&sample(1, &[3.0]), &sample(0, &[0.0])), None);
     }
 
     #[test]
     fn the_interval_covers_the_truth_95_times_in_100() {
         let mut random = fastrand::Rng::with_seed(7);
-        let mut noisy =
-            |first| sample(first, &[(); 5].map(|()| (random.f64() + random.f64() + random.f64()).exp()));
-        let intervals = (0..2000).map(|_| noisy(5).over(&noisy(0)).unwrap().interval.unwrap());
+        let mut noisy = |first| {
+            sample(first, &[(); 5].map(|()| ((random.f64() + random.f64() + random.f64()) / 9.0).exp()))
+        };
+        let intervals = (0..2000).map(|_| Ratio::of(&noisy(5), &noisy(0)).unwrap().interval.unwrap());
         let covered = intervals.filter(|[low, high]| (*low..*high).contains(&1.0)).count();
         assert!((1880..1960).contains(&covered), "{covered}");
     }

@@ -5,33 +5,35 @@ use std::collections::HashMap;
 use super::{Column, Comparison};
 use crate::model::{DeviceKind, Error, Result};
 
+/// What speeds are given as a percentage of.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Yardstick {
+pub enum Reference {
     /// The speed of this column, or of this backend.
-    Reference(String),
+    #[serde(rename = "reference")]
+    Column(String),
     /// A rate that bus bandwidths are set against.
     LinkGbPerS(f64),
 }
 
 impl Comparison<'_> {
-    /// Fills in the percentages. With no yardstick given, uses the first of the reference `backends` that is there.
-    pub fn measure_against(&mut self, chosen: Option<Yardstick>, backends: &[&str]) -> Result<()> {
+    /// Fills in the percentages. If none is chosen, the reference is the first of `backends` that is present.
+    pub fn measure_against(&mut self, chosen: Option<Reference>, backends: &[&str]) -> Result<()> {
         let is_chosen = chosen.is_some();
-        self.yardstick = chosen.or_else(|| {
+        self.reference = chosen.or_else(|| {
             let mut native = backends.iter().copied();
             let present = native.find(|&name| self.columns.iter().any(|column| column.backend == name));
             let has_rival = |name: &&str| self.columns.iter().any(|column| column.backend != *name);
-            present.filter(has_rival).map(|name| Yardstick::Reference(name.to_owned()))
+            present.filter(has_rival).map(|name| Reference::Column(name.to_owned()))
         });
-        match &self.yardstick {
+        match &self.reference {
             None => {}
-            Some(Yardstick::LinkGbPerS(rate)) => {
+            Some(Reference::LinkGbPerS(rate)) => {
                 for cell in self.rows.iter_mut().flat_map(|row| row.cells.values_mut()) {
                     cell.percent = cell.busbw_gb_per_s.map(|busbw| 100.0 * busbw / rate);
                 }
             }
-            Some(Yardstick::Reference(name)) => {
+            Some(Reference::Column(name)) => {
                 let references = references(&self.columns, name, is_chosen)?;
                 for row in &mut self.rows {
                     let percents = row.cells.iter().map(|(&column, cell)| {

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::grouped;
-use crate::model::{DeviceKind, Report, Status};
+use crate::model::{DeviceKind, Report};
+use crate::results::analysis::evidence::copies;
 
 /// The reports that one PATH argument holds.
 pub struct Input<'a> {
@@ -13,7 +14,7 @@ pub struct Input<'a> {
 
 /// Launches that repeat one experiment.
 pub struct Run<'a> {
-    /// Its label, or else its path.
+    /// A run is named by its label, or else by its path.
     pub name: String,
     pub labelled: bool,
     pub launches: Vec<&'a Report>,
@@ -32,9 +33,9 @@ pub struct Column<'a> {
 pub fn gather<'a>(inputs: &[Input<'a>]) -> (Vec<Run<'a>>, usize) {
     let paths = shortened(inputs);
     let all =
-        inputs.iter().enumerate().flat_map(|(index, input)| input.reports.iter().map(move |r| (index, r)));
-    let all: Vec<_> = all.collect();
-    let originals = without_copies(&all);
+        || inputs.iter().enumerate().flat_map(|(index, input)| input.reports.iter().map(move |r| (index, r)));
+    let is_copy = copies(all().map(|(_, report)| report));
+    let originals: Vec<_> = all().zip(&is_copy).filter(|(_, copy)| !**copy).map(|(each, _)| each).collect();
     let labels: HashSet<_> = originals.iter().map(|(_, report)| &report.label).collect();
     let one_path = originals.iter().all(|(index, _)| *index == originals[0].0);
     let labels_tell_apart = labels.len() > 1 || one_path;
@@ -47,26 +48,7 @@ pub fn gather<'a>(inputs: &[Input<'a>]) -> (Vec<Run<'a>>, usize) {
         labelled: path.is_none(),
         launches,
     };
-    (grouped(keyed).into_iter().map(run).collect(), all.len() - originals.len())
-}
-
-/// Of the reports with one launch id, keeps the one that got furthest: the others may be checkpoints.
-fn without_copies<'a>(all: &[(usize, &'a Report)]) -> Vec<(usize, &'a Report)> {
-    let progress = |place: usize| (all[place].1.status == Status::Complete, all[place].1.results.len());
-    let mut best = HashMap::new();
-    for (place, (_, report)) in all.iter().enumerate() {
-        let kept = best.entry(&report.launch_id).or_insert(place);
-        if progress(place) > progress(*kept) {
-            *kept = place;
-        }
-    }
-    let is_original =
-        |place: usize, report: &Report| report.launch_id.is_none() || best[&report.launch_id] == place;
-    all.iter()
-        .enumerate()
-        .filter(|(place, (_, report))| is_original(*place, report))
-        .map(|(_, each)| *each)
-        .collect()
+    (grouped(keyed).into_iter().map(run).collect(), is_copy.len() - originals.len())
 }
 
 /// The paths without the folders that they all share.

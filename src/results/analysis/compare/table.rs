@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::ratio::{Ratio, Sample, geometric_mean};
+use super::ratio::Ratio;
 use super::runs::{Column, Run, name_columns};
 use super::{COLUMN_FIELDS, grouped};
 use crate::model::{CaseKey, CaseResult, KeyField};
+use crate::results::analysis::evidence::{Readings, bandwidth_from_mean};
 
 pub struct Row<'a> {
     /// The first result seen. The others agree with it in every field that is not ignored.
@@ -26,17 +27,17 @@ pub enum Winner {
     Column { column: usize, proven: bool },
 }
 
-/// One case in one column. Its figures are geometric means over launches.
+/// One case in one column. Its figures are geometric means over launches, without outliers.
 pub struct Cell<'a> {
-    /// With the number of the launch, which ascends, and that launch's world size.
+    /// The results are in the order of their launches.
     results: Vec<Entry<'a>>,
-    sample: Sample,
+    latencies: Readings,
     pub latency_us: Option<f64>,
     pub algbw_gb_per_s: Option<f64>,
     pub busbw_gb_per_s: Option<f64>,
     /// Latency over that of the first column.
     pub ratio: Option<Ratio>,
-    /// Of the comparison's yardstick.
+    /// The speed as a percentage of the comparison's reference.
     pub percent: Option<f64>,
 }
 
@@ -49,31 +50,30 @@ struct Entry<'a> {
 impl<'a> Cell<'a> {
     fn new(results: Vec<Entry<'a>>, by_mean: bool) -> Self {
         let latency = |r: &CaseResult| if by_mean { r.latency_us.mean } else { r.latency_us.typical() };
-        // Saved bandwidths come from the typical latency, so they are moved to the compared one.
-        let bandwidth = |saved: Option<f64>, r: &CaseResult| match by_mean {
-            true => Some(saved? * (r.latency_us.typical()? / latency(r).filter(|&us| us > 0.0)?)),
-            false => saved,
+        let bandwidth = |saved: fn(&CaseResult) -> Option<f64>| {
+            let figure = |r: &CaseResult| if by_mean { bandwidth_from_mean(saved(r)?, r) } else { saved(r) };
+            readings(&results, figure).typical()
         };
-        let sample = per_launch(&results, latency);
+        let latencies = readings(&results, latency);
         Self {
-            latency_us: sample.typical(),
-            algbw_gb_per_s: per_launch(&results, |r| bandwidth(r.algbw_gb_per_s, r)).typical(),
-            busbw_gb_per_s: per_launch(&results, |r| bandwidth(r.busbw_gb_per_s, r)).typical(),
+            latency_us: latencies.typical(),
+            algbw_gb_per_s: bandwidth(|result| result.algbw_gb_per_s),
+            busbw_gb_per_s: bandwidth(|result| result.busbw_gb_per_s),
             ratio: None,
             percent: None,
-            sample,
+            latencies,
             results,
         }
     }
 
     pub fn figure(&self, of: impl Fn(&CaseResult) -> Option<f64>) -> Option<f64> {
-        per_launch(&self.results, of).typical()
+        readings(&self.results, of).typical()
     }
 
     /// An arithmetic mean, because 0 is an ordinary value here.
     pub fn overlap_percent(&self) -> Option<f64> {
         let percents =
-            self.results().filter_map(|(result, _)| Some(result.overlap.as_ref()?.overlap_percent));
+            self.results().filter_map(|(result, _)| result.overlap.as_ref()?.overlap_percent.into());
         let (count, sum) = percents.fold((0.0, 0.0), |(count, sum), percent| (count + 1.0, sum + percent));
         (count > 0.0).then_some(sum / count)
     }
@@ -88,12 +88,8 @@ impl<'a> Cell<'a> {
     }
 }
 
-/// A case repeated within a launch is still one launch's worth of evidence.
-fn per_launch(results: &[Entry], figure: impl Fn(&CaseResult) -> Option<f64>) -> Sample {
-    let of_launch = |entries: &[Entry]| {
-        Some((entries[0].launch, geometric_mean(entries.iter().filter_map(|entry| figure(entry.result)))?))
-    };
-    Sample::new(results.chunk_by(|a, b| a.launch == b.launch).filter_map(of_launch).collect())
+fn readings(results: &[Entry], figure: impl Fn(&CaseResult) -> Option<f64>) -> Readings {
+    Readings::new(results.iter().filter_map(|entry| Some((entry.launch, figure(entry.result)?))))
 }
 
 pub fn join<'a>(runs: &[Run<'a>], ignored: &[KeyField]) -> (Vec<Column<'a>>, Vec<Row<'a>>) {
@@ -127,19 +123,20 @@ fn row<'a>(entries: Vec<(usize, Entry<'a>)>, by_mean: bool) -> Row<'a> {
     let cells = grouped(entries).into_iter().map(|(column, entries)| (column, Cell::new(entries, by_mean)));
     let mut cells: BTreeMap<_, _> = cells.collect();
     if let Some(first) = cells.remove(&0) {
-        cells.values_mut().for_each(|cell| cell.ratio = cell.sample.over(&first.sample));
+        cells.values_mut().for_each(|cell| cell.ratio = Ratio::of(&cell.latencies, &first.latencies));
         cells.insert(0, first);
     }
     Row { example, world_size, winner: winner(&cells), cells }
 }
 
 fn winner(cells: &BTreeMap<usize, Cell>) -> Winner {
-    let timed = || cells.iter().filter_map(|(&column, cell)| Some((column, cell.latency_us?, &cell.sample)));
+    let timed =
+        || cells.iter().filter_map(|(&column, cell)| Some((column, cell.latency_us?, &cell.latencies)));
     let lowest = timed().min_by(|a, b| a.1.total_cmp(&b.1));
     let Some((column, _, best)) = lowest.filter(|_| timed().count() > 1) else { return Winner::Uncontested };
     let mut proven = true;
     for (_, _, rival) in timed().filter(|(other, ..)| *other != column) {
-        match rival.over(best) {
+        match Ratio::of(rival, best) {
             Some(Ratio { interval: Some([low, _]), .. }) if low > 1.0 => {}
             Some(Ratio { interval: None, value, .. }) if value > 1.0 => proven = false,
             _ => return Winner::Tie,

@@ -82,7 +82,7 @@ pub fn json(comparison: &Comparison) -> Value {
         "format": "collbench-comparison",
         "version": 1,
         "ignored": comparison.ignored,
-        "reference": comparison.yardstick,
+        "reference": comparison.reference,
         "remarks": Map::from_iter(remarks),
     });
     document["columns"] = columns.collect();

@@ -10,7 +10,7 @@ use super::facets::{Case, Facets};
 use super::grid::Grid;
 use super::text;
 use crate::model::KeyField;
-use crate::results::analysis::compare::{Cell, Cliff, Comparison, Fit, Row, Sweep, Winner, Yardstick};
+use crate::results::analysis::compare::{Cell, Cliff, Comparison, Fit, Reference, Row, Sweep, Winner};
 
 /// Beyond this many, columns side by side are unreadable, and each gets a line under its case.
 const MOST_SIDE_BY_SIDE: usize = 8;
@@ -84,9 +84,9 @@ impl Tables<'_> {
     }
 
     fn percent_heading(&self) -> String {
-        match &self.comparison.yardstick {
-            Some(Yardstick::Reference(name)) => format!("Speed as a share of {name}"),
-            Some(Yardstick::LinkGbPerS(rate)) => format!("Bus bandwidth as a share of {rate} GB/s"),
+        match &self.comparison.reference {
+            Some(Reference::Column(name)) => format!("Speed as a share of {name}"),
+            Some(Reference::LinkGbPerS(rate)) => format!("Bus bandwidth as a share of {rate} GB/s"),
             None => String::new(),
         }
     }

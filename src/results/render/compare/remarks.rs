@@ -2,10 +2,11 @@
 
 use super::cells;
 use crate::model::{CaseResult, KeyField, Report};
-use crate::results::analysis::compare::{Comparison, KeptApart, Row, Winner, grouped, kept_apart};
+use crate::results::analysis::compare::{Comparison, KeptApart, Row, Winner, kept_apart};
+use crate::results::analysis::grouped;
 use crate::results::render::document::Document;
 use crate::results::render::facets::Facets;
-use crate::results::render::{launch, settings, text};
+use crate::results::render::{report, settings, text};
 
 /// Keeps a thousand launches from printing a thousand remarks.
 const MOST_LINES: usize = 20;
@@ -86,15 +87,15 @@ pub fn sections(comparison: &Comparison, facets: &Facets) -> [(&'static str, Vec
     let mut warnings = pooling(comparison, facets);
     warnings.extend(of_launches(&|report| {
         let mut lines =
-            Vec::from_iter(launch::ending(report).into_iter().chain(launch::injected_delay(report)));
-        lines.extend(launch::warnings(report));
+            Vec::from_iter(report::ending(report).into_iter().chain(report::injected_delay(report)));
+        lines.extend(report::warnings(report));
         lines
     }));
     [
         ("Kept apart", unjoined(comparison)),
         ("Settings that differ", limited(settings::differences(&comparison.runs))),
-        ("Imported", of_launches(&|report| Vec::from_iter(launch::provenance(report)))),
-        ("Skipped", of_launches(&|report| launch::skipped(&report.skipped))),
+        ("Imported", of_launches(&|report| Vec::from_iter(report::provenance(report)))),
+        ("Skipped", of_launches(&|report| report::skipped(&report.skipped))),
         ("Warnings", warnings),
         ("Limits missed", of_launches(&|report| report.limit_failures.clone())),
     ]

@@ -13,6 +13,7 @@ use super::diagnosis::heat::{self as pairs, PairMap};
 use super::document::Page;
 use super::{settings, text};
 use crate::results::analysis::compare::{Comparison, Sweep};
+use crate::results::analysis::grouped;
 use chart::Chart;
 
 /// Columns beyond the palette in `style.css` appear only in the tables.
@@ -66,7 +67,7 @@ pub fn render(title: &str, page: &Page, comparison: &Comparison) -> String {
         let chart = plots::distribution(comparison, row, text::plain(&facets.case_name(case(row))))?;
         Some((row.example.collective.name(), chart))
     });
-    let distributions = crate::results::analysis::compare::grouped(distributions).into_iter();
+    let distributions = grouped(distributions).into_iter();
     let settings = settings::of_runs(runs).into_iter().map(|setting| SettingRow {
         name: text::plain(&setting.name),
         values: setting

@@ -1,11 +1,11 @@
-//! One launch, for people to read.
+//! One launch's report, for people to read.
 
 use super::document::{Document, Page};
 use super::facets::{Case, Facets};
 use super::grid::Grid;
 use super::{diagnosis, replay, text};
 use crate::model::{CaseResult, Fault, KeyField, Report, Skipped, Status};
-use crate::results::analysis::compare::grouped;
+use crate::results::analysis::grouped;
 
 pub fn page(report: &Report) -> Page {
     let cases: Vec<Case> =
@@ -82,7 +82,7 @@ const OVERLAP_FIGURES: &[(&str, Figure)] = &[
     ("comm alone us", |r| Some(r.overlap.as_ref()?.communication_alone_us)),
     ("matmul alone us", |r| Some(r.overlap.as_ref()?.compute_alone_us)),
     ("together us", |r| Some(r.overlap.as_ref()?.together_us)),
-    ("overlap %", |r| Some(r.overlap.as_ref()?.overlap_percent)),
+    ("overlap %", |r| r.overlap.as_ref()?.overlap_percent.into()),
     ("comm slowdown", |r| r.overlap.as_ref()?.communication_slowdown),
     ("matmul slowdown", |r| r.overlap.as_ref()?.compute_slowdown),
 ];
