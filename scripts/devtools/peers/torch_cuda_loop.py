@@ -1,6 +1,6 @@
 """One rank of a plain PyTorch loop, timed by CUDA events, to set beside collbench's figures.
 
-Usage: torch_reference.py OUT KIND:SIZE...
+Usage: torch_cuda_loop.py OUT KIND:SIZE...
 KIND is a collective and SIZE its bytes, or KIND is a matmul type and SIZE the side.
 Rank 0 saves the median microseconds of each, taking the slowest rank of every iteration.
 """

@@ -1,11 +1,16 @@
-"""Repeats each section and prints the median ratio of every row, with its range."""
+"""Measures collbench against its peers, as ratios within alternating rounds.
+
+Run it on an idle machine, after scripts/install-peers. docs/performance.md has the method, and
+results/peers.txt keeps the output.
+"""
 
 import argparse
 from collections.abc import Sequence
 from math import inf
 from statistics import median, mode
 
-from .programs import report
+from ..collbench import executable, release_build
+from . import programs
 from .sections import SECTIONS, Row
 
 
@@ -29,14 +34,18 @@ def summary(rounds: Sequence[Row]) -> str:
 
 def main() -> None:
     by_name = {section.__name__: section for section in SECTIONS}
-    parser = argparse.ArgumentParser(prog="scripts/bench-peers", description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--binary", type=executable, help="instead of making a release build")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("sections", nargs="*", help=f"of {', '.join(by_name)}; all by default")
+    parser.add_argument(
+        "sections", nargs="*", help=f"of {', '.join(by_name)}; all by default. floors always needs cargo"
+    )
     arguments = parser.parse_args()
     if arguments.rounds < 1 or not set(arguments.sections) <= set(by_name):
         parser.error("give at least 1 round, and only known sections")
 
-    host = report("--backend tcp --collective barrier")
+    programs.binary = arguments.binary or release_build()
+    host = programs.report("--backend tcp --collective barrier")
     print(
         f"collbench {host['collbench_version']} on {host['ranks'][0]['cpu_model']}, {host['started_at'][:10]}"
     )
@@ -45,6 +54,3 @@ def main() -> None:
         rounds = [list(by_name[name](turn)) for turn in range(arguments.rounds)]
         print(f"\n{name} ({arguments.rounds} rounds)")
         print("\n".join(summary(row) for row in zip(*rounds, strict=True)), flush=True)
-
-
-main()

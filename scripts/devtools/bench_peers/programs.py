@@ -3,18 +3,18 @@
 import json
 import os
 import shlex
-import socket
-import subprocess
-import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-BINARY = "target/release/collbench"
-PEERS = Path(os.environ["COLLBENCH_PEERS"])
+from .. import process
+from ..collbench import Report, cargo, measure, use_peers
+from ..process import output
+
+PEERS = use_peers()
+PYTHON = os.environ["COLLBENCH_PYTHON"]
+LOOPS = Path(__file__).parents[1] / "peers"
 CORES = sorted(os.sched_getaffinity(0))[:2]
-DEADLINE_S = 600
 
 _INTEL = PEERS / "intel-mpi"
 _INTEL_ENV = ["env", f"I_MPI_ROOT={_INTEL}", "I_MPI_FABRICS=shm", f"LD_LIBRARY_PATH={_INTEL}/lib"]
@@ -28,21 +28,12 @@ LIBRARIES = {
     "Open MPI over TCP": (shlex.split(f"mpirun.openmpi -n 2 --bind-to core {_OPEN_MPI_TCP}"), "mpi"),
 }
 
-Result = dict[str, Any]
+# The collbench under test, which `main` sets before any section runs.
+binary = "collbench"
 
 
-def output(command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
-    done = subprocess.run(
-        command, capture_output=True, text=True, timeout=DEADLINE_S, env=environment, stdin=subprocess.DEVNULL
-    )
-    if done.returncode != 0:
-        sys.exit(f"{shlex.join(command)} exited {done.returncode}:\n{done.stderr}")
-    return done.stdout
-
-
-def report(flags: str, launcher: Sequence[str] = ()) -> Result:
-    parsed: Result = json.loads(output([*launcher, BINARY, *flags.split(), "--format", "json"]))
-    return parsed
+def report(flags: str, launcher: Sequence[str] = ()) -> Report:
+    return measure(binary, flags, launcher)
 
 
 def p50s(flags: str, launcher: Sequence[str] = ()) -> dict[tuple[str, str, int], float]:
@@ -57,33 +48,15 @@ def crowded_open_mpi(ranks: int, over_tcp: bool) -> list[str]:
 
 
 def python_loop(script: str, collective: str, sizes: Sequence[int], iterations: int) -> dict[int, float]:
-    """The p50 of a bare two-rank loop from scripts/peers, by size.
+    """The p50 of a bare two-rank loop from the `peers` folder, by size.
 
     It is not pinned, because libgloo is several times slower with its threads on one core.
     """
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    shared = {
-        "WORLD_SIZE": "2",
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
-        "GLOO_SOCKET_IFNAME": "lo",
-    }
-    arguments = [f"scripts/peers/{script}", collective, ",".join(map(str, sizes)), str(iterations)]
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, *arguments],
-            env={**os.environ, **shared, "RANK": str(rank)},
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for rank in range(2)
-    ]
-    try:
-        printed = "".join(rank.communicate(timeout=DEADLINE_S)[0] for rank in ranks)
-    finally:
+    command = [PYTHON, str(LOOPS / script), collective, ",".join(map(str, sizes)), str(iterations)]
+    with process.start_all(process.as_ranks(command, 2, lambda rank: {"GLOO_SOCKET_IFNAME": "lo"})) as ranks:
         for rank in ranks:
-            rank.kill()
+            rank.expect(0)
+        printed = ranks[0].stdout()
     rows = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
     return {row["bytes"]: row["p50_us"] for row in rows}
 
@@ -102,21 +75,18 @@ def imb_all_reduce(sizes: Sequence[int], iterations: int) -> dict[int, float]:
 
 def openblas_gflops(side: int, products: int) -> float:
     # Some hosts set these to force an older OpenBLAS kernel, which would flatter us.
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    environment = {**inherited, "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": str(PEERS / "openblas")}
-    script = ["scripts/peers/openblas_loop.py", str(side), str(products)]
-    return float(output(["taskset", "-c", str(CORES[0]), sys.executable, *script], environment))
+    unset = [f"--unset={name}" for name in os.environ if name.startswith("OPENBLAS_")]
+    launcher = ["taskset", "-c", str(CORES[0]), "env", *unset, "OPENBLAS_NUM_THREADS=1"]
+    script = [str(LOOPS / "openblas_loop.py"), str(side), str(products)]
+    return float(output([*launcher, PYTHON, *script], {"PYTHONPATH": str(PEERS / "openblas")}))
 
 
 def floors(transport: str, collective: str, sizes: Sequence[int], iterations: int) -> dict[int, float]:
-    bench = shlex.split("cargo bench --quiet --features unstable-internals --bench floors --")
-    printed = output([*bench, transport, collective, str(iterations), *map(str, sizes)])
+    bench = shlex.split("bench --features unstable-internals --bench floors --")
+    printed = cargo(*bench, transport, collective, str(iterations), *map(str, sizes))
     return {int(size): float(p50) for size, p50 in map(str.split, printed.splitlines())}
 
 
 def peak_bytes(flags: str) -> int:
     """The largest resident size of any process of a launch."""
-    # A launch from this process would inherit its peak, so a small one stands between.
-    return 1024 * int(
-        output(["sh", "-c", f"/usr/bin/time -f %M {BINARY} {flags} 2>&1 >/dev/null"]).split()[-1]
-    )
+    return process.cost([binary, *flags.split()])[1]

@@ -4,9 +4,8 @@ Exits 0 if no check failed, 1 if one did, and 3 if the nccl backend does not wor
 """
 
 import argparse
+import os
 import re
-import shutil
-import signal
 import sys
 import tempfile
 import time
@@ -15,13 +14,17 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from launches import Failed, Host, Report, read
+from .. import Failed
+from ..collbench import Report, executable, read
+from .launches import Host
 
+PYTHON = os.environ.get("COLLBENCH_PYTHON") or sys.executable
+TORCH_LOOP = Path(__file__).parents[1] / "peers" / "torch_cuda_loop.py"
 TOTAL_SECONDS = 460
 SECONDS_PER_CHECK = 120
 ONCE = "--iters 1 --warmup 0"
 MATMUL_TYPES = ["float32", "tf32", "float16", "bfloat16"]
-# The counts of torch_reference.py.
+# The counts of torch_cuda_loop.py.
 LIKE_TORCH = "--warmup 10 --iters 30"
 MATMULS = "--mode compute --num-compute 10"
 # Our speed over PyTorch's.
@@ -66,7 +69,7 @@ def survives_a_killed_rank(host: Host) -> str:
     with host.start_ranks(host.command(flags, path), ranks) as (*survivors, victim):
         while not (path.exists() and read(path)["unfinished"]):
             if time.monotonic() > host.deadline or victim.child.poll() is not None:
-                raise Failed(f"the job never started measuring\n{survivors[0].output()[-1000:]}")
+                raise Failed(f"the job never started measuring\n{survivors[0].printed()[-1000:]}")
             time.sleep(0.1)
         victim.child.kill()
         killed = time.monotonic()
@@ -79,8 +82,8 @@ def survives_a_killed_rank(host: Host) -> str:
 
 
 def require_python(host: Host, what: str, script: str) -> None:
-    if not host.ask(sys.executable, "-c", script)[0]:
-        raise NotAvailable(f"{sys.executable} has no {what}; set COLLBENCH_PYTHON")
+    if not host.ask(PYTHON, "-c", script)[0]:
+        raise NotAvailable(f"{PYTHON} has no {what}; set COLLBENCH_PYTHON")
 
 
 def require_torch(host: Host) -> None:
@@ -89,9 +92,9 @@ def require_torch(host: Host) -> None:
 
 
 def beside_torch(host: Host, ranks: int, ours: dict[str, tuple[float, float]]) -> str:
-    """`ours` maps each of torch_reference.py's cases to our microseconds and the aim."""
-    path, script = host.new_file(), Path(__file__).with_name("torch_reference.py")
-    host.run_ranks([sys.executable, str(script), str(path), *ours], ranks)
+    """`ours` maps each of torch_cuda_loop.py's cases to our microseconds and the aim."""
+    path = host.new_file()
+    host.run_ranks([PYTHON, TORCH_LOOP, path, *ours], ranks)
     theirs = read(path)
     lines = [
         f"{case}: {us:.1f} us, PyTorch {theirs[case]:.1f} us, speed {theirs[case] / us:.3f}x (aim {aim:.2f}x)"
@@ -202,14 +205,12 @@ def run_checks(host: Host, sizes: Sizes, end: float) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="gpu-check", description=__doc__)
-    parser.add_argument("binary", help="the collbench to check")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary", type=executable, help="the collbench to check")
     parser.add_argument("--tiny", action="store_true", help="use tiny sizes, to try the script itself")
     arguments = parser.parse_args()
-    binary = shutil.which(arguments.binary) or parser.error(f"{arguments.binary} is not an executable")
+    binary = arguments.binary
     sizes = Sizes(1 << 16, 32) if arguments.tiny else Sizes(256 << 20, 4096)
-    # Unwinding is what ends the ranks.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as folder:
         host = Host(binary, Path(folder), started + SECONDS_PER_CHECK)
@@ -226,10 +227,3 @@ def main() -> int:
         passed = run_checks(host, sizes, started + TOTAL_SECONDS)
     print(f"{'PASSED' if passed else 'FAILED'} in {time.monotonic() - started:.0f} s")
     return 0 if passed else 1
-
-
-if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)

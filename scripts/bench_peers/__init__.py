@@ -1,1 +1,0 @@
-"""collbench against its peers. Start it through scripts/bench-peers."""

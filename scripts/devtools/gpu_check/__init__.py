@@ -1,0 +1,1 @@
+"""Checks of a collbench binary on real GPUs."""

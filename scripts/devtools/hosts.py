@@ -1,0 +1,47 @@
+"""Network namespaces that behave as hosts, from scripts/test-hosts."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from . import SCRIPTS
+from .process import Command, output, require_root
+
+TEST_HOSTS = SCRIPTS / "test-hosts"
+
+
+@dataclass(frozen=True)
+class Hosts:
+    network: str
+    count: int
+
+    def name(self, index: int) -> str:
+        return f"{self.network}-{index}"
+
+    def address(self, index: int) -> str:
+        return f"10.77.0.{index + 1}"
+
+    def on(self, index: int, command: Command) -> Command:
+        return [TEST_HOSTS, "on", self.name(index), *command]
+
+    def as_nodes(self, command: Command, master: str | None = None) -> list[Command]:
+        """A collbench command for each host, which together run one rank on each."""
+        job = ["--ranks", "1", "--nodes", str(self.count), "--master-ip", master or self.address(0)]
+        return [self.on(index, [*command, *job, "--node-rank", str(index)]) for index in range(self.count)]
+
+    def cut(self, *indices: int) -> None:
+        """Drops all of one host's packets, or those between two hosts."""
+        output([TEST_HOSTS, "cut", *map(self.name, indices)])
+
+
+@contextmanager
+def hosts(prefix: str, count: int, rate: str | None = None) -> Iterator[Hosts]:
+    """`rate`, as in 200mbit, limits what each host sends."""
+    require_root()
+    network = f"{prefix}{os.getpid()}"
+    try:
+        output([TEST_HOSTS, "up", network, str(count), *([rate] if rate else [])])
+        yield Hosts(network, count)
+    finally:
+        output([TEST_HOSTS, "down", network])
