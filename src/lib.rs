@@ -10,6 +10,9 @@ pub mod internals;
 mod job;
 mod measure;
 mod model;
+#[cfg(test)]
+#[path = "../tests/players/mod.rs"]
+mod players;
 mod results;
 #[allow(unsafe_code)]
 mod sys;

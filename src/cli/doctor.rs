@@ -1,5 +1,6 @@
 //! `collbench doctor`.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use crate::backend::BackendKind;
@@ -13,25 +14,32 @@ pub struct Flags {
     /// Check only this backend, and exit 3 if it does not work
     #[arg(long)]
     backend: Option<BackendKind>,
+    /// Where a check that `doctor` started leaves its finding. Libraries may write to both outputs.
+    #[arg(long, hide = true, requires = "backend")]
+    finding_file: Option<PathBuf>,
     #[command(flatten)]
     launch: LaunchFlags,
 }
 
+/// The library that was found, or why the backend does not work.
+type Finding = Result<String, String>;
+
 pub fn execute(flags: Flags) -> Result<u8> {
     if let Some(backend) = flags.backend {
-        console::print(&format!("{}\n", (backend.probe)()?))?;
+        let finding: Finding = (backend.probe)().map_err(|error| error.to_string());
+        match flags.finding_file {
+            Some(path) => std::fs::write(&path, serde_json::json!(finding).to_string())
+                .map_err(|error| Error::failure(format!("cannot write {}: {error}", path.display())))?,
+            None => console::print(&format!("{}\n", finding.map_err(Error::failure)?))?,
+        }
         return Ok(exit::DONE);
     }
-    let findings: Vec<_> = std::thread::scope(|scope| {
-        let probes: Vec<_> =
-            BackendKind::all().map(|backend| scope.spawn(move || probe_apart(backend))).collect();
-        let panicked = |_| Err(Error::failure("the check panicked"));
-        probes.into_iter().map(|probe| probe.join().unwrap_or_else(panicked)).collect()
-    });
+    let checks: Vec<_> =
+        BackendKind::all().map(|backend| std::thread::spawn(move || check_in_child(backend))).collect();
     let mut text = String::new();
-    for (backend, finding) in BackendKind::all().zip(findings) {
-        let (verdict, detail) =
-            finding.map_or_else(|error| ("missing", error.to_string()), |found| ("ok", found));
+    for (backend, check) in BackendKind::all().zip(checks) {
+        let finding = check.join().unwrap_or_else(|_| Err("the check panicked".to_owned()));
+        let (verdict, detail) = finding.map_or_else(|cause| ("missing", cause), |found| ("ok", found));
         text += &format!("{backend:<11} {verdict:<8} {}\n", detail.replace('\n', &format!("\n{:21}", "")));
     }
     let automatic =
@@ -41,19 +49,14 @@ pub fn execute(flags: Flags) -> Result<u8> {
     Ok(exit::DONE)
 }
 
-/// In a process of its own, because one library can keep another from loading, or crash.
-fn probe_apart(backend: BackendKind) -> Result<String> {
-    let output = std::env::current_exe()
-        .and_then(|binary| {
-            Command::new(binary).args(["doctor", "--backend", backend.name]).stdin(Stdio::null()).output()
-        })
-        .map_err(|error| Error::failure(format!("cannot start the check: {error}")))?;
-    if output.status.success() {
-        return Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned());
-    }
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    Err(Error::failure(match stderr.rsplit_once("collbench: error: ") {
-        Some((_, cause)) => cause.trim().to_owned(),
-        None => format!("the check ended with {}", output.status),
-    }))
+/// Each check has a process of its own, because one library can keep another from loading, or crash.
+fn check_in_child(backend: BackendKind) -> Finding {
+    let check = || -> std::io::Result<Finding> {
+        let file = tempfile::NamedTempFile::new()?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["doctor", "--backend", backend.name, "--finding-file"]).arg(file.path());
+        let status = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
+        Ok(serde_json::from_reader(file).unwrap_or_else(|_| Err(format!("the check ended with {status}"))))
+    };
+    check().unwrap_or_else(|error| Err(format!("cannot start the check: {error}")))
 }

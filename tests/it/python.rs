@@ -128,30 +128,12 @@ fn compute_modes_run_real_matmuls() {
 
 #[test]
 #[ignore = "needs PyTorch"]
-fn one_iteration_may_outlast_the_timeout_while_it_moves() {
-    let report = report(
-        "--backend torch-gloo --ranks 1 --mode compute --num-compute 200 --iters 1 --warmup 0 --timeout 4s",
-    );
-    assert_eq!(results(&report)[0]["iterations"], 1);
-}
-
-#[test]
-#[ignore = "needs PyTorch"]
 fn an_injected_delay_is_outside_the_late_ranks_own_time() {
     let report =
         report("--backend torch-gloo --collective all_reduce --inject-delay 1:300ms --iters 3 --warmup 0");
     // Rank 0 waits inside the collective for rank 1, whose own clock starts after the delay.
     let means = &results(&report)[0]["rank_mean_us"];
     assert!(means[0].as_f64().unwrap() > means[1].as_f64().unwrap() + 50_000.0, "{means}");
-}
-
-#[test]
-#[ignore = "needs Python and NumPy"]
-fn both_players_give_a_program_its_meaning() {
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let mut python = std::process::Command::new(peer("python/bin/python"));
-    python.args(["-B", "-P"]).arg(root.join("tests/fixtures/python/players.py"));
-    run(python.env("PYTHONPATH", root.join("src/backend/python"))).expect_code(0);
 }
 
 #[test]

@@ -133,3 +133,16 @@ fn a_worker_that_never_enters_the_collective_is_blamed() {
 fn a_worker_dies_with_a_killed_rank() {
     expect_fault("xla", 1, "kill_rank", "died");
 }
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn one_iteration_may_outlast_the_timeout_while_it_moves() {
+    let pids = tempfile::tempdir().unwrap();
+    let mut command = collbench(
+        "--backend torch-gloo --ranks 1 --mode compute --mm-dim 8 --num-compute 100 --iters 1 --warmup 0 \
+         --timeout 3s --format json",
+    );
+    let report = run(misbehaving(&mut command, 0, "slow_matmuls", pids.path())).json();
+    let iteration_us = report["results"][0]["latency_us"]["p50"].as_f64().unwrap();
+    assert!(iteration_us >= 5e6, "the iteration took only {iteration_us} us");
+}

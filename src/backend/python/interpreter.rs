@@ -64,6 +64,7 @@ pub fn sources() -> String {
     let modules = package!(
         "interface",
         "player",
+        "program",
         "serve",
         "session",
         "torch_calls",

@@ -1,8 +1,8 @@
 //! PyTorch and XLA, each through one Python process per rank. The worker plays programs and reads
 //! the clock itself, so the socket to it is never inside a measurement.
 
+mod connection;
 mod interpreter;
-mod link;
 mod process;
 mod protocol;
 mod support;
@@ -17,8 +17,8 @@ use crate::model::{
     BackendInfo, Case, ClockKind, Collective, DeviceKind, Error, Kernel, KernelId, Layout, MatmulType,
     OperationId, Program, Result, Side,
 };
-use link::Link;
-use protocol::{Joined, Meeting, Plan, Request};
+use connection::Connection;
+use protocol::{Joined, Meeting, Request, WorkerCase};
 
 /// libgloo's socket thread polls, and costs whole time slices on the rank's own core.
 const LIBGLOO: Needs = Needs { library_threads: 1, ..Needs::NONE };
@@ -58,7 +58,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Framework {
     name: &'static str,
-    /// In `collbench_worker/`.
+    /// The module of `collbench_worker/` that drives it.
     module: &'static str,
     pip_packages: &'static str,
     gpu_clock: ClockKind,
@@ -71,7 +71,7 @@ static TORCH: Framework = Framework {
     pip_packages: "torch numpy",
     gpu_clock: ClockKind::CudaEvent,
     scratch_bytes: |case, layout| match case.collective {
-        // These pass through a temporary tensor.
+        // These collectives pass through a temporary tensor.
         Collective::Reduce | Collective::AllGather | Collective::ReduceScatter | Collective::Gather => {
             layout.input.len().max(layout.output.len())
         }
@@ -84,7 +84,7 @@ static JAX: Framework = Framework {
     module: "xla_framework",
     pip_packages: "jax",
     gpu_clock: ClockKind::Host,
-    // The host's copy, and a new array while the old one is still alive.
+    // XLA needs a copy on the host, and a new array while the old one is still alive.
     scratch_bytes: |_, layout| 2 * layout.bytes(),
 };
 
@@ -101,13 +101,13 @@ impl Framework {
 }
 
 fn probe(framework: &'static Framework, device: DeviceKind) -> Result<String> {
-    let (_, version) = Link::start(framework, device, None, Arc::default(), PROBE_TIMEOUT)?;
+    let (_, version) = Connection::start(framework, device, None, Arc::default(), PROBE_TIMEOUT)?;
     Ok(format!("{version} in {}", interpreter::interpreter().display()))
 }
 
 struct Worker {
     framework: &'static Framework,
-    link: Link,
+    connection: Connection,
     context: Context,
     info: BackendInfo,
     layouts: Vec<Layout>,
@@ -117,12 +117,13 @@ impl Worker {
     fn open(name: &str, framework: &'static Framework, context: &Context) -> Result<Box<dyn Backend>> {
         let Context { place, device, timeout, ref control, ref progress, .. } = *context;
         let address = control.data_address()?;
-        let (mut link, version) =
-            Link::start(framework, device, Some(address), Arc::clone(progress), timeout)?;
-        let port = (place.rank == 0).then(|| link.ask(&Request::ReservePort { address })).transpose()?;
+        let (mut connection, version) =
+            Connection::start(framework, device, Some(address), Arc::clone(progress), timeout)?;
+        let port =
+            (place.rank == 0).then(|| connection.ask(&Request::ReservePort { address })).transpose()?;
         let leader = control.broadcast(port.map(|port| (address, port)))?;
         let meeting = Meeting::new(place, address, leader);
-        let Joined { mut details, gpu } = link.ask(&Request::Join { meeting })?;
+        let Joined { mut details, gpu } = connection.ask(&Request::Join { meeting })?;
         details.insert("python".to_owned(), interpreter::interpreter().display().to_string());
         let info = BackendInfo {
             name: name.to_owned(),
@@ -135,7 +136,7 @@ impl Worker {
             details,
             gpus: control.all_gather(gpu)?.into_iter().flatten().collect(),
         };
-        Ok(Box::new(Self { framework, link, context: context.clone(), info, layouts: Vec::new() }))
+        Ok(Box::new(Self { framework, connection, context: context.clone(), info, layouts: Vec::new() }))
     }
 
     fn layout(&self, case: &Case) -> Layout {
@@ -153,12 +154,12 @@ impl Backend for Worker {
     }
 
     fn free_device_bytes(&mut self) -> Result<Option<u64>> {
-        self.link.ask(&Request::FreeDeviceBytes)
+        self.connection.ask(&Request::FreeDeviceBytes)
     }
 
     fn prepare(&mut self, case: &Case, tile: &[u8]) -> Result<Prepared> {
-        let plan = &Plan::new(case, self.context.place);
-        let (algorithm, wire_dtype) = self.link.ask_with(&Request::Prepare { plan }, tile)?;
+        let request = Request::Prepare { case: &WorkerCase::new(case, self.context.place) };
+        let (algorithm, wire_dtype) = self.connection.ask_with(&request, tile)?;
         self.layouts.push(self.layout(case));
         Ok(Prepared { operation: self.layouts.len() - 1, algorithm, wire_dtype })
     }
@@ -167,31 +168,31 @@ impl Backend for Worker {
         if self.info.device == Cpu && shape.dtype != MatmulType::Float32 {
             return Err(Error::usage(format!("{} matmuls need a GPU; use float32", shape.dtype)));
         }
-        self.link.ask(&Request::PrepareMatmul { shape })
+        self.connection.ask(&Request::PrepareMatmul { shape })
     }
 
     fn write(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &[u8]) -> Result<()> {
         let start = self.layouts[operation].side(side).start + offset;
-        self.link.ask_with(&Request::Write { operation, start }, bytes)
+        self.connection.ask_with(&Request::Write { operation, start }, bytes)
     }
 
     fn read(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &mut [u8]) -> Result<()> {
         let start = self.layouts[operation].side(side).start + offset;
-        self.link.ask::<()>(&Request::Read { operation, start, length: bytes.len() })?;
-        self.link.receive(bytes)
+        self.connection.ask::<()>(&Request::Read { operation, start, length: bytes.len() })?;
+        self.connection.receive(bytes)
     }
 
     fn execute(&mut self, program: &Program, passes: usize) -> Result<Vec<u64>> {
-        self.link.ask(&Request::Execute { program, passes })
+        self.connection.ask(&Request::Execute { program, passes })
     }
 
     fn release(&mut self) -> Result<()> {
         self.layouts.clear();
-        self.link.ask(&Request::Release)
+        self.connection.ask(&Request::Release)
     }
 
     fn close(mut self: Box<Self>) -> Result<()> {
-        self.link.ask::<()>(&Request::Close)?;
+        self.connection.ask::<()>(&Request::Close)?;
         // Rank 0's worker serves the others until they have all left.
         self.context.control.all_gather(()).map(drop)
     }

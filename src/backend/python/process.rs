@@ -17,29 +17,29 @@ pub struct Process {
     socket: UnixStream,
     progress: Arc<Progress>,
     /// How often a busy worker reports, and how often a waiting rank looks at it.
-    pub beat: Duration,
-    /// Well under the job's timeout, so that this rank names the cause before all ranks merely time out.
+    pub heartbeat: Duration,
+    /// This is well under the job's timeout, so that this rank names the cause before all ranks merely time out.
     longest_silence: Duration,
-    /// Summed over waits, so that time during which the whole job was suspended does not count.
+    /// The silence is summed over waits, so that time during which the whole job was suspended does not count.
     silence: Duration,
     cpu_ticks: u64,
-    /// Set while the framework is imported, which sends no heartbeat.
+    /// This is set while the framework is imported, when the worker sends no heartbeat.
     pub importing_since: Option<Instant>,
 }
 
 impl Process {
     /// The worker dies with the calling thread.
     pub fn spawn(mut command: Command, progress: Arc<Progress>, timeout: Duration) -> io::Result<Self> {
-        let beat = (timeout / 32).clamp(Duration::from_millis(10), Duration::from_millis(500));
+        let heartbeat = (timeout / 32).clamp(Duration::from_millis(10), Duration::from_millis(500));
         let (socket, workers_end) = UnixStream::pair()?;
-        socket.set_read_timeout(Some(beat))?;
-        socket.set_write_timeout(Some(beat))?;
+        socket.set_read_timeout(Some(heartbeat))?;
+        socket.set_write_timeout(Some(heartbeat))?;
         let child = command.stdin(OwnedFd::from(workers_end)).spawn()?;
         Ok(Self {
             child,
             socket,
             progress,
-            beat,
+            heartbeat,
             longest_silence: timeout / 2,
             silence: Duration::ZERO,
             cpu_ticks: 0,
@@ -48,9 +48,9 @@ impl Process {
     }
 
     /// Repeats a transfer that times out for as long as the worker shows life.
-    fn patiently(&mut self, mut transfer: impl FnMut(&UnixStream) -> io::Result<usize>) -> io::Result<usize> {
+    fn transfer(&mut self, mut attempt: impl FnMut(&UnixStream) -> io::Result<usize>) -> io::Result<usize> {
         loop {
-            match transfer(&self.socket) {
+            match attempt(&self.socket) {
                 Ok(bytes) if bytes > 0 => {
                     self.silence = Duration::ZERO;
                     return Ok(bytes);
@@ -69,7 +69,7 @@ impl Process {
         if self.progress.is_cancelled() {
             return Err(io::Error::other("was abandoned, as the job has failed"));
         }
-        self.silence += self.beat;
+        self.silence += self.heartbeat;
         // A library call that holds the interpreter's lock stops the heartbeat, but uses the CPU.
         if self.has_run() {
             self.silence = Duration::ZERO;
@@ -88,12 +88,10 @@ impl Process {
 
     /// Whether the worker has used the CPU since the last look, or is waiting for one.
     fn has_run(&mut self) -> bool {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap_or_default();
-        // After the command's name: the state, ten other fields, and the user and system times.
-        let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-        let runnable = fields.next() == Some("R");
-        let ticks = fields.skip(10).take(2).filter_map(|field| field.parse::<u64>().ok()).sum();
-        std::mem::replace(&mut self.cpu_ticks, ticks) != ticks || runnable
+        let process = procfs::process::Process::new(self.child.id() as i32);
+        let Ok(stat) = process.and_then(|process| process.stat()) else { return false };
+        let ticks = stat.utime + stat.stime;
+        std::mem::replace(&mut self.cpu_ticks, ticks) != ticks || stat.state == 'R'
     }
 
     /// How a worker whose socket has closed came to end.
@@ -111,13 +109,13 @@ impl Process {
 
 impl Read for Process {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.patiently(|mut socket| socket.read(bytes))
+        self.transfer(|mut socket| socket.read(bytes))
     }
 }
 
 impl Write for Process {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.patiently(|mut socket| socket.write(bytes))
+        self.transfer(|mut socket| socket.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -13,11 +13,11 @@ use crate::model::{
 #[derive(Serialize)]
 #[serde(tag = "request", content = "arguments", rename_all = "snake_case")]
 pub enum Request<'a> {
-    Load { module: &'a str, device: DeviceKind, beat_seconds: f64 },
+    Load { module: &'a str, device: DeviceKind, heartbeat_seconds: f64 },
     ReservePort { address: IpAddr },
     Join { meeting: Meeting },
     FreeDeviceBytes,
-    Prepare { plan: &'a Plan },
+    Prepare { case: &'a WorkerCase },
     PrepareMatmul { shape: &'a Matmul },
     Write { operation: OperationId, start: usize },
     Read { operation: OperationId, start: usize, length: usize },
@@ -35,15 +35,15 @@ pub struct Header<'a> {
 
 #[derive(Deserialize)]
 pub struct Reply<T> {
-    /// Both count from the worker's start.
+    /// The steps played and the calls entered both count from the worker's start.
     pub steps: u64,
     pub calls: u64,
-    pub news: News<T>,
+    pub event: Event<T>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum News<T> {
+pub enum Event<T> {
     Alive,
     Done(T),
     Failed { cause: String, missing_module: Option<String> },
@@ -74,7 +74,7 @@ pub struct Joined {
 
 /// One case on one rank. Ranks are numbered within the group, except in `groups`.
 #[derive(Serialize)]
-pub struct Plan {
+pub struct WorkerCase {
     collective: Collective,
     dtype: DType,
     /// A sum, unless the collective reduces.
@@ -103,7 +103,7 @@ struct Message {
     span: Range<usize>,
 }
 
-impl Plan {
+impl WorkerCase {
     pub fn new(case: &Case, place: Place) -> Self {
         let rank = case.grouping.rank_in_group(place.rank);
         let layout = case.layout(rank);

@@ -3,10 +3,12 @@
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .program import Align, Call, Compute, Program, Refill, WorkStep
 
 Action = Callable[[], object]
 Bytes = NDArray[np.uint8]
@@ -29,7 +31,7 @@ class Exchange(TypedDict):
     receives: list[Message]
 
 
-class Plan(TypedDict):
+class Case(TypedDict):
     """One case on this rank. Ranks are numbered within the group, except in `groups`."""
 
     collective: str
@@ -61,15 +63,10 @@ def require_matmul_type(shape: Matmul, generation: int) -> None:
 
 
 class Batches(NamedTuple):
-    """Products that are waited for together. `run` queues up to `size` of them, and waits."""
+    """`run` does up to `size` products, with no more than one wait for all of them."""
 
     run: Callable[[int], object]
     size: int
-
-
-class Program(TypedDict):
-    steps: list[tuple[str, dict[str, Any]]]
-    marks: int
 
 
 class Meeting(TypedDict):
@@ -136,10 +133,10 @@ class Framework(ABC):
         """On rank 0, `reserved` is bound to the leader's port and is not listening yet."""
 
     @abstractmethod
-    def prepare(self, plan: Plan, tile: Bytes) -> Operation: ...
+    def prepare(self, case: Case, tile: Bytes) -> Operation: ...
 
     @abstractmethod
-    def prepare_matmul(self, shape: Matmul) -> Action | Batches: ...
+    def prepare_matmul(self, shape: Matmul) -> Batches: ...
 
     @abstractmethod
     def barrier(self) -> None: ...
@@ -162,23 +159,18 @@ class Work:
         self.framework = framework
         self.counters = counters
         self.operations: list[Operation] = []
-        self.matmuls: list[Action | Batches] = []
+        self.matmuls: list[Batches] = []
 
-    def action(self, step: dict[str, Any]) -> Action:
-        kind = step["step"]
-        if kind == "refill":
-            operation: Operation = self.operations[step["operation"]]
-            return operation.refill
-        if kind == "compute":
-            matmul = self.matmuls[step["kernel"]]
-            if isinstance(matmul, Batches):
-                return self._batched(matmul, step["count"])
-            return self._repeated(matmul, step["count"])
-        if kind == "align":
-            return self._counted(self.framework.barrier)
-        if kind == "call":
-            return self._counted(self.operations[step["operation"]].call)
-        raise ValueError(f"unknown step {kind!r}")
+    def action(self, step: WorkStep) -> Action:
+        match step:
+            case Refill(operation):
+                return self.operations[operation].refill
+            case Align():
+                return self._counted(self.framework.barrier)
+            case Call(operation):
+                return self._counted(self.operations[operation].call)
+            case Compute(kernel, count):
+                return self._batched(self.matmuls[kernel], count)
 
     def _counted(self, call: Action) -> Action:
         counters = self.counters
@@ -195,16 +187,6 @@ class Work:
         def repeat() -> None:
             for done in range(0, count, batches.size):
                 batches.run(min(batches.size, count - done))
-                counters.steps += 1
-
-        return repeat
-
-    def _repeated(self, multiply: Action, count: int) -> Action:
-        counters = self.counters
-
-        def repeat() -> None:
-            for _ in range(count):
-                multiply()
                 counters.steps += 1
 
         return repeat

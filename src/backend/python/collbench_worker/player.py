@@ -1,12 +1,11 @@
 """The timing loop, and the host clock's meaning of a program."""
 
 import threading
-from collections.abc import Callable
 from functools import partial
 from time import perf_counter_ns
-from typing import Any
 
-from .interface import Action, Counters, Program, Work
+from .interface import Action, Counters, Work
+from .program import Await, Delay, Lane, Mark, Program, Refill, Step
 
 # An action, and the number that divides the index of each pass in which it is due.
 Steps = list[tuple[Action, int]]
@@ -20,9 +19,8 @@ def run(steps: Steps, passes: int, counters: Counters) -> None:
         counters.steps += 1
 
 
-def due(step: dict[str, Any]) -> int:
-    every: int = step.get("every", 1)
-    return every
+def period(step: Step) -> int:
+    return step.every if isinstance(step, Refill) else 1
 
 
 def spin(nanoseconds: int) -> None:
@@ -35,20 +33,20 @@ class Timeline:
     """Each slot's time in every pass so far. A lane sleeps while it waits for the other."""
 
     def __init__(self, program: Program) -> None:
-        self.times: list[list[int]] = [[] for _ in range(program["marks"])]
-        self.awaited = {step["slot"] for _, step in program["steps"] if step["step"] == "await"}
-        self.bell = threading.Condition()
+        self.times: list[list[int]] = [[] for _ in range(program.marks)]
+        self.awaited = {step.slot for _, step in program.steps if isinstance(step, Await)}
+        self.changed = threading.Condition()
         self.failure: BaseException | None = None
 
     def mark(self, slot: int) -> Action:
         append = self.times[slot].append
 
-        def mark_and_ring() -> None:
+        def mark_and_notify() -> None:
             append(perf_counter_ns())
-            with self.bell:
-                self.bell.notify()
+            with self.changed:
+                self.changed.notify()
 
-        return mark_and_ring if slot in self.awaited else lambda: append(perf_counter_ns())
+        return mark_and_notify if slot in self.awaited else lambda: append(perf_counter_ns())
 
     def wait_for(self, slot: int) -> Action:
         times = self.times[slot]
@@ -56,11 +54,11 @@ class Timeline:
 
         def wait() -> None:
             nonlocal passed
-            with self.bell:
+            with self.changed:
                 while len(times) <= passed:
                     if self.failure:
                         raise self.failure
-                    self.bell.wait()
+                    self.changed.wait()
             passed += 1
 
         return wait
@@ -69,24 +67,31 @@ class Timeline:
         try:
             lane()
         except BaseException as error:
-            with self.bell:
+            with self.changed:
                 self.failure = self.failure or error
-                self.bell.notify()
+                self.changed.notify()
 
 
 def play_on_host(work: Work, program: Program, passes: int) -> list[int]:
     """For calls that return when they are done. The side lane is a thread."""
     timeline = Timeline(program)
-    clock_steps: dict[str, Callable[[dict[str, Any]], Action]] = {
-        "mark": lambda step: timeline.mark(step["slot"]),
-        "await": lambda step: timeline.wait_for(step["slot"]),
-        "delay": lambda step: partial(spin, step["nanoseconds"]),
-    }
-    lanes: dict[str, Steps] = {"main": [], "side": []}
-    for lane, step in program["steps"]:
-        lanes[lane].append((clock_steps.get(step["step"], work.action)(step), due(step)))
 
-    def play(lane: str) -> None:
+    def action(step: Step) -> Action:
+        match step:
+            case Mark(slot):
+                return timeline.mark(slot)
+            case Await(slot):
+                return timeline.wait_for(slot)
+            case Delay(nanoseconds):
+                return partial(spin, nanoseconds)
+            case _:
+                return work.action(step)
+
+    lanes: dict[Lane, Steps] = {"main": [], "side": []}
+    for lane, step in program.steps:
+        lanes[lane].append((action(step), period(step)))
+
+    def play(lane: Lane) -> None:
         timeline.abandon_on_error(partial(run, lanes[lane], passes, work.counters))
 
     if lanes["side"]:

@@ -24,17 +24,17 @@ class Link:
         self.busy = threading.Event()
         self.session: Session | None = None
 
-    def send(self, news: object, payload: bytes = b"") -> None:
+    def send(self, event: object, payload: bytes = b"") -> None:
         with self.lock:
             steps, calls = self.session.progress() if self.session else (0, 0)
-            line = json.dumps({"steps": steps, "calls": calls, "news": news})
+            line = json.dumps({"steps": steps, "calls": calls, "event": event})
             try:
                 self.writer.write(line.encode() + b"\n" + payload)
                 self.writer.flush()
             except OSError:
                 os._exit(0)
 
-    def beat(self, seconds: float) -> None:
+    def heartbeat(self, seconds: float) -> None:
         while self.busy.wait():
             time.sleep(seconds)
             if self.busy.is_set():
@@ -43,25 +43,27 @@ class Link:
     def answer(self, name: str, arguments: dict[str, Any], payload: bytes) -> object:
         if name == "load":
             # Imported here, so that a missing module is reported like any other failure.
-            with openmp_note_remover():
+            with openmp_file_remover():
                 framework = importlib.import_module(f".{arguments['module']}", __package__)
                 session = importlib.import_module(".session", __package__)
                 self.session = session.Session(framework.load(arguments["device"]))
-            threading.Thread(target=self.beat, args=[arguments["beat_seconds"]], daemon=True).start()
+            threading.Thread(
+                target=self.heartbeat, args=[arguments["heartbeat_seconds"]], daemon=True
+            ).start()
             return self.session.framework.version
         if name in ("prepare", "write"):
             arguments["payload"] = payload
         return getattr(self.session, name)(**arguments)
 
 
-def openmp_note_remover() -> subprocess.Popen[bytes]:
+def openmp_file_remover() -> subprocess.Popen[bytes]:
     """A process that removes OpenMP's file when its `with` block ends, or this worker dies in it.
 
     LLVM's and Intel's OpenMP make the file as they load, and remove it at an exit that no worker reaches.
     """
-    note = f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}"
+    path = f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}"
     script = "import os, sys; sys.stdin.read(); os.path.exists(sys.argv[1]) and os.unlink(sys.argv[1])"
-    command = [sys.executable, "-I", "-S", "-c", script, note]
+    command = [sys.executable, "-I", "-S", "-c", script, path]
     return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 

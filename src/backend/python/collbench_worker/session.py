@@ -5,7 +5,8 @@ import socket
 
 import numpy as np
 
-from .interface import Counters, Framework, Joined, Matmul, Meeting, Plan, Program, Work
+from .interface import Case, Counters, Framework, Joined, Matmul, Meeting, Work
+from .program import Program, SerialisedProgram
 
 
 class Session:
@@ -29,8 +30,8 @@ class Session:
     def free_device_bytes(self) -> int | None:
         return self.framework.free_device_bytes()
 
-    def prepare(self, plan: Plan, payload: bytes) -> tuple[str, str | None]:
-        operation = self.framework.prepare(plan, np.frombuffer(payload, np.uint8))
+    def prepare(self, case: Case, payload: bytes) -> tuple[str, str | None]:
+        operation = self.framework.prepare(case, np.frombuffer(payload, np.uint8))
         self.work.operations.append(operation)
         return operation.algorithm, operation.wire_dtype
 
@@ -44,12 +45,12 @@ class Session:
     def read(self, operation: int, start: int, length: int) -> bytes:
         return self.work.operations[operation].read(start, length).tobytes()
 
-    def execute(self, program: Program, passes: int) -> list[int]:
+    def execute(self, program: SerialisedProgram, passes: int) -> list[int]:
         for operation in self.work.operations:
             operation.settle()
         gc.disable()
         try:
-            return self.framework.play(self.work, program, passes)
+            return self.framework.play(self.work, Program(program), passes)
         finally:
             gc.enable()
 

@@ -5,12 +5,12 @@ from functools import partial
 import torch
 import torch.distributed as dist
 
-from .interface import Action, Bytes, Exchange, Message, Operation, Plan, Span
+from .interface import Action, Bytes, Case, Exchange, Message, Operation, Span
 
 OPERATORS = {"sum": "SUM", "prod": "PRODUCT", "min": "MIN", "max": "MAX", "avg": "AVG"}
 
 
-def newest(*names: str) -> str:
+def available_name(*names: str) -> str:
     """The first of a renamed function's names that this PyTorch has."""
     return next(name for name in names if hasattr(dist, name))
 
@@ -24,17 +24,17 @@ def in_turn(actions: list[Action]) -> Action:
 
 
 class TorchOperation(Operation):
-    def __init__(self, plan: Plan, tile: Bytes, group: dist.ProcessGroup, device: torch.device) -> None:
-        self.plan, self.group = plan, group
-        self.members = plan["groups"][plan["group"]]
-        self.dtype: torch.dtype = getattr(torch, plan["dtype"])
-        self.memory = torch.zeros(plan["bytes"], dtype=torch.uint8, device=device)
+    def __init__(self, case: Case, tile: Bytes, group: dist.ProcessGroup, device: torch.device) -> None:
+        self.case, self.group = case, group
+        self.members = case["groups"][case["group"]]
+        self.dtype: torch.dtype = getattr(torch, case["dtype"])
+        self.memory = torch.zeros(case["bytes"], dtype=torch.uint8, device=device)
         self.tile = torch.tensor(tile, device=device)
-        self.input, self.output = self.view(plan["input"]), self.view(plan["output"])
+        self.input, self.output = self.view(case["input"]), self.view(case["output"])
         self.call, parts = self.bind()
-        if not self.memory.is_cuda and plan["collective"] == "reduce_scatter":
+        if not self.memory.is_cuda and case["collective"] == "reduce_scatter":
             parts.append("which Gloo runs as an all-reduce of the whole input")
-        if not self.memory.is_cuda and plan["op"] == "avg":
+        if not self.memory.is_cuda and case["op"] == "avg":
             parts.append("with a local division")
         self.algorithm = ("composed: " if len(parts) > 1 else "") + ", ".join(parts)
 
@@ -48,9 +48,9 @@ class TorchOperation(Operation):
 
     def bind(self) -> tuple[Action, list[str]]:
         """The timed call, and a description of each of its parts."""
-        plan, collective = self.plan, self.plan["collective"]
-        root = self.members[plan["root"]]
-        op = getattr(dist.ReduceOp, OPERATORS[plan["op"]])
+        case, collective = self.case, self.case["collective"]
+        root = self.members[case["root"]]
+        op = getattr(dist.ReduceOp, OPERATORS[case["op"]])
         if collective == "barrier":
             return self.native("barrier")
         if collective == "all_reduce":
@@ -60,18 +60,22 @@ class TorchOperation(Operation):
         if collective == "broadcast":
             return self.on_one_buffer("broadcast", src=root)
         if collective == "all_gather":
-            return self.native(newest("all_gather_single", "all_gather_into_tensor"), self.output, self.input)
+            return self.native(
+                available_name("all_gather_single", "all_gather_into_tensor"), self.output, self.input
+            )
         if collective == "reduce_scatter":
-            name = newest("reduce_scatter_single", "reduce_scatter_tensor")
+            name = available_name("reduce_scatter_single", "reduce_scatter_tensor")
             return self.native(name, self.output, self.input, op=op)
         if collective == "all_to_all":
             return self.native("all_to_all_single", self.output, self.input)
-        if plan["pairs"]:
-            rounds = in_turn([self.exchange(each) for each in plan["exchanges"]])
+        if collective in ("sendrecv", "pingpong", "incast", "multicast"):
+            rounds = in_turn([self.exchange(each) for each in case["exchanges"]])
             return rounds, [
                 "dist.send and dist.recv" if collective == "pingpong" else "dist.batch_isend_irecv"
             ]
-        sends, receives = (self.views(plan["exchanges"][0][side]) for side in ("sends", "receives"))
+        if collective not in ("gather", "scatter", "all_to_allv"):
+            raise ValueError(f"the PyTorch worker has no call for {collective}")
+        sends, receives = (self.views(case["exchanges"][0][side]) for side in ("sends", "receives"))
         if collective == "gather":
             return self.native("gather", self.input, receives or None, dst=root)
         if collective == "scatter":
@@ -83,8 +87,8 @@ class TorchOperation(Operation):
         return partial(getattr(dist, name), *arguments, group=self.group, **options), [f"dist.{name}"]
 
     def on_one_buffer(self, name: str, **options: object) -> tuple[Action, list[str]]:
-        """PyTorch has these only in place, so out of place they start with a copy."""
-        if self.plan["in_place"]:
+        """PyTorch has these calls only in place, so out of place they start with a copy."""
+        if self.case["in_place"]:
             return self.native(name, self.output if len(self.output) else self.input, **options)
         buffer = self.output if len(self.output) else torch.zeros_like(self.input)
         call, parts = self.native(name, buffer, **options)
@@ -98,7 +102,7 @@ class TorchOperation(Operation):
             for start, blocking, side in sides
             for message in side
         ]
-        if self.plan["collective"] == "pingpong" or not messages:
+        if self.case["collective"] == "pingpong" or not messages:
             return in_turn([partial(blocking, *arguments) for _, blocking, arguments in messages])
         batch = [dist.P2POp(start, *arguments) for start, _, arguments in messages]
 
@@ -109,7 +113,7 @@ class TorchOperation(Operation):
         return run
 
     def refill(self) -> None:
-        target = self.memory[self.plan["input"]["start"] : self.plan["input"]["end"]]
+        target = self.memory[self.case["input"]["start"] : self.case["input"]["end"]]
         if len(target):
             whole = len(target) - len(target) % len(self.tile)
             target[:whole].view(whole // len(self.tile), len(self.tile)).copy_(self.tile)

@@ -8,19 +8,19 @@ import torch.distributed as dist
 
 from .interface import (
     LIBRARY_TIMEOUT_SECONDS,
-    Action,
+    Batches,
     Bytes,
+    Case,
     Framework,
     Joined,
     Matmul,
     Meeting,
     Operation,
-    Plan,
-    Program,
     Work,
     require_matmul_type,
 )
 from .player import play_on_host
+from .program import Program
 from .torch_calls import TorchOperation
 from .torch_streams import StreamPlayer
 
@@ -93,10 +93,10 @@ class Torch(Framework):
             dist.barrier(self.groups[key])
         return self.groups[key]
 
-    def prepare(self, plan: Plan, tile: Bytes) -> Operation:
-        return TorchOperation(plan, tile, self.group(plan["groups"]), self.device)
+    def prepare(self, case: Case, tile: Bytes) -> Operation:
+        return TorchOperation(case, tile, self.group(case["groups"]), self.device)
 
-    def prepare_matmul(self, shape: Matmul) -> Action:
+    def prepare_matmul(self, shape: Matmul) -> Batches:
         if self.backend == "nccl":
             require_matmul_type(shape, torch.cuda.get_device_capability(self.device)[0])
         tf32 = shape["dtype"] == "tf32"
@@ -107,13 +107,14 @@ class Torch(Framework):
         )
         precision = "high" if tf32 else "highest"
 
-        def multiply() -> None:
+        def multiply(count: int) -> None:
             # The setting is global, and matmuls of both precisions may be prepared at once.
             torch.set_float32_matmul_precision(precision)
-            torch.mm(left, right, out=product)
+            for _ in range(count):
+                torch.mm(left, right, out=product)
 
-        multiply()
-        return multiply
+        multiply(1)
+        return Batches(multiply, 1)
 
     def barrier(self) -> None:
         dist.barrier()

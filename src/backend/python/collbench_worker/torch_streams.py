@@ -3,13 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import torch
 from torch.cuda import Event, Stream
 
-from .interface import Action, Program, Work
-from .player import Steps, due, run
+from .interface import Action, Work
+from .player import Steps, period, run
+from .program import Await, Call, Compute, Delay, Lane, Mark, Program, Step
 
 CALIBRATION_CYCLES = 20_000_000
 
@@ -35,33 +35,33 @@ def on_each(events: list[Event], use: Callable[[Event], object]) -> Action:
     return lambda: use(next(upcoming))
 
 
-def interleaved(program: Program) -> Iterator[tuple[str, dict[str, Any]]]:
+def interleaved(program: Program) -> Iterator[tuple[Lane, Step]]:
     """The order of dispatch. One thread feeds both streams, so a product goes between each two calls."""
-    main: deque[dict[str, Any]] = deque()
-    side: deque[dict[str, Any]] = deque()
-    for lane, step in program["steps"]:
-        if lane == "side" and step["step"] == "compute":
-            side.extend([{**step, "count": 1}] * step["count"])
+    main: deque[Step] = deque()
+    side: deque[Step] = deque()
+    for lane, step in program.steps:
+        if lane == "side" and isinstance(step, Compute):
+            side.extend([Compute(step.kernel, 1)] * step.count)
         else:
             (main if lane == "main" else side).append(step)
     marked: set[int] = set()
 
-    def is_next(queue: deque[dict[str, Any]], kind: str) -> bool:
-        return bool(queue) and queue[0]["step"] == kind
+    def is_next(queue: deque[Step], kind: type[Step]) -> bool:
+        return bool(queue) and isinstance(queue[0], kind)
 
-    def is_ready(queue: deque[dict[str, Any]]) -> bool:
-        return queue[0]["slot"] in marked if is_next(queue, "await") else bool(queue)
+    def is_ready(queue: deque[Step]) -> bool:
+        return bool(queue) and (not isinstance(queue[0], Await) or queue[0].slot in marked)
 
-    def take(queue: deque[dict[str, Any]]) -> dict[str, Any]:
-        if is_next(queue, "mark"):
-            marked.add(queue[0]["slot"])
+    def take(queue: deque[Step]) -> Step:
+        if isinstance(queue[0], Mark):
+            marked.add(queue[0].slot)
         return queue.popleft()
 
     while main or side:
         if is_ready(main):
             step = take(main)
             yield "main", step
-            if not (step["step"] == "call" and is_next(main, "call")):
+            if not (isinstance(step, Call) and is_next(main, Call)):
                 continue
         elif not is_ready(side):
             raise ValueError("the program awaits a mark that is never made")
@@ -69,7 +69,7 @@ def interleaved(program: Program) -> Iterator[tuple[str, dict[str, Any]]]:
             step = take(side)
             yield "side", step
             # A mark follows its work at once, or it would time the other lane's dispatch too.
-            if step["step"] == "compute" and not is_next(side, "mark"):
+            if isinstance(step, Compute) and not is_next(side, Mark):
                 break
 
 
@@ -78,20 +78,22 @@ class StreamPlayer:
         self.streams = {"main": torch.cuda.current_stream(), "side": Stream()}
         self.cycles_per_nanosecond = cycles_per_nanosecond()
 
-    def action(self, work: Work, step: dict[str, Any], stream: Stream, slots: list[list[Event]]) -> Action:
-        if step["step"] == "mark":
-            return on_each(slots[step["slot"]], stream.record_event)
-        if step["step"] == "await":
-            return on_each(slots[step["slot"]], stream.wait_event)
-        if step["step"] == "delay":
-            return partial(torch.cuda._sleep, round(step["nanoseconds"] * self.cycles_per_nanosecond))
-        return work.action(step)
+    def action(self, work: Work, step: Step, stream: Stream, slots: list[list[Event]]) -> Action:
+        match step:
+            case Mark(slot):
+                return on_each(slots[slot], stream.record_event)
+            case Await(slot):
+                return on_each(slots[slot], stream.wait_event)
+            case Delay(nanoseconds):
+                return partial(torch.cuda._sleep, round(nanoseconds * self.cycles_per_nanosecond))
+            case _:
+                return work.action(step)
 
     def play(self, work: Work, program: Program, passes: int) -> list[int]:
         # An event is only created when it is first recorded, which must not happen while timing.
         slots = [
             [self.streams["main"].record_event(Event(enable_timing=True)) for _ in range(passes)]
-            for _ in range(program["marks"])
+            for _ in range(program.marks)
         ]
         steps: Steps = []
         current = "main"
@@ -99,7 +101,7 @@ class StreamPlayer:
             if lane != current:
                 steps.append((partial(torch.cuda.set_stream, self.streams[lane]), 1))
                 current = lane
-            steps.append((self.action(work, step, self.streams[lane], slots), due(step)))
+            steps.append((self.action(work, step, self.streams[lane], slots), period(step)))
         if current != "main":
             steps.append((partial(torch.cuda.set_stream, self.streams["main"]), 1))
         torch.cuda.synchronize()

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .interface import Bytes, Operation, Plan, Span
+from .interface import Bytes, Case, Operation, Span
 
 GROUPS, RANKS = "groups", "ranks"
 ONE_SHARD_EACH = PartitionSpec((GROUPS, RANKS))
@@ -38,10 +38,10 @@ REDUCTIONS = {"sum": "psum", "min": "pmin", "max": "pmax", "avg": "pmean"}
 Body = Callable[[jax.Array], jax.Array]
 
 
-def per_rank(plan: Plan) -> tuple[Body, str]:
+def per_rank(case: Case) -> tuple[Body, str]:
     """What each rank computes, and its description."""
-    collective = plan["collective"]
-    pairs = [(source, destination) for source, destination in plan["pairs"]]
+    collective = case["collective"]
+    pairs = [(source, destination) for source, destination in case["pairs"]]
 
     def ping_pong(message: jax.Array) -> jax.Array:
         there = lax.ppermute(message, RANKS, pairs)
@@ -49,7 +49,7 @@ def per_rank(plan: Plan) -> tuple[Body, str]:
         return jnp.where(jnp.isin(lax.axis_index(RANKS), np.array(pairs)[:, 0]), back, there)
 
     if collective == "all_reduce":
-        name = REDUCTIONS[plan["op"]]
+        name = REDUCTIONS[case["op"]]
         description = "composed: lax.pmean, a sum and a local division" if name == "pmean" else f"lax.{name}"
         return partial(getattr(lax, name), axis_name=RANKS), description
     bodies: dict[str, tuple[Body, str]] = {
@@ -87,45 +87,45 @@ class Computation:
 class XlaOperation(Operation):
     """XLA owns its arrays, so reads and writes go through a copy on the host, outside the timing."""
 
-    def __init__(self, plan: Plan, tile: Bytes, compiled: MutableMapping[str, Computation]) -> None:
-        self.plan, self.tile = plan, tile
-        self.host = np.zeros(plan["bytes"], np.uint8)
-        dtype = jnp.dtype({"float8_e4m3": "float8_e4m3fn"}.get(plan["dtype"], plan["dtype"]))
-        self.shard = self.bytes_in(plan["input"]).view(dtype)
+    def __init__(self, case: Case, tile: Bytes, compiled: MutableMapping[str, Computation]) -> None:
+        self.case, self.tile = case, tile
+        self.host = np.zeros(case["bytes"], np.uint8)
+        dtype = jnp.dtype({"float8_e4m3": "float8_e4m3fn"}.get(case["dtype"], case["dtype"]))
+        self.shard = self.bytes_in(case["input"]).view(dtype)
         if not self.shard.size:
             # Every rank runs the same computation, so one with nothing to send still needs an array.
-            self.shard = np.zeros(max(plan["count"], 1), dtype)
-        body, self.algorithm = per_rank(plan)
+            self.shard = np.zeros(max(case["count"], 1), dtype)
+        body, self.algorithm = per_rank(case)
         # A pool of buffers for one case needs only one compilation.
-        key = repr(plan)
+        key = repr(case)
         self.computation = compiled.get(key) or Computation(
-            body, plan["groups"], self.shard, plan["in_place"]
+            body, case["groups"], self.shard, case["in_place"]
         )
         compiled[key] = self.computation
         self.input = self.computation.upload(self.shard)
         # Set while the host's copy is behind the device.
         self.output: jax.Array | None = None
         self.device_is_behind = False
-        self.call = self.call_in_place if plan["in_place"] else self.call_out_of_place
+        self.call = self.call_in_place if case["in_place"] else self.call_out_of_place
         self.describe_compiled_code()
         self.connect()
 
     def describe_compiled_code(self) -> None:
         hlo = self.computation.run.as_text() or ""
         found = HLO_COLLECTIVE.findall(hlo)
-        if not found and len(self.plan["groups"][0]) > 1:
+        if not found and len(self.case["groups"][0]) > 1:
             raise RuntimeError(f"XLA compiled {self.algorithm} to code with no collective in it")
         instruction = found[0][1] if found else "without a collective"
         self.algorithm += f" (HLO {instruction}{' and copy' if ' copy(' in hlo else ''})"
         wire_dtype = HLO_TYPES.get(found[0][0], found[0][0]) if found else None
-        if wire_dtype != self.plan["dtype"] and self.plan["collective"] != "barrier":
+        if wire_dtype != self.case["dtype"] and self.case["collective"] != "barrier":
             self.wire_dtype = wire_dtype
 
     def connect(self) -> None:
         """The first call connects the group, and shows whether the result lands on the input."""
         address = self.input.addressable_data(0).unsafe_buffer_pointer()
         self.call()
-        if self.plan["in_place"]:
+        if self.case["in_place"]:
             if self.input.addressable_data(0).unsafe_buffer_pointer() != address:
                 raise RuntimeError("XLA did not reuse the donated input; use --placement out")
             self.algorithm += ", input donated"
@@ -142,12 +142,12 @@ class XlaOperation(Operation):
     def download(self) -> None:
         if self.output is None:
             return
-        for array, span in [(self.input, self.plan["input"]), (self.output, self.plan["output"])]:
+        for array, span in [(self.input, self.case["input"]), (self.output, self.case["output"])]:
             if span["start"] < span["end"]:
                 self.bytes_in(span)[:] = np.asarray(array.addressable_data(0)).view(np.uint8)
         self.output = None
         # An array that NumPy has seen may no longer be donated.
-        self.device_is_behind = self.plan["in_place"]
+        self.device_is_behind = self.case["in_place"]
 
     def settle(self) -> None:
         if self.device_is_behind:
@@ -155,13 +155,13 @@ class XlaOperation(Operation):
             self.device_is_behind = False
 
     def refill(self) -> None:
-        target = self.bytes_in(self.plan["input"])
+        target = self.bytes_in(self.case["input"])
         if target.size:
             whole = target.size - target.size % self.tile.size
             target[:whole].reshape(-1, self.tile.size)[:] = self.tile
             target[whole:] = self.tile[: target.size - whole]
         self.input = self.computation.upload(self.shard)
-        if self.plan["in_place"]:
+        if self.case["in_place"]:
             self.output = None
 
     def write(self, start: int, data: Bytes) -> None:

@@ -17,17 +17,17 @@ from .interface import (
     LIBRARY_TIMEOUT_SECONDS,
     Batches,
     Bytes,
+    Case,
     Framework,
     Joined,
     Matmul,
     Meeting,
     Operation,
-    Plan,
-    Program,
     Work,
     require_matmul_type,
 )
 from .player import play_on_host
+from .program import Program
 from .xla_calls import RANKS, Computation, XlaOperation
 
 # A GPU idles after each wait, so it gets products in batches. Each queued product may hold an output.
@@ -98,8 +98,8 @@ class Xla(Framework):
             "gpu": {"name": device.device_kind, "bus_id": None} if self.on_gpu else None,
         }
 
-    def prepare(self, plan: Plan, tile: Bytes) -> Operation:
-        return XlaOperation(plan, tile, self.compiled)
+    def prepare(self, case: Case, tile: Bytes) -> Operation:
+        return XlaOperation(case, tile, self.compiled)
 
     def prepare_matmul(self, shape: Matmul) -> Batches:
         if self.on_gpu:

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 
 use super::process::Process;
-use super::protocol::{Header, News, Reply, Request};
+use super::protocol::{Event, Header, Reply, Request};
 use super::{Framework, interpreter};
 use crate::model::{DeviceKind, Error, Progress, Result};
 
@@ -17,7 +17,7 @@ const PEER_TROUBLE: &[&str] = &["by peer", "Broken pipe", "Connection refused", 
 /// How long such an error is held back, so that the rank at fault is heard first.
 const PEER_GRACE: Duration = Duration::from_secs(3);
 
-pub struct Link {
+pub struct Connection {
     framework: &'static Framework,
     process: BufReader<Process>,
     progress: Arc<Progress>,
@@ -25,7 +25,7 @@ pub struct Link {
     calls: u64,
 }
 
-impl Link {
+impl Connection {
     /// Starts a worker and imports the framework, whose version is returned too.
     pub fn start(
         framework: &'static Framework,
@@ -36,12 +36,14 @@ impl Link {
     ) -> Result<(Self, String)> {
         let process = Process::spawn(interpreter::command(address), Arc::clone(&progress), timeout)
             .map_err(|error| framework.unavailable(&format!("cannot be started: {error}")))?;
-        let beat_seconds = process.beat.as_secs_f64();
-        let mut link = Self { framework, process: BufReader::new(process), progress, steps: 0, calls: 0 };
-        link.send(interpreter::sources().as_bytes())?;
-        let version = link.ask(&Request::Load { module: framework.module, device, beat_seconds })?;
-        link.process.get_mut().importing_since = None;
-        Ok((link, version))
+        let heartbeat_seconds = process.heartbeat.as_secs_f64();
+        let mut connection =
+            Self { framework, process: BufReader::new(process), progress, steps: 0, calls: 0 };
+        connection.send(interpreter::sources().as_bytes())?;
+        let version =
+            connection.ask(&Request::Load { module: framework.module, device, heartbeat_seconds })?;
+        connection.process.get_mut().importing_since = None;
+        Ok((connection, version))
     }
 
     pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
@@ -63,19 +65,19 @@ impl Link {
                 self.progress.enter_calls(reply.calls.saturating_sub(self.calls));
                 (self.steps, self.calls) = (reply.steps, reply.calls);
             }
-            match reply.news {
-                News::Alive if self.progress.is_cancelled() => {
+            match reply.event {
+                Event::Alive if self.progress.is_cancelled() => {
                     return Err(self.lost("was abandoned, as the job has failed"));
                 }
-                News::Alive => {}
-                News::Done(value) => {
+                Event::Alive => {}
+                Event::Done(value) => {
                     self.progress.tick();
                     return Ok(value);
                 }
-                News::Failed { missing_module: Some(module), .. } => {
+                Event::Failed { missing_module: Some(module), .. } => {
                     return Err(self.framework.unavailable(&format!("has no module named {module}")));
                 }
-                News::Failed { cause, .. } => return Err(self.raised(&cause)),
+                Event::Failed { cause, .. } => return Err(self.raised(&cause)),
             }
         }
     }
