@@ -161,7 +161,7 @@ impl Backend for Worker {
         let request = Request::Prepare { case: &WorkerCase::new(case, self.context.place) };
         let (algorithm, wire_dtype) = self.connection.ask_with(&request, tile)?;
         self.layouts.push(self.layout(case));
-        Ok(Prepared { operation: self.layouts.len() - 1, algorithm, wire_dtype })
+        Ok(Prepared { wire_dtype, ..Prepared::new(self.layouts.len() - 1, algorithm) })
     }
 
     fn prepare_kernel(&mut self, Kernel::Matmul(shape): &Kernel) -> Result<KernelId> {

@@ -69,6 +69,11 @@ class Batches(NamedTuple):
     size: int
 
 
+class Algorithm(TypedDict):
+    name: str
+    composed: bool
+
+
 class Meeting(TypedDict):
     """This rank's place and address, and where rank 0's worker listens."""
 
@@ -106,6 +111,8 @@ class Operation(ABC):
     """A collective bound to its buffers."""
 
     algorithm: str
+    # Whether other calls or local work are timed with the collective, or in its place.
+    composed: bool
     wire_dtype: str | None = None
     call: Action
 

@@ -5,7 +5,7 @@ import socket
 
 import numpy as np
 
-from .interface import Case, Counters, Framework, Joined, Matmul, Meeting, Work
+from .interface import Algorithm, Case, Counters, Framework, Joined, Matmul, Meeting, Work
 from .program import Program, SerialisedProgram
 
 
@@ -30,10 +30,10 @@ class Session:
     def free_device_bytes(self) -> int | None:
         return self.framework.free_device_bytes()
 
-    def prepare(self, case: Case, payload: bytes) -> tuple[str, str | None]:
+    def prepare(self, case: Case, payload: bytes) -> tuple[Algorithm, str | None]:
         operation = self.framework.prepare(case, np.frombuffer(payload, np.uint8))
         self.work.operations.append(operation)
-        return operation.algorithm, operation.wire_dtype
+        return {"name": operation.algorithm, "composed": operation.composed}, operation.wire_dtype
 
     def prepare_matmul(self, shape: Matmul) -> int:
         self.work.matmuls.append(self.framework.prepare_matmul(shape))

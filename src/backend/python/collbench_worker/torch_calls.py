@@ -36,7 +36,8 @@ class TorchOperation(Operation):
             parts.append("which Gloo runs as an all-reduce of the whole input")
         if not self.memory.is_cuda and case["op"] == "avg":
             parts.append("with a local division")
-        self.algorithm = ("composed: " if len(parts) > 1 else "") + ", ".join(parts)
+        self.algorithm = ", ".join(parts)
+        self.composed = len(parts) > 1
 
     def view(self, span: Span) -> torch.Tensor:
         if span["start"] == span["end"]:

@@ -50,15 +50,15 @@ def per_rank(case: Case) -> tuple[Body, str]:
 
     if collective == "all_reduce":
         name = REDUCTIONS[case["op"]]
-        description = "composed: lax.pmean, a sum and a local division" if name == "pmean" else f"lax.{name}"
+        description = "lax.pmean, a sum and a local division" if name == "pmean" else f"lax.{name}"
         return partial(getattr(lax, name), axis_name=RANKS), description
     bodies: dict[str, tuple[Body, str]] = {
-        "barrier": (lambda x: lax.psum(x, RANKS), "composed: lax.psum of one element"),
+        "barrier": (lambda x: lax.psum(x, RANKS), "lax.psum of one element"),
         "all_gather": (lambda x: lax.all_gather(x, RANKS, tiled=True), "lax.all_gather"),
         "reduce_scatter": (lambda x: lax.psum_scatter(x, RANKS, tiled=True), "lax.psum_scatter"),
         "all_to_all": (lambda x: lax.all_to_all(x, RANKS, 0, 0, tiled=True), "lax.all_to_all"),
         "sendrecv": (lambda x: lax.ppermute(x, RANKS, pairs), "lax.ppermute"),
-        "pingpong": (ping_pong, "composed: lax.ppermute there and back, a local select"),
+        "pingpong": (ping_pong, "lax.ppermute there and back, a local select"),
     }
     return bodies[collective]
 
@@ -96,6 +96,7 @@ class XlaOperation(Operation):
             # Every rank runs the same computation, so one with nothing to send still needs an array.
             self.shard = np.zeros(max(case["count"], 1), dtype)
         body, self.algorithm = per_rank(case)
+        self.composed = case["collective"] in ("barrier", "pingpong") or case["op"] == "avg"
         # A pool of buffers for one case needs only one compilation.
         key = repr(case)
         self.computation = compiled.get(key) or Computation(
