@@ -1,10 +1,11 @@
 //! The interpreter, its environment, and the sources that it is sent.
 
-use std::ffi::OsString;
 use std::net::IpAddr;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
+
+use crate::sys::environment;
 
 const BOOT: &str = include_str!("boot.py");
 
@@ -23,13 +24,9 @@ const ENVIRONMENT: &[(&str, &str)] = &[
     ("JAX_ENABLE_PREEMPTION_SERVICE", "false"),
 ];
 
-pub fn interpreter() -> OsString {
-    std::env::var_os("COLLBENCH_PYTHON").filter(|path| !path.is_empty()).unwrap_or_else(|| "python3".into())
-}
-
 /// `address` is where the worker's libraries should listen, unless the user has told them.
 pub fn command(address: Option<IpAddr>) -> Command {
-    let mut command = Command::new(interpreter());
+    let mut command = Command::new(environment::python());
     command.args(["-u", "-c", STUB, "collbench-worker"]).envs(ENVIRONMENT.iter().copied());
     // Gloo announces every connection on standard output. NCCL's log goes there too, if asked for.
     let wants_log = std::env::var_os("NCCL_DEBUG").is_some();

@@ -17,6 +17,7 @@ use crate::model::{
     BackendInfo, Case, ClockKind, Collective, DeviceKind, Error, Kernel, KernelId, Layout, MatmulType,
     OperationId, Program, Result, Side,
 };
+use crate::sys::environment;
 use connection::Connection;
 use protocol::{Joined, Meeting, Request, WorkerCase};
 
@@ -94,7 +95,7 @@ impl Framework {
         Error::failure(format!(
             "{} {problem}; run `pip install {}` in Python 3.10 or newer, and name that interpreter in \
              COLLBENCH_PYTHON if it is not the python3 on PATH",
-            interpreter::interpreter().display(),
+            environment::python().display(),
             self.pip_packages,
         ))
     }
@@ -102,7 +103,7 @@ impl Framework {
 
 fn probe(framework: &'static Framework, device: DeviceKind) -> Result<String> {
     let (_, version) = Connection::start(framework, device, None, Arc::default(), PROBE_TIMEOUT)?;
-    Ok(format!("{version} in {}", interpreter::interpreter().display()))
+    Ok(format!("{version} in {}", environment::python().display()))
 }
 
 struct Worker {
@@ -124,7 +125,7 @@ impl Worker {
         let leader = control.broadcast(port.map(|port| (address, port)))?;
         let meeting = Meeting::new(place, address, leader);
         let Joined { mut details, gpu } = connection.ask(&Request::Join { meeting })?;
-        details.insert("python".to_owned(), interpreter::interpreter().display().to_string());
+        details.insert("python".to_owned(), environment::python().display().to_string());
         let info = BackendInfo {
             name: name.to_owned(),
             implementation: match details.get("transport") {
