@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::backend::Algorithm;
 use crate::model::Collective::*;
 use crate::model::{Case, DType, Exchange, Layout, Part, Placement, ReduceOp, Result};
 use crate::sys::cuda::nccl::{CollectiveArguments, Communicator, Version};
@@ -20,7 +21,7 @@ pub struct CallSequence {
     pub layout: Layout,
     /// The size of the allocation, with its scratch space.
     pub bytes: usize,
-    pub algorithm: String,
+    pub algorithm: Algorithm,
 }
 
 impl CallSequence {
@@ -28,7 +29,7 @@ impl CallSequence {
         match case.collective {
             Barrier => {
                 let sum = Case { grouping: case.grouping, ..Case::new(AllReduce, case.ranks, 1) };
-                let algorithm = "composed: ncclAllReduce of one element".to_owned();
+                let algorithm = Algorithm::composed("ncclAllReduce of one element");
                 Self { layout: case.layout(rank), algorithm, ..Self::new(&sum, rank, version) }
             }
             // NCCL's messages would overwrite data that has not been sent yet. So this runs out of
@@ -39,12 +40,8 @@ impl CallSequence {
                 let swapped = Layout { input: copy.clone(), output: data.clone() };
                 let mut calls = Self::over(&apart, rank, version, swapped);
                 calls.actions.insert(0, Action::Copy { source: data, offset: copy.start });
-                let names = calls.algorithm.trim_start_matches("composed: ");
-                Self {
-                    layout: case.layout(rank),
-                    algorithm: format!("composed: a copy, then {names}"),
-                    ..calls
-                }
+                let algorithm = Algorithm::composed(format!("a copy, then {}", calls.algorithm.name));
+                Self { layout: case.layout(rank), algorithm, ..calls }
             }
             _ => Self::over(case, rank, version, case.layout(rank)),
         }
@@ -53,13 +50,13 @@ impl CallSequence {
     /// Makes the calls of the case, with its input and output moved to `layout`.
     fn over(case: &Case, rank: usize, version: Version, layout: Layout) -> Self {
         let (algorithm, actions) = match function_name(case, version) {
-            Some(name) => (name, vec![Action::Collective(arguments(case, &layout))]),
+            Some(name) => (Algorithm::single(name), vec![Action::Collective(arguments(case, &layout))]),
             None if case.collective.is_point_to_point() => {
-                ("ncclSend/ncclRecv", exchanges(case, rank, &layout))
+                (Algorithm::single("ncclSend/ncclRecv"), exchanges(case, rank, &layout))
             }
-            None => ("composed: grouped ncclSend/ncclRecv", exchanges(case, rank, &layout)),
+            None => (Algorithm::composed("grouped ncclSend/ncclRecv"), exchanges(case, rank, &layout)),
         };
-        Self { actions, dtype: case.dtype, bytes: layout.bytes(), layout, algorithm: algorithm.to_owned() }
+        Self { actions, dtype: case.dtype, bytes: layout.bytes(), layout, algorithm }
     }
 
     pub fn enqueue(&self, communicator: &Communicator, buffer: &Buffer, stream: &Stream) -> Result<()> {
@@ -133,7 +130,7 @@ mod tests {
         let exchange = Exchange { sends: parts(4096), receives: parts(0) };
         assert_eq!(calls.actions, [Action::Copy { source: 0..8, offset: 4096 }, Action::Exchange(exchange)]);
         assert_eq!((calls.bytes, calls.layout), (4104, case.layout(0)));
-        assert_eq!(calls.algorithm, "composed: a copy, then grouped ncclSend/ncclRecv");
+        assert_eq!(calls.algorithm.to_string(), "composed: a copy, then grouped ncclSend/ncclRecv");
     }
 
     #[test]

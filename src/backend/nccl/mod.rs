@@ -162,7 +162,10 @@ impl Backend for NcclBackend {
             // The first replay uploads the graph.
             self.run_once(Step::Call { operation })?;
         }
-        Ok(Prepared { operation, algorithm, wire_dtype: wire_dtype.map(|dtype| dtype.to_string()) })
+        Ok(Prepared {
+            wire_dtype: wire_dtype.map(|dtype| dtype.to_string()),
+            ..Prepared::new(operation, algorithm)
+        })
     }
 
     fn prepare_kernel(&mut self, Kernel::Matmul(matmul): &Kernel) -> Result<KernelId> {

@@ -1,36 +1,17 @@
 //! Checks the hand-written declarations against NVIDIA's own headers, libraries and assembler.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use super::cublas;
-use super::library::open;
+use super::library::OPEN_FLAGS;
 use super::nccl::{Nccl, Version, api};
 use crate::model::{DType, MatmulType, ReduceOp};
+use crate::sys::vendor::SharedLibrary;
+use crate::sys::vendor::header_check::{assert_in_c, peer, signatures};
 
-/// A function's name, parameter types and result type, as written in Rust.
-pub type Declaration = (&'static str, &'static [&'static str], &'static str);
-
-fn peer(path: &str) -> PathBuf {
-    Path::new(&std::env::var_os("COLLBENCH_PEERS").expect("source scripts/peers-env first")).join(path)
-}
-
-fn c_type(rust: &str) -> String {
-    let rust = rust.trim_start_matches(['*', ' ']);
-    match (rust.split_once(' '), rust) {
-        (Some(("const", target)), _) => format!("{} const *", c_type(target)),
-        (Some(("mut", target)), _) => format!("{} *", c_type(target)),
-        (_, "usize") => "size_t".to_owned(),
-        _ => rust.trim_start_matches("c_").to_owned(),
-    }
-}
-
-fn signatures(declarations: &[Declaration]) -> impl Iterator<Item = String> {
-    declarations.iter().map(|(name, parameters, result)| {
-        let parameters: Vec<_> = parameters.iter().map(|each| c_type(each)).collect();
-        let parameters = if parameters.is_empty() { "void".to_owned() } else { parameters.join(", ") };
-        format!("__builtin_types_compatible_p(__typeof__(&{name}), {} (*)({parameters}))", c_type(result))
-    })
+fn open(file: &Path) -> SharedLibrary {
+    SharedLibrary::open(file, OPEN_FLAGS).unwrap()
 }
 
 fn sizes(names: &[&str], size: usize) -> Vec<String> {
@@ -43,13 +24,9 @@ fn prove(header: &Path, claims: &[String]) {
     // The CUDA headers include this file from another package, but use it only in C++.
     std::fs::create_dir(folder.path().join("nv")).unwrap();
     std::fs::write(folder.path().join("nv/target"), "").unwrap();
-    let asserts: Vec<_> = claims.iter().map(|claim| format!("_Static_assert({claim}, {claim:?});")).collect();
-    let source = format!("#include <cuda.h>\n#include {header:?}\n{}\n", asserts.join("\n"));
-    std::fs::write(folder.path().join("claims.c"), source).unwrap();
     let mut cc = Command::new("cc");
-    cc.current_dir(&folder).args(["-fsyntax-only", "claims.c", "-I.", "-I"]);
-    let output = cc.arg(peer("nvidia-cu13/nvidia/cu13/include")).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    cc.arg("-I").arg(folder.path()).arg("-I").arg(peer("nvidia-cu13/nvidia/cu13/include"));
+    assert_in_c(&mut cc, &["cuda.h", header.to_str().unwrap()], claims);
 }
 
 fn nccl_claims(version: Version) -> Vec<String> {
@@ -80,7 +57,7 @@ fn nccl_claims(version: Version) -> Vec<String> {
 fn nccl_is_declared_as_in_the_oldest_and_a_recent_release() {
     for (folder, version) in [("nvidia-cu12", "2.18.1"), ("nvidia-cu13", "2.28.9")] {
         let folder = peer(folder).join("nvidia/nccl");
-        let nccl = Nccl::bind(&open(&folder.join("lib/libnccl.so.2")).unwrap()).unwrap();
+        let nccl = Nccl::bind(open(&folder.join("lib/libnccl.so.2"))).unwrap();
         assert_eq!(nccl.version.to_string(), version);
         assert!(Path::new(&nccl.file).starts_with(folder.canonicalize().unwrap()), "{}", nccl.file);
         prove(&folder.join("include/nccl.h"), &nccl_claims(nccl.version));
@@ -91,7 +68,8 @@ fn nccl_is_declared_as_in_the_oldest_and_a_recent_release() {
 #[ignore = "needs NVIDIA's wheels and a C compiler"]
 fn cublas_is_declared_as_in_its_header() {
     let folder = peer("nvidia-cu13/nvidia/cu13");
-    cublas::Api::bind(&open(&folder.join("lib/libcublas.so.13")).unwrap()).unwrap();
+    let library = open(&folder.join("lib/libcublas.so.13"));
+    cublas::Api::bind(|name| library.address(name)).unwrap();
     let enums =
         ["cublasStatus_t", "cublasOperation_t", "cudaDataType", "cublasComputeType_t", "cublasGemmAlgo_t"];
     let mut claims = sizes(&enums, size_of::<std::ffi::c_int>());

@@ -1,15 +1,16 @@
 //! Matrix products through cuBLAS.
 
-#![allow(non_camel_case_types, non_snake_case)]
+#![allow(non_camel_case_types)]
 
 use std::ffi::{c_char, c_int, c_void};
 
 use cudarc::driver::sys::CUstream;
 
 use super::driver::text;
-use super::library::{Search, functions};
+use super::library::{OPEN_FLAGS, candidates};
 use super::{Buffer, Gpu, Stream};
 use crate::model::{Error, Matmul, MatmulType, Result};
+use crate::sys::vendor::{Search, functions};
 
 type cublasHandle_t = *mut c_void;
 type cublasStatus_t = c_int;
@@ -70,11 +71,12 @@ impl Blas {
         let search = Search {
             title: "cuBLAS",
             setting: "COLLBENCH_CUBLAS_LIB",
-            // cuBLAS 13 loads under a CUDA 12 driver, but cannot run.
-            wheel_files: if gpu.driver.cuda_major() >= 13 { &wheel_files } else { &wheel_files[1..] },
+            flags: OPEN_FLAGS,
             remedy: "install the CUDA toolkit, or nvidia-cublas-cu12 with pip",
         };
-        let api = search.find(Api::bind)?;
+        // cuBLAS 13 loads under a CUDA 12 driver, but cannot run.
+        let usable = &wheel_files[usize::from(gpu.driver.cuda_major() < 13)..];
+        let api = search.find(candidates(usable), |library| Api::bind(|name| library.address(name)))?;
         gpu.make_current()?;
         let mut handle = std::ptr::null_mut();
         // SAFETY: the call writes one handle.

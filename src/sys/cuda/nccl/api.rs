@@ -1,13 +1,13 @@
 //! The part of `nccl.h` that is used.
 
-#![allow(non_camel_case_types, non_snake_case)]
+#![allow(non_camel_case_types)]
 
 use std::ffi::{c_char, c_int, c_void};
 
 use cudarc::driver::sys::CUstream;
 
-use crate::model::{DType, ReduceOp, Result};
-use crate::sys::cuda::library::functions;
+use crate::model::{DType, ReduceOp};
+use crate::sys::vendor::functions;
 
 pub type ncclResult_t = c_int;
 pub type ncclDataType_t = c_int;

@@ -8,8 +8,9 @@ use std::ffi::c_int;
 pub use communicator::{AsyncError, CollectiveArguments, Communicator};
 
 use super::driver::text;
-use super::library::{Search, SharedLibrary, file_of};
+use super::library::{OPEN_FLAGS, candidates};
 use crate::model::{Error, Result};
+use crate::sys::vendor::{Search, SharedLibrary, file_of};
 
 /// NCCL's version code, as in 22809 for 2.28.9.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -42,14 +43,15 @@ impl Nccl {
         let search = Search {
             title: "NCCL",
             setting: "COLLBENCH_NCCL_LIB",
-            wheel_files: &["nvidia/nccl/lib/libnccl.so.2"],
+            flags: OPEN_FLAGS,
             remedy: "install libnccl2, or nvidia-nccl-cu12 or nvidia-nccl-cu13 with pip",
         };
-        search.find(Self::bind)
+        search.find(candidates(&["nvidia/nccl/lib/libnccl.so.2"]), Self::bind)
     }
 
-    pub(super) fn bind(library: &SharedLibrary) -> Result<Self> {
-        let get_version = api::Version::bind(library)?.ncclGetVersion;
+    pub(super) fn bind(library: SharedLibrary) -> Result<Self> {
+        let find = |name: &str| library.address(name);
+        let get_version = api::Version::bind(find)?.ncclGetVersion;
         let mut version = Version(0);
         // SAFETY: the call writes one integer, and needs no GPU.
         let status = unsafe { get_version(&mut version.0) };
@@ -59,9 +61,9 @@ impl Nccl {
                 Version::OLDEST
             )));
         }
-        let newer_api = (version >= Version::ALL_TO_ALL).then(|| api::Since228::bind(library)).transpose()?;
+        let newer_api = (version >= Version::ALL_TO_ALL).then(|| api::Since228::bind(find)).transpose()?;
         let file = file_of(get_version as _).unwrap_or_default().display().to_string();
-        Ok(Self { version, file, api: api::Since218::bind(library)?, newer_api })
+        Ok(Self { version, file, api: api::Since218::bind(find)?, newer_api })
     }
 
     /// What every rank needs to join one communicator. The caller starts listening for them.
