@@ -6,7 +6,11 @@ use super::buffer::HostBuffer;
 use crate::model::{DeviceKind, GpuInfo, Matmul, Progress, Result};
 
 /// One allocation. Every method has finished its work when it returns.
-pub trait Memory {
+///
+/// # Safety
+/// `address` must give the start of `size` bytes on the device, which stay valid and in place until
+/// the value is dropped.
+pub unsafe trait Memory {
     /// The start, in the device's address space, for a vendor library. It never moves.
     fn address(&mut self) -> *mut u8;
     fn size(&self) -> usize;
@@ -22,7 +26,8 @@ pub trait Memory {
     }
 }
 
-impl Memory for HostBuffer {
+// SAFETY: the buffer owns its mapping, which never moves.
+unsafe impl Memory for HostBuffer {
     fn address(&mut self) -> *mut u8 {
         self.0.at(0..0)
     }

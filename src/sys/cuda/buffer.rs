@@ -8,6 +8,7 @@ use cudarc::driver::sys;
 use super::driver::call;
 use super::{Gpu, Stream};
 use crate::model::{Error, Result};
+use crate::sys::device::Memory;
 
 pub struct Buffer {
     start: sys::CUdeviceptr,
@@ -30,11 +31,6 @@ impl Buffer {
 
     pub fn size(&self) -> usize {
         self.size
-    }
-
-    /// An address on the GPU, which the host must not dereference.
-    pub fn address(&self) -> *mut u8 {
-        self.start as *mut u8
     }
 
     fn locate(&self, offset: usize, bytes: usize) -> Result<sys::CUdeviceptr> {
@@ -105,5 +101,41 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: the allocation is owned by `self`, and the host holds no reference into it.
         unsafe { sys::cuMemFree_v2(self.start) };
+    }
+}
+
+/// A buffer with a stream of its own, for the libraries whose calls block.
+pub struct CudaMemory {
+    buffer: Buffer,
+    stream: Stream,
+}
+
+impl CudaMemory {
+    pub fn new(gpu: Gpu, bytes: usize) -> Result<Self> {
+        let stream = Stream::new(gpu)?;
+        Ok(Self { buffer: Buffer::zeroed(gpu, bytes, &stream)?, stream })
+    }
+}
+
+// SAFETY: the buffer owns its allocation, which never moves.
+unsafe impl Memory for CudaMemory {
+    fn address(&mut self) -> *mut u8 {
+        self.buffer.start as *mut u8
+    }
+
+    fn size(&self) -> usize {
+        self.buffer.size()
+    }
+
+    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.buffer.write(offset, bytes, &self.stream)
+    }
+
+    fn read(&mut self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.buffer.read(offset, bytes, &self.stream)
+    }
+
+    fn fill(&mut self, range: Range<usize>, tile: &[u8]) -> Result<()> {
+        self.buffer.fill(range, tile, &self.stream)
     }
 }

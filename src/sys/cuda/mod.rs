@@ -10,7 +10,7 @@ pub mod nccl;
 mod spin;
 mod stream;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, CudaMemory};
 pub use driver::{Driver, Gpu, Startup};
 pub use spin::SpinKernel;
 pub use stream::{Event, Graph, Stream};

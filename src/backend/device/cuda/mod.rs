@@ -3,7 +3,6 @@
 mod discovery;
 mod matmul;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 pub use discovery::{describe, driver, driver_release, gpu_count, select};
@@ -11,7 +10,7 @@ pub use matmul::Matmuls;
 
 use super::{Device, Memory, Multiplier};
 use crate::model::{DeviceKind, GpuInfo, Matmul, Place, Progress, Result};
-use crate::sys::cuda::{Buffer, Gpu, Stream};
+use crate::sys::cuda::{CudaMemory, Gpu, Stream};
 
 /// The GPU idles after each wait, so products are queued in batches: long enough to hide that, and
 /// short enough to show progress on a slow GPU.
@@ -35,8 +34,7 @@ impl Device for Cuda {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {
-        let stream = Stream::new(self.gpu)?;
-        Ok(Box::new(CudaMemory { buffer: Buffer::zeroed(self.gpu, bytes, &stream)?, stream }))
+        Ok(Box::new(CudaMemory::new(self.gpu, bytes)?))
     }
 
     fn multiplier(&self, matmul: &Matmul) -> Result<Box<dyn Multiplier>> {
@@ -53,33 +51,6 @@ impl Device for Cuda {
 
     fn gpu(&self) -> Option<GpuInfo> {
         Some(self.info.clone())
-    }
-}
-
-struct CudaMemory {
-    buffer: Buffer,
-    stream: Stream,
-}
-
-impl Memory for CudaMemory {
-    fn address(&mut self) -> *mut u8 {
-        self.buffer.address()
-    }
-
-    fn size(&self) -> usize {
-        self.buffer.size()
-    }
-
-    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.buffer.write(offset, bytes, &self.stream)
-    }
-
-    fn read(&mut self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        self.buffer.read(offset, bytes, &self.stream)
-    }
-
-    fn fill(&mut self, range: Range<usize>, tile: &[u8]) -> Result<()> {
-        self.buffer.fill(range, tile, &self.stream)
     }
 }
 
