@@ -3,7 +3,8 @@
 use std::ffi::c_char;
 
 use super::driver::export;
-use super::gpu::{Memory, Work};
+use super::gpu::Work;
+use super::memory::Memory;
 use super::number::{self, Float};
 use super::{Outcome, on_gpu, require};
 

@@ -1,11 +1,14 @@
 //! The CUDA driver's functions.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
+use std::sync::atomic::AtomicU64;
 
-use super::gpu::{self, CONTEXT, Event, Gpu, PINNED, Stream, Work, overlap};
+use super::gpu::{self, CONTEXT, Event, Stream, Work};
+use super::memory::{overlap, total_bytes};
 use super::{on_gpu, require, setting, status};
 
 const OUT_OF_MEMORY: i32 = 2;
+const STUB_LIBRARY: i32 = 34;
 const NO_DEVICE: i32 = 100;
 const NOT_READY: i32 = 600;
 
@@ -30,10 +33,6 @@ fn answer_text(target: *mut u8, room: i32, text: &str) -> i32 {
     0
 }
 
-fn free_bytes(gpu: &Gpu) -> usize {
-    setting("MEMORY", 1 << 30) - gpu.memory.blocks.values().map(Vec::len).sum::<usize>()
-}
-
 /// Exports C functions that all return a status.
 macro_rules! export {
     ($(fn $name:ident($($parameter:ident: $kind:ty),*) $body:block)+) => {
@@ -43,15 +42,22 @@ macro_rules! export {
 pub(super) use export;
 
 export! {
-    fn cuInit(_flags: u32) { if visible().is_empty() { NO_DEVICE } else { setting("INIT_STATUS", 0) as i32 } }
+    fn cuInit(_flags: u32) {
+        if std::fs::read_to_string("/proc/self/maps").unwrap().contains("/stubs/libcuda.so") {
+            return STUB_LIBRARY;
+        }
+        if visible().is_empty() { NO_DEVICE } else { setting("INIT_STATUS", 0) as i32 }
+    }
     fn cuDriverGetVersion(version: &mut i32) { answer(version, 13000) }
     fn cuGetErrorString(_status: i32, text: &mut *const c_char) { answer(text, c"the double's error".as_ptr()) }
     fn cuDeviceGetCount(count: &mut i32) { answer(count, visible().len() as i32) }
     fn cuDeviceGet(device: &mut i32, ordinal: i32) { answer(device, visible()[ordinal as usize] as i32) }
     fn cuDeviceGetName(name: *mut u8, room: i32, _device: i32) { answer_text(name, room, "Test double") }
     fn cuDeviceGetPCIBusId(id: *mut u8, room: i32, device: i32) {
-        answer_text(id, room, &format!("0000:{device:02}:00.0"))
+        answer_text(id, room, &format!("0000:{:02}:00.0", device as usize / setting("PARTITIONS", 1)))
     }
+    fn cuDeviceGetUuid_v2(uuid: &mut [u8; 16], device: i32) { answer(uuid, [device as u8; 16]) }
+    fn cuDeviceTotalMem_v2(bytes: &mut usize, _device: i32) { answer(bytes, total_bytes()) }
     fn cuDeviceGetAttribute(value: &mut i32, attribute: i32, _device: i32) {
         assert_eq!(attribute, 75, "only the major compute capability is known");
         answer(value, setting("GENERATION", 9) as i32)
@@ -63,38 +69,39 @@ export! {
     }
 
     fn cuMemGetInfo_v2(free: &mut usize, _total: &mut usize) {
-        status(gpu::current().map(|gpu| answer(free, free_bytes(&gpu))))
+        status(gpu::current().map(|gpu| answer(free, gpu.memory.free_bytes())))
     }
     fn cuMemAlloc_v2(address: &mut usize, bytes: usize) {
         status(require(bytes > 0, "an empty allocation").and_then(|()| gpu::current()).map(|mut gpu| {
-            if bytes > free_bytes(&gpu) { OUT_OF_MEMORY } else { answer(address, gpu.memory.allocate(bytes)) }
+            gpu.memory.allocate(bytes, false).map_or(OUT_OF_MEMORY, |start| answer(address, start))
         }))
     }
     fn cuMemFree_v2(address: usize) {
         on_gpu(|gpu| {
             require(gpu.is_idle(), "memory was freed with work in flight")?;
-            require(gpu.memory.blocks.remove(&address).is_some(), "a free of what was not allocated")
+            gpu.memory.free(address, false)
         })
     }
-    fn cuMemHostAlloc(address: &mut *mut u64, bytes: usize, flags: u32) {
-        *address = PINNED.as_ptr();
+    fn cuMemHostAlloc(address: &mut *const AtomicU64, bytes: usize, flags: u32) {
+        let words = Vec::from_iter((0..bytes / 8).map(|_| AtomicU64::new(0xCD))).leak();
+        *address = words.as_ptr();
         on_gpu(|gpu| {
-            gpu.last_ticket = 0;
-            require(bytes == 8 && flags == 2, "pinned memory other than one mapped word")
+            gpu.memory.mapped.insert(!(words.as_ptr() as usize), words);
+            require(flags == 2, "pinned memory that is not mapped")
         })
     }
     fn cuMemHostGetDevicePointer_v2(address: &mut usize, host: usize, _flags: u32) { answer(address, !host) }
-    fn cuMemFreeHost(_address: usize) { on_gpu(|gpu| require(gpu.is_idle(), "the gate was freed in use")) }
+    fn cuMemFreeHost(_address: usize) { on_gpu(|gpu| require(gpu.is_idle(), "mapped memory was freed in use")) }
     fn cuMemsetD8Async(address: usize, value: u8, bytes: usize, stream: usize) {
         on_gpu(|gpu| gpu.enqueue(stream, Work::Write { address, bytes: vec![value; bytes] }))
     }
     fn cuMemcpyHtoDAsync_v2(address: usize, host: usize, bytes: usize, stream: usize) {
         // SAFETY: the caller offers `bytes` bytes.
         let bytes = unsafe { std::slice::from_raw_parts(host as *const u8, bytes) }.to_vec();
-        on_gpu(|gpu| gpu.enqueue(stream, Work::Write { address, bytes }))
+        on_gpu(|gpu| gpu.memory.count_host_traffic(bytes.len()).and(gpu.enqueue(stream, Work::Write { address, bytes })))
     }
     fn cuMemcpyDtoHAsync_v2(host: usize, address: usize, bytes: usize, stream: usize) {
-        on_gpu(|gpu| gpu.enqueue(stream, Work::Read { address, host, bytes }))
+        on_gpu(|gpu| gpu.memory.count_host_traffic(bytes).and(gpu.enqueue(stream, Work::Read { address, host, bytes })))
     }
     fn cuMemcpyDtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) {
         on_gpu(|gpu| {
@@ -155,30 +162,6 @@ export! {
         })
     }
 
-    fn cuModuleLoadData(module: &mut usize, ptx: usize) { answer(module, ptx) }
-    fn cuModuleUnload(_module: usize) { 0 }
-    fn cuModuleGetFunction(kernel: &mut usize, module: usize, name: usize) {
-        // SAFETY: the module is its PTX, which the caller keeps, and both are C strings.
-        let [ptx, name] = [module, name].map(|text| unsafe { CStr::from_ptr(text as _) }.to_string_lossy());
-        *kernel = module;
-        on_gpu(|_| require(ptx.contains(&format!(".entry {name}(")), "an unknown kernel"))
-    }
-    fn cuLaunchKernel(
-        _kernel: usize, x: u32, y: u32, z: u32, threads_x: u32, threads_y: u32, threads_z: u32,
-        _shared: u32, stream: usize, parameters: &[&u64; 3], _extra: usize
-    ) {
-        let [opened, ticket, nanoseconds] = parameters.map(|value| *value);
-        on_gpu(|gpu| {
-            require([x, y, z, threads_x, threads_y, threads_z] == [1; 6], "more than one thread holds")?;
-            require(!opened == PINNED.as_ptr() as u64, "a kernel was given a host pointer")?;
-            if ticket == u64::MAX {
-                return gpu.enqueue(stream, Work::Idle { nanoseconds });
-            }
-            gpu.last_ticket = ticket;
-            gpu.enqueue(stream, Work::Gate { ticket })
-        })
-    }
-
     fn cuStreamBeginCapture_v2(stream: usize, _mode: u32) {
         on_gpu(|gpu| require(gpu.streams.get(stream)?.capture.replace(Vec::new()).is_none(), "a second capture"))
     }
@@ -198,7 +181,8 @@ export! {
     }
     fn cuGraphDestroy(graph: usize) { on_gpu(|gpu| gpu.graphs.take(graph).map(drop)) }
     fn cuGraphExecDestroy(instance: usize) { cuGraphDestroy(instance) }
+    fn cuGraphUpload(instance: usize, _stream: usize) { on_gpu(|gpu| gpu.graphs.get(instance).map(drop)) }
     fn cuGraphLaunch(instance: usize, stream: usize) {
-        on_gpu(|gpu| gpu.graphs.get(instance)?.clone().into_iter().try_for_each(|work| gpu.enqueue(stream, work)))
+        on_gpu(|gpu| gpu.graphs.get(instance).cloned().and_then(|work| gpu.launch(stream, work)))
     }
 }

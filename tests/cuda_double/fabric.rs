@@ -6,6 +6,8 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
 
+use super::registration::Cache;
+
 #[derive(Clone, Copy)]
 pub enum Channel {
     Data,
@@ -71,6 +73,7 @@ pub struct Fabric {
     pub links: Vec<Link>,
     pub splits: usize,
     pub async_error: i32,
+    pub registered: Cache,
 }
 
 impl Fabric {
@@ -91,7 +94,7 @@ impl Fabric {
             links[usize::from(peer[0])].socket = Some(socket);
         }
         links.iter().flat_map(|link| &link.socket).for_each(|socket| socket.set_nonblocking(true).unwrap());
-        Self { name, rank, world_rank, links, splits: 0, async_error: 0 }
+        Self { name, rank, world_rank, links, splits: 0, async_error: 0, registered: Cache::default() }
     }
 
     /// Every rank's bytes. Blocks.

@@ -7,21 +7,17 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use super::cublas::Gemm;
 use super::fabric::Fabric;
+use super::memory::Memory;
 use super::transfer::Transfer;
-use super::{Outcome, require};
+use super::{Outcome, require, setting, variable_is};
 
-pub const TRANSFER_NS: u64 = 10_000;
+const COPY_NS: u64 = 1_000;
 const GEMM_NS: u64 = 5_000;
 /// What a stream loses waiting for the host before each launch that is not behind a closed gate.
 const LAUNCH_GAP_NS: u64 = 3_000;
-const QUEUE_DEPTH: usize = 1024;
+const QUEUE_DEPTH: usize = 512;
 /// A host that polls once and assumes the rest finds its work unfinished.
-const WORK_PER_POLL: usize = 16;
-/// Nothing can be mapped here, so a host that dereferences device memory crashes.
-const FIRST_ADDRESS: usize = 1 << 60;
-
-/// The number of gates that the host has opened, in its one pinned allocation.
-pub static PINNED: AtomicU64 = AtomicU64::new(0);
+const WORK_PER_POLL: usize = 32;
 
 thread_local!(pub static CONTEXT: Cell<Option<usize>> = const { Cell::new(None) });
 
@@ -31,36 +27,47 @@ pub fn current() -> Outcome<MutexGuard<'static, Gpu>> {
     Ok(GPU.lock().unwrap())
 }
 
-#[derive(Default)]
-pub struct Memory {
-    pub blocks: BTreeMap<usize, Vec<u8>>,
-    used_addresses: usize,
-}
-
-impl Memory {
-    pub fn allocate(&mut self, bytes: usize) -> usize {
-        let address = FIRST_ADDRESS + self.used_addresses;
-        self.used_addresses += bytes.next_multiple_of(512) + 512;
-        self.blocks.insert(address, vec![0xCD; bytes]);
-        address
-    }
-
-    pub fn at(&mut self, address: usize, bytes: usize) -> Outcome<&mut [u8]> {
-        let block = self.blocks.range_mut(..=address).next_back();
-        let found = block.and_then(|(start, block)| block.get_mut(address - start..address - start + bytes));
-        found.ok_or_else(|| format!("{bytes} bytes at {address:#x} are not device memory"))
-    }
-}
-
 #[derive(Clone)]
 pub enum Work {
-    Record { event: usize, recording: u64 },
-    Wait { event: usize, recording: u64 },
-    Gate { ticket: u64 },
-    Idle { nanoseconds: u64 },
-    Write { address: usize, bytes: Vec<u8> },
-    Read { address: usize, host: usize, bytes: usize },
-    Copy { from: usize, to: usize, bytes: usize },
+    Record {
+        event: usize,
+        recording: u64,
+    },
+    Wait {
+        event: usize,
+        recording: u64,
+    },
+    /// Comes before the work of each launch.
+    Launch {
+        gap_ns: u64,
+    },
+    Gate {
+        opened: &'static AtomicU64,
+        ticket: u64,
+    },
+    Idle {
+        nanoseconds: u64,
+    },
+    Write {
+        address: usize,
+        bytes: Vec<u8>,
+    },
+    Read {
+        address: usize,
+        host: usize,
+        bytes: usize,
+    },
+    Copy {
+        from: usize,
+        to: usize,
+        bytes: usize,
+    },
+    Compare {
+        first: usize,
+        second: usize,
+        bytes: usize,
+        differs: &'static AtomicU64,
+    },
     Gemm(Gemm),
     Transfer(Transfer),
 }
@@ -69,6 +76,7 @@ pub enum Work {
 pub struct Stream {
     pub queue: VecDeque<Work>,
     pub capture: Option<Vec<Work>>,
+    launches: usize,
     clock: u64,
 }
 
@@ -116,25 +124,52 @@ pub struct Gpu {
     /// The stream of each cuBLAS handle.
     pub blas: Table<usize>,
     pub communicators: Table<Fabric>,
-    pub last_ticket: u64,
-    /// The messages of the open NCCL group, and their stream.
-    pub group: Option<Option<(Transfer, usize)>>,
+    pub last_gate: Option<(&'static AtomicU64, u64)>,
+    /// The latest recording of a timed event, on any stream.
+    last_timed: Option<Work>,
+    pub group: Group,
+}
+
+/// The NCCL calls between the outermost `ncclGroupStart` and its end.
+#[derive(Default)]
+pub struct Group {
+    pub depth: usize,
+    pub stream: Option<usize>,
+    /// The messages of the innermost group.
+    pub messages: Option<Transfer>,
+    pub work: Vec<Work>,
 }
 
 impl Gpu {
     pub fn enqueue(&mut self, stream: usize, work: Work) -> Outcome {
-        require(self.group.is_none(), "a stream was used inside an NCCL group")?;
-        let gate_is_closed = PINNED.load(Ordering::SeqCst) < self.last_ticket;
+        self.launch(stream, vec![work])
+    }
+
+    /// One launch by the host: a kernel, an NCCL group or a graph.
+    pub fn launch(&mut self, stream: usize, work: Vec<Work>) -> Outcome {
+        require(self.group.depth == 0, "a stream was used inside an NCCL group")?;
+        let gate_is_closed =
+            self.last_gate.is_some_and(|(opened, ticket)| opened.load(Ordering::SeqCst) < ticket);
         let stream = self.streams.get(stream)?;
         if let Some(captured) = &mut stream.capture {
-            captured.push(work);
+            captured.extend(work);
             return Ok(());
         }
-        require(stream.queue.len() < QUEUE_DEPTH, "a launch would block on a full queue")?;
-        if !gate_is_closed && matches!(work, Work::Gemm(_) | Work::Transfer(_)) {
-            stream.queue.push_back(Work::Idle { nanoseconds: LAUNCH_GAP_NS });
+        require(stream.launches < QUEUE_DEPTH, "a launch would block on a full queue")?;
+        let has_gap = !gate_is_closed && matches!(work[..], [Work::Gemm(_) | Work::Transfer(_), ..]);
+        stream.launches += 1;
+        stream.queue.push_back(Work::Launch { gap_ns: if has_gap { LAUNCH_GAP_NS } else { 0 } });
+        match work[..] {
+            [Work::Record { event, recording }] if self.events.get(event)?.timed => {
+                self.last_timed = Some(Work::Wait { event, recording });
+            }
+            // In a single hardware queue, a time stamp holds up the kernels of every stream.
+            [Work::Gemm(_)] if variable_is("CUDA_DEVICE_MAX_CONNECTIONS", "1") => {
+                stream.queue.extend(self.last_timed.clone());
+            }
+            _ => {}
         }
-        stream.queue.push_back(work);
+        stream.queue.extend(work);
         Ok(())
     }
 
@@ -144,7 +179,7 @@ impl Gpu {
 
     /// Runs some of the work that can run.
     pub fn poll(&mut self) -> Outcome {
-        require(self.group.is_none(), "the host waited inside an NCCL group")?;
+        require(self.group.depth == 0, "the host waited inside an NCCL group")?;
         for handle in self.streams.0.keys().copied().collect::<Vec<_>>() {
             require(self.streams.get(handle)?.capture.is_none(), "the host waited during a capture")?;
             for _ in 0..WORK_PER_POLL {
@@ -154,7 +189,9 @@ impl Gpu {
                     self.streams.get(handle)?.queue.push_front(work);
                     break;
                 };
-                self.streams.get(handle)?.clock = end;
+                let stream = self.streams.get(handle)?;
+                stream.clock = end;
+                stream.launches -= usize::from(matches!(work, Work::Launch { .. }));
             }
         }
         Ok(())
@@ -172,13 +209,13 @@ impl Gpu {
                 let event = self.events.get(event)?;
                 return Ok((event.reached >= recording).then_some(start.max(event.time)));
             }
-            Work::Gate { ticket } => {
+            Work::Gate { opened, ticket } => {
                 require(
-                    PINNED.load(Ordering::SeqCst) >= ticket,
+                    opened.load(Ordering::SeqCst) >= ticket,
                     "the host waited behind its own closed gate",
                 )?;
             }
-            Work::Idle { nanoseconds } => end += nanoseconds,
+            Work::Idle { nanoseconds } | Work::Launch { gap_ns: nanoseconds } => end += nanoseconds,
             Work::Write { address, ref bytes } => {
                 self.memory.at(address, bytes.len())?.copy_from_slice(bytes)
             }
@@ -190,6 +227,13 @@ impl Gpu {
             Work::Copy { from, to, bytes } => {
                 let data = self.memory.at(from, bytes)?.to_vec();
                 self.memory.at(to, bytes)?.copy_from_slice(&data);
+                end += COPY_NS;
+            }
+            Work::Compare { first, second, bytes, differs } => {
+                let first = self.memory.at(first, bytes)?.to_vec();
+                if first != self.memory.at(second, bytes)? && setting("COMPARES", 1) == 1 {
+                    differs.store(1, Ordering::SeqCst);
+                }
             }
             Work::Gemm(ref gemm) => {
                 gemm.run(&mut self.memory)?;
@@ -204,8 +248,4 @@ impl Gpu {
         }
         Ok(Some(end))
     }
-}
-
-pub fn overlap((first, first_bytes): (usize, usize), (second, second_bytes): (usize, usize)) -> bool {
-    first.max(second) < (first + first_bytes).min(second + second_bytes)
 }

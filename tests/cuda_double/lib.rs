@@ -7,11 +7,21 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `CUDA_DOUBLE_GPUS` | GPUs on the host (8) |
+//! | `CUDA_DOUBLE_PARTITIONS` | How many of them in a row are parts of one card, with one bus id (1) |
 //! | `CUDA_DOUBLE_GENERATION` | Major compute capability (9) |
 //! | `CUDA_DOUBLE_MEMORY` | Bytes of memory (1 GiB) |
 //! | `CUDA_DOUBLE_INIT_STATUS` | What `cuInit` returns (0) |
 //! | `CUDA_DOUBLE_NCCL_VERSION` | NCCL's version code (22809) |
+//! | `CUDA_DOUBLE_TREE_HOP_NS` | How much later each level of the tree leaves an all_reduce (0) |
+//! | `CUDA_DOUBLE_CONNECT_MS` | Real time that `ncclCommInitRank` takes (0) |
+//! | `CUDA_DOUBLE_SYMMETRIC` | 0 for GPUs that have no symmetric memory (1) |
+//! | `CUDA_DOUBLE_HOST_BYTES` | The most bytes that may be copied to and from the host (no limit) |
+//! | `CUDA_DOUBLE_COMPARES` | 0 makes the compare kernel miss every difference (1) |
 //! | `CUDA_DOUBLE_FAULT` | `RANK:KIND:N`, from that rank's Nth NCCL operation: `error`, `hang` or `corrupt` |
+//!
+//! It also obeys `NCCL_ALGO=PAT`, `NCCL_COMM_BLOCKING=0`, `NCCL_HOSTID`, `CUDA_LAUNCH_BLOCKING=1`,
+//! `CUDA_DEVICE_MAX_CONNECTIONS=1` and `CUDA_VISIBLE_DEVICES`. A copy in a folder named `stubs` is the
+//! toolkit's stub.
 
 #![allow(non_snake_case, unsafe_code)]
 
@@ -19,8 +29,11 @@ pub mod cublas;
 pub mod driver;
 mod fabric;
 mod gpu;
+pub mod kernels;
+mod memory;
 pub mod nccl;
 mod number;
+pub mod registration;
 mod transfer;
 
 /// A misuse, described.
@@ -32,6 +45,10 @@ fn require(condition: bool, misuse: &str) -> Outcome {
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(format!("CUDA_DOUBLE_{name}")).map_or(default, |value| value.parse().unwrap())
+}
+
+fn variable_is(name: &str, value: &str) -> bool {
+    std::env::var(name).is_ok_and(|set| set.eq_ignore_ascii_case(value))
 }
 
 /// The status for an outcome. 4 is an error in all three libraries.

@@ -5,10 +5,22 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, RandomStat
 
 use super::driver::export;
 use super::fabric::Fabric;
-use super::gpu::{CONTEXT, Gpu, Work, overlap};
+use super::gpu::{CONTEXT, Gpu, Group, Work};
+use super::memory::overlap;
 use super::number::{AVERAGE, Element};
+use super::registration::{self, Kind as Registered};
 use super::transfer::{Part, Transfer};
-use super::{Outcome, on_gpu, require, setting};
+use super::{Outcome, on_gpu, require, setting, variable_is};
+
+const TRANSFER_NS: u64 = 10_000;
+const LOCALLY_REGISTERED_NS: u64 = 8_000;
+const SYMMETRIC_NS: u64 = 6_000;
+/// NCCL moves 16 bytes at a time only from addresses that allow it.
+const UNALIGNED_NS: u64 = 30_000;
+const LARGE_PART: usize = 4096;
+
+const INVALID_USAGE: i32 = 5;
+const IN_PROGRESS: i32 = 7;
 
 #[repr(C)]
 #[derive(Default)]
@@ -28,7 +40,7 @@ enum Kind {
 
 use Kind::*;
 
-fn version() -> usize {
+pub fn version() -> usize {
     setting("NCCL_VERSION", 22809)
 }
 
@@ -44,7 +56,20 @@ fn signature(gpu: &mut Gpu, stream: usize, call: impl Hash) -> Outcome<u64> {
     Ok(BuildHasherDefault::<DefaultHasher>::default().hash_one((captured, call)))
 }
 
-fn launch(gpu: &mut Gpu, transfer: Transfer, stream: usize, in_place: bool) -> Outcome {
+fn duration(fabric: &Fabric, transfer: &Transfer) -> u64 {
+    let parts = || transfer.sends.iter().chain(&transfer.receives).filter(|part| part.bytes > 0);
+    let registered =
+        parts().map(|part| match fabric.registered.explicit(part.address).map(|each| &each.kind) {
+            _ if part.bytes >= LARGE_PART && part.address % 16 != 0 => UNALIGNED_NS,
+            Some(Registered::Symmetric) => SYMMETRIC_NS,
+            Some(_) => LOCALLY_REGISTERED_NS,
+            None => TRANSFER_NS,
+        });
+    registered.max().unwrap_or(TRANSFER_NS)
+}
+
+/// Launches a transfer, or adds it to the open group.
+fn launch(gpu: &mut Gpu, mut transfer: Transfer, stream: usize, in_place: bool) -> Outcome {
     for part in transfer.sends.iter().chain(&transfer.receives) {
         part.within(&mut gpu.memory)?;
     }
@@ -58,7 +83,14 @@ fn launch(gpu: &mut Gpu, transfer: Transfer, stream: usize, in_place: bool) -> O
         in_place || !transfer.sends.iter().any(clashes),
         "the output overlaps the input, but not in place",
     )?;
-    gpu.enqueue(stream, Work::Transfer(transfer))
+    transfer.nanoseconds += duration(gpu.communicators.get(transfer.communicator)?, &transfer);
+    let is_captured = gpu.streams.get(stream)?.capture.is_some();
+    registration::on_launch(gpu, &mut transfer, is_captured)?;
+    if gpu.group.depth == 0 {
+        return gpu.enqueue(stream, Work::Transfer(transfer));
+    }
+    gpu.group.work.push(Work::Transfer(transfer));
+    require(*gpu.group.stream.get_or_insert(stream) == stream, "a group mixes streams")
 }
 
 /// Every rank sends every rank a message, which is empty where no data flows.
@@ -70,6 +102,11 @@ fn collective(
     comm: usize,
     stream: usize,
 ) -> i32 {
+    // PAT has only all_gather and reduce_scatter, and from 2.24 NCCL does not fall back to a ring.
+    let needs_algorithm = matches!(kind, AllReduce { .. } | Reduce { .. } | Broadcast { .. });
+    if needs_algorithm && version() >= 22400 && variable_is("NCCL_ALGO", "PAT") {
+        return INVALID_USAGE;
+    }
     on_gpu(|gpu| {
         let element = element(dtype)?;
         let fabric = gpu.communicators.get(comm)?;
@@ -94,15 +131,21 @@ fn collective(
         let is_recent = matches!(kind, AllToAll | Gather { .. } | Scatter { .. });
         require(!is_recent || version() >= 22800, "this NCCL has no such function")?;
         require(input.is_multiple_of(element.size()) && output.is_multiple_of(element.size()), "misaligned")?;
+        let in_place = kind != AllToAll && send(rank).address == receive(rank).address;
+        // With registered memory, a rank finds its peers' buffers by the offsets of its own.
+        let offset = |address| fabric.registered.explicit(address).map(|each| address - each.range.start);
+        let offsets = if in_place { [offset(input.min(output)); 2] } else { [input, output].map(offset) };
+        let tree_levels = if matches!(kind, AllReduce { .. }) { (rank + 1).ilog2() } else { 0 };
         let transfer = Transfer {
             communicator: comm,
-            signature: signature(gpu, stream, (kind, count, dtype))?,
+            signature: signature(gpu, stream, (kind, count, dtype, offsets))?,
+            nanoseconds: u64::from(tree_levels) * setting("TREE_HOP_NS", 0) as u64,
             sends: (0..ranks).map(send).collect(),
             receives: (0..ranks).map(receive).collect(),
             reduction,
-            fault: None,
+            ..Transfer::default()
         };
-        launch(gpu, transfer, stream, kind != AllToAll && send(rank).address == receive(rank).address)
+        launch(gpu, transfer, stream, in_place)
     })
 }
 
@@ -120,8 +163,9 @@ fn message(
         require(part.peer < gpu.communicators.get(comm)?.links.len(), "a peer outside the communicator")?;
         let first =
             Transfer { communicator: comm, signature: signature(gpu, stream, dtype)?, ..Transfer::default() };
-        let group = gpu.group.as_mut().ok_or("a message outside a group")?;
-        let (transfer, group_stream) = group.get_or_insert((first, stream));
+        require(gpu.group.depth > 0, "a message outside a group")?;
+        let (transfer, group_stream) =
+            (gpu.group.messages.get_or_insert(first), gpu.group.stream.get_or_insert(stream));
         require((transfer.communicator, *group_stream) == (comm, stream), "a group mixes streams")?;
         if is_send { &mut transfer.sends } else { &mut transfer.receives }.push(part);
         Ok(())
@@ -158,13 +202,17 @@ export! {
         0
     }
     fn ncclCommInitRank(comm: &mut usize, ranks: i32, id: UniqueId, rank: i32) {
+        if variable_is("NCCL_COMM_BLOCKING", "0") {
+            return IN_PROGRESS;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(setting("CONNECT_MS", 0) as u64));
         on_gpu(|gpu| {
             let name = format!("cuda-double-{:x}", id.0.into_iter().fold(0, u64::wrapping_add));
             let mut fabric = Fabric::connect(name, rank as usize, ranks as usize, rank as usize);
-            let seat = format!("{:?} {:?}", std::env::var("NCCL_HOSTID"), CONTEXT.get()).into_bytes();
-            let sitters = fabric.all_gather(&seat).into_iter().filter(|other| *other == seat).count();
+            let gpu_id = format!("{:?} {:?}", std::env::var("NCCL_HOSTID"), CONTEXT.get()).into_bytes();
+            let users = fabric.all_gather(&gpu_id).into_iter().filter(|other| *other == gpu_id).count();
             *comm = gpu.communicators.add(fabric);
-            require(sitters == 1, "two ranks have one GPU")
+            require(users == 1, "two ranks have one GPU")
         })
     }
     fn ncclCommSplit(parent: usize, color: i32, key: i32, comm: &mut usize, _config: usize) {
@@ -193,11 +241,24 @@ export! {
         on_gpu(|gpu| free(gpu, comm))
     }
 
-    fn ncclGroupStart() { on_gpu(|gpu| require(gpu.group.replace(None).is_none(), "a group was left open")) }
+    fn ncclGroupStart() {
+        on_gpu(|gpu| {
+            gpu.group.depth += 1;
+            require(gpu.group.depth <= 2, "a group was left open")
+        })
+    }
     fn ncclGroupEnd() {
-        on_gpu(|gpu| match gpu.group.take().ok_or("no group was open")? {
-            Some((transfer, stream)) => launch(gpu, transfer, stream, false),
-            None => Ok(()),
+        on_gpu(|gpu| {
+            require(gpu.group.depth > 0, "no group was open")?;
+            if let (Some(messages), Some(stream)) = (gpu.group.messages.take(), gpu.group.stream) {
+                launch(gpu, messages, stream, false)?;
+            }
+            gpu.group.depth -= 1;
+            if gpu.group.depth > 0 {
+                return Ok(());
+            }
+            let Group { stream, work, .. } = std::mem::take(&mut gpu.group);
+            stream.map_or(Ok(()), |stream| gpu.launch(stream, work))
         })
     }
     fn ncclSend(address: usize, count: usize, dtype: i32, peer: i32, comm: usize, stream: usize) {

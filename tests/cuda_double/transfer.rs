@@ -1,9 +1,10 @@
 //! One NCCL kernel: a collective, or a group of messages.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::fabric::{Channel, Fabric, Link, Message};
-use super::gpu::{Memory, TRANSFER_NS};
+use super::memory::Memory;
 use super::number::Element;
 use super::{Outcome, require};
 
@@ -32,6 +33,10 @@ pub struct Transfer {
     pub receives: Vec<Part>,
     /// Combines the receives, which then all have one address.
     pub reduction: Option<(Element, i32)>,
+    /// How long it takes once all its ranks have begun it.
+    pub nanoseconds: u64,
+    /// Shared with its copies in graphs.
+    pub alive: Arc<()>,
     /// Set when it starts: the fault that it suffers, or an empty string.
     pub fault: Option<String>,
 }
@@ -83,7 +88,7 @@ impl Transfer {
         let payloads =
             self.receives.iter().map(|part| take(Channel::Data, part)).collect::<Outcome<Vec<_>>>()?;
         self.deliver(&payloads, memory, fault == "corrupt")?;
-        Ok(Some(start + TRANSFER_NS))
+        Ok(Some(start + self.nanoseconds))
     }
 
     fn has_arrived(&self, fabric: &mut Fabric) -> bool {
