@@ -72,7 +72,9 @@ impl Operation for Double {
     }
 }
 
-impl Memory for Double {
+// SAFETY: it never gives an address.
+#[allow(unsafe_code)]
+unsafe impl Memory for Double {
     fn address(&mut self) -> *mut u8 {
         unreachable!("only a real library needs the address")
     }
