@@ -52,6 +52,22 @@ pub struct LaunchFlags {
     pub no_pin: bool,
 }
 
+impl LaunchFlags {
+    /// Takes from `fallback` each flag that was not given.
+    #[allow(dead_code)]
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            ranks: self.ranks.or(fallback.ranks),
+            nodes: self.nodes.or(fallback.nodes),
+            node_rank: self.node_rank.or(fallback.node_rank),
+            master_ip: self.master_ip.or(fallback.master_ip),
+            master_port: self.master_port.or(fallback.master_port),
+            launcher: self.launcher.or(fallback.launcher),
+            no_pin: self.no_pin || fallback.no_pin,
+        }
+    }
+}
+
 /// What this process is to do for the job.
 #[derive(Debug, PartialEq)]
 pub enum Role {
