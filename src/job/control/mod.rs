@@ -126,6 +126,15 @@ impl Control {
         Ok(Watchdog { hub: Some(Hub::new(&control, hosts, early).map_err(io_failure)?), control })
     }
 
+    /// The control of a job with one rank.
+    #[cfg(test)]
+    #[allow(dead_code)]
+    pub fn alone() -> Arc<Self> {
+        let rendezvous = Rendezvous::on_this_host(String::new());
+        let config = JoinConfig { rank: 0, world_size: 1, rendezvous, timeout: Duration::from_secs(60) };
+        Arc::new(Self::new(&config, Vec::new(), Arc::default(), Arc::new(Waker::new().unwrap())))
+    }
+
     fn new(
         config: &JoinConfig,
         connections: Vec<Connection>,

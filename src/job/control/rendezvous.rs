@@ -19,6 +19,7 @@ use super::connection::wait_for;
 use super::watch::Waker;
 use crate::job::deadlines::{LOOKUP_PERIOD, REDIAL_AFTER};
 use crate::model::{Error, Result, stable_hash};
+use crate::sys::environment;
 
 /// These ports lie below the kernel's ephemeral range.
 const DERIVED_PORTS: std::ops::Range<u64> = 20_000..29_000;
@@ -158,12 +159,15 @@ impl Rendezvous {
         std::thread::spawn(move || {
             let ports = rendezvous.ports();
             let at_each_port = |ip| ports.iter().map(move |&port| SocketAddr::new(ip, port).into());
-            // An empty message finds out whether the answer is still wanted. A lookup reads the
-            // environment without a lock, so none may start once a backend could be changing it.
-            while sender.send(Vec::new()).is_ok() {
-                let resolved = rendezvous.hosts.iter().flat_map(|host| resolve(host));
-                let found = resolved.chain(rendezvous.read_address_file()).flat_map(at_each_port);
-                let _ = sender.send(found.collect());
+            // An empty message finds out whether the answer is still wanted, because a lookup must not
+            // start once a backend's library could be changing the environment.
+            let look_up = || {
+                sender.send(Vec::new()).ok()?;
+                Some(Vec::from_iter(rendezvous.hosts.iter().flat_map(|host| resolve(host))))
+            };
+            while let Some(resolved) = environment::while_unchanged(look_up) {
+                let found = resolved.into_iter().chain(rendezvous.read_address_file());
+                let _ = sender.send(found.flat_map(at_each_port).collect());
                 std::thread::sleep(LOOKUP_PERIOD);
             }
         });
