@@ -135,7 +135,8 @@ fn groups_graphs_and_fresh_buffers_validate() {
         validated(
             4,
             &format!("--collective all --placement both --size 300 --iters 3 --warmup 1 {flags}"),
-            &[],
+            // From 2.27, graphs can meet the registration of a buffer that an earlier case has freed.
+            &[("CUDA_DOUBLE_NCCL_VERSION", "22602")],
         );
     }
     validated(
