@@ -72,11 +72,13 @@ pub struct Prepared {
     pub algorithm: String,
     /// The element type that crosses the wire, where it is not the case's own.
     pub wire_dtype: Option<String>,
+    /// What a reader of the result should know about how the case runs.
+    pub warnings: Vec<String>,
 }
 
 impl Prepared {
     pub fn new(operation: OperationId, algorithm: Algorithm) -> Self {
-        Self { operation, algorithm: algorithm.to_string(), wire_dtype: None }
+        Self { operation, algorithm: algorithm.to_string(), wire_dtype: None, warnings: Vec::new() }
     }
 }
 
