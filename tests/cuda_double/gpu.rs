@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
+use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
@@ -189,12 +190,27 @@ impl Gpu {
                     self.streams.get(handle)?.queue.push_front(work);
                     break;
                 };
+                self.log(handle, &work, clock);
                 let stream = self.streams.get(handle)?;
                 stream.clock = end;
                 stream.launches -= usize::from(matches!(work, Work::Launch { .. }));
             }
         }
         Ok(())
+    }
+
+    fn log(&self, stream: usize, work: &Work, start: u64) {
+        let Some(path) = std::env::var_os("CUDA_DOUBLE_LOG") else { return };
+        let (kind, bytes) = match work {
+            Work::Record { event, .. } if self.events.0[event].timed => ("mark", 0),
+            Work::Gate { .. } => ("gate", 0),
+            Work::Copy { bytes, .. } => ("copy", *bytes),
+            Work::Gemm(_) => ("matmul", 0),
+            Work::Transfer(transfer) => ("transfer", transfer.sends.first().map_or(0, |part| part.bytes)),
+            _ => return,
+        };
+        let mut file = std::fs::File::options().append(true).open(path).unwrap();
+        file.write_all(format!("{stream} {kind} {bytes} {start}\n").as_bytes()).unwrap();
     }
 
     /// When the work ends, or `None` if it has to wait.

@@ -17,6 +17,7 @@
 //! | `CUDA_DOUBLE_SYMMETRIC` | 0 for GPUs that have no symmetric memory (1) |
 //! | `CUDA_DOUBLE_HOST_BYTES` | The most bytes that may be copied to and from the host (no limit) |
 //! | `CUDA_DOUBLE_COMPARES` | 0 makes the compare kernel miss every difference (1) |
+//! | `CUDA_DOUBLE_LOG` | A file that gets a line for each piece of work done: stream, kind, bytes and start |
 //! | `CUDA_DOUBLE_FAULT` | `RANK:KIND:N`, from that rank's Nth NCCL operation: `error`, `hang` or `corrupt` |
 //!
 //! It also obeys `NCCL_ALGO=PAT`, `NCCL_COMM_BLOCKING=0`, `NCCL_HOSTID`, `CUDA_LAUNCH_BLOCKING=1`,

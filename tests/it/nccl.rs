@@ -1,45 +1,21 @@
 //! The whole nccl backend, run against the double in `cuda_double/`. Its clock is virtual: a
 //! collective takes 10 us, a matmul 5 us, and a launch that the GPU has to wait for 3 us more.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+#[path = "../cuda_double/build.rs"]
+mod double;
+
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 
 use crate::support::{BINARY, Outcome, collbench, run};
+use double::{DOUBLE, use_double};
 use serde_json::{Value, json};
 
 const ONCE: &str = "--iters 1 --warmup 0";
 const ALL_REDUCE: &str = "--collective all_reduce --size 64";
 
-/// A folder with the double under the names of the three libraries, built once per version.
-static DOUBLE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cuda_double");
-    let mut hasher = DefaultHasher::new();
-    let mut files: Vec<_> = source.read_dir().unwrap().map(|file| file.unwrap().path()).collect();
-    files.sort();
-    files.iter().for_each(|file| std::fs::read(file).unwrap().hash(&mut hasher));
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("cuda-double-{:x}", hasher.finish()));
-    if !folder.exists() {
-        let draft = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let mut rustc = Command::new("rustc");
-        rustc.args(["--edition=2024", "--crate-type=cdylib", "-Copt-level=1"]).arg(source.join("lib.rs"));
-        run(rustc.arg("-o").arg(draft.path().join("libcuda.so"))).expect_code(0);
-        for name in ["libnccl.so.2", "libcublas.so.13"] {
-            symlink("libcuda.so", draft.path().join(name)).unwrap();
-        }
-        // This fails only if another test process has just built it.
-        let _ = std::fs::rename(draft.path(), &folder);
-    }
-    folder
-});
-
 fn with_double(mut command: Command, settings: &[(&str, &str)]) -> Outcome {
-    for inherited in ["CUDA_VISIBLE_DEVICES", "COLLBENCH_NCCL_LIB", "COLLBENCH_CUBLAS_LIB", "NCCL_HOSTID"] {
-        command.env_remove(inherited);
-    }
-    let outcome = run(command.env("LD_LIBRARY_PATH", &*DOUBLE).envs(settings.iter().copied()));
+    let outcome = run(use_double(&mut command).envs(settings.iter().copied()));
     assert!(!outcome.stderr.contains("misuse"), "{}", outcome.stderr);
     outcome
 }
@@ -262,12 +238,14 @@ fn wrong_data_exits_4() {
 #[ignore = "needs Python and NVIDIA's wheels"]
 fn nccl_is_found_in_the_wheels_of_python() {
     let driver_only = tempfile::tempdir().unwrap();
-    symlink(DOUBLE.join("libcuda.so"), driver_only.path().join("libcuda.so")).unwrap();
+    symlink(DOUBLE.join("libcuda.so.1"), driver_only.path().join("libcuda.so.1")).unwrap();
     let packages = crate::support::peer("nvidia-cu12");
     let settings = [("LD_LIBRARY_PATH", driver_only.path()), ("PYTHONPATH", &packages)];
     let settings = settings.map(|(name, path)| (name, path.to_str().unwrap()));
-    let found = with_double(collbench("doctor --backend nccl"), &settings).expect_code(0).stdout;
-    assert!(found.starts_with("NCCL 2.18.1") && found.contains("nvidia-cu12/nvidia/nccl/lib"), "{found}");
+    // The real NCCL loads, but cannot run on the double's driver.
+    let outcome = with_double(collbench("doctor --backend nccl"), &settings);
+    let found = outcome.stdout + &outcome.stderr;
+    assert!(found.contains("NCCL 2.18.1") && found.contains("nvidia-cu12/nvidia/nccl/lib"), "{found}");
 }
 
 #[test]

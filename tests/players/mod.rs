@@ -4,6 +4,7 @@
 //! programs as the Python workers receive them, and the order that each must produce.
 
 mod blocking;
+mod nccl;
 mod python;
 
 use std::collections::BTreeMap;
