@@ -5,8 +5,8 @@ mod diagnose;
 mod doctor;
 mod gate;
 mod import;
-mod job_flags;
 mod manual;
+mod measuring;
 mod nccl_tests;
 mod replay;
 mod run;
@@ -55,9 +55,9 @@ enum Command {
     /// Turn nccl-tests, OSU, IMB, PARAM or FB5 output into a report
     Import(import::Flags),
     /// Find the slow rank, host or link
-    Diagnose(diagnose::Flags),
+    Diagnose(Box<diagnose::Flags>),
     /// Run a training step's pattern, or a recorded trace
-    Replay(replay::Flags),
+    Replay(Box<replay::Flags>),
     /// Show which backends work here, and how to get the others
     Doctor(doctor::Flags),
     /// Run with nccl-tests' flags, method and table
@@ -102,8 +102,8 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Compare(flags)) => compare::execute(flags),
         Some(Command::Gate(flags)) => gate::execute(flags),
         Some(Command::Import(flags)) => import::execute(flags),
-        Some(Command::Diagnose(flags)) => diagnose::execute(flags),
-        Some(Command::Replay(flags)) => replay::execute(flags),
+        Some(Command::Diagnose(flags)) => diagnose::execute(*flags),
+        Some(Command::Replay(flags)) => replay::execute(*flags),
         Some(Command::Doctor(flags)) => doctor::execute(flags),
         Some(Command::NcclTests(flags)) => nccl_tests::execute(*flags),
         Some(Command::Schema(flags)) => schema::execute(flags),

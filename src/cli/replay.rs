@@ -2,40 +2,40 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::builder::RangedU64ValueParser;
-use clap::value_parser;
-use serde_json::json;
+use serde::Serialize;
 
-use super::job_flags::{self, JobFlags};
-use crate::backend::Tuning;
-use crate::experiment::replay::{self, Script, Workload, trace};
-use crate::experiment::spec::{Resolved, Settings};
-use crate::experiment::sweep::with_backends;
+use super::measuring;
+use crate::experiment::replay::{Replay, Script, Workload, trace};
+use crate::experiment::spec::{JobSettings, MethodSettings, Spec};
 use crate::job;
-use crate::model::{DeviceKind, Error, MatmulType, Result, exit};
+use crate::job::launcher::LaunchFlags;
+use crate::measure::{Method, Monitor, Setup, drive};
+use crate::model::{Error, MatmulType, Result, Timing, exit};
+use crate::results::render::Format;
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
     /// A shipped workload (dlrm, ddp, fsdp, moe, parameter-server), a workload file, or a folder
     /// with one PARAM or PyTorch profiler trace per rank
     workload: PathBuf,
-    /// Timed steps
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u64).range(1..=1 << 40))]
-    iters: u64,
-    /// Untimed steps first
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u64).range(0..=1 << 40))]
-    warmup: u64,
     /// Run every matmul in float32, or on a GPU tf32, float16 or bfloat16
     #[arg(long, value_name = "TYPE")]
     mm_dtype: Option<MatmulType>,
-    /// Fresh launches, each with its own report in the --json folder [default: 1]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
-    repeat: Option<usize>,
-    /// Also save every rank's raw step times
-    #[arg(long)]
-    samples: bool,
     #[command(flatten)]
-    job: JobFlags,
+    job: JobSettings,
+    #[command(flatten)]
+    method: MethodSettings,
+    #[command(flatten)]
+    launch: LaunchFlags,
+}
+
+/// What `replay` adds to the spec.
+#[derive(Serialize)]
+struct Steps {
+    workload: String,
+    mm_dtype: Option<MatmulType>,
+    #[serde(flatten)]
+    method: Method,
 }
 
 enum Source {
@@ -74,24 +74,12 @@ impl Source {
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
-    let Flags { iters, warmup, mm_dtype, repeat, samples, .. } = flags;
-    let settings = Settings {
-        iters: Some(iters),
-        warmup: Some(warmup),
-        repeat,
-        samples: Some(samples),
-        ..Settings::default()
-    };
-    let resolved = flags.job.resolve(settings)?;
+    let Spec { setup, experiment: method, notes } = flags.method.spec(&flags.job, Timing::Isolated)?;
     let source = Source::load(&flags.workload)?;
-    let config = json!({
-        "workload": flags.workload.to_string_lossy(),
-        "iters": iters,
-        "warmup": warmup,
-        "mm_dtype": mm_dtype,
-        "samples": samples,
-    });
-    let mut job = flags.job.into_job("replay", &resolved, config);
+    let workload = flags.workload.to_string_lossy().into_owned();
+    let spec = Spec { setup, experiment: Steps { workload, mm_dtype: flags.mm_dtype, method }, notes };
+    let mut job = measuring::job("replay", &spec, &flags.job, &flags.launch);
+    job.repeat = flags.method.repeat();
     let overlaps = match &source {
         Source::Workload(workload) => workload.overlaps(),
         Source::Trace(script, ranks) => {
@@ -102,8 +90,10 @@ pub fn execute(flags: Flags) -> Result<u8> {
     job.threads_per_rank += usize::from(overlaps);
     job::execute(job, |session| {
         let mut script = source.into_script(session.place.world_size)?;
-        mm_dtype.into_iter().for_each(|dtype| script.set_matmul_type(dtype));
-        check_matmuls(&script, &resolved)?;
+        if let Some(dtype) = flags.mm_dtype {
+            script.set_matmul_type(dtype);
+        }
+        check_matmuls(&script, &spec.setup)?;
         let digests = session.control.all_gather(script.digest())?;
         if let Some(rank) = digests.iter().position(|digest| *digest != digests[0]) {
             return Err(Error::usage(format!(
@@ -111,18 +101,19 @@ pub fn execute(flags: Flags) -> Result<u8> {
                 flags.workload.display()
             )));
         }
-        job_flags::begin(session, &resolved)?;
-        with_backends(session, &resolved.backends, &Tuning::default(), resolved.timeout, |backends| {
-            replay::run(session, &script, &resolved.method, backends)
+        measuring::begin(session, &spec, &flags.job)?;
+        let step = [Replay { script: &script, place: session.place }];
+        let mut monitor = Monitor::new(flags.job.format() == Format::Table);
+        spec.setup.with_backends(session, |backends| {
+            drive(session, backends, &spec.experiment.method, &step, &mut monitor, |_| Ok(()))
         })?;
         Ok(exit::DONE)
     })
 }
 
-fn check_matmuls(script: &Script, resolved: &Resolved) -> Result<()> {
-    let on_cpu = resolved.backends.iter().find(|(_, device)| *device == DeviceKind::Cpu);
+fn check_matmuls(script: &Script, setup: &Setup) -> Result<()> {
     let for_gpu = script.matmuls.items.iter().find(|(_, matmul)| matmul.dtype != MatmulType::Float32);
-    on_cpu.zip(for_gpu).map_or(Ok(()), |((backend, _), (_, matmul))| {
+    setup.on_cpu().zip(for_gpu).map_or(Ok(()), |(backend, (_, matmul))| {
         Err(Error::usage(format!(
             "{} matmuls need a GPU, and {backend} runs on the CPU; pass --mm-dtype float32",
             matmul.dtype

@@ -69,8 +69,4 @@ impl Operation for HostBuffer {
     fn layout(&self) -> Layout {
         Layout { input: 0..0, output: 0..0 }
     }
-
-    fn algorithm(&self) -> String {
-        String::new()
-    }
 }

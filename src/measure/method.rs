@@ -1,12 +1,64 @@
-//! How the cases of a launch are measured.
+//! How the experiments of a launch are measured.
 
 use std::time::Duration;
 
-use crate::model::{Buffers, Case, Matmul, Mode, Timing};
+use serde::{Serialize, Serializer};
 
-/// Larger than most last-level caches, so that a buffer is cold when its turn comes again.
+use crate::model::{Buffers, Case, CaseResult, Timing};
+
+/// This is larger than most last-level caches, so that a buffer is cold when its turn comes again.
 const POOL_BYTES: u64 = 256 << 20;
 const LARGEST_POOL: u64 = 64;
+
+/// Every field is saved in the report's config, on which the ranks must also agree.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Method {
+    #[serde(flatten)]
+    pub length: Length,
+    pub warmup: u64,
+    pub timing: Timing,
+    pub buffers: Buffers,
+    pub validate: bool,
+    pub inject_delay: Option<Delay>,
+    /// Whether every rank's raw times are kept.
+    pub samples: bool,
+}
+
+impl Method {
+    #[cfg(test)]
+    pub fn plain(timing: Timing) -> Self {
+        let length = Length::Iterations(100);
+        Self {
+            length,
+            warmup: 0,
+            timing,
+            buffers: Buffers::Hot,
+            validate: false,
+            inject_delay: None,
+            samples: false,
+        }
+    }
+
+    /// Copies to a result the settings that tell its case from others. The pattern names every
+    /// field, so that a new one does not compile until it has been given its place.
+    pub fn stamp(&self, result: &mut CaseResult) {
+        let Self { timing, buffers, length: _, warmup: _, validate: _, inject_delay: _, samples: _ } = *self;
+        result.timing = Some(timing);
+        // A step has never recorded its hot buffers, and its baselines must keep their key.
+        result.buffers = Some(buffers)
+            .filter(|_| result.dtype.is_some() || result.step.is_some() && buffers != Buffers::Hot);
+    }
+
+    /// The number of sets of buffers that the calls rotate through. It is the same on every rank.
+    pub fn copies(&self, case: &Case) -> usize {
+        match (self.timing, self.buffers) {
+            (Timing::Pipelined, Buffers::Fresh) => {
+                (POOL_BYTES / case.bytes().max(1)).clamp(1, LARGEST_POOL) as usize
+            }
+            _ => 1,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Length {
@@ -18,49 +70,41 @@ pub enum Length {
     },
 }
 
-/// One rank's wait between the barrier and its start mark.
+impl Serialize for Length {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (iters, total, interval) = match *self {
+            Self::Iterations(iters) => (Some(iters), None, None),
+            Self::Duration { total, interval } => (None, Some(Time(total)), Some(Time(interval))),
+        };
+        serde_json::json!({"iters": iters, "duration": total, "interval": interval}).serialize(serializer)
+    }
+}
+
+/// A duration that is printed and saved as people write it, as in `1m 30s`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Time(pub Duration);
+
+impl std::fmt::Display for Time {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// One rank's wait after each barrier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Delay {
     pub rank: usize,
     pub duration: Duration,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Method {
-    pub mode: Mode,
-    pub timing: Timing,
-    pub buffers: Buffers,
-    pub length: Length,
-    pub warmup: u64,
-    /// Unused in comms mode.
-    pub matmul: Matmul,
-    pub num_compute: usize,
-    pub delay: Option<Delay>,
-    pub validate: bool,
-    pub keep_samples: bool,
-}
-
-impl Method {
-    pub fn communicates(&self) -> bool {
-        self.mode != Mode::Compute
-    }
-
-    pub fn computes(&self) -> bool {
-        self.mode != Mode::Comms
-    }
-
-    /// The sets of buffers that the calls rotate through. The same on every rank.
-    pub fn copies(&self, case: &Case) -> usize {
-        match (self.mode, self.timing, self.buffers) {
-            (Mode::Compute, ..) => 0,
-            (_, Timing::Pipelined, Buffers::Fresh) => {
-                (POOL_BYTES / case.bytes().max(1)).clamp(1, LARGEST_POOL) as usize
-            }
-            _ => 1,
-        }
-    }
-
-    pub fn delay_of(&self, rank: usize) -> Option<Duration> {
-        self.delay.filter(|delay| delay.rank == rank).map(|delay| delay.duration)
+impl Serialize for Delay {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{}:{}", self.rank, Time(self.duration)))
     }
 }

@@ -1,64 +1,88 @@
-//! Rank 0's running totals for one case on one backend, in constant memory.
+//! Rank 0's running totals for one experiment on one backend, in constant memory.
 
-use super::doubts::Doubts;
+use indexmap::IndexMap;
+
+use super::warnings::Warnings;
 use super::{Method, Series};
-use crate::model::{CaseResult, ComputeResult, Latency, LatencyHistogram, Mode, OverlapResult, Timing};
+use crate::model::{CaseResult, Latency, LatencyHistogram, Timing};
 
 #[derive(Clone, Default)]
 struct Totals {
-    histogram: LatencyHistogram,
-    nanoseconds: u128,
+    /// Of each pass's slowest rank. A step's operations have none, since there may be thousands.
+    histogram: Option<LatencyHistogram>,
+    /// The nanoseconds of whichever rank took longest in this series.
+    slowest: u128,
+    /// The nanoseconds of whichever rank took longest in the headline series.
+    critical: u128,
 }
 
+#[derive(Clone)]
 pub struct Tally<'a> {
     method: &'a Method,
-    /// Of each pass's slowest rank. The first series is the headline latency.
-    series: Vec<(Series, Totals)>,
+    /// The first is the headline latency.
+    series: IndexMap<Series, Totals>,
     rank_nanoseconds: Vec<u128>,
     iterations: u64,
     longest_burst: usize,
     samples_us: Vec<Vec<f64>>,
-    doubts: Doubts,
+    pub warnings: Warnings,
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(method: &'a Method, series: impl Iterator<Item = Series>, world_size: usize) -> Self {
+    pub fn new(
+        method: &'a Method,
+        series: impl Iterator<Item = Series>,
+        world_size: usize,
+        crowded: bool,
+    ) -> Self {
+        let totals = |series| Totals {
+            histogram: (!matches!(series, Series::Operation(_))).then(LatencyHistogram::default),
+            ..Totals::default()
+        };
         Self {
             method,
-            series: series.map(|series| (series, Totals::default())).collect(),
+            series: series.map(|series| (series, totals(series))).collect(),
             rank_nanoseconds: vec![0; world_size],
             iterations: 0,
             longest_burst: 0,
             samples_us: vec![Vec::new(); world_size],
-            doubts: Doubts::new(world_size),
+            warnings: Warnings::new(world_size, crowded),
         }
     }
 
     /// A tally of the same shape with nothing in it.
     pub fn emptied(&self) -> Self {
-        Self::new(self.method, self.series.iter().map(|(series, _)| *series), self.rank_nanoseconds.len())
+        Self::new(
+            self.method,
+            self.series.keys().copied(),
+            self.rank_nanoseconds.len(),
+            self.warnings.crowded,
+        )
     }
 
     /// Adds one block: for each rank, what [`super::Pass::times`] gave.
     pub fn add(&mut self, times_by_rank: &[Vec<u64>], burst: usize) {
-        let width = self.series.len();
         let mut headline = Vec::with_capacity(times_by_rank.len());
-        for first in (0..times_by_rank[0].len()).step_by(width) {
-            for (column, (_, totals)) in self.series.iter_mut().enumerate() {
-                let slowest = times_by_rank.iter().map(|times| times[first + column]).max().unwrap_or(0);
-                totals.histogram.record(slowest / burst as u64);
-                totals.nanoseconds += u128::from(slowest);
-            }
+        for first in (0..times_by_rank[0].len()).step_by(self.series.len()) {
             headline.clear();
             headline.extend(times_by_rank.iter().map(|times| times[first]));
+            let critical = (0..headline.len()).max_by_key(|&rank| headline[rank]).unwrap_or(0);
+            for (column, totals) in (first..).zip(self.series.values_mut()) {
+                let slowest = times_by_rank.iter().map(|times| times[column]).max().unwrap_or(0);
+                if let Some(histogram) = &mut totals.histogram {
+                    histogram.record(slowest / burst as u64);
+                }
+                totals.slowest += u128::from(slowest);
+                totals.critical += u128::from(times_by_rank[critical][column]);
+            }
             for (rank, &time) in headline.iter().enumerate() {
                 self.rank_nanoseconds[rank] += u128::from(time);
-                if self.method.keep_samples {
+                if self.method.samples {
                     self.samples_us[rank].push(time as f64 / 1e3);
                 }
             }
             if self.method.timing == Timing::Isolated {
-                self.doubts.observe(&headline);
+                self.warnings.observe(&headline);
             }
             self.iterations += burst as u64;
         }
@@ -69,61 +93,38 @@ impl<'a> Tally<'a> {
         self.iterations
     }
 
-    pub fn doubts(&self) -> &Doubts {
-        &self.doubts
-    }
-
-    fn mean_us(&self, nanoseconds: u128) -> f64 {
+    fn per_iteration_us(&self, nanoseconds: u128) -> f64 {
         nanoseconds as f64 / self.iterations as f64 / 1e3
     }
 
-    fn latency(&self, series: Series) -> Option<Latency> {
-        let (_, totals) = self.series.iter().find(|(each, _)| *each == series)?;
-        Some(match self.method.timing {
-            Timing::Isolated => totals.histogram.summary(),
-            Timing::Pipelined => Latency::mean_only(self.mean_us(totals.nanoseconds)),
+    /// The times of each iteration's slowest rank, if the series was measured.
+    pub fn latency(&self, series: Series) -> Option<Latency> {
+        let totals = self.series.get(&series)?;
+        Some(match (self.method.timing, &totals.histogram) {
+            (Timing::Isolated, Some(histogram)) => histogram.summary(),
+            _ => Latency::mean_only(self.per_iteration_us(totals.slowest)),
         })
     }
 
-    /// Writes every figure but the bandwidths. There must be at least one iteration.
+    /// The mean of a series on the rank that took longest over the whole of each iteration.
+    pub fn critical_mean_us(&self, series: Series) -> f64 {
+        self.per_iteration_us(self.series[&series].critical)
+    }
+
+    /// Writes the figures and warnings of the headline series. There must be at least one iteration.
     pub fn fill(&self, result: &mut CaseResult) {
-        let (headline, totals) = &self.series[0];
+        let Some((&headline, totals)) = self.series.first() else { return };
         result.iterations = Some(self.iterations);
-        result.latency_us = self.latency(*headline).unwrap_or_default();
-        result.rank_mean_us = self.rank_nanoseconds.iter().map(|&total| self.mean_us(total)).collect();
+        result.latency_us = self.latency(headline).unwrap_or_default();
+        result.rank_mean_us =
+            self.rank_nanoseconds.iter().map(|&total| self.per_iteration_us(total)).collect();
         match self.method.timing {
-            Timing::Isolated => result.histogram = totals.histogram.encode(),
+            Timing::Isolated => {
+                result.histogram = totals.histogram.as_ref().and_then(LatencyHistogram::encode)
+            }
             Timing::Pipelined => result.longest_burst = Some(self.longest_burst as u64),
         }
-        result.samples_us = self.method.keep_samples.then(|| self.samples_us.clone());
-        result.compute = self.latency(Series::Matmuls).map(|latency_us| {
-            let Method { matmul, num_compute, .. } = *self.method;
-            let flops = matmul.flops() * num_compute as f64;
-            let gflop_per_s = latency_us.typical().and_then(|us| ratio(flops / 1e3, us));
-            ComputeResult {
-                num_compute,
-                mm_dim: matmul.m,
-                mm_dtype: Some(matmul.dtype),
-                gflop_per_s,
-                latency_us,
-            }
-        });
-        if self.method.mode == Mode::Overlap {
-            result.overlap = self.overlap();
-        }
+        result.samples_us = self.method.samples.then(|| self.samples_us.clone());
+        result.warnings.extend([self.warnings.thin_tail(), self.warnings.drift()].into_iter().flatten());
     }
-
-    fn overlap(&self) -> Option<OverlapResult> {
-        let typical = |series| self.latency(series)?.typical();
-        let (comm, compute) = (typical(Series::CollectiveAlone)?, typical(Series::MatmulsAlone)?);
-        Some(OverlapResult {
-            communication_slowdown: ratio(typical(Series::Collective)?, comm),
-            compute_slowdown: ratio(typical(Series::Matmuls)?, compute),
-            ..OverlapResult::new(comm, compute, typical(Series::Together)?)?
-        })
-    }
-}
-
-fn ratio(numerator: f64, denominator: f64) -> Option<f64> {
-    (denominator > 0.0).then(|| numerator / denominator)
 }

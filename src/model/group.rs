@@ -60,6 +60,12 @@ impl std::fmt::Display for Grouping {
     }
 }
 
+impl serde::Serialize for Grouping {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

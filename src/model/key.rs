@@ -30,30 +30,42 @@ impl KeyField {
         fn text(value: Option<impl ToString>) -> Option<String> {
             value.map(|value| value.to_string())
         }
+        // The pattern names every field, so that a new one does not compile until it is in the key or
+        // out of it. A new key field must give `None` for what older reports did, or their cases would
+        // no longer match.
+        #[rustfmt::skip]
+        let CaseResult {
+            collective, size_name, bytes, dtype, op, root, group, pattern, placement, buffers, timing, mode,
+            compute, latency_us, backend, device,
+            // These say how the case was carried out, and tell the columns of a comparison apart.
+            algorithm: _, implementation: _, clock: _, cuda_graph: _, pages: _, wire_dtype: _,
+            // These are figures, and facts about them.
+            requested_bytes: _, iterations: _, rank_mean_us: _, algbw_gb_per_s: _, busbw_gb_per_s: _,
+            sustained_busbw_gb_per_s: _, validated: _, disturbed: _, overlap: _, step: _, longest_burst: _,
+            started_unix_ms: _, finished_unix_ms: _, histogram: _, samples_us: _, warnings: _,
+        } = result;
         match self {
             // A replayed step is identified by its workload.
-            Self::Collective if result.collective == Subject::Step => {
-                Some(format!("step {}", result.size_name))
-            }
-            Self::Collective => Some(result.collective.to_string()),
-            Self::Bytes => text(Some(result.bytes)),
-            Self::Dtype => text(result.dtype),
-            Self::Op => text(result.op),
-            Self::Root => text(result.root),
-            Self::Group => result.group.clone(),
-            Self::Pattern => result.pattern.clone(),
-            Self::Placement => text(result.placement),
-            Self::Buffers => text(result.buffers),
-            Self::Timing => text(result.timing),
-            Self::Mode => text(Some(result.mode)),
-            Self::Compute => result.compute.as_ref().map(|compute| {
+            Self::Collective if *collective == Subject::Step => Some(format!("step {size_name}")),
+            Self::Collective => Some(collective.to_string()),
+            Self::Bytes => text(Some(bytes)),
+            Self::Dtype => text(*dtype),
+            Self::Op => text(*op),
+            Self::Root => text(*root),
+            Self::Group => group.clone(),
+            Self::Pattern => pattern.clone(),
+            Self::Placement => text(*placement),
+            Self::Buffers => text(*buffers),
+            Self::Timing => text(*timing),
+            Self::Mode => text(Some(mode)),
+            Self::Compute => compute.as_ref().map(|compute| {
                 let dtype = compute.mm_dtype.map_or(String::new(), |dtype| format!(" {dtype}"));
                 format!("{} x {}{dtype}", compute.num_compute, compute.mm_dim)
             }),
             Self::WorldSize => text(Some(world_size)),
-            Self::Statistic => text(Some(if result.latency_us.p50.is_some() { "p50" } else { "mean" })),
-            Self::Backend => Some(result.backend.clone()),
-            Self::Device => text(result.device),
+            Self::Statistic => text(Some(if latency_us.p50.is_some() { "p50" } else { "mean" })),
+            Self::Backend => Some(backend.clone()),
+            Self::Device => text(*device),
         }
     }
 }

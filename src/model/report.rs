@@ -116,7 +116,7 @@ impl Report {
 }
 
 /// A case that was asked for and not run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Skipped {
     pub backend: String,
     pub collective: String,

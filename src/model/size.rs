@@ -12,6 +12,12 @@ pub struct Size {
     pub bytes: u64,
 }
 
+impl serde::Serialize for Size {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u64(self.bytes)
+    }
+}
+
 impl Size {
     /// Named after the collective's preset of that size, or else by its number.
     pub fn of(collective: Collective, bytes: u64) -> Self {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::DType;
 
 /// Means over the steps, each step's figures being those of its slowest rank.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StepBreakdown {
     /// Time inside collectives, which includes waiting for other ranks.
     pub communication_us: f64,
@@ -18,7 +18,7 @@ pub struct StepBreakdown {
 }
 
 /// The calls of a step that have the same name and arguments.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StepOperation {
     /// From the workload file.
     pub name: Option<String>,

@@ -71,3 +71,14 @@ fn a_flag_that_cannot_be_honoured_is_refused_by_name() {
             .expect_message(&flag[..2]);
     }
 }
+
+#[test]
+fn the_report_saves_the_settings_as_run_does() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command =
+        crate::support::collbench("nccl-tests reduce --backend shm -g 2 -b 8 -e 8 -z 3 --json x.json");
+    run(command.current_dir(&folder)).expect_code(0);
+    let text = std::fs::read_to_string(folder.path().join("x.json")).unwrap();
+    let config = &serde_json::from_str::<serde_json::Value>(&text).unwrap()["config"];
+    assert!(config["root"] == serde_json::json!([0]) && config["buffers"] == "fresh", "{config}");
+}

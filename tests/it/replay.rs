@@ -155,3 +155,20 @@ fn a_real_ddp_job_replays_with_its_operations_and_bytes() {
     ]);
     assert_eq!((json!(collectives(&report)), &report["results"][0]["mode"]), (expected, &json!("overlap")));
 }
+
+#[test]
+fn replay_takes_the_measuring_flags_of_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let step = folder.path().join("step.toml");
+    std::fs::write(&step, "step = [{ collective = 'all_reduce', size = 64 }]").unwrap();
+    let replay =
+        |flags: &str| run(collbench(&format!("replay --format json --backend shm {flags}")).arg(&step));
+    let report =
+        replay("--algorithm ring --shared-buffers --buffers fresh --validate false --iters 3").json();
+    let result = &report["results"][0];
+    assert_eq!(result["step"]["operations"][0]["algorithm"], "ring");
+    assert!(result["buffers"] == "fresh" && result["validated"] == false, "{result}");
+    assert_eq!(report["backends"][0]["details"]["buffers"], "shared");
+    let soak = replay("--duration 50ms --interval 10ms").expect_message("shm step bytes=64").json();
+    assert!(soak["results"][0]["validated"] == true && soak["harness_cost_us"].is_number());
+}

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::measure::{Length, Method, Pass, Workload};
-use crate::model::{Buffers, Matmul, MatmulType, Mode, Program, Timing};
+use crate::measure::{Compute, Handles, Interleaving, Method, Pool};
+use crate::model::{Buffers, Kernel, Matmul, MatmulType, Mode, Program, Timing};
 
 pub const PASSES: usize = 5;
 const DELAY: Duration = Duration::from_millis(1);
@@ -28,20 +28,15 @@ pub fn made_by_rust() -> BTreeMap<String, Program> {
                 Timing::Isolated => (Buffers::Hot, vec![0], Some(DELAY), 1),
                 Timing::Pipelined => (Buffers::Fresh, vec![0, 1], None, 3),
             };
-            let method = Method {
-                mode,
-                timing,
-                buffers,
-                length: Length::Iterations(1),
-                warmup: 0,
-                matmul: Matmul::square(1, MatmulType::Float32),
-                num_compute: 2,
-                delay: None,
-                validate: false,
-                keep_samples: false,
-            };
-            let workload = Workload { operations, matmul: 0, safe_calls: Some(4), delay };
-            programs.insert(format!("{mode}-{timing}"), Pass::new(&method, &workload, burst).program);
+            let method = Method { buffers, ..Method::plain(timing) };
+            let compute =
+                Some(Compute { kernel: Kernel::Matmul(Matmul::square(1, MatmulType::Float32)), count: 2 });
+            let collectives = vec![Pool { operations, safe_calls: Some(4) }];
+            let handles = Handles { collectives, kernels: vec![0], delay, ..Handles::default() };
+            programs.insert(
+                format!("{mode}-{timing}"),
+                Interleaving { mode, compute }.pass(&method, &handles, burst).program,
+            );
         }
     }
     programs

@@ -7,17 +7,15 @@ pub use flags::Flags;
 use std::path::Path;
 use std::time::Duration;
 
-use serde_json::json;
+use serde::Serialize;
 
-use crate::backend::BackendKind;
-use crate::backend::Tuning;
-use crate::experiment::spec::{Plan, PlannedCase, device_for};
-use crate::experiment::sweep::{Monitor, Open, run_plan, with_backends};
-use crate::job::{self, Job, Outputs, Session};
-use crate::measure::{Length, Method};
+use super::measuring;
+use crate::experiment::spec::{JobSettings, List, MethodSettings, Spec};
+use crate::experiment::sweep::Point;
+use crate::job::{self, Session};
+use crate::measure::{Interleaving, Method, Monitor, OpenBackend, Time, drive};
 use crate::model::{
-    Buffers, Case, DType, Error, Grouping, Matmul, MatmulType, Mode, Placement, ReduceOp, Result, Size,
-    Timing, exit,
+    Buffers, Case, Collective, DType, Error, Grouping, Placement, ReduceOp, Result, Size, Timing, exit,
 };
 use crate::results::console;
 use crate::results::render::nccl_tests::{self as table, Across};
@@ -31,52 +29,75 @@ pub fn collective_of_link(program: &Path) -> Option<&str> {
     program.file_name()?.to_str()?.trim_end_matches("_mpi").strip_suffix("_perf")
 }
 
-struct Test {
-    flags: Flags,
+/// What `nccl-tests` adds to the spec.
+#[derive(Serialize)]
+struct Test<'a> {
+    collective: [Collective; 1],
+    /// The first size, the last, the step and the factor.
+    sweep: [u64; 4],
+    dtype: Vec<DType>,
+    op: Vec<ReduceOp>,
+    root: &'a List<usize>,
+    run_cycles: usize,
+    blocking: u32,
     split: Option<String>,
+    #[serde(flatten)]
+    method: Method,
+    /// The flags also say how the table is printed.
+    #[serde(skip)]
+    flags: &'a Flags,
+    #[serde(skip)]
     least_bandwidth: Option<f64>,
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
     flags.refuse_unsupported()?;
-    let timeout = Duration::from_secs(if flags.timeout == 0 { 60 } else { flags.timeout.into() });
-    let test = Test { split: flags::split(), least_bandwidth: flags::least_bandwidth()?, flags };
-    let flags = &test.flags;
-    let backends = [(flags.backend, device_for(flags.backend, flags.device)?)];
-    let config = json!({
-        "backend": [flags.backend], "device": [backends[0].1], "collective": [flags.program.1],
-        "sweep": [flags.minbytes, flags.maxbytes, flags.stepbytes, flags.stepfactor],
-        "dtype": flags.datatype.or_all(DType::ALL), "op": flags.op.or_all(ReduceOp::ALL),
-        "root": format!("{:?}", flags.root), "iters": flags.iters, "warmup": flags.warmup_iters,
-        "run_cycles": flags.run_cycles, "validate": flags.check > 0, "blocking": flags.blocking,
-        "split": test.split,
-    });
-    let job = Job {
-        command: "nccl-tests",
-        label: None,
-        launch: flags.launch.clone(),
-        default_ranks: 1,
-        ranks_per_process: usize::from(flags.ngpus) * usize::from(flags.nthreads),
-        backends: vec![(flags.backend.name, flags.backend.needs)],
-        variables: BackendKind::all().flat_map(|backend| backend.variables).copied().collect(),
-        threads_per_rank: 1,
-        repeat: 1,
-        timeout,
-        config: config.as_object().cloned().unwrap_or_default(),
-        outputs: Outputs { json: flags.json.clone(), ..Outputs::default() },
-        // The rows are printed as they come, and a failed run has no footer.
-        present: Box::new(|report| {
-            report.warnings.iter().for_each(|warning| console::tell(format_args!("warning: {warning}")));
-            Ok(())
-        }),
+    let settings = JobSettings {
+        backend: Some(List::Of(vec![flags.backend.to_string()])),
+        device: flags.device,
+        timeout: (flags.timeout > 0).then(|| Time(Duration::from_secs(flags.timeout.into()))),
+        json: flags.json.clone(),
+        ..JobSettings::default()
     };
+    let method = MethodSettings {
+        iters: Some(flags.iters.into()),
+        warmup: Some(flags.warmup_iters.into()),
+        // nccl-tests moves through its buffers, so that no iteration finds its data in a cache.
+        buffers: Some(Buffers::Fresh),
+        validate: Some(flags.check > 0),
+        ..MethodSettings::default()
+    };
+    let timing = if flags.blocking == 0 { Timing::Pipelined } else { Timing::Isolated };
+    let Spec { setup, experiment: method, notes } = method.spec(&settings, timing)?;
+    let experiment = Test {
+        collective: [flags.program.1],
+        sweep: [flags.minbytes, flags.maxbytes, flags.stepbytes, flags.stepfactor],
+        dtype: flags.datatype.or_all(DType::ALL),
+        op: flags.op.or_all(ReduceOp::ALL),
+        root: &flags.root,
+        run_cycles: flags.run_cycles,
+        blocking: flags.blocking,
+        split: flags::split(),
+        method,
+        flags: &flags,
+        least_bandwidth: flags::least_bandwidth()?,
+    };
+    let spec = Spec { setup, experiment, notes };
+    let mut job = measuring::job("nccl-tests", &spec, &settings, &flags.launch);
+    job.default_ranks = 1;
+    job.ranks_per_process = usize::from(flags.ngpus) * usize::from(flags.nthreads);
+    // The rows are printed as they come, and a failed run has no footer.
+    job.present = Box::new(|report| {
+        report.warnings.iter().for_each(|warning| console::tell(format_args!("warning: {warning}")));
+        Ok(())
+    });
     job::execute(job, |session| {
-        with_backends(session, &backends, &Tuning::default(), timeout, |backends| test.run(session, backends))
+        spec.setup.with_backends(session, |backends| spec.experiment.run(session, backends))
     })
 }
 
-impl Test {
-    fn run(&self, session: &Session, backends: &mut [Open]) -> Result<u8> {
+impl Test<'_> {
+    fn run(&self, session: &Session, backends: &mut [OpenBackend]) -> Result<u8> {
         let (flags, world_size) = (&self.flags, session.place.world_size);
         let grouping =
             self.split.as_ref().map_or(Ok(Grouping::World), |split| flags::grouping(split, world_size))?;
@@ -91,19 +112,17 @@ impl Test {
             notes.push(format!("Reducing maxBytes to {fitting} due to memory limitation"));
         }
         let rows = self.rows(grouping, world_size, flags.maxbytes.min(fitting))?;
-        let plan = self.plan(&rows, &backends[0], &mut notes);
+        let points = points(&rows, &backends[0], &mut notes);
 
         let (name, collective) = flags.program;
-        let mut heading = String::new();
-        session.record(|report| {
-            heading = table::heading(report, name, &self.settings_line(), grouping, &notes)
-        })?;
-        console::print(&heading)?;
+        let heading =
+            session.read(|report| table::heading(report, name, &self.settings_line(), grouping, &notes));
+        console::print(&heading.unwrap_or_default())?;
 
         let across = [Across::Rank0, Across::Mean, Across::Min, Across::Max][usize::from(flags.average)];
         let ranks = grouping.ranks_per_group(world_size).map_err(Error::usage)?;
         let (mut out_of_place, mut bandwidths, mut was_interrupted) = (None, Vec::new(), false);
-        run_plan(session, &plan, backends, &mut Monitor::new(false), |result| {
+        drive(session, backends, &self.method, &points, &mut Monitor::new(false), |result| {
             bandwidths.push(table::figures(result, collective, ranks, across).busbw);
             was_interrupted |= result.longest_burst.is_some_and(|burst| burst < flags.iters.into());
             match out_of_place.take() {
@@ -134,10 +153,10 @@ impl Test {
     }
 
     /// The out-of-place case of each row.
-    fn rows(&self, grouping: Grouping, world_size: usize, largest: u64) -> Result<Vec<PlannedCase>> {
+    fn rows(&self, grouping: Grouping, world_size: usize, largest: u64) -> Result<Vec<(Case, Size)>> {
         let (flags, collective) = (&self.flags, self.flags.program.1);
         let ranks = grouping.ranks_per_group(world_size).map_err(Error::usage)?;
-        let ops = if collective.reduces() { flags.op.or_all(ReduceOp::ALL) } else { vec![ReduceOp::Sum] };
+        let ops = if collective.reduces() { &self.op[..] } else { &[ReduceOp::Sum] };
         let roots =
             if collective.has_root() { flags.root.or_all(&(0..ranks).collect::<Vec<_>>()) } else { vec![0] };
         if let Some(root) = roots.iter().find(|&&root| root >= ranks) {
@@ -149,7 +168,7 @@ impl Test {
         };
         let sizes = || std::iter::successors(Some(flags.minbytes), next).take_while(|&size| size <= largest);
         let mut rows = Vec::new();
-        for dtype in flags.datatype.or_all(DType::ALL) {
+        for &dtype in &self.dtype {
             for (&op, &root) in ops.iter().flat_map(|op| roots.iter().map(move |root| (op, root))) {
                 let row = |bytes: u64| {
                     let mut count = bytes as usize / dtype.size();
@@ -165,7 +184,7 @@ impl Test {
                         placement: Placement::Out,
                         ..Case::new(collective, ranks, count)
                     };
-                    PlannedCase { case, size: Size::of(collective, bytes) }
+                    (case, Size::of(collective, bytes))
                 };
                 let cycles = (0..flags.run_cycles.min(MOST_ROWS + 1)).flat_map(|_| sizes());
                 rows.extend(cycles.take(MOST_ROWS + 1 - rows.len()).map(row));
@@ -176,40 +195,6 @@ impl Test {
             1..=MOST_ROWS => Ok(rows),
             _ => Err(Error::usage(format!("the sweep has over {MOST_ROWS} rows; use -f 2 or a larger -i"))),
         }
-    }
-
-    /// Two cases for each row. Where one is skipped, so is the other.
-    fn plan(&self, rows: &[PlannedCase], open: &Open, notes: &mut Vec<String>) -> Plan {
-        let flags = &self.flags;
-        let mut cases = Vec::new();
-        for row in rows {
-            let mut second = row.clone();
-            second.case.placement = Placement::In;
-            let note = match (open.declines(&row.case), open.declines(&second.case)) {
-                (None, None) => None,
-                (Some(reason), _) => Some(format!("Skipped: {reason}")),
-                (None, Some(reason)) => {
-                    Some(format!("The in-place columns are a second out-of-place run: {reason}"))
-                }
-            };
-            cases.extend([row.clone(), if note.is_some() { row.clone() } else { second }]);
-            notes.extend(note.filter(|note| !notes.contains(note)));
-        }
-        let is_pipelined = flags.blocking == 0;
-        let method = Method {
-            mode: Mode::Comms,
-            timing: if is_pipelined { Timing::Pipelined } else { Timing::Isolated },
-            // nccl-tests moves through its buffers, so that no iteration finds its data in a cache.
-            buffers: Buffers::Fresh,
-            length: Length::Iterations(flags.iters.into()),
-            warmup: flags.warmup_iters.into(),
-            matmul: Matmul::square(0, MatmulType::Float32),
-            num_compute: 0,
-            delay: None,
-            validate: flags.check > 0,
-            keep_samples: false,
-        };
-        Plan { backends: vec![(open.kind, open.info.device)], tuning: Tuning::default(), method, cases }
     }
 
     fn settings_line(&self) -> String {
@@ -223,4 +208,28 @@ impl Test {
              warmup iters: {warmup_iters} iters: {iters} agg iters: 1 validation: {check} graph: 0"
         )
     }
+}
+
+/// Makes two points of each row. Where one is skipped, so is the other.
+fn points(rows: &[(Case, Size)], open: &OpenBackend, notes: &mut Vec<String>) -> Vec<Point> {
+    let mut points = Vec::new();
+    for (first, size) in rows {
+        let second = Case { placement: Placement::In, ..first.clone() };
+        let note = match (open.declines(first), open.declines(&second)) {
+            (None, None) => None,
+            (Some(reason), _) => Some(format!("Skipped: {reason}")),
+            (None, Some(reason)) => {
+                Some(format!("The in-place columns are a second out-of-place run: {reason}"))
+            }
+        };
+        let cases = [first.clone(), if note.is_some() { first.clone() } else { second }];
+        points.extend(
+            cases.map(|case| Point {
+                collective: Some((case, size.clone())),
+                interleaving: Interleaving::NONE,
+            }),
+        );
+        notes.extend(note.filter(|note| !notes.contains(note)));
+    }
+    points
 }

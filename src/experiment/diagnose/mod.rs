@@ -2,25 +2,33 @@
 
 mod probe;
 
-use crate::experiment::sweep::{Open, check_memory};
 use crate::job::Session;
 use crate::measure::Delay;
-use crate::model::{Error, Matmul, Result};
+use crate::measure::{OpenBackend, check_memory};
+use crate::model::{Error, Matmul, MatmulType, Result};
 use crate::results::analysis::stragglers::{self, Arrival, Cluster, Pair, Setup};
 use probe::{Probe, Prober};
 
-#[derive(Clone, Copy, Debug)]
+/// What `diagnose` adds to the spec.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
 pub struct Options {
-    pub message_bytes: u64,
-    pub matmul: Matmul,
-    pub delay: Option<Delay>,
-    pub most_rounds: usize,
+    /// The bytes of the message that bandwidths come from.
+    pub size: u64,
+    pub mm_dim: usize,
+    pub inject_delay: Option<Delay>,
+    pub rounds: usize,
     pub link_factor: f64,
     pub matmul_factor: f64,
 }
 
+impl Options {
+    fn matmul(&self) -> Matmul {
+        Matmul::square(self.mm_dim, MatmulType::Float32)
+    }
+}
+
 /// Returns, on rank 0, whether a suspect was found.
-pub fn run(session: &Session, options: &Options, open: &mut Open) -> Result<bool> {
+pub fn run(session: &Session, options: &Options, open: &mut OpenBackend) -> Result<bool> {
     let mut prober = Prober { session, options, open };
     if let Some(reason) = session.control.all_gather(prober.obstacle())?.into_iter().flatten().next() {
         return Err(Error::failure(format!("{reason}; choose another --backend")));
@@ -34,15 +42,16 @@ pub fn run(session: &Session, options: &Options, open: &mut Open) -> Result<bool
         return Ok(false);
     }
 
-    let mut host_names = Vec::new();
-    session.record(|report| host_names.extend(report.ranks.iter().map(|rank| rank.host.clone())))?;
+    let host_names = session
+        .read(|report| report.ranks.iter().map(|rank| rank.host.clone()).collect())
+        .unwrap_or_default();
     let setup = Setup {
         host_of_rank: session.host_of_rank.clone(),
         host_names,
         crowded: session.any_crowded,
-        message_bytes: options.message_bytes,
-        matmul_flops: options.matmul.flops(),
-        most_rounds: options.most_rounds,
+        message_bytes: options.size,
+        matmul_flops: options.matmul().flops(),
+        most_rounds: options.rounds,
         link_factor: options.link_factor,
         matmul_factor: options.matmul_factor,
     };

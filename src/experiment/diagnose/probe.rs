@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::Options;
-use crate::experiment::sweep::{Need, Open};
 use crate::job::Session;
-use crate::measure::validate::{Subject, TimedData};
+use crate::measure::validate::{TimedData, Validator};
+use crate::measure::{Need, OpenBackend};
 use crate::model::Lane::{Main, Side};
-use crate::model::{Case, Collective, OperationId, Pattern, Phase, Placement, Program, Result, Step};
+use crate::model::{Case, Collective, Kernel, OperationId, Pattern, Phase, Placement, Program, Result, Step};
 use crate::results::analysis::stragglers::Pair;
 
 const TINY_BYTES: u64 = 8;
@@ -47,7 +47,7 @@ impl Probe {
 pub struct Prober<'a> {
     pub session: &'a Session,
     pub options: &'a Options,
-    pub open: &'a mut Open,
+    pub open: &'a mut OpenBackend,
 }
 
 impl Prober<'_> {
@@ -64,17 +64,17 @@ impl Prober<'_> {
 
     /// Why the backend cannot take the measurements.
     pub fn obstacle(&self) -> Option<String> {
-        let pair = |collective| self.between(collective, &[(0, 1)], self.options.message_bytes);
+        let pair = |collective| self.between(collective, &[(0, 1)], self.options.size);
         [pair(Collective::PingPong), pair(Collective::SendRecv), self.among_all()].iter().find_map(|case| {
             Some(format!("{} cannot run {case}: {}", self.open.kind, self.open.declines(case)?))
         })
     }
 
     pub fn need(&self) -> Need {
-        let case = self.between(Collective::SendRecv, &[(0, 1)], self.options.message_bytes);
+        let case = self.between(Collective::SendRecv, &[(0, 1)], self.options.size);
         let message = case.share_bytes() + self.open.backend.scratch_bytes(&case);
         let mut need = Need { purpose: "diagnose".to_owned(), ..Need::default() };
-        need.add(self.open.info.device, message.max(self.options.matmul.bytes()));
+        need.add(self.open.info.device, message.max(self.options.matmul().bytes()));
         need
     }
 
@@ -103,13 +103,12 @@ impl Prober<'_> {
                 // The receiver asks for each message, so no byte can be on its way before the start mark.
                 let back: Vec<Pair> = pairs.iter().map(|&(from, to)| (to, from)).collect();
                 let request = self.prepared(&self.between(Collective::SendRecv, &back, TINY_BYTES))?;
-                let message = self.between(Collective::SendRecv, pairs, self.options.message_bytes);
+                let message = self.between(Collective::SendRecv, pairs, self.options.size);
                 let operations = [request, self.checked(&message)?];
                 timed(&mut program, &operations.map(|operation| Step::Call { operation }));
             }
             Probe::Matmul(ranks) => {
-                let matmul =
-                    self.open.backend.prepare_kernel(&crate::model::Kernel::Matmul(self.options.matmul))?;
+                let matmul = self.open.backend.prepare_kernel(&Kernel::Matmul(self.options.matmul()))?;
                 // Setting up is work too, and must be over everywhere before a rank is timed alone.
                 self.session.control.all_gather(())?;
                 if !ranks.contains(&rank) {
@@ -134,7 +133,9 @@ impl Prober<'_> {
                 program.push(Main, meet);
                 timed(&mut program, &[meet]);
                 let takes_part = pair.is_none_or(|(a, b)| rank == a || rank == b);
-                if let Some(delay) = self.options.delay.filter(|delay| delay.rank == rank && takes_part) {
+                if let Some(delay) =
+                    self.options.inject_delay.filter(|delay| delay.rank == rank && takes_part)
+                {
                     program.push(Main, Step::Delay { nanoseconds: delay.duration.as_nanos() as u64 });
                 }
                 timed(&mut program, &[meet]);
@@ -144,14 +145,14 @@ impl Prober<'_> {
     }
 
     fn prepared(&mut self, case: &Case) -> Result<OperationId> {
-        Ok(self.open.backend.prepare(case, &TimedData::new(case).tile)?.operation)
+        Ok(self.open.backend.prepare(case, &TimedData::new(case, 1).tile)?.operation)
     }
 
     /// Validating also warms the path up and lines the ranks up.
     fn checked(&mut self, case: &Case) -> Result<OperationId> {
         let operation = self.prepared(case)?;
         let (world_rank, progress) = (self.session.place.rank, &*self.session.progress);
-        Subject { case, operation, world_rank, progress }.validate(&mut *self.open.backend, 0)?;
+        Validator { case, operation, world_rank, progress }.validate(&mut *self.open.backend, 0)?;
         Ok(operation)
     }
 }

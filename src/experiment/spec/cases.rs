@@ -3,55 +3,37 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+use serde::Serialize;
+
 use super::file::NamedSizes;
-use super::settings::{Placements, Settings};
 use super::sizes::sizes;
 use super::splits::Shares;
+use super::sweep::{Placements, SweepSettings};
 use super::values::List;
-use crate::backend::BackendKind;
-use crate::backend::Tuning;
-use crate::measure::Method;
-use crate::model::{
-    Case, Collective, DType, DeviceKind, Error, Grouping, Pattern, Placement, ReduceOp, Result, Size,
-};
+use crate::model::{Case, Collective, DType, Error, Grouping, Pattern, Placement, ReduceOp, Result, Size};
 
 const MOST_CASES: usize = 100_000;
 
-/// Everything that a rank needs to know to do its part of a launch.
-pub struct Plan {
-    pub backends: Vec<(BackendKind, DeviceKind)>,
-    pub tuning: Tuning,
-    pub method: Method,
-    pub cases: Vec<PlannedCase>,
-}
-
-#[derive(Clone, Debug)]
-pub struct PlannedCase {
-    pub case: Case,
-    pub size: Size,
-}
-
 /// The lists whose combinations are measured.
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct Selection {
-    pub sizes: Vec<(Collective, Vec<Size>)>,
-    pub dtypes: Vec<DType>,
-    pub ops: Vec<ReduceOp>,
-    pub roots: List<usize>,
-    pub placements: Option<Placements>,
-    pub grouping: Grouping,
-    pub shares: Shares,
-    pub sources: Option<Vec<usize>>,
-    pub destinations: Option<Vec<usize>>,
+    collective: Vec<Collective>,
+    size: IndexMap<Collective, Vec<Size>>,
+    dtype: Vec<DType>,
+    op: Vec<ReduceOp>,
+    root: List<usize>,
+    placement: Option<Placements>,
+    group: Grouping,
+    /// Absent unless all_to_allv is among the collectives.
+    splits: Option<Shares>,
+    src_ranks: Option<Vec<usize>>,
+    dst_ranks: Option<Vec<usize>>,
 }
 
 impl Selection {
-    pub fn new(settings: &Settings, named: &NamedSizes) -> Result<Self> {
-        let collectives = match (&settings.pt2pt, &settings.collective) {
-            (Some(_), _) => vec![Collective::PingPong],
-            (None, Some(list)) => list.or_all(Collective::ALL),
-            (None, None) => vec![Collective::AllToAll],
-        };
+    pub fn new(settings: &SweepSettings, named: &NamedSizes) -> Result<Self> {
+        let collectives = settings.collectives();
         let needs = |flag: &str, given: bool, user: fn(&Collective) -> bool, users: &str| {
             let is_idle = given && !collectives.iter().any(user);
             if is_idle {
@@ -79,42 +61,40 @@ impl Selection {
 
         let sizes =
             collectives.iter().map(|&collective| Ok((collective, sizes(collective, settings, named)?)));
+        let skewed = Shares::Skewed { skew: settings.skew(), seed: settings.seed() };
+        let shares = settings.splits.as_deref().map_or(Ok(skewed), Shares::load)?;
         Ok(Self {
-            sizes: sizes.collect::<Result<_>>()?,
-            dtypes: settings.dtype.as_ref().map_or(vec![DType::Float32], |list| list.or_all(DType::ALL)),
-            ops: settings.op.as_ref().map_or(vec![ReduceOp::Sum], |list| list.or_all(ReduceOp::ALL)),
-            roots: settings.root.clone().unwrap_or(List::Of(vec![0])),
-            placements: settings.placement,
-            grouping: match (settings.group_size, settings.group_stride) {
+            size: sizes.collect::<Result<_>>()?,
+            dtype: settings.dtype().or_all(DType::ALL),
+            op: settings.op().or_all(ReduceOp::ALL),
+            root: settings.root(),
+            placement: settings.placement,
+            group: match (settings.group_size, settings.group_stride) {
                 (Some(size), _) => Grouping::Size(size),
                 (_, Some(stride @ 2..)) => Grouping::Stride(stride),
                 _ => Grouping::World,
             },
-            shares: match &settings.splits {
-                Some(path) => Shares::load(path)?,
-                None => {
-                    Shares::Skewed { skew: settings.skew.unwrap_or(0.5), seed: settings.seed.unwrap_or(0) }
-                }
-            },
-            sources: sources.map(|ranks| ranks.0),
-            destinations: destinations.map(|ranks| ranks.0),
+            splits: collectives.contains(&AllToAllV).then_some(shares),
+            src_ranks: sources.map(|ranks| ranks.0),
+            dst_ranks: destinations.map(|ranks| ranks.0),
+            collective: collectives,
         })
     }
 
     /// Whether there can be more than one case, whatever the world size.
     pub fn is_several(&self) -> bool {
-        let [(collective, sizes)] = &self.sizes[..] else { return true };
-        sizes.len() > 1 || self.variants(*collective, &self.roots.or_all(&[0, 1])).len() > 1
+        let [collective] = &self.collective[..] else { return true };
+        self.size[collective].len() > 1 || self.variants(*collective, &self.root.or_all(&[0, 1])).len() > 1
     }
 
     /// A setting that a collective ignores does not multiply its cases.
     fn variants(&self, collective: Collective, roots: &[usize]) -> Vec<(DType, ReduceOp, usize, Placement)> {
         let is_barrier = collective == Collective::Barrier;
-        let dtypes = if is_barrier { &[DType::Float32] } else { &self.dtypes[..] };
-        let ops = if collective.reduces() { &self.ops[..] } else { &[ReduceOp::Sum] };
-        let pairs_replace_root = collective == Collective::PingPong && self.sources.is_some();
+        let dtypes = if is_barrier { &[DType::Float32] } else { &self.dtype[..] };
+        let ops = if collective.reduces() { &self.op[..] } else { &[ReduceOp::Sum] };
+        let pairs_replace_root = collective == Collective::PingPong && self.src_ranks.is_some();
         let roots = if collective.has_root() && !pairs_replace_root { roots } else { &[0] };
-        let placements = match self.placements.filter(|_| !is_barrier) {
+        let placements = match self.placement.filter(|_| !is_barrier) {
             None => vec![collective.default_placement()],
             Some(Placements::In) => vec![Placement::In],
             Some(Placements::Out) => vec![Placement::Out],
@@ -132,40 +112,33 @@ impl Selection {
     }
 
     /// Sizes that round to the same case are measured once.
-    pub fn cases(&self, world_size: usize) -> Result<Vec<PlannedCase>> {
-        let ranks = self.grouping.ranks_per_group(world_size).map_err(Error::usage)?;
-        let roots = self.roots.or_all(&(0..ranks).collect::<Vec<_>>());
-        let named_ranks = [Some(&roots), self.sources.as_ref(), self.destinations.as_ref()];
+    pub fn cases(&self, world_size: usize) -> Result<Vec<(Case, Size)>> {
+        let ranks = self.group.ranks_per_group(world_size).map_err(Error::usage)?;
+        // One group of every rank is the world, and must have the same key.
+        let grouping = if ranks == world_size { Grouping::World } else { self.group };
+        let roots = self.root.or_all(&(0..ranks).collect::<Vec<_>>());
+        let named_ranks = [Some(&roots), self.src_ranks.as_ref(), self.dst_ranks.as_ref()];
         if let Some(rank) = named_ranks.into_iter().flatten().flatten().find(|&&rank| rank >= ranks) {
             return Err(Error::usage(format!(
                 "there is no rank {rank} among {ranks}; check --root, --src-ranks and --dst-ranks"
             )));
         }
         let (mut cases, mut seen) = (Vec::new(), HashSet::new());
-        for (collective, sizes) in &self.sizes {
+        for (collective, sizes) in &self.size {
             for (dtype, op, root, placement) in self.variants(*collective, &roots) {
-                let base = Case {
-                    dtype,
-                    op,
-                    root,
-                    placement,
-                    grouping: self.grouping,
-                    ..Case::new(*collective, ranks, 0)
-                };
+                let base = Case { dtype, op, root, placement, grouping, ..Case::new(*collective, ranks, 0) };
                 for size in sizes {
                     let pattern = self.pattern(&base, size)?;
-                    let mut planned = PlannedCase {
-                        case: Case { pattern, ..base.clone() }.with_bytes(size.bytes),
-                        size: size.clone(),
-                    };
-                    if let Pattern::Splits(_) = planned.case.pattern {
+                    let (mut case, mut size) =
+                        (Case { pattern, ..base.clone() }.with_bytes(size.bytes), size.clone());
+                    if let Pattern::Splits(_) = case.pattern {
                         // The splits hold the counts.
-                        planned.case.count = 0;
-                        if let Shares::Matrix { .. } = self.shares {
-                            planned.size = Size::of(*collective, planned.case.bytes());
+                        case.count = 0;
+                        if let Some(Shares::Matrix { .. }) = self.splits {
+                            size = Size::of(*collective, case.bytes());
                         }
                     }
-                    cases.extend(seen.insert(planned.case.clone()).then_some(planned));
+                    cases.extend(seen.insert(case.clone()).then_some((case, size)));
                 }
                 if cases.len() > MOST_CASES {
                     return Err(Error::usage(format!(
@@ -178,12 +151,13 @@ impl Selection {
     }
 
     fn pattern(&self, case: &Case, size: &Size) -> Result<Pattern> {
+        if let (Collective::AllToAllV, Some(shares)) = (case.collective, &self.splits) {
+            return Ok(Pattern::Splits(Arc::new(
+                shares.splits(case.ranks, size.bytes as usize / case.dtype.size())?,
+            )));
+        }
         let root = case.root;
-        let pairs: Vec<_> = match (case.collective, &self.sources, &self.destinations) {
-            (Collective::AllToAllV, ..) => {
-                let splits = self.shares.splits(case.ranks, size.bytes as usize / case.dtype.size())?;
-                return Ok(Pattern::Splits(Arc::new(splits)));
-            }
+        let pairs: Vec<_> = match (case.collective, &self.src_ranks, &self.dst_ranks) {
             (Collective::Incast, Some(sources), _) => sources.iter().map(|&from| (from, root)).collect(),
             (Collective::Multicast, _, Some(destinations)) => {
                 destinations.iter().map(|&to| (root, to)).collect()

@@ -1,14 +1,19 @@
 //! TOML configs.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::path::Path;
+use std::str::FromStr;
 
 use clap::{Args, FromArgMatches};
-use toml::Value;
+use serde::{Deserialize, Deserializer};
+use toml::{Spanned, Value};
 
-use super::{Limit, Settings};
+use super::Settings;
+use super::limits::Limit;
 use crate::model::{Collective, Error, Result, parse_bytes};
-use crate::results::import::read_text;
+use crate::results::files::read_text;
 
 const LARGEST_FILE_BYTES: u64 = 1 << 20;
 
@@ -21,7 +26,7 @@ const SHIPPED: &[(&str, &str)] = &[
 /// Sizes that a config has named, by collective.
 pub type NamedSizes = BTreeMap<Collective, BTreeMap<String, u64>>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ConfigFile {
     pub settings: Settings,
     pub ranks: Option<usize>,
@@ -48,45 +53,100 @@ impl ConfigFile {
             return Err(Error::usage(format!("{} is empty; {remedy}", path.display())));
         }
         let mut config = Self::parse(&text).map_err(|cause| Error::usage(cause).context(path.display()))?;
-        if let (Some(splits), Some(folder)) = (&mut config.settings.splits, path.parent()) {
+        if let (Some(splits), Some(folder)) = (&mut config.settings.sweep.splits, path.parent()) {
             *splits = folder.join(&splits);
         }
         Ok(config)
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
-        let mut table: toml::Table = text.parse().map_err(|error| format!("not valid TOML: {error}"))?;
-        let ranks = table.remove("ranks").map(|ranks| match ranks.as_integer() {
-            Some(ranks @ 1..) => Ok(ranks as usize),
-            _ => Err("`ranks` must be a whole number above 0"),
-        });
-        let sizes = table.remove("sizes").map(named_sizes).transpose()?.unwrap_or_default();
-        let limits = table.remove("limits").map(Limit::parse_list).transpose()?.unwrap_or_default();
-        Ok(Self { settings: settings(table)?, ranks: ranks.transpose()?, sizes, limits })
+        let at = |span: Range<usize>, cause: &str| {
+            let number = text.as_bytes()[..span.start].iter().filter(|&&byte| byte == b'\n').count();
+            let line: String = text.lines().nth(number).unwrap_or_default().trim().chars().take(80).collect();
+            format!("line {}, `{line}`: {cause}", number + 1)
+        };
+        let located = |error: toml::de::Error| at(error.span().unwrap_or_default(), error.message());
+        let keys: BTreeMap<Spanned<String>, Value> =
+            toml::from_str(text).map_err(|error| format!("not valid TOML: {}", located(error)))?;
+        let tables: Tables = toml::from_str(text).map_err(located)?;
+        let mut config = Self { ranks: tables.ranks.map(usize::from), ..Self::default() };
+        for limit in tables.limits {
+            limit.get_ref().flaw().map_or(Ok(()), |flaw| Err(at(limit.span(), flaw)))?;
+            config.limits.push(limit.into_inner());
+        }
+        for (collective, names) in tables.sizes {
+            let collective =
+                collective.get_ref().parse().map_err(|cause: String| at(collective.span(), &cause))?;
+            for (name, size) in names {
+                let bytes =
+                    named_size(collective, name.get_ref(), &size).map_err(|cause| at(name.span(), &cause))?;
+                config.sizes.entry(collective).or_default().insert(name.into_inner(), bytes);
+            }
+        }
+        let mut keys = Vec::from_iter(
+            keys.iter().filter(|(key, _)| !["ranks", "sizes", "limits"].contains(&key.get_ref().as_str())),
+        );
+        keys.sort_by_key(|(key, _)| key.span().start);
+        // The keys are read as flags, one more at a time, so that an error belongs to the last one.
+        let mut command =
+            Settings::augment_args(clap::Command::new("config").no_binary_name(true).disable_help_flag(true));
+        let mut arguments = Vec::new();
+        for (key, value) in keys {
+            config.settings = with_key(&mut command, &mut arguments, key.get_ref(), value)
+                .map_err(|cause| at(key.span(), &cause))?;
+        }
+        Ok(config)
     }
 }
 
-fn settings(table: toml::Table) -> Result<Settings, String> {
-    let command = Settings::augment_args(clap::Command::new("config").no_binary_name(true));
-    let mut arguments = Vec::new();
-    for (key, value) in table {
-        let flag = key.replace('_', "-");
-        if !command.get_arguments().any(|argument| argument.get_long() == Some(&flag)) {
-            return Err(format!(
-                "unknown key {key:?}; the keys are `ranks`, `sizes`, `limits` and the names of the \
-                 measuring flags in `collbench --help`, such as `backend` and `mm_dim`"
-            ));
-        }
-        let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
-        let items: Option<Vec<String>> = items.iter().map(scalar_text).collect();
-        let items = items.ok_or_else(|| format!("`{key}` must be a value or a flat list of values"))?;
-        arguments.push(format!("--{flag}={}", items.join(",")));
+/// The keys that are not flags.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tables {
+    ranks: Option<NonZeroUsize>,
+    sizes: BTreeMap<Spanned<String>, BTreeMap<Spanned<String>, Value>>,
+    limits: Vec<Spanned<Limit>>,
+}
+
+fn with_key(
+    command: &mut clap::Command,
+    arguments: &mut Vec<String>,
+    key: &str,
+    value: &Value,
+) -> Result<Settings, String> {
+    command.build();
+    let flag = key.replace('_', "-");
+    let Some(argument) = command.get_arguments().find(|argument| argument.get_long() == Some(&flag)) else {
+        return Err(format!(
+            "unknown key {key:?}; the keys are `sizes`, `limits` and the names of the flags in \
+             `collbench --help`, such as `backend` and `mm_dim`"
+        ));
+    };
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let items: Option<Vec<String>> = items.iter().map(scalar_text).collect();
+    let items = items.ok_or_else(|| format!("`{key}` must be a value or a flat list of values"))?;
+    match (argument.get_action().takes_values(), value.as_bool()) {
+        (true, _) => arguments.push(format!("--{flag}={}", items.join(","))),
+        (false, Some(is_on)) => arguments.extend(is_on.then(|| format!("--{flag}"))),
+        (false, None) => return Err(format!("`{key}` must be true or false")),
     }
-    let parsed =
-        command.try_get_matches_from(arguments).and_then(|matches| Settings::from_arg_matches(&matches));
+    let parsed = command
+        .try_get_matches_from_mut(&*arguments)
+        .and_then(|matches| Settings::from_arg_matches(&matches));
     parsed.map_err(|error| {
         let text = error.to_string();
-        text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+        let cause = text
+            .split("\n\n")
+            .next()
+            .unwrap_or_default()
+            .trim_start_matches("error: ")
+            .replace("the argument ", "");
+        command.get_arguments().fold(cause, |cause, argument| {
+            cause.replace(
+                &format!("'{argument}'"),
+                &format!("`{}`", argument.get_long().unwrap_or_default().replace('-', "_")),
+            )
+        })
     })
 }
 
@@ -98,57 +158,30 @@ fn scalar_text(value: &Value) -> Option<String> {
     }
 }
 
-pub(super) fn size_value(value: &Value) -> Result<u64, String> {
+fn size_value(value: &Value) -> Result<u64, String> {
     parse_bytes(&scalar_text(value).unwrap_or_else(|| value.type_str().to_owned()))
 }
 
-fn named_sizes(value: Value) -> Result<NamedSizes, String> {
-    let malformed = || "write named sizes as a [sizes.COLLECTIVE] table of name = size".to_owned();
-    let mut sizes = NamedSizes::new();
-    for (collective, names) in value.as_table().ok_or_else(malformed)? {
-        let names = names.as_table().ok_or_else(malformed)?;
-        let collective: Collective = collective.parse()?;
-        for (name, size) in names {
-            let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-            if !is_word || name.eq_ignore_ascii_case("all") {
-                return Err(format!(
-                    "size name {name:?} must be a word of letters, digits, - and _, and not `all`"
-                ));
-            }
-            if collective.presets().iter().any(|(preset, _)| preset.eq_ignore_ascii_case(name)) {
-                return Err(format!("{name:?} is a fixed preset of {collective}; choose another name"));
-            }
-            sizes.entry(collective).or_default().insert(name.clone(), size_value(size)?);
-        }
-    }
-    Ok(sizes)
+/// Reads a size as a flag would.
+pub(super) fn sized<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    size_value(&Value::deserialize(deserializer)?).map(Some).map_err(serde::de::Error::custom)
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
+/// Reads a name as a flag would.
+pub(super) fn named<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    String::deserialize(deserializer)?.parse().map(Some).map_err(serde::de::Error::custom)
+}
 
-    use super::*;
-
-    #[test]
-    fn an_empty_config_does_not_pass_for_one_without_limits() {
-        let empty = tempfile::NamedTempFile::new().unwrap();
-        assert!(ConfigFile::load(empty.path()).is_err_and(|error| error.to_string().contains("is empty")));
+fn named_size(collective: Collective, name: &str, size: &Value) -> Result<u64, String> {
+    let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    if !is_word || name.eq_ignore_ascii_case("all") {
+        return Err(format!("size name {name:?} must be a word of letters, digits, - and _, and not `all`"));
     }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 200, ..ProptestConfig::default() })]
-
-        #[test]
-        fn a_damaged_config_is_read_or_refused_with_a_reason(at in 0usize..1000, junk in "[\\PC\n]{0,6}") {
-            let mut text: Vec<char> = SHIPPED[0].1.chars().collect();
-            let at = at % text.len();
-            text.splice(at..=at, junk.chars());
-            if let Err(reason) = ConfigFile::parse(&text.into_iter().collect::<String>()) {
-                prop_assert!(!reason.is_empty());
-            }
-        }
+    if collective.presets().iter().any(|(preset, _)| preset.eq_ignore_ascii_case(name)) {
+        return Err(format!("{name:?} is a fixed preset of {collective}; choose another name"));
     }
+    size_value(size)
 }

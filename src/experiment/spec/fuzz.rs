@@ -3,12 +3,12 @@
 use super::cases::Selection;
 use super::file::ConfigFile;
 use super::splits::Shares;
-use super::{parse_bytes_or_zero, parse_delay, parse_duration};
+use super::values::{parse_bytes_or_zero, parse_delay, parse_duration};
 
 pub fn configs(text: &str) {
     let _ = (parse_bytes_or_zero(text), parse_duration(text), parse_delay(text), Shares::parse(text));
     // A path in the text is not opened.
-    if let Some(file) = ConfigFile::parse(text).ok().filter(|file| file.settings.splits.is_none()) {
-        let _ = Selection::new(&file.settings, &file.sizes);
+    if let Some(file) = ConfigFile::parse(text).ok().filter(|file| file.settings.sweep.splits.is_none()) {
+        let _ = Selection::new(&file.settings.sweep, &file.sizes);
     }
 }

@@ -1,67 +1,56 @@
 //! Acceptance limits, for tests that have no baseline.
 
-use serde::Serialize;
-use toml::Value;
+use serde::{Deserialize, Serialize};
 
-use super::file::size_value;
+use super::file::{named, sized};
 use crate::backend::BackendKind;
-use crate::model::{CaseResult, Collective};
+use crate::model::{CaseResult, Collective, Report};
 
 /// One `[[limits]]` table. It applies to every result that its collective, backend and sizes match.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [[limits]] table")]
 pub struct Limit {
+    #[serde(deserialize_with = "named")]
     collective: Option<Collective>,
+    #[serde(deserialize_with = "named")]
     backend: Option<BackendKind>,
+    #[serde(deserialize_with = "sized")]
     min_size: Option<u64>,
+    #[serde(deserialize_with = "sized")]
     max_size: Option<u64>,
     min_busbw_gb_per_s: Option<f64>,
     max_latency_us: Option<f64>,
 }
 
-impl Limit {
-    pub(super) fn parse_list(value: Value) -> Result<Vec<Self>, String> {
-        let tables = value.as_array().ok_or("write each limit as a [[limits]] table")?;
-        let parse =
-            |(index, table)| Self::parse(table).map_err(|cause| format!("limit {}: {cause}", index + 1));
-        tables.iter().enumerate().map(parse).collect()
+/// Returns whether the limits hold. They fail if none covers a result, as they could not otherwise.
+pub fn apply_limits(limits: &[Limit], report: &mut Report) -> bool {
+    let mut idle = 0;
+    for (index, limit) in limits.iter().enumerate() {
+        let covered: Vec<_> = report.results.iter().filter(|result| limit.covers(result)).collect();
+        report.limit_failures.extend(covered.iter().flat_map(|result| limit.failures(result)));
+        if covered.is_empty() {
+            report.warnings.push(format!("limit {} of the config covers no measured case", index + 1));
+            idle += 1;
+        }
     }
+    if idle > 0 && idle == limits.len() {
+        report.limit_failures.push("no limit of the config covers any measured case".to_owned());
+    }
+    report.limit_failures.is_empty()
+}
 
-    fn parse(table: &Value) -> Result<Self, String> {
-        let mut limit = Self::default();
-        for (key, value) in table.as_table().ok_or("write it as a [[limits]] table")? {
-            let name = || value.as_str().ok_or_else(|| format!("`{key}` must be one name in quotes"));
-            let figure = || {
-                let figure = value.as_float().or(value.as_integer().map(|whole| whole as f64));
-                figure
-                    .filter(|figure| figure.is_normal() && *figure > 0.0)
-                    .ok_or_else(|| format!("`{key}` must be a number above 0"))
-            };
-            match key.as_str() {
-                "collective" => limit.collective = Some(name()?.parse()?),
-                "backend" => limit.backend = Some(name()?.parse()?),
-                "min_size" => limit.min_size = Some(size_value(value)?),
-                "max_size" => limit.max_size = Some(size_value(value)?),
-                "min_busbw_gb_per_s" => limit.min_busbw_gb_per_s = Some(figure()?),
-                "max_latency_us" => limit.max_latency_us = Some(figure()?),
-                _ => {
-                    return Err(format!(
-                        "unknown key {key:?}; the keys are collective, backend, min_size, max_size, \
-                         min_busbw_gb_per_s and max_latency_us"
-                    ));
-                }
-            }
+impl Limit {
+    /// What makes this limit one that nothing could be held to.
+    pub(super) fn flaw(&self) -> Option<&'static str> {
+        let figures = Vec::from_iter([self.min_busbw_gb_per_s, self.max_latency_us].into_iter().flatten());
+        if figures.is_empty() || figures.iter().any(|figure| !figure.is_normal() || *figure < 0.0) {
+            return Some("give min_busbw_gb_per_s or max_latency_us, as a number above 0");
         }
-        if limit.min_busbw_gb_per_s.or(limit.max_latency_us).is_none() {
-            return Err("give min_busbw_gb_per_s or max_latency_us".to_owned());
-        }
-        if limit.max_size.is_some() && limit.min_size > limit.max_size {
-            return Err("min_size is above max_size".to_owned());
-        }
-        Ok(limit)
+        (self.max_size.is_some() && self.min_size > self.max_size).then_some("min_size is above max_size")
     }
 
     /// Sizes are compared as requested, so that rounding cannot move a case out of its range.
-    pub fn covers(&self, result: &CaseResult) -> bool {
+    fn covers(&self, result: &CaseResult) -> bool {
         let sizes = self.min_size.unwrap_or(0)..=self.max_size.unwrap_or(u64::MAX);
         self.collective.is_none_or(|collective| result.collective == collective.into())
             && self.backend.is_none_or(|backend| backend.name == result.backend)
@@ -69,7 +58,7 @@ impl Limit {
     }
 
     /// How a covered result misses this limit. A figure that was not measured misses it.
-    pub fn failures(&self, result: &CaseResult) -> Vec<String> {
+    fn failures(&self, result: &CaseResult) -> Vec<String> {
         let case = format!("{} {} {} B", result.backend, result.collective, result.bytes);
         let mut failures = Vec::new();
         match (self.min_busbw_gb_per_s, result.busbw_gb_per_s) {

@@ -1,18 +1,52 @@
-//! Flags and TOML configs, resolved to a validated plan.
+//! Flags and TOML configs, resolved to the typed spec of a launch.
 
 mod cases;
 mod file;
 #[cfg(feature = "unstable-internals")]
 pub mod fuzz;
+mod idle;
 mod limits;
-mod resolve;
+mod method;
 mod settings;
+mod setup;
 mod sizes;
 mod splits;
+mod sweep;
+#[cfg(test)]
+mod tests;
 mod values;
 
-pub use cases::{Plan, PlannedCase};
-pub use limits::Limit;
-pub use resolve::{Resolved, automatic_backend, default_ranks, device_for};
-pub use settings::Settings;
-pub use values::{List, parse_bytes_or_zero, parse_delay, parse_duration};
+pub use file::ConfigFile;
+pub use limits::apply_limits;
+pub use method::MethodSettings;
+pub use settings::{Settings, count};
+pub use setup::{JobSettings, automatic_backend};
+pub use sweep::Sweep;
+pub use values::{List, parse_bytes_or_zero, parse_duration};
+
+use serde::Serialize;
+
+use crate::measure::Setup;
+
+/// Every setting that can change a figure. Its saved form is the report's config, and is also what
+/// the ranks must agree on, so a setting cannot be in one and not in the other.
+#[derive(Serialize)]
+pub struct Spec<E> {
+    #[serde(flatten)]
+    pub setup: Setup,
+    /// What the command measures, and how.
+    #[serde(flatten)]
+    pub experiment: E,
+    /// Choices made for the user and warnings about their flags, which rank 0 announces.
+    #[serde(skip)]
+    pub notes: Vec<String>,
+}
+
+impl<E: Serialize> Spec<E> {
+    pub fn config(&self) -> serde_json::Map<String, serde_json::Value> {
+        match serde_json::to_value(self) {
+            Ok(serde_json::Value::Object(config)) => config,
+            _ => unreachable!("a spec is a struct of plain values"),
+        }
+    }
+}

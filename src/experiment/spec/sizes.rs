@@ -1,7 +1,7 @@
 //! The sizes that the settings ask of a collective.
 
 use super::file::NamedSizes;
-use super::settings::Settings;
+use super::sweep::SweepSettings;
 use super::values::List;
 use crate::model::{Collective, Error, Result, Size, parse_bytes};
 
@@ -9,7 +9,7 @@ const MOST_SWEEP_SIZES: usize = 10_000;
 /// For a collective with no size named `small`, when no size is asked for.
 const UNNAMED_DEFAULT_BYTES: u64 = 1 << 20;
 
-pub fn sizes(collective: Collective, settings: &Settings, named: &NamedSizes) -> Result<Vec<Size>> {
+pub fn sizes(collective: Collective, settings: &SweepSettings, named: &NamedSizes) -> Result<Vec<Size>> {
     let presets = collective.presets().iter().map(|&(name, bytes)| (name, bytes));
     let configured =
         named.get(&collective).into_iter().flatten().map(|(name, &bytes)| (name.as_str(), bytes));
@@ -38,17 +38,17 @@ pub fn sizes(collective: Collective, settings: &Settings, named: &NamedSizes) ->
         Some(List::All) if known.is_empty() && !is_sizeless => return Err(unknown("all")),
         Some(List::All) => known.clone(),
         Some(List::Of(texts)) => texts.iter().map(resolve).collect::<Result<_>>()?,
-        None if settings.is_sweep() => sweep(settings)?.into_iter().map(of_bytes).collect(),
+        None if settings.is_range() => sweep(settings)?.into_iter().map(of_bytes).collect(),
         None => vec![of_name("small").unwrap_or_else(|| of_bytes(UNNAMED_DEFAULT_BYTES))],
     };
     Ok(if is_sizeless { vec![of_bytes(0)] } else { sizes })
 }
 
-fn sweep(settings: &Settings) -> Result<Vec<u64>> {
+fn sweep(settings: &SweepSettings) -> Result<Vec<u64>> {
     let Some(end) = settings.end.or(settings.begin) else {
         return Err(Error::usage("a sweep needs its ends, as in -b 8 -e 1M"));
     };
-    let begin = settings.begin.unwrap_or(end.min(8));
+    let begin = settings.begin.unwrap_or(end.min(settings.begin()));
     if begin > end {
         return Err(Error::usage(format!(
             "the sweep begins at {begin} bytes, after its end at {end}; swap -b and -e"
@@ -56,7 +56,7 @@ fn sweep(settings: &Settings) -> Result<Vec<u64>> {
     }
     let next = |&size: &u64| match settings.step {
         Some(step @ 1..) => size.checked_add(step),
-        _ => size.checked_mul(settings.factor.unwrap_or(2)),
+        _ => size.checked_mul(settings.factor()),
     };
     let sizes: Vec<u64> = std::iter::successors(Some(begin), next)
         .take_while(|&size| size <= end)

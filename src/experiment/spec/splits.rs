@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::model::{Error, Result, Splits, stable_hash};
-use crate::results::import::read_text;
+use crate::results::files::read_text;
 
 const LARGEST_FILE_BYTES: u64 = 64 << 20;
 const LARGEST_COUNT: usize = 1 << 40;
@@ -14,7 +14,13 @@ pub enum Shares {
     Matrix { ranks: usize, splits: Splits },
 }
 
-/// Also as NumPy and pandas write one. `1.000` is refused, because it may mean a thousand.
+impl serde::Serialize for Shares {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.label())
+    }
+}
+
+/// Reads a count, also as NumPy and pandas write one. `1.000` is refused, because it may mean a thousand.
 fn whole_number(cell: &str) -> Option<usize> {
     if !cell.contains(['e', 'E']) {
         return cell.strip_suffix(".0").unwrap_or(cell).parse().ok();

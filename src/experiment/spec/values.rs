@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::measure::Delay;
+use crate::measure::{Delay, Time};
 use crate::model::parse_bytes;
 
 /// Longer than any run, and short enough that sums of durations cannot overflow.
@@ -11,9 +11,11 @@ const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 const MOST_RANKS_IN_A_RANGE: usize = 1 << 20;
 
 /// Comma-separated values without repeats, or the word `all`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub enum List<T> {
+    #[serde(rename = "all")]
     All,
+    #[serde(untagged)]
     Of(Vec<T>),
 }
 
@@ -23,6 +25,13 @@ impl<T: Clone> List<T> {
             Self::All => all.to_vec(),
             Self::Of(items) => items.clone(),
         }
+    }
+}
+
+impl<T: ToString> std::fmt::Display for List<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self::Of(items) = self else { return f.write_str("all") };
+        f.write_str(&Vec::from_iter(items.iter().map(T::to_string)).join(","))
     }
 }
 
@@ -76,6 +85,10 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     duration
         .filter(|duration| !duration.is_zero() && *duration <= LONGEST_DURATION)
         .ok_or_else(|| "give a time above 0 and up to a year, such as 200us, 30s or 2h".to_owned())
+}
+
+pub fn parse_time(text: &str) -> Result<Time, String> {
+    parse_duration(text).map(Time)
 }
 
 pub fn parse_delay(text: &str) -> Result<Delay, String> {

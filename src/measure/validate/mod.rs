@@ -14,12 +14,16 @@ use values::Values;
 const CHUNK_BYTES: usize = 1 << 20;
 
 /// One prepared operation, as one rank sees it.
-pub struct Subject<'a> {
+pub struct Validator<'a> {
     pub case: &'a Case,
     pub operation: OperationId,
     pub world_rank: usize,
     pub progress: &'a Progress,
 }
+
+/// Only a check of real data makes one of these, so a result cannot claim a check that did not run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Validated(());
 
 /// A piece of a buffer and where its right contents come from.
 struct Chunk {
@@ -29,10 +33,10 @@ struct Chunk {
     first_element: usize,
 }
 
-impl Subject<'_> {
+impl Validator<'_> {
     /// Runs the collective once and checks it. All ranks call this together. Each `round` has its
     /// own data, so that a stale result cannot pass.
-    pub fn validate(&self, backend: &mut dyn Backend, round: u64) -> Result<()> {
+    pub fn validate(&self, backend: &mut dyn Backend, round: u64) -> Result<Option<Validated>> {
         let group = self.case.grouping.group_of(self.world_rank) as u64;
         let values = Values::new(self.case, round, group);
         self.load(backend, &values)?;
@@ -44,7 +48,10 @@ impl Subject<'_> {
         backend.execute(&program, 1)?;
 
         self.check(backend, &values, Side::Output)?;
-        if self.case.in_place() { Ok(()) } else { self.check(backend, &values, Side::Input) }
+        if !self.case.in_place() {
+            self.check(backend, &values, Side::Input)?;
+        }
+        Ok(self.case.collective.has_data().then_some(Validated(())))
     }
 
     fn chunks(&self, side: Side) -> Vec<Chunk> {

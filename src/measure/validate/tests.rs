@@ -59,7 +59,9 @@ fn validate(delivery: Delivery, round: u64) -> Result<()> {
     let (case, progress) = (Case::new(Collective::AllToAll, RANKS, SHARE / 4), Arc::default());
     let mut backend = Blocking::boxed(Courier(delivery), Arc::new(Host), &progress);
     let operation = backend.prepare(&case, &[1; 4])?.operation;
-    Subject { case: &case, operation, world_rank: 1, progress: &progress }.validate(&mut *backend, round)
+    Validator { case: &case, operation, world_rank: 1, progress: &progress }
+        .validate(&mut *backend, round)
+        .map(drop)
 }
 
 #[track_caller]
@@ -172,7 +174,7 @@ fn timed_data_stays_finite_and_non_zero_for_its_safe_calls() {
             let Some(reducer) = Reducer::new(dtype, op) else { continue };
             for ranks in [2, 3, 64] {
                 let case = Case { dtype, op, ..Case::new(Collective::AllReduce, ranks, 4) };
-                let TimedData { mut tile, safe_calls } = TimedData::new(&case);
+                let TimedData { mut tile, safe_calls } = TimedData::new(&case, 1);
                 for _ in 0..safe_calls.unwrap_or(20) {
                     let each = tile.clone();
                     (1..ranks).for_each(|_| reducer.combine(&mut tile, &each));

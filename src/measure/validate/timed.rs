@@ -13,7 +13,8 @@ pub struct TimedData {
 }
 
 impl TimedData {
-    pub fn new(case: &Case) -> Self {
+    /// An iteration makes `calls` calls, between which the input cannot be rewritten.
+    pub fn new(case: &Case, calls: usize) -> Self {
         let dtype = case.dtype;
         let mut tile = vec![0; (case.bytes() as usize).clamp(dtype.size(), LARGEST_TILE_BYTES)];
         let adds = match case.reduction() {
@@ -25,8 +26,12 @@ impl TimedData {
         if adds && case.in_place() && case.ranks > 1 {
             // Each call multiplies the values by up to the rank count, so they start at the bottom.
             let doublings = fill_with_smallest(dtype, &mut tile);
-            let safe_calls = (f64::from(doublings) / (case.ranks as f64).log2()) as usize;
-            return Self { tile, safe_calls: Some(safe_calls.max(1)) };
+            let safe_calls = ((f64::from(doublings) / (case.ranks as f64).log2()) as usize).max(1);
+            if safe_calls < calls {
+                // Any sums but those of zeros would overflow within one iteration.
+                tile.fill(0);
+            }
+            return Self { tile, safe_calls: Some(safe_calls).filter(|&safe| safe >= calls) };
         }
         let largest = match case.reduction() {
             Some(ReduceOp::Prod) => 1,

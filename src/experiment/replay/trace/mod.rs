@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::Script;
 use crate::model::{Error, Result};
-use crate::results::import::read_text;
+use crate::results::files::read_text;
 use record::Recording;
 
 /// Of all the files together.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::script::{Event, Script};
 use crate::model::{Error, Result};
-use crate::results::import::read_text;
+use crate::results::files::read_text;
 use item::{Action, Item};
 
 const LARGEST_FILE_BYTES: u64 = 1 << 20;

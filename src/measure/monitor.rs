@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::model::{Case, CaseResult, Result};
+use crate::model::{CaseResult, Result};
 use crate::results::console;
 
 /// A run that ends sooner shows no status at all.
@@ -30,7 +30,7 @@ impl Monitor {
         }
     }
 
-    pub fn begin_case(&mut self, index: usize, cases: usize, case: &Case) {
+    pub fn begin_case(&mut self, index: usize, cases: usize, case: impl std::fmt::Display) {
         self.title = format!("[{}/{cases}] {case}", index + 1);
     }
 

@@ -1,15 +1,13 @@
 //! `collbench diagnose`.
 
 use clap::builder::RangedU64ValueParser;
-use serde_json::json;
 
-use super::job_flags::{self, JobFlags};
-use crate::backend::Tuning;
+use super::measuring;
 use crate::experiment::diagnose::{self, Options};
-use crate::experiment::spec::Settings;
-use crate::experiment::sweep::with_backends;
+use crate::experiment::spec::{JobSettings, Spec, count};
 use crate::job;
-use crate::model::{DType, DeviceKind, Error, Matmul, MatmulType, Result, exit, parse_bytes};
+use crate::job::launcher::LaunchFlags;
+use crate::model::{DType, DeviceKind, Error, Result, exit, parse_bytes};
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -17,7 +15,7 @@ pub struct Flags {
     #[arg(long, value_name = "BYTES", default_value = "4M", value_parser = parse_bytes)]
     size: u64,
     /// Side of the square matrices [default: 256 on a CPU, 4096 on a GPU]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1 << 20))]
+    #[arg(long, value_name = "N", value_parser = count(1 << 20))]
     mm_dim: Option<usize>,
     /// Most rounds of pairs; with more ranks than this plus one, the pairs are sampled
     #[arg(long, value_name = "N", default_value_t = 63, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
@@ -29,7 +27,9 @@ pub struct Flags {
     #[arg(long, value_name = "FACTOR", default_value_t = 1.5, value_parser = parse_factor)]
     matmul_factor: f64,
     #[command(flatten)]
-    job: JobFlags,
+    job: JobSettings,
+    #[command(flatten)]
+    launch: LaunchFlags,
 }
 
 fn parse_factor(text: &str) -> Result<f64, String> {
@@ -38,36 +38,28 @@ fn parse_factor(text: &str) -> Result<f64, String> {
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
-    let resolved = flags.job.resolve(Settings::default())?;
-    let [(_, device)] = resolved.backends[..] else {
+    let mut notes = Vec::new();
+    let setup = flags.job.setup(&mut notes)?;
+    let [device] = setup.device[..] else {
         return Err(Error::usage("diagnose takes one --backend at a time"));
     };
-    let side = flags.mm_dim.unwrap_or(if device == DeviceKind::Cpu { 256 } else { 4096 });
     let element = DType::Float32.size() as u64;
-    let options = Options {
-        message_bytes: (flags.size / element).max(1) * element,
-        matmul: Matmul::square(side, MatmulType::Float32),
-        delay: resolved.method.delay,
-        most_rounds: flags.rounds,
+    let experiment = Options {
+        size: (flags.size / element).max(1) * element,
+        mm_dim: flags.mm_dim.unwrap_or(if device == DeviceKind::Cpu { 256 } else { 4096 }),
+        inject_delay: flags.job.inject_delay,
+        rounds: flags.rounds,
         link_factor: flags.link_factor,
         matmul_factor: flags.matmul_factor,
     };
-    let config = json!({
-        "size": options.message_bytes,
-        "mm_dim": side,
-        "rounds": options.most_rounds,
-        "link_factor": options.link_factor,
-        "matmul_factor": options.matmul_factor,
-    });
-    job::execute(flags.job.into_job("diagnose", &resolved, config), |session| {
+    let spec = Spec { setup, experiment, notes };
+    job::execute(measuring::job("diagnose", &spec, &flags.job, &flags.launch), |session| {
         if session.place.world_size < 2 {
             return Err(Error::usage("diagnose compares ranks, so it needs at least 2; see --ranks"));
         }
-        job_flags::begin(session, &resolved)?;
+        measuring::begin(session, &spec, &flags.job)?;
         let found =
-            with_backends(session, &resolved.backends, &Tuning::default(), resolved.timeout, |open| {
-                diagnose::run(session, &options, &mut open[0])
-            })?;
+            spec.setup.with_backends(session, |open| diagnose::run(session, &experiment, &mut open[0]))?;
         Ok(if found { exit::CHECK_FAILED } else { exit::DONE })
     })
 }

@@ -5,10 +5,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Open;
+use super::{Experiment, Method, OpenBackend};
 use crate::job::Session;
-use crate::measure::Method;
-use crate::model::{Case, DeviceKind, Error, Result};
+use crate::model::{DeviceKind, Error, Result};
 
 /// The memory that one rank holds at one time.
 #[derive(Clone, Debug, Default)]
@@ -23,18 +22,20 @@ impl Need {
     /// The backends of a case are measured in turns, so they all hold their buffers at once.
     pub fn of<'a>(
         session: &Session,
-        case: &Case,
+        experiment: &impl Experiment,
         method: &Method,
-        backends: impl Iterator<Item = &'a Open>,
+        backends: impl Iterator<Item = &'a OpenBackend>,
     ) -> Self {
-        let purpose = if method.communicates() { case.to_string() } else { "the matmul".to_owned() };
-        let mut need = Self { purpose, ..Self::default() };
-        let layout = case.layout(case.grouping.rank_in_group(session.place.rank));
-        let matrices =
-            if method.computes() { crate::model::Kernel::Matmul(method.matmul).bytes() } else { 0 };
+        let mut need = Self { purpose: experiment.to_string(), ..Self::default() };
         for open in backends {
-            let buffers = (layout.bytes() + open.backend.scratch_bytes(case)) * method.copies(case);
-            need.add(open.info.device, buffers + matrices);
+            for (case, _) in experiment.collectives() {
+                let layout = case.layout(case.grouping.rank_in_group(session.place.rank));
+                need.add(
+                    open.info.device,
+                    (layout.bytes() + open.backend.scratch_bytes(case)) * method.copies(case),
+                );
+            }
+            experiment.kernels().iter().for_each(|kernel| need.add(open.info.device, kernel.bytes()));
         }
         need
     }
@@ -55,7 +56,7 @@ struct Budget {
 
 /// All ranks call this together, each with its own needs for the same stages, and all get the same
 /// answer.
-pub fn check_memory(session: &Session, backends: &mut [Open], needs: &[Need]) -> Result<()> {
+pub fn check_memory(session: &Session, backends: &mut [OpenBackend], needs: &[Need]) -> Result<()> {
     let gpus_free =
         backends.iter_mut().map(|open| open.backend.free_device_bytes()).collect::<Result<Vec<_>>>()?;
     let budgets = session.control.gather(Budget {

@@ -1,10 +1,10 @@
 //! The timing rules and statistics against hand-computed values, on a fake clock.
 
+use std::time::Duration;
+
 use super::*;
-use crate::model::{
-    Buffers, CaseResult, Collective, Lane, Latency, LatencyHistogram, Matmul, MatmulType, Mode, Player, Step,
-    Timing,
-};
+use crate::measure::{Length, Pacer, Pool};
+use crate::model::{Lane, Latency, LatencyHistogram, Matmul, MatmulType, Player, Result, Step, Timing};
 
 const US: u64 = 1000;
 
@@ -50,33 +50,20 @@ fn clock(call_times_us: impl IntoIterator<Item = u64>) -> FakeClock {
     FakeClock { call_times, matmul_time: 100 * US, ..FakeClock::default() }
 }
 
-fn method(mode: Mode, timing: Timing) -> Method {
-    Method {
-        mode,
-        timing,
-        buffers: Buffers::Hot,
-        length: Length::Iterations(100),
-        warmup: 0,
-        matmul: Matmul::square(100, MatmulType::Float32),
-        num_compute: 3,
-        delay: None,
-        validate: false,
-        keep_samples: false,
-    }
-}
-
-/// An all_reduce of a million bytes, with one rank per clock.
-fn measure(
-    method: &Method,
-    clocks: &mut [FakeClock],
-    safe_calls: Option<usize>,
-) -> (CaseResult, Vec<String>) {
-    let workload =
-        Workload { operations: vec![0], matmul: 0, safe_calls, delay: Some(Duration::from_secs(1)) };
-    let mut tally = Tally::new(method, Pass::new(method, &workload, 1).series(), clocks.len());
+/// Measures an all_reduce of a million bytes, with one rank per clock.
+fn measure(mode: Mode, method: &Method, clocks: &mut [FakeClock], safe_calls: Option<usize>) -> CaseResult {
+    let compute = Compute { kernel: Kernel::Matmul(Matmul::square(100, MatmulType::Float32)), count: 3 };
+    let case = Case::new(Collective::AllReduce, clocks.len(), 250_000);
+    let point = Point {
+        collective: Some((case, Size::of(Collective::AllReduce, 1_000_000))),
+        interleaving: Interleaving { mode, compute: (mode != Mode::Comms).then_some(compute) },
+    };
+    let collectives = vec![Pool { operations: vec![0], safe_calls }];
+    let handles = Handles { collectives, kernels: vec![0], delay: Some(Duration::from_secs(1)) };
+    let mut tally = Tally::new(method, point.pass(method, &handles, 1).series(), clocks.len(), false);
     let mut pacer = Pacer::new(method, 1, safe_calls);
     while let Some(block) = pacer.next_block() {
-        let pass = Pass::new(method, &workload, block.burst);
+        let pass = point.pass(method, &handles, block.burst);
         let play = |clock: &mut FakeClock| {
             clock.marks.clear();
             pass.program.play(block.lead_in + block.passes, clock).unwrap();
@@ -85,11 +72,10 @@ fn measure(
         tally.add(&clocks.iter_mut().map(play).collect::<Vec<_>>(), block.burst);
         pacer.finished(block, Duration::from_millis(30), Duration::from_millis(30));
     }
-    let mut result = CaseResult::new("fake", "all_reduce".to_owned().into(), 1_000_000);
+    let mut result = CaseResult::new("fake", Collective::AllReduce.into(), 1_000_000);
     tally.fill(&mut result);
-    result.derive_bandwidths(Collective::AllReduce, clocks.len());
-    let doubts = tally.doubts();
-    (result, [doubts.thin_tail(), doubts.drift(), doubts.late_rank(false)].into_iter().flatten().collect())
+    point.summarise(&tally, &mut result);
+    result
 }
 
 #[track_caller]
@@ -101,7 +87,7 @@ fn assert_near(actual: Option<f64>, expected: f64) {
 fn percentiles_are_nearest_rank_over_each_iterations_slowest_rank() {
     // The slowest of 1..=100 and 100..=1 takes each of 51..=100 twice.
     let mut clocks = [clock(1..=100), clock((1..=100).rev()), clock([2]), clock([3])];
-    let (result, _) = measure(&method(Mode::Comms, Timing::Isolated), &mut clocks, Some(4));
+    let result = measure(Mode::Comms, &Method::plain(Timing::Isolated), &mut clocks, Some(4));
     let Latency { min, p50, p75, p95, p99, max, mean } = result.latency_us;
     assert_eq!((min, max, mean), (Some(51.0), Some(100.0), Some(75.5)));
     for (actual, expected) in [(p50, 75.0), (p75, 88.0), (p95, 98.0), (p99, 100.0)] {
@@ -116,16 +102,16 @@ fn percentiles_are_nearest_rank_over_each_iterations_slowest_rank() {
 
 #[test]
 fn warm_up_is_not_counted_and_one_rank_has_no_bandwidth() {
-    let method = Method { warmup: 5, ..method(Mode::Comms, Timing::Isolated) };
-    let (result, _) = measure(&method, &mut [clock([900; 5].into_iter().chain([10; 1000]))], None);
+    let method = Method { warmup: 5, ..Method::plain(Timing::Isolated) };
+    let result = measure(Mode::Comms, &method, &mut [clock([900; 5].into_iter().chain([10; 1000]))], None);
     assert_eq!((result.iterations, result.latency_us.max), (Some(100), Some(10.0)));
     assert_eq!((result.algbw_gb_per_s, result.busbw_gb_per_s), (None, None));
 }
 
 #[test]
 fn pipelined_gives_the_slowest_ranks_mean_and_no_percentiles() {
-    let (result, _) =
-        measure(&method(Mode::Comms, Timing::Pipelined), &mut [clock([10, 30]), clock([25])], None);
+    let result =
+        measure(Mode::Comms, &Method::plain(Timing::Pipelined), &mut [clock([10, 30]), clock([25])], None);
     assert_eq!(result.latency_us, Latency::mean_only(25.0));
     assert_eq!((result.longest_burst, result.histogram), (Some(100), None));
     assert_near(result.algbw_gb_per_s, 40.0);
@@ -134,7 +120,8 @@ fn pipelined_gives_the_slowest_ranks_mean_and_no_percentiles() {
 #[test]
 fn matmuls_are_timed_apart_from_the_collective() {
     for &timing in Timing::ALL {
-        let (result, _) = measure(&method(Mode::CommsCompute, timing), &mut [clock([10]), clock([10])], None);
+        let result =
+            measure(Mode::CommsCompute, &Method::plain(timing), &mut [clock([10]), clock([10])], None);
         assert_near(result.latency_us.typical(), 10.0);
         // 3 × 2 × 100³ operations in 300 us.
         assert_near(result.compute.unwrap().gflop_per_s, 20.0);
@@ -146,7 +133,7 @@ fn overlap_is_0_for_serial_work_and_100_for_parallel_work() {
     for &timing in Timing::ALL {
         for (serial, percent, together) in [(true, 0.0, 500.0), (false, 100.0, 300.0)] {
             let mut clocks = [FakeClock { serial, ..clock([200]) }];
-            let overlap = measure(&method(Mode::Overlap, timing), &mut clocks, None).0.overlap.unwrap();
+            let overlap = measure(Mode::Overlap, &Method::plain(timing), &mut clocks, None).overlap.unwrap();
             assert_eq!((overlap.communication_alone_us, overlap.compute_alone_us), (200.0, 300.0));
             assert_eq!((overlap.overlap_percent, overlap.together_us), (percent, together));
             assert_eq!(
@@ -162,7 +149,7 @@ fn inputs_are_restored_before_they_overflow() {
     for mode in [Mode::Comms, Mode::CommsCompute, Mode::Overlap] {
         for &timing in Timing::ALL {
             let mut clocks = [clock([10])];
-            let (result, _) = measure(&method(mode, timing), &mut clocks, Some(7));
+            let result = measure(mode, &Method::plain(timing), &mut clocks, Some(7));
             assert_eq!(result.iterations, Some(100));
             assert!((2..=7).contains(&clocks[0].most_calls_without_refill), "{mode} {timing}");
         }
@@ -171,7 +158,7 @@ fn inputs_are_restored_before_they_overflow() {
 
 #[test]
 fn backends_alternate_and_each_gets_every_iteration() {
-    let method = method(Mode::Comms, Timing::Isolated);
+    let method = Method::plain(Timing::Isolated);
     let mut pacer = Pacer::new(&method, 2, None);
     let (mut order, mut iterations) = (Vec::new(), [0, 0]);
     while let Some(block) = pacer.next_block() {
@@ -184,9 +171,10 @@ fn backends_alternate_and_each_gets_every_iteration() {
 
 #[test]
 fn doubtful_runs_are_named_and_a_steady_one_is_not() {
-    let isolated = method(Mode::Comms, Timing::Isolated);
-    let doubts =
-        |method: &Method, mut clocks: [FakeClock; 2]| measure(method, &mut clocks, None).1.join("\n");
+    let isolated = Method::plain(Timing::Isolated);
+    let doubts = |method: &Method, mut clocks: [FakeClock; 2]| {
+        measure(Mode::Comms, method, &mut clocks, None).warnings.join("\n")
+    };
     assert_eq!(doubts(&isolated, [clock([100, 110]), clock([105])]), "");
     assert!(doubts(&isolated, [clock(1..=100), clock([1])]).contains("drifted"));
     assert!(doubts(&isolated, [clock([210]), clock([10])]).starts_with("rank 1 was late in 100 of 100"));

@@ -10,10 +10,13 @@ const FEWEST_ITERATIONS: u64 = 20;
 const DRIFT_RATIO: f64 = 1.5;
 /// Ranks leave any barrier a few microseconds apart, and that is not lateness.
 const LEAST_LATENESS_NS: u64 = 20_000;
-/// Nor is the wait for a shared core.
+/// A rank that shares a core may wait this long for its turn, and that is not lateness either.
 const LONGEST_TURN_NS: u128 = 10_000_000;
 
-pub struct Doubts {
+#[derive(Clone)]
+pub struct Warnings {
+    /// Whether some host has more busy threads than cores.
+    pub crowded: bool,
     iterations: u64,
     first: Vec<u64>,
     last: VecDeque<u64>,
@@ -21,9 +24,15 @@ pub struct Doubts {
     lateness: Vec<(u64, u128)>,
 }
 
-impl Doubts {
-    pub fn new(world_size: usize) -> Self {
-        Self { iterations: 0, first: Vec::new(), last: VecDeque::new(), lateness: vec![(0, 0); world_size] }
+impl Warnings {
+    pub fn new(world_size: usize, crowded: bool) -> Self {
+        Self {
+            crowded,
+            iterations: 0,
+            first: Vec::new(),
+            last: VecDeque::new(),
+            lateness: vec![(0, 0); world_size],
+        }
     }
 
     /// Takes each rank's time in one isolated iteration.
@@ -76,10 +85,10 @@ impl Doubts {
     }
 
     /// Meaningful only for a collective that no rank can leave before all have entered.
-    pub fn late_rank(&self, crowded: bool) -> Option<String> {
+    pub fn late_rank(&self) -> Option<String> {
         let is_habit = |count: u64| self.iterations >= FEWEST_ITERATIONS && 5 * count >= 4 * self.iterations;
         let (rank, &(count, total)) = self.lateness.iter().enumerate().find(|(_, late)| is_habit(late.0))?;
-        if crowded && total < u128::from(count) * LONGEST_TURN_NS {
+        if self.crowded && total < u128::from(count) * LONGEST_TURN_NS {
             return None;
         }
         Some(format!(

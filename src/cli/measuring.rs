@@ -1,0 +1,64 @@
+//! What the measuring commands share: the job around a spec.
+
+use serde::Serialize;
+
+use crate::backend::BackendKind;
+use crate::backend::device::cuda::gpu_count;
+use crate::experiment::spec::{JobSettings, Spec};
+use crate::job::launcher::LaunchFlags;
+use crate::job::{Job, Outputs, Session};
+use crate::model::{DeviceKind, Error, Report, Result};
+use crate::results::console;
+use crate::results::render::{self, Format};
+
+/// One launch with one thread per rank, which prints its report at the end.
+pub fn job(
+    command: &'static str,
+    spec: &Spec<impl Serialize>,
+    settings: &JobSettings,
+    launch: &LaunchFlags,
+) -> Job {
+    let on_gpu = spec.setup.device.iter().any(|&device| device != DeviceKind::Cpu);
+    let format = settings.format();
+    Job {
+        command,
+        label: settings.label.clone(),
+        launch: launch.clone(),
+        // A GPU that cannot be used is reported when its backend opens.
+        default_ranks: if on_gpu { gpu_count().unwrap_or(0).max(1) } else { 2 },
+        ranks_per_process: 1,
+        backends: spec.setup.backend.iter().map(|backend| (backend.name, backend.needs)).collect(),
+        variables: BackendKind::all().flat_map(|backend| backend.variables).copied().collect(),
+        threads_per_rank: 1,
+        repeat: 1,
+        timeout: spec.setup.timeout.0,
+        config: spec.config(),
+        outputs: Outputs { json: settings.json.clone(), ..Outputs::default() },
+        present: Box::new(move |report| print(report, format)),
+    }
+}
+
+pub fn print(report: &Report, format: Format) -> Result<()> {
+    let has_figures =
+        !report.results.is_empty() || !report.unfinished.is_empty() || report.diagnosis.is_some();
+    // With no figures, a table would only repeat the error.
+    if has_figures || format != Format::Table {
+        console::print(&render::report(report, format))
+    } else {
+        Ok(())
+    }
+}
+
+/// Checks the settings against the job that has formed, and announces the spec's notes.
+pub fn begin<E>(session: &Session, spec: &Spec<E>, settings: &JobSettings) -> Result<()> {
+    let world_size = session.place.world_size;
+    if let Some(rank) = settings.inject_delay.map(|delay| delay.rank).filter(|&rank| rank >= world_size) {
+        return Err(Error::usage(format!(
+            "--inject-delay names rank {rank}, but there are {world_size} ranks"
+        )));
+    }
+    if session.place.rank == 0 {
+        spec.notes.iter().for_each(console::tell);
+    }
+    Ok(())
+}

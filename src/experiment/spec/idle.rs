@@ -1,0 +1,66 @@
+//! Warnings about settings of `run` that are accepted, but have no effect on the cases chosen.
+
+use super::Settings;
+use super::sweep::SweepSettings;
+use crate::model::{Collective, Mode};
+
+/// A config's key is named only if it is idle without the flags too, since narrowing a config with
+/// flags is what they are for.
+pub fn warnings(flags: &Settings, file: &Settings, merged: &SweepSettings) -> Vec<String> {
+    let mut warnings = idle(file, merged);
+    warnings.retain(|warning| idle(file, &file.sweep).contains(warning));
+    warnings.extend(idle(flags, merged));
+    warnings
+}
+
+fn idle(Settings { sweep: given, method, .. }: &Settings, merged: &SweepSettings) -> Vec<String> {
+    let (mode, _) = merged.mode_and_timing();
+    let collectives = if mode == Mode::Compute { Vec::new() } else { merged.collectives() };
+    let none = |is: fn(Collective) -> bool| !collectives.iter().any(|&collective| is(collective));
+    let unless = |reason| if mode == Mode::Compute { "in compute mode" } else { reason };
+    let has_matrix = merged.splits.is_some();
+    let is_sizeless = |&each: &Collective| !each.has_data() || each == Collective::AllToAllV && has_matrix;
+    let of_data = [
+        ("--dtype", given.dtype.is_some()),
+        ("--placement", given.placement.is_some()),
+        ("--buffers", method.buffers.is_some()),
+        ("--validate", method.validate.is_some()),
+    ];
+    let of_collectives = [
+        ("--collective", given.collective.is_some()),
+        ("--group-size", given.group_size.is_some()),
+        ("--group-stride", given.group_stride.is_some()),
+        ("--algorithm", method.algorithm.is_some()),
+    ];
+    let of_sizes = [("--size", given.size.is_some()), ("a sweep of sizes", given.is_range())];
+    let of_matmuls = [
+        ("--num-compute", given.num_compute.is_some()),
+        ("--mm-dim", given.mm_dim.is_some()),
+        ("--mm-dtype", given.mm_dtype.is_some()),
+        ("--kernel", given.kernel.is_some()),
+    ];
+    let rules: [(&[_], _, _); _] = [
+        (&of_collectives, mode == Mode::Compute, "in compute mode"),
+        (&of_data, none(Collective::has_data), unless("on a barrier")),
+        (&of_sizes, collectives.iter().all(is_sizeless), unless("on a barrier, or beside --splits")),
+        (&of_matmuls, mode == Mode::Comms, "in comms mode"),
+        (&[("--op", given.op.is_some())], none(Collective::reduces), "without a collective that reduces"),
+        (
+            &[("--root", given.root.is_some())],
+            none(Collective::has_root),
+            "without a collective that has a root",
+        ),
+        (
+            &[("--seed", given.seed.is_some())],
+            has_matrix || none(|each| each == Collective::AllToAllV),
+            "without a skewed all_to_allv",
+        ),
+        (&[("--factor", given.factor.is_some())], merged.step.is_some_and(|step| step > 0), "beside --step"),
+        (&[("--collective", given.collective.is_some())], merged.pt2pt.is_some(), "beside --pt2pt"),
+        (&[("--log", given.log.is_some())], true, "in collbench"),
+    ];
+    let broken = rules.iter().filter(|(_, is_idle, _)| *is_idle);
+    let named = broken
+        .flat_map(|(flags, _, reason)| flags.iter().filter(|flag| flag.1).map(move |flag| (flag.0, reason)));
+    named.map(|(flag, reason)| format!("warning: {flag} has no effect {reason}")).collect()
+}

@@ -1,0 +1,143 @@
+//! The settings of `run` and `replay` that say how to measure.
+
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::value_parser;
+
+use super::settings::{METHOD, OUTPUT, count, settings};
+use super::values::parse_duration;
+use super::{JobSettings, Spec};
+use crate::backend::{BackendKind, Switch, Tuning};
+use crate::measure::{Length, Method};
+use crate::model::{Buffers, Error, Pages, Register, Result, Timing};
+
+/// Raw times are held in memory and in the report.
+const MOST_SAMPLED_ITERATIONS: u64 = 1_000_000;
+
+settings! {
+    MethodSettings;
+    /// Timed iterations
+    #[arg(long, aliases = ["n", "num-iters"], value_name = "N", value_parser = value_parser!(u64).range(1..=1 << 40), help_heading = METHOD)]
+    iters: u64 = 100,
+    /// Untimed iterations first
+    #[arg(long, aliases = ["w", "warmup-iters"], value_name = "N", value_parser = value_parser!(u64).range(0..=1 << 40), help_heading = METHOD)]
+    warmup: u64 = 5,
+    /// Measure each case for this long, in place of --iters
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with = "iters", help_heading = METHOD)]
+    duration: Duration,
+    /// Time between the lines of a --duration run [default: a tenth of it, from 1s to 60s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = METHOD)]
+    interval: Duration,
+    /// hot (reused) or fresh (rewritten, untimed, before each iteration)
+    #[arg(long, help_heading = METHOD)]
+    buffers: Buffers = Buffers::Hot,
+    /// Check the data before and after the timed iterations
+    #[arg(long, aliases = ["c", "check"], value_name = "BOOL", value_parser = BoolishValueParser::new(), num_args = 0..=1, default_missing_value = "true", hide_possible_values = true, help_heading = METHOD)]
+    validate: bool = true,
+    /// Force one schedule on the tcp and shm backends
+    #[arg(long, value_name = "NAME", help_heading = METHOD)]
+    algorithm: String,
+    /// Put the shm backend's buffers in shared memory
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = METHOD)]
+    shared_buffers: bool,
+    /// Replay captured NCCL launches
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = METHOD)]
+    cuda_graph: bool,
+    /// Register NCCL's buffers: local or symmetric
+    #[arg(long, value_name = "KIND", help_heading = METHOD)]
+    register: Register,
+    /// Host buffers ask for huge pages, or take the normal ones that malloc would get
+    #[arg(long, value_name = "KIND", help_heading = METHOD)]
+    pages: Pages = Tuning::default().pages,
+    /// Fresh launches, each with its own report in the --json folder
+    #[arg(long, value_name = "N", value_parser = count(100_000), help_heading = METHOD)]
+    repeat: usize = 1,
+    /// Also save every rank's raw times
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = OUTPUT)]
+    samples: bool,
+}
+
+impl MethodSettings {
+    /// Resolves the backends and the method together, since each constrains the other.
+    pub fn spec(&self, job: &JobSettings, timing: Timing) -> Result<Spec<Method>> {
+        let mut notes = Vec::new();
+        let method = self.method(job, timing)?;
+        let mut setup = job.setup(&mut notes)?;
+        setup.tuning = self.tuning(&method, &setup.backend)?;
+        if self.interval.is_some() && self.duration.is_none() {
+            notes.push("warning: --interval has no effect without --duration".to_owned());
+        }
+        if self.pages.is_some()
+            && !setup.backend.iter().any(|backend| backend.switches.contains(&Switch::Pages))
+        {
+            notes.push(
+                "warning: --pages has no effect on these backends, whose buffers it does not allocate"
+                    .to_owned(),
+            );
+        }
+        Ok(Spec { setup, experiment: method, notes })
+    }
+
+    fn method(&self, job: &JobSettings, timing: Timing) -> Result<Method> {
+        let length = self.duration.map_or(Length::Iterations(self.iters()), |total| {
+            let tenth = (total / 10).clamp(Duration::from_secs(1), Duration::from_secs(60));
+            Length::Duration { total, interval: self.interval.unwrap_or(tenth) }
+        });
+        let samples = self.samples == Some(true);
+        if samples
+            && !matches!((timing, length), (Timing::Isolated, Length::Iterations(..=MOST_SAMPLED_ITERATIONS)))
+        {
+            return Err(Error::usage(format!(
+                "--samples needs isolated timing and --iters up to {MOST_SAMPLED_ITERATIONS}, not --duration"
+            )));
+        }
+        Ok(Method {
+            length,
+            warmup: self.warmup(),
+            timing,
+            buffers: self.buffers(),
+            validate: self.validate(),
+            inject_delay: job.inject_delay,
+            samples,
+        })
+    }
+
+    /// A setting that no chosen backend would act on is refused.
+    fn tuning(&self, method: &Method, backends: &[BackendKind]) -> Result<Tuning> {
+        let misplaced = |flag: &str, owners: Vec<&str>| {
+            Err(Error::usage(format!("{flag} applies only to --backend {}", owners.join(" and "))))
+        };
+        let (cuda_graph, shared_buffers) = (self.cuda_graph == Some(true), self.shared_buffers == Some(true));
+        for (flag, is_on, switch) in [
+            ("--cuda-graph", cuda_graph, Switch::CudaGraph),
+            ("--shared-buffers", shared_buffers, Switch::SharedBuffers),
+            ("--register", self.register.is_some(), Switch::Register),
+        ] {
+            if is_on && !backends.iter().any(|backend| backend.switches.contains(&switch)) {
+                return misplaced(flag, BackendKind::names(|entry| entry.switches.contains(&switch)));
+            }
+        }
+        if let Some(name) = &self.algorithm {
+            let mut choices =
+                backends.iter().map(|backend| backend.algorithms).filter(|names| !names.is_empty());
+            if choices.clone().next().is_none() {
+                return misplaced("--algorithm", BackendKind::names(|entry| !entry.algorithms.is_empty()));
+            }
+            if let Some(names) = choices.find(|names| !names.contains(&name.as_str())) {
+                return Err(Error::usage(format!(
+                    "unknown algorithm {name:?}; choose from {}",
+                    names.join(", ")
+                )));
+            }
+        }
+        Ok(Tuning {
+            algorithm: self.algorithm.clone(),
+            cuda_graph,
+            shared_buffers,
+            register: self.register,
+            pages: self.pages(),
+            rewrites_inputs: (method.buffers, method.timing) == (Buffers::Fresh, Timing::Isolated),
+        })
+    }
+}

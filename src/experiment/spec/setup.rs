@@ -1,0 +1,93 @@
+//! The settings that every measuring command has: its backends, its timeout and its output.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::settings::{CASES, METHOD, OUTPUT, settings};
+use super::values::{List, parse_delay, parse_time};
+use crate::backend::device::cuda::gpu_count;
+use crate::backend::{BackendKind, Tuning};
+use crate::measure::{Delay, Setup, Time};
+use crate::model::{DeviceKind, Error, Result};
+use crate::results::render::Format;
+
+settings! {
+    JobSettings;
+    #[arg(long, value_name = "LIST", help = backend_help(), help_heading = CASES)]
+    backend: List<String>,
+    /// cpu or cuda, for a backend that has both
+    #[arg(long, help_heading = CASES)]
+    device: DeviceKind,
+    /// Make a rank wait after each barrier (so once per pipelined burst), as in 1:200us
+    #[arg(long, value_name = "RANK:TIME", value_parser = parse_delay, help_heading = METHOD)]
+    inject_delay: Delay,
+    /// Longest wait without progress
+    #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = METHOD)]
+    timeout: Time = Time(Duration::from_secs(60)),
+    /// Of standard output: table, json, csv, markdown or html
+    #[arg(long, help_heading = OUTPUT)]
+    format: Format = Format::Table,
+    /// Save the report; a folder gets one new file per launch
+    #[arg(long, value_name = "PATH", help_heading = OUTPUT)]
+    json: PathBuf,
+    /// Name this run in comparisons
+    #[arg(long, alias = "tag", value_name = "TEXT", help_heading = OUTPUT)]
+    label: String,
+}
+
+fn backend_help() -> String {
+    let names = BackendKind::names(|_| true).join(", ");
+    format!(
+        "{names} [default: auto, which is {} with a GPU and otherwise {}]",
+        first_on(DeviceKind::Cuda),
+        first_on(DeviceKind::Cpu)
+    )
+}
+
+fn first_on(device: DeviceKind) -> BackendKind {
+    BackendKind::all().find(|backend| backend.devices[0] == device).expect("every device has a backend")
+}
+
+/// What `auto` means here, and a note that says so. A GPU that is present but unusable is an error.
+pub fn automatic_backend(device: Option<DeviceKind>) -> Result<(BackendKind, String)> {
+    let (device, reason) = match device {
+        Some(device) => (device, format!("--device is {device}")),
+        None if gpu_count()? > 0 => (DeviceKind::Cuda, "this host has a GPU".to_owned()),
+        None => (DeviceKind::Cpu, "no GPU was found".to_owned()),
+    };
+    let backend = first_on(device);
+    Ok((backend, format!("backend auto chose {backend}, because {reason}")))
+}
+
+impl JobSettings {
+    /// The backends, with no tuning yet.
+    pub fn setup(&self, notes: &mut Vec<String>) -> Result<Setup> {
+        let names = match &self.backend {
+            None => vec!["auto".to_owned()],
+            Some(List::Of(names)) => names.clone(),
+            Some(List::All) => {
+                return Err(Error::usage("name the backends; `collbench doctor` shows which work here"));
+            }
+        };
+        let mut setup = Setup {
+            backend: Vec::new(),
+            device: Vec::new(),
+            tuning: Tuning::default(),
+            timeout: self.timeout(),
+        };
+        for name in names {
+            let backend = if name.eq_ignore_ascii_case("auto") {
+                let (backend, note) = automatic_backend(self.device)?;
+                notes.push(note);
+                backend
+            } else {
+                name.parse().map_err(Error::usage)?
+            };
+            if !setup.backend.contains(&backend) {
+                setup.backend.push(backend);
+                setup.device.push(backend.device(self.device)?);
+            }
+        }
+        Ok(setup)
+    }
+}

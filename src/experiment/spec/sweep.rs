@@ -1,0 +1,196 @@
+//! The settings of `run` alone: which collectives and sizes, and the matmuls between them.
+
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+use clap::value_parser;
+use serde::Serialize;
+
+use super::cases::Selection;
+use super::limits::Limit;
+use super::settings::{CASES, METHOD, OUTPUT, count, settings};
+use super::values::{List, Ranks, parse_bytes_or_zero, parse_fraction};
+use super::{ConfigFile, Settings, Spec, idle};
+use crate::experiment::sweep::Point;
+use crate::measure::{Compute, Interleaving, Method};
+use crate::model::{
+    Collective, DType, Error, Kernel, Matmul, MatmulType, Mode, ReduceOp, Result, Timing, named_enum,
+    parse_bytes,
+};
+
+named_enum! {
+    Placements as "placement" { In = "in", Out = "out", Both = "both" }
+}
+
+const MATMUL: &str = "Matmuls";
+const PARAM: &str = "PARAM's flags (also --b --e --f --n --w --data-type --ss --tag)";
+
+settings! {
+    SweepSettings;
+    /// all_reduce, reduce, broadcast, all_gather, reduce_scatter, gather, scatter, all_to_all,
+    /// all_to_allv, barrier, sendrecv, pingpong, incast, multicast, or all
+    #[arg(long, value_name = "LIST", help_heading = CASES)]
+    collective: List<Collective> = List::Of(vec![Collective::AllToAll]),
+    /// Names (small, medium, large), or bytes with an optional K, M or G [default: small]
+    #[arg(long, alias = "ss", value_name = "LIST", help_heading = CASES, allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["begin", "end", "factor", "step"])]
+    size: List<String>,
+    /// First size of a sweep
+    #[arg(short, long, alias = "b", value_name = "BYTES", value_parser = parse_bytes, help_heading = CASES)]
+    begin: u64 = 8,
+    /// Last size of a sweep
+    #[arg(short, long, alias = "e", value_name = "BYTES", value_parser = parse_bytes, help_heading = CASES)]
+    end: u64,
+    /// Ratio between the sizes of a sweep
+    #[arg(short, long, alias = "f", value_name = "N", value_parser = value_parser!(u64).range(2..), help_heading = CASES)]
+    factor: u64 = 2,
+    /// Add this between the sizes of a sweep, in place of --factor; 0 is off
+    #[arg(long, alias = "sb", value_name = "BYTES", value_parser = parse_bytes_or_zero, help_heading = CASES)]
+    step: u64,
+    /// float16, bfloat16, float32, float64, int8, uint8, int32, uint32, int64, uint64, float8_e4m3,
+    /// float8_e5m2, or all
+    #[arg(long, aliases = ["data-type", "data-types"], value_name = "LIST", help_heading = CASES)]
+    dtype: List<DType> = List::Of(vec![DType::Float32]),
+    /// sum, prod, min, max, avg, or all
+    #[arg(long, value_name = "LIST", help_heading = CASES)]
+    op: List<ReduceOp> = List::Of(vec![ReduceOp::Sum]),
+    /// Ranks within the group, or all
+    #[arg(long, value_name = "LIST", help_heading = CASES)]
+    root: List<usize> = List::Of(vec![0]),
+    /// in, out or both [default: in for all_reduce, reduce and broadcast, else out]
+    #[arg(long, help_heading = CASES)]
+    placement: Placements,
+    /// Run side by side in groups of N consecutive ranks
+    #[arg(long, value_name = "N", value_parser = count(1 << 30), conflicts_with = "group_stride", help_heading = CASES)]
+    group_size: usize,
+    /// Run side by side in N groups, each of every Nth rank
+    #[arg(long, alias = "multi-comms", value_name = "N", value_parser = count(1 << 30), help_heading = CASES)]
+    group_stride: usize,
+    /// How uneven all_to_allv's shares are, from 0 to 1
+    #[arg(long, value_parser = parse_fraction, conflicts_with = "splits", help_heading = CASES)]
+    skew: f64 = 0.5,
+    /// Seed of the skew
+    #[arg(long, value_name = "N", help_heading = CASES)]
+    seed: u64 = 0,
+    /// all_to_allv's element counts, in place of its size: a row per sender, a column per receiver
+    #[arg(long, value_name = "FILE", help_heading = CASES)]
+    splits: PathBuf,
+    /// Senders of an incast, pingpong or sendrecv: a,b,c or first:last
+    #[arg(long, value_name = "RANKS", help_heading = CASES)]
+    src_ranks: Ranks,
+    /// Receivers of a multicast, pingpong or sendrecv
+    #[arg(long, value_name = "RANKS", help_heading = CASES)]
+    dst_ranks: Ranks,
+    /// isolated (an untimed barrier before each iteration) or pipelined
+    #[arg(long, help_heading = METHOD)]
+    timing: Timing = Timing::Isolated,
+    /// comms, comms-compute (each collective, then the matmuls), overlap or compute
+    #[arg(long, help_heading = MATMUL)]
+    mode: Mode = Mode::Comms,
+    /// Matmuls per collective; selects comms-compute unless --mode is given
+    #[arg(long, value_name = "N", value_parser = count(1_000_000), help_heading = MATMUL)]
+    num_compute: usize = 100,
+    /// Side of the square matrices; selects comms-compute likewise
+    #[arg(long, value_name = "N", value_parser = count(1 << 20), help_heading = MATMUL)]
+    mm_dim: usize = 1000,
+    /// float32, or on a GPU tf32, float16 or bfloat16
+    #[arg(long, value_name = "TYPE", help_heading = MATMUL)]
+    mm_dtype: MatmulType = MatmulType::Float32,
+    /// Save the FB5 log; a folder gets one file per case
+    #[arg(long, value_name = "PATH", help_heading = OUTPUT)]
+    fb5logger: PathBuf,
+    /// 1 is isolated timing; 0 is pipelined, or overlap with --mode comms-compute
+    #[arg(long = "z", alias = "blocking", value_name = "0|1", value_parser = BoolishValueParser::new(), hide_possible_values = true, conflicts_with = "timing", help_heading = PARAM)]
+    blocking: bool,
+    /// Runs pingpong between --src-ranks and --dst-ranks
+    #[arg(long, value_name = "FORM", value_parser = ["one2one", "pairwise"], help_heading = PARAM)]
+    pt2pt: String,
+    #[arg(long, hide = true, value_parser = ["gemm"])]
+    kernel: String,
+    #[arg(long, hide = true, value_parser = ["pytorch-dist"])]
+    nw_stack: String,
+    #[arg(long, hide = true)]
+    log: String,
+}
+
+impl SweepSettings {
+    pub(super) fn is_range(&self) -> bool {
+        self.begin.or(self.end).or(self.factor).or(self.step).is_some()
+    }
+
+    pub(super) fn collectives(&self) -> Vec<Collective> {
+        if self.pt2pt.is_some() {
+            vec![Collective::PingPong]
+        } else {
+            self.collective().or_all(Collective::ALL)
+        }
+    }
+
+    pub(super) fn asks_for_matmuls(&self) -> bool {
+        self.num_compute.or(self.mm_dim).is_some() || self.mm_dtype.is_some()
+    }
+
+    /// PARAM's `--z 0` chooses a mode where there are matmuls, and a timing where there are none.
+    pub(super) fn mode_and_timing(&self) -> (Mode, Timing) {
+        let mode =
+            if self.mode.is_none() && self.asks_for_matmuls() { Mode::CommsCompute } else { self.mode() };
+        match (self.blocking, mode) {
+            (Some(false), Mode::CommsCompute) => (Mode::Overlap, self.timing()),
+            (Some(false), _) => (mode, Timing::Pipelined),
+            _ => (mode, self.timing()),
+        }
+    }
+}
+
+/// What `run` adds to the spec.
+#[derive(Serialize)]
+pub struct Sweep {
+    #[serde(flatten)]
+    selection: Selection,
+    #[serde(flatten)]
+    pub method: Method,
+    #[serde(flatten)]
+    pub interleaving: Interleaving,
+    pub limits: Vec<Limit>,
+}
+
+impl Sweep {
+    /// Takes the flags over the config over the defaults, and checks them as far as is possible
+    /// before the job forms. Also returns the merged settings, for those that say where output goes.
+    pub fn resolve(flags: &Settings, file: &ConfigFile) -> Result<(Spec<Self>, Settings)> {
+        let settings = flags.clone().over(file.settings.clone());
+        let sweep = &settings.sweep;
+        let selection = Selection::new(sweep, &file.sizes)?;
+        let (mode, timing) = sweep.mode_and_timing();
+        let Spec { setup, experiment: method, mut notes } = settings.method.spec(&settings.job, timing)?;
+        if sweep.blocking == Some(false) && mode == Mode::Overlap && sweep.mode != Some(mode) {
+            notes.push("--z 0 runs the collective during the matmuls, so this is --mode overlap".to_owned());
+        }
+        notes.extend(idle::warnings(flags, &file.settings, sweep));
+
+        let matmul = Matmul::square(sweep.mm_dim(), sweep.mm_dtype());
+        if let Some(backend) = setup.on_cpu().filter(|_| matmul.dtype != MatmulType::Float32) {
+            let dtype = matmul.dtype;
+            return Err(Error::usage(format!(
+                "--mm-dtype {dtype} needs a GPU, and {backend} runs on the CPU"
+            )));
+        }
+        let compute = Compute { kernel: Kernel::Matmul(matmul), count: sweep.num_compute() };
+        let interleaving = Interleaving { mode, compute: (mode != Mode::Comms).then_some(compute) };
+        let experiment = Self { selection, method, interleaving, limits: file.limits.clone() };
+        Ok((Spec { setup, experiment, notes }, settings))
+    }
+
+    /// Whether there can be more than one point, whatever the world size.
+    pub fn has_several_points(&self) -> bool {
+        self.interleaving.mode != Mode::Compute && self.selection.is_several()
+    }
+
+    pub fn points(&self, world_size: usize) -> Result<Vec<Point>> {
+        let point = |collective| Point { collective, interleaving: self.interleaving };
+        if self.interleaving.mode == Mode::Compute {
+            return Ok(vec![point(None)]);
+        }
+        Ok(self.selection.cases(world_size)?.into_iter().map(Some).map(point).collect())
+    }
+}

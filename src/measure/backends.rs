@@ -1,0 +1,98 @@
+//! Opening and closing the backends of a job.
+
+use std::mem::ManuallyDrop;
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::Time;
+use crate::backend::{Backend, BackendKind, Context, Switch, Tuning};
+use crate::job::Session;
+use crate::model::{BackendInfo, Case, CaseResult, DeviceKind, Phase, Result};
+
+/// The backends of a launch and how they are opened. Every field is saved in the report's config.
+#[derive(Clone, Debug, Serialize)]
+pub struct Setup {
+    pub backend: Vec<BackendKind>,
+    /// The device of each backend.
+    pub device: Vec<DeviceKind>,
+    #[serde(flatten)]
+    pub tuning: Tuning,
+    pub timeout: Time,
+}
+
+pub struct OpenBackend {
+    pub kind: BackendKind,
+    pub info: BackendInfo,
+    pub backend: Box<dyn Backend>,
+    tuning: Tuning,
+}
+
+impl OpenBackend {
+    /// Why this backend cannot run the case.
+    pub fn declines(&self, case: &Case) -> Option<String> {
+        case.undefined()
+            .or_else(|| (self.kind.declines)(case, self.info.device))
+            .or_else(|| self.backend.declines(case))
+    }
+
+    /// Says in a result whose code ran, and where.
+    pub fn stamp(&self, result: &mut CaseResult, communicates: bool) {
+        let obeys = |switch| communicates && self.kind.switches.contains(&switch);
+        result.backend.clone_from(&self.info.name);
+        result.device = Some(self.info.device);
+        result.implementation = Some(self.info.implementation.clone());
+        result.clock = Some(self.info.clock);
+        result.cuda_graph = self.tuning.cuda_graph && obeys(Switch::CudaGraph);
+        result.pages =
+            Some(self.tuning.pages).filter(|_| obeys(Switch::Pages) && self.info.device == DeviceKind::Cpu);
+    }
+}
+
+impl Setup {
+    /// The first backend that runs on the CPU.
+    pub fn on_cpu(&self) -> Option<BackendKind> {
+        self.device.iter().position(|&device| device == DeviceKind::Cpu).map(|index| self.backend[index])
+    }
+
+    /// Opens the backends on all ranks, records them, runs `body`, and closes them.
+    pub fn with_backends<T>(
+        &self,
+        session: &Session,
+        body: impl FnOnce(&mut [OpenBackend]) -> Result<T>,
+    ) -> Result<T> {
+        // After an error a library may still be writing to its buffers, so they are never freed.
+        let mut backends = ManuallyDrop::new(Vec::new());
+        for (&kind, &device) in self.backend.iter().zip(&self.device) {
+            session.progress.enter(Phase::Connect, Some(kind.to_string()));
+            let context = Context {
+                place: session.place,
+                control: session.control.clone(),
+                progress: session.progress.clone(),
+                device,
+                timeout: self.timeout.0,
+                crowded: session.crowded,
+                tuning: self.tuning.clone(),
+            };
+            let started = Instant::now();
+            let backend = (kind.open)(&context)?;
+            let (info, elapsed) = (backend.info(), started.elapsed());
+            backends.push(OpenBackend { kind, info: info.clone(), backend, tuning: context.tuning });
+            session.record(|report| {
+                report.startup_ms.insert(kind.to_string(), elapsed.as_secs_f64() * 1e3);
+                report.backends.push(info);
+            })?;
+        }
+        session.progress.enter(Phase::Prepare, None);
+        let outcome = body(&mut backends)?;
+
+        session.progress.enter(Phase::Shutdown, None);
+        // No rank may close a connection that another still needs.
+        session.control.all_gather(())?;
+        while let Some(open) = backends.pop() {
+            session.progress.enter(Phase::Shutdown, Some(open.kind.to_string()));
+            open.backend.close()?;
+        }
+        Ok(outcome)
+    }
+}

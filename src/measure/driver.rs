@@ -1,0 +1,165 @@
+//! Takes experiments from the check of what can run to their saved results.
+
+use std::time::Instant;
+
+use super::harness::harness_cost_us;
+use super::runner::Runner;
+use super::{Experiment, Length, Method, Monitor, Need, OpenBackend, Pacer, Tally, check_memory};
+use crate::job::Session;
+use crate::model::{CaseResult, Error, Result};
+use crate::sys::process::unix_ms;
+
+/// Measures every experiment on every backend that can run all of it. On rank 0, `finished` is
+/// called with each result once it is recorded.
+pub fn drive<E: Experiment>(
+    session: &Session,
+    backends: &mut [OpenBackend],
+    method: &Method,
+    experiments: &[E],
+    monitor: &mut Monitor,
+    mut finished: impl FnMut(&CaseResult) -> Result<()>,
+) -> Result<()> {
+    let runnable = runnable(session, backends, experiments)?;
+    let needs = runnable.iter().map(|(experiment, able)| {
+        Need::of(session, *experiment, method, able.iter().map(|&index| &backends[index]))
+    });
+    let needs: Vec<Need> = needs.collect();
+    check_memory(session, backends, &needs)?;
+    if session.place.rank == 0 {
+        let cost = harness_cost_us()?;
+        session.record(|report| report.harness_cost_us = Some(cost))?;
+    }
+    for (index, (experiment, able)) in runnable.iter().enumerate() {
+        monitor.begin_case(index, runnable.len(), experiment);
+        let able = backends.iter_mut().enumerate().filter(|(index, _)| able.contains(index));
+        let results = measure(session, able.map(|(_, open)| open), method, *experiment, monitor);
+        monitor.clear();
+        let results = results?;
+        session.record(|report| {
+            report.unfinished.clear();
+            report.results.extend_from_slice(&results);
+        })?;
+        results.iter().try_for_each(&mut finished)?;
+    }
+    Ok(())
+}
+
+/// Records what is skipped, and returns the other experiments with the backends that can run them.
+fn runnable<'a, E: Experiment>(
+    session: &Session,
+    backends: &[OpenBackend],
+    experiments: &'a [E],
+) -> Result<Vec<(&'a E, Vec<usize>)>> {
+    let (mut runnable, mut skipped, mut first_declined) = (Vec::new(), Vec::new(), None);
+    // Rank 0 decides, so that ranks with unlike libraries cannot fall out of step.
+    for (index, experiment) in experiments.iter().enumerate().filter(|_| session.place.rank == 0) {
+        let mut able = Vec::new();
+        for (number, open) in backends.iter().enumerate() {
+            let declined =
+                experiment.collectives().into_iter().find_map(|(case, _)| Some((case, open.declines(case)?)));
+            let declined = declined.as_ref().map(|(case, reason)| (*case, reason.as_str()));
+            if declined.is_none() {
+                able.push(number);
+            } else {
+                first_declined.get_or_insert(skipped.len());
+            }
+            skipped.extend(experiment.skipped(&open.info.name, declined));
+        }
+        runnable.extend((!able.is_empty()).then_some((index, able)));
+    }
+    let failure = first_declined.filter(|_| runnable.is_empty()).map(|first| {
+        let skip = &skipped[first];
+        format!("no case can run: {} {}: {}", skip.backend, skip.collective, skip.reason)
+    });
+    if !skipped.is_empty() {
+        session.record(|report| report.skipped = skipped)?;
+    }
+    let decision = (session.place.rank == 0).then(|| failure.map_or(Ok(runnable), Err));
+    let runnable = session.control.broadcast(decision)?.map_err(Error::failure)?;
+    Ok(runnable.into_iter().map(|(index, able)| (&experiments[index], able)).collect())
+}
+
+/// Returns one result per backend on rank 0, and none elsewhere.
+fn measure<'a>(
+    session: &Session,
+    backends: impl Iterator<Item = &'a mut OpenBackend>,
+    method: &Method,
+    experiment: &impl Experiment,
+    monitor: &mut Monitor,
+) -> Result<Vec<CaseResult>> {
+    let (control, is_rank_0) = (&session.control, session.place.rank == 0);
+    let (mut runners, mut totals) = (Vec::new(), Vec::new());
+    for open in backends {
+        let (mut runner, blank) = Runner::prepare(session, method, experiment, open)?;
+        runner.validate()?;
+        runner.load_timed_data()?;
+        if is_rank_0 {
+            let whole =
+                Tally::new(method, runner.pass(1).series(), session.place.world_size, session.any_crowded);
+            totals.push(Totals { blank, interval: (whole.clone(), Instant::now()), whole });
+        }
+        runners.push(runner);
+    }
+
+    // Between blocks, untimed, rank 0 merges the ranks' times and decides whether to go on.
+    let mut pacer = is_rank_0.then(|| Pacer::new(method, runners.len(), runners[0].safe_iterations()));
+    let mut last_ended = Instant::now();
+    while let Some(block) = control.broadcast(pacer.as_mut().map(Pacer::next_block))? {
+        let started = Instant::now();
+        let times = runners[block.backend].run(block)?;
+        let running = started.elapsed();
+        let gathered = control.gather_bytes(bytemuck::cast_slice(&times))?;
+        let Some((pacer, gathered)) = pacer.as_mut().zip(gathered) else { continue };
+        let decode =
+            |bytes: &Vec<u8>| bytes.as_chunks().0.iter().map(|&time| u64::from_ne_bytes(time)).collect();
+        let times_by_rank: Vec<Vec<u64>> = gathered.iter().map(decode).collect();
+        pacer.finished(block, running, std::mem::replace(&mut last_ended, Instant::now()).elapsed());
+        monitor.show_remaining(pacer.remaining());
+
+        let own = &mut totals[block.backend];
+        own.whole.add(&times_by_rank, block.burst);
+        let Length::Duration { interval, .. } = method.length else { continue };
+        own.interval.0.add(&times_by_rank, block.burst);
+        if own.interval.1.elapsed() >= interval {
+            own.end_interval(experiment, monitor)?;
+            let so_far = totals.iter().filter_map(|each| each.result(experiment, &each.whole));
+            session.record(|report| report.unfinished = so_far.collect())?;
+        }
+    }
+    totals.iter_mut().try_for_each(|each| each.end_interval(experiment, monitor))?;
+
+    runners.iter_mut().try_for_each(Runner::validate)?;
+    // A result counts only once every rank has found its own data right.
+    control.all_gather(())?;
+    let validated = runners.into_iter().map(Runner::release).collect::<Result<Vec<_>>>()?;
+    let results = totals.iter().zip(validated);
+    Ok(results
+        .filter_map(|(each, validated)| {
+            Some(CaseResult { validated, ..each.result(experiment, &each.whole)? })
+        })
+        .collect())
+}
+
+/// What rank 0 keeps of one backend's blocks.
+struct Totals<'a> {
+    blank: CaseResult,
+    whole: Tally<'a>,
+    /// In a soak run, the times since the last line, and when that was.
+    interval: (Tally<'a>, Instant),
+}
+
+impl Totals<'_> {
+    fn result(&self, experiment: &impl Experiment, tally: &Tally) -> Option<CaseResult> {
+        (tally.iterations() > 0).then(|| {
+            let mut result = CaseResult { finished_unix_ms: Some(unix_ms()), ..self.blank.clone() };
+            tally.fill(&mut result);
+            experiment.summarise(tally, &mut result);
+            result
+        })
+    }
+
+    fn end_interval(&mut self, experiment: &impl Experiment, monitor: &mut Monitor) -> Result<()> {
+        let (ended, _) = std::mem::replace(&mut self.interval, (self.whole.emptied(), Instant::now()));
+        self.result(experiment, &ended).map_or(Ok(()), |result| monitor.interval(&result))
+    }
+}

@@ -1,0 +1,42 @@
+//! What the driver needs to know of something that it measures.
+
+use std::time::Duration;
+
+use super::{Method, Pass, Tally};
+use crate::backend::Prepared;
+use crate::model::{Case, CaseResult, Kernel, KernelId, OperationId, Skipped};
+
+/// Work that gives one result on each backend. It displays as the name that messages give it.
+pub trait Experiment: std::fmt::Display {
+    /// The distinct collectives, each with how often an iteration calls it with no rewrite of its input.
+    fn collectives(&self) -> Vec<(&Case, usize)>;
+    fn kernels(&self) -> Vec<Kernel>;
+
+    /// This rank's program for `burst` iterations with no barrier between them.
+    fn pass(&self, method: &Method, handles: &Handles, burst: usize) -> Pass;
+
+    /// The result with only what identifies the work. `prepared` has an entry for each collective.
+    fn describe(&self, method: &Method, prepared: &[Prepared]) -> CaseResult;
+    /// Adds the figures and warnings that follow from the times.
+    fn summarise(&self, tally: &Tally, result: &mut CaseResult);
+
+    /// What the report lists as not run on a backend, which may have declined one of the collectives.
+    fn skipped(&self, backend: &str, declined: Option<(&Case, &str)>) -> Vec<Skipped>;
+}
+
+/// An experiment as one backend has prepared it on this rank.
+#[derive(Clone, Debug, Default)]
+pub struct Handles {
+    pub collectives: Vec<Pool>,
+    pub kernels: Vec<KernelId>,
+    /// This rank's wait after each barrier.
+    pub delay: Option<Duration>,
+}
+
+/// The sets of buffers that the calls of one collective rotate through.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub operations: Vec<OperationId>,
+    /// How many calls each input survives before it must be rewritten; `None` for any number.
+    pub safe_calls: Option<usize>,
+}
