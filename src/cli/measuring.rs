@@ -32,6 +32,7 @@ pub fn job(
         threads_per_rank: 1,
         repeat: 1,
         timeout: spec.setup.timeout.0,
+        timeout_given: settings.timeout.is_some(),
         config: spec.config(),
         outputs: Outputs { json: settings.json.clone(), ..Outputs::default() },
         present: Box::new(move |report| print(report, format)),

@@ -43,6 +43,8 @@ pub struct Job {
     pub threads_per_rank: usize,
     pub repeat: usize,
     pub timeout: Duration,
+    /// The user chose `timeout`, so it holds during start-up too.
+    pub timeout_given: bool,
     /// The resolved settings. All ranks must agree on them, and the report keeps them.
     pub config: serde_json::Map<String, serde_json::Value>,
     pub outputs: Outputs,
