@@ -41,6 +41,11 @@ pub trait Library {
         Algorithm::default()
     }
 
+    /// See [`Prepared::warnings`].
+    fn warnings(&self, _case: &Case) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The timed call. It must not allocate, and must leave an out-of-place input unchanged.
     fn call(&mut self, operation: &mut Self::Operation) -> Result<()>;
     /// Waits for every rank of the world.
@@ -109,7 +114,10 @@ impl<L: Library> Backend for Blocking<L> {
         let operation = self.library.prepare(case)?;
         let algorithm = self.library.algorithm(case, &operation);
         self.operations.push((operation, tile.to_vec()));
-        Ok(Prepared::new(self.operations.len() - 1, algorithm))
+        Ok(Prepared {
+            warnings: self.library.warnings(case),
+            ..Prepared::new(self.operations.len() - 1, algorithm)
+        })
     }
 
     fn prepare_kernel(&mut self, Kernel::Matmul(matmul): &Kernel) -> Result<KernelId> {

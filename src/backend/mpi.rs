@@ -1,19 +1,25 @@
 //! The MPI library that launched the job.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::blocking::{self, Blocking, Library};
 use super::device::{self, Device};
-use super::{Algorithm, Backend, Context, Entry, vendor};
+use super::{Algorithm, Backend, Context, Entry, Switch, vendor};
 use crate::job::Needs;
+use crate::job::control::Control;
 use crate::model::{BackendInfo, Case, Collective, DType, DeviceKind, Error, Place, ReduceOp, Result};
 use crate::results::console;
-use crate::sys::mpi::{Abi, Calls, Handle, Installation, Mpi, needs_large_counts, uses_own_operator};
+use crate::sys::mpi::{
+    Abi, Calls, ExtensionType, Handle, Installation, Mpi, is_half_type, needs_large_counts,
+};
 use crate::sys::vendor::{BoundCase, loaded_ucx};
 
 pub static ENTRY: Entry = Entry {
     devices: &[DeviceKind::Cpu, DeviceKind::Cuda],
+    switches: &[Switch::Pages],
     variables: &[
+        "LD_PRELOAD",
         "UCX_",
         "FI_",
         "MPIR_CVAR_",
@@ -35,9 +41,9 @@ fn declines(case: &Case, device: DeviceKind) -> Option<String> {
     let (op, dtype) = (case.reduction()?, case.dtype);
     if dtype.is_float8() {
         Some(format!("MPI cannot reduce {dtype}"))
-    } else if uses_own_operator(dtype) && device != DeviceKind::Cpu {
-        Some(format!("MPI has no {dtype} reduction, and collbench's operator needs host memory"))
-    } else if uses_own_operator(dtype) && needs_large_counts(case) {
+    } else if is_half_type(dtype) && device != DeviceKind::Cpu {
+        Some(format!("standard MPI has no {dtype} reduction, and collbench's operator needs host memory"))
+    } else if is_half_type(dtype) && needs_large_counts(case) {
         Some(format!("collbench's MPI operator for {dtype} takes at most {} elements", i32::MAX))
     } else if op == ReduceOp::Avg && device != DeviceKind::Cpu {
         Some("MPI has no average, and collbench's division needs host memory".to_owned())
@@ -77,9 +83,9 @@ fn start<H: Handle>(
     installation: Installation,
     details: Vec<(&str, String)>,
 ) -> Result<Box<dyn Backend>> {
-    let name = installation.name.clone();
+    let (name, warnings) = (installation.name.clone(), installation.warnings.clone());
     let label = vendor::label(&name, installation.file.as_deref());
-    let device = device::open(context.device, context.place);
+    let device = device::open(context);
     let mpi = Mpi::<H>::start(installation)?;
     check_place(&label, (mpi.rank, mpi.size), context.place)?;
     let obstacle = format!("{label} does not report CUDA support; use a CUDA-aware MPI");
@@ -88,8 +94,17 @@ fn start<H: Handle>(
     for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_unsigned()) {
         miscompared.extend(mpi.compares_as_signed(dtype)?.then_some(dtype));
     }
-    let info = blocking::info(&ENTRY, context, Some(&*device), &name, details)?;
-    let library = MpiLibrary { mpi, device: Arc::clone(&device), info, miscompared };
+    let mut info = blocking::info(&ENTRY, context, Some(&*device), &name, details)?;
+    vendor::name_wrappers(context, &mut info, &mpi.wrappers)?;
+    let library = MpiLibrary {
+        mpi,
+        device: Arc::clone(&device),
+        control: Arc::clone(&context.control),
+        info,
+        miscompared,
+        extensions: HashMap::new(),
+        warnings,
+    };
     Ok(Blocking::boxed(library, device, &context.progress))
 }
 
@@ -108,9 +123,24 @@ fn check_place(label: &str, (rank, size): (usize, usize), place: Place) -> Resul
 struct MpiLibrary<H> {
     mpi: Mpi<H>,
     device: Arc<dyn Device>,
+    control: Arc<Control>,
     info: BackendInfo,
     /// The unsigned types whose min and max this library gets wrong.
     miscompared: Vec<DType>,
+    /// The library's own type, if it has one, for each half-precision reduction that has been prepared.
+    extensions: HashMap<(DType, ReduceOp), Option<ExtensionType<H>>>,
+    /// These come from the search for the library, and concern every result.
+    warnings: Vec<String>,
+}
+
+impl<H: Handle> MpiLibrary<H> {
+    fn extension(&self, case: &Case) -> Option<ExtensionType<H>> {
+        *self.extensions.get(&(case.dtype, case.reduction()?))?
+    }
+
+    fn uses_own_operator(&self, case: &Case) -> bool {
+        case.collective.reduces() && is_half_type(case.dtype) && self.extension(case).is_none()
+    }
 }
 
 impl<H: Handle> Library for MpiLibrary<H> {
@@ -140,17 +170,38 @@ impl<H: Handle> Library for MpiLibrary<H> {
     }
 
     fn prepare(&mut self, case: &Case) -> Result<Self::Operation> {
-        self.mpi.bind(case, &*self.device)
+        if let Some(op) = case.reduction().filter(|_| is_half_type(case.dtype))
+            && !self.extensions.contains_key(&(case.dtype, op))
+        {
+            // Support can depend on the host's processor, and all ranks must pass the same type.
+            let own = self.mpi.extension_type(case.dtype, op);
+            let is_everywhere = !self.control.all_gather(own.is_some())?.contains(&false);
+            self.extensions.insert((case.dtype, op), own.filter(|_| is_everywhere));
+        }
+        self.mpi.bind(case, self.extension(case), &*self.device)
     }
 
     fn algorithm(&self, case: &Case, operation: &Self::Operation) -> Algorithm {
         let additions = [
             (case.collective == Collective::Broadcast && !case.in_place(), ", then a copy at the root"),
-            (case.collective.reduces() && uses_own_operator(case.dtype), " with collbench's own MPI_Op"),
+            (self.uses_own_operator(case), " with collbench's own MPI_Op"),
             (case.reduction() == Some(ReduceOp::Avg), " (sum), then a division"),
         ];
         let added: String = additions.iter().filter_map(|&(applies, text)| applies.then_some(text)).collect();
-        Algorithm { name: format!("{}{added}", operation.functions()).into(), composed: !added.is_empty() }
+        let of_type = self.extension(case).map(|own| format!(" of {}", own.name)).unwrap_or_default();
+        let name = format!("{}{of_type}{added}", operation.functions());
+        Algorithm { name: name.into(), composed: !added.is_empty() }
+    }
+
+    fn warnings(&self, case: &Case) -> Vec<String> {
+        let own_operator = self.uses_own_operator(case).then(|| {
+            format!(
+                "this MPI has no working {} {} of its own, so collbench's MPI_Op stands in. A library may then \
+                 choose a slower algorithm and skip its offloads, so this is not its speed for a built-in type",
+                case.dtype, case.op
+            )
+        });
+        self.warnings.iter().cloned().chain(own_operator).collect()
     }
 
     #[inline]

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use super::blocking::{self, Blocking, Library};
 use super::device::{self, Device};
-use super::{Algorithm, Backend, Context, Entry, mpi, vendor};
+use super::{Algorithm, Backend, Context, Entry, Switch, mpi, vendor};
 use crate::model::{BackendInfo, Case, Collective, DType, DeviceKind, Result};
 use crate::sys::ucc::{Installation, Requests, Ucc, divides_on_host};
 use crate::sys::vendor::{BoundCase, loaded_ucx};
 
 pub static ENTRY: Entry = Entry {
     devices: &[DeviceKind::Cpu, DeviceKind::Cuda],
-    variables: &["UCC_", "UCX_"],
+    switches: &[Switch::Pages],
+    variables: &["LD_PRELOAD", "UCC_", "UCX_"],
     declines,
     ..Entry::new("ucc", probe, open)
 };
@@ -55,7 +56,8 @@ fn find() -> Result<Installation> {
 fn open(context: &Context) -> Result<Box<dyn Backend>> {
     let installation = find()?;
     let (name, file) = (installation.name(), installation.file.clone());
-    let device = device::open(context.device, context.place);
+    let wrappers = installation.wrappers();
+    let device = device::open(context);
     let control = Arc::clone(&context.control);
     let all_gather = Arc::new(move |bytes| control.all_gather(bytes));
     let ucc = Ucc::start(installation, context.place, all_gather, context.crowded)?;
@@ -66,7 +68,8 @@ fn open(context: &Context) -> Result<Box<dyn Backend>> {
     for (key, file) in [("library", file), ("ucx", loaded_ucx())] {
         details.extend(file.map(|file| (key, file.display().to_string())));
     }
-    let info = blocking::info(&ENTRY, context, Some(&*device), &name, details)?;
+    let mut info = blocking::info(&ENTRY, context, Some(&*device), &name, details)?;
+    vendor::name_wrappers(context, &mut info, &wrappers)?;
     Ok(Blocking::boxed(UccLibrary { ucc, device: Arc::clone(&device), info }, device, &context.progress))
 }
 
@@ -81,6 +84,11 @@ impl Library for UccLibrary {
 
     fn info(&self) -> BackendInfo {
         self.info.clone()
+    }
+
+    fn declines(&self, case: &Case) -> Option<String> {
+        let is_too_old = case.collective.is_point_to_point() && !self.ucc.has_active_sets();
+        is_too_old.then(|| "messages between two ranks need UCC 1.1 or later".to_owned())
     }
 
     /// This is an estimate: UCC's reductions stage about one copy of the input.

@@ -1,17 +1,31 @@
 //! What the backends that call a vendor's blocking library have in common.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Context;
 use super::blocking::Operation;
 use super::device::{Device, Memory};
-use crate::model::{DeviceKind, Error, Layout, Result};
+use crate::model::{BackendInfo, DeviceKind, Error, Layout, Result};
 use crate::sys::vendor::BoundCase;
 
 /// A library's name and file, for a message.
 pub fn label(name: &str, file: Option<&Path>) -> String {
     file.map_or_else(|| name.to_owned(), |file| format!("{name} ({})", file.display()))
+}
+
+/// Names in the report the files that take calls in place of the library, on any rank. All ranks call
+/// this together.
+pub fn name_wrappers(context: &Context, info: &mut BackendInfo, wrappers: &[PathBuf]) -> Result<()> {
+    let own: Vec<String> = wrappers.iter().map(|file| file.display().to_string()).collect();
+    let all: BTreeSet<String> = context.control.all_gather(own)?.into_iter().flatten().collect();
+    if !all.is_empty() {
+        let files = Vec::from_iter(all).join(", ");
+        info.implementation += &format!(", wrapped by {files}");
+        info.details.insert("wrappers".to_owned(), files);
+    }
+    Ok(())
 }
 
 /// The device, unless it is a GPU and the library has an `obstacle` to using one. A library adopts

@@ -5,9 +5,9 @@ use std::ops::{Deref, DerefMut, Range};
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
-use crate::model::{Error, Result};
+use crate::model::{Error, Pages, Result};
 
-/// Mapped pages, which are huge where the mapping is large enough and the kernel grants them.
+/// A range of mapped memory.
 pub(super) struct Mapping {
     start: *mut u8,
     len: usize,
@@ -17,8 +17,9 @@ pub(super) struct Mapping {
 unsafe impl Send for Mapping {}
 
 impl Mapping {
-    /// Maps the start of a shared file, or else private zeros.
-    pub fn new(len: usize, file: Option<&File>) -> rustix::io::Result<Self> {
+    /// Maps the start of a shared file, or else private zeros. With normal pages the kernel gets no
+    /// advice, as with `malloc`, so its own policy decides.
+    pub fn new(len: usize, file: Option<&File>, pages: Pages) -> rustix::io::Result<Self> {
         let (anywhere, protection) = (std::ptr::null_mut(), ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: with a null hint the kernel picks addresses that nothing else uses, and the advice
         // changes no contents.
@@ -27,7 +28,9 @@ impl Mapping {
                 Some(file) => mmap(anywhere, len.max(1), protection, MapFlags::SHARED, file, 0)?,
                 None => mmap_anonymous(anywhere, len.max(1), protection, MapFlags::PRIVATE)?,
             };
-            let _ = madvise(start, len, Advice::LinuxHugepage);
+            if pages == Pages::Huge {
+                let _ = madvise(start, len, Advice::LinuxHugepage);
+            }
             Ok(Self { start: start.cast(), len })
         }
     }
@@ -50,8 +53,13 @@ impl Drop for Mapping {
 pub struct HostBuffer(pub(super) Mapping);
 
 impl HostBuffer {
+    /// Asks for huge pages.
     pub fn new(len: usize) -> Result<Self> {
-        Mapping::new(len, None).map(Self).map_err(|_| {
+        Self::with_pages(len, Pages::Huge)
+    }
+
+    pub fn with_pages(len: usize, pages: Pages) -> Result<Self> {
+        Mapping::new(len, None, pages).map(Self).map_err(|_| {
             Error::failure(format!("not enough memory for a buffer of {len} bytes; use a smaller size"))
         })
     }
@@ -70,5 +78,17 @@ impl DerefMut for HostBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `deref`, and this process has no other view of the memory.
         unsafe { std::slice::from_raw_parts_mut(self.0.start, self.0.len) }
+    }
+}
+
+#[test]
+fn only_huge_pages_are_asked_for() {
+    use procfs::process::{Process, VmFlags};
+    let has_huge_pages = std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists();
+    for (pages, is_advised) in [(Pages::Huge, has_huge_pages), (Pages::Normal, false)] {
+        let buffer = HostBuffer::with_pages(4 << 20, pages).unwrap();
+        let mut maps = Process::myself().unwrap().smaps().unwrap().into_iter();
+        let map = maps.find(|map| (map.address.0..map.address.1).contains(&(buffer.as_ptr() as u64)));
+        assert_eq!(map.unwrap().extension.vm_flags.contains(VmFlags::HG), is_advised);
     }
 }

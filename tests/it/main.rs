@@ -24,3 +24,5 @@ mod show;
 mod support;
 mod torch_group;
 mod ucc;
+#[cfg(not(feature = "linked-mpi"))]
+mod wrappers;

@@ -111,6 +111,45 @@ mod loaded_at_run_time {
         assert_library(&report, "Intel(R) MPI", "MPICH");
     }
 
+    /// Each half-precision result as its type, its operator and what reduced it.
+    fn half_reductions(mut command: std::process::Command) -> Vec<String> {
+        let cases = "--collective all_reduce --dtype float16,bfloat16 --op sum,max";
+        let describe = |result: &Value| {
+            let (algorithm, warnings) = (text(&result["algorithm"]), result["warnings"].to_string());
+            assert_eq!(algorithm.contains("MPI_Op"), warnings.contains("MPI_Op stands in"), "{result}");
+            format!(
+                "{} {} {}",
+                text(&result["dtype"]),
+                text(&result["op"]),
+                algorithm.rsplit(' ').next().unwrap()
+            )
+        };
+        list(&validated(command.args(quick(cases).split(' ')))["results"]).iter().map(describe).collect()
+    }
+
+    #[test]
+    #[ignore = "needs MPICH, MPICH 5 and Intel MPI"]
+    fn half_types_use_the_librarys_own_reduction_where_it_works() {
+        let float16 = ["float16 sum MPIX_C_FLOAT16", "float16 max MPIX_C_FLOAT16"];
+        let mpich5 = half_reductions(under(peer("mpich5/bin/mpiexec"), 2, ""));
+        assert_eq!(mpich5[..3], [float16[0], float16[1], "bfloat16 sum MPIX_BFLOAT16"]);
+        assert!(half_reductions(under("mpiexec.mpich", 2, "")).iter().all(|each| each.ends_with("MPI_Op")));
+        // What Intel MPI offers depends on the processor, so only its results and warnings are checked.
+        assert_eq!(half_reductions(intel_mpi(2, "")).len(), 4);
+    }
+
+    #[test]
+    #[ignore = "needs Open MPI, MPICH and MPICH 5"]
+    fn the_library_path_is_followed_or_else_warned_of() {
+        let report = |launcher| {
+            let mut command = under(launcher, 1, &quick("--collective all_reduce"));
+            validated(command.env("LD_LIBRARY_PATH", peer("mpich5/lib")))
+        };
+        assert!(text(&report("mpiexec.mpich")["backends"][0]["implementation"]).starts_with("MPICH 5"));
+        let warnings = report("mpirun.openmpi")["results"][0]["warnings"].to_string();
+        assert!(warnings.contains("libmpi.so.12 is first on LD_LIBRARY_PATH"), "{warnings}");
+    }
+
     #[test]
     #[ignore = "needs MPICH 5 and 5 GB of memory"]
     fn counts_beyond_an_int_use_large_count_calls() {

@@ -1,14 +1,19 @@
 //! The host as a device.
 
 use super::{Device, Memory, Multiplier};
-use crate::model::{DeviceKind, Error, Matmul, MatmulType, Progress, Result};
+use crate::model::{DeviceKind, Error, Matmul, MatmulType, Pages, Progress, Result};
 use crate::sys::buffer::HostBuffer;
 use crate::sys::gemm;
 
 /// A few seconds of one core. A larger product is done in panels of columns, to show progress.
 const FLOPS_PER_PANEL: f64 = (1u64 << 37) as f64;
 
-pub struct Host;
+pub struct Host {
+    pub pages: Pages,
+}
+
+#[allow(non_upper_case_globals)]
+pub const Host: Host = Host { pages: Pages::Huge };
 
 impl Device for Host {
     fn kind(&self) -> DeviceKind {
@@ -16,7 +21,7 @@ impl Device for Host {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {
-        Ok(Box::new(HostBuffer::new(bytes)?))
+        Ok(Box::new(HostBuffer::with_pages(bytes, self.pages)?))
     }
 
     fn multiplier(&self, matmul: &Matmul) -> Result<Box<dyn Multiplier>> {
@@ -25,7 +30,7 @@ impl Device for Host {
         }
         let mut random = fastrand::Rng::with_seed(0);
         let mut matrix = |elements: usize| {
-            let mut buffer = HostBuffer::new(elements * size_of::<f32>())?;
+            let mut buffer = HostBuffer::with_pages(elements * size_of::<f32>(), self.pages)?;
             bytemuck::cast_slice_mut(&mut buffer).fill_with(|| random.f32() + 0.5);
             Ok(buffer)
         };

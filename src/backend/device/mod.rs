@@ -5,13 +5,14 @@ pub mod host;
 
 use std::sync::Arc;
 
-use crate::model::{DeviceKind, Place, Result};
+use super::Context;
+use crate::model::{DeviceKind, Result};
 pub use crate::sys::device::{Device, Memory, Multiplier};
 
 /// The device that this rank computes on.
-pub fn open(kind: DeviceKind, place: Place) -> Result<Arc<dyn Device>> {
-    match kind {
-        DeviceKind::Cpu => Ok(Arc::new(host::Host)),
-        DeviceKind::Cuda => cuda::open(place),
+pub fn open(context: &Context) -> Result<Arc<dyn Device>> {
+    match context.device {
+        DeviceKind::Cpu => Ok(Arc::new(host::Host { pages: context.tuning.pages })),
+        DeviceKind::Cuda => cuda::open(context.place),
     }
 }

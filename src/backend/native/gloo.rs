@@ -3,20 +3,27 @@
 use super::scheduled::{self, Scheduled};
 use crate::backend::native::schedule::Chooser;
 use crate::backend::native::transport::socket::Protocol;
-use crate::backend::{Backend, Context, Entry};
+use crate::backend::{Backend, Context, Entry, Switch, python};
 use crate::model::Result;
 
-const IMPLEMENTATION: &str =
-    concat!("collbench ", env!("CARGO_PKG_VERSION"), "'s own implementation of Gloo's protocol, not libgloo");
-
 pub static ENTRY: Entry = Entry {
+    switches: &[Switch::Pages],
     variables: &["GLOO_"],
     declines: |case, _| Chooser::unreducible(case),
-    ..Entry::new("gloo", || Ok(IMPLEMENTATION.into()), open)
+    ..Entry::new("gloo", || Ok(implementation()), open)
 };
+
+fn implementation() -> String {
+    format!(
+        "collbench {}'s own implementation of Gloo's protocol, not libgloo; {} gives the figure that a PyTorch \
+         job would see",
+        env!("CARGO_PKG_VERSION"),
+        python::TORCH_GLOO.name
+    )
+}
 
 fn open(context: &Context) -> Result<Box<dyn Backend>> {
     let mesh = scheduled::connect_sockets(context, Protocol::Gloo)?;
-    let info = scheduled::socket_info(&ENTRY, context, IMPLEMENTATION)?;
+    let info = scheduled::socket_info(&ENTRY, context, &implementation())?;
     Scheduled::open(context, mesh, Chooser::Gloo, info)
 }

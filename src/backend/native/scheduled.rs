@@ -8,7 +8,7 @@ use crate::backend::native::schedule::{Chooser, Schedule, ScheduleKind};
 use crate::backend::native::transport::Transport;
 use crate::backend::native::transport::socket::{Listener, Mesh, Protocol, Waiting};
 use crate::backend::{Algorithm, Backend, Context, Entry};
-use crate::model::{BackendInfo, Case, Collective, Error, Layout, Result};
+use crate::model::{BackendInfo, Case, Collective, Error, Layout, Pages, Result};
 use crate::sys::buffer::HostBuffer;
 
 pub struct Scheduled<T> {
@@ -16,6 +16,7 @@ pub struct Scheduled<T> {
     chooser: Chooser,
     info: BackendInfo,
     world_rank: usize,
+    pages: Pages,
     barrier: Schedule,
 }
 
@@ -39,9 +40,10 @@ impl<T: Transport + 'static> Scheduled<T> {
             chooser => chooser,
         };
         let barrier = aligner.schedule(&Case::new(Collective::Barrier, place.world_size, 0), place.rank)?;
-        transport.prepare(&barrier)?;
-        let library = Self { transport, chooser, info, world_rank: place.rank, barrier };
-        Ok(Blocking::boxed(library, device::open(context.device, place)?, &context.progress))
+        let pages = context.tuning.pages;
+        transport.prepare(&barrier, pages)?;
+        let library = Self { transport, chooser, info, world_rank: place.rank, pages, barrier };
+        Ok(Blocking::boxed(library, device::open(context)?, &context.progress))
     }
 }
 
@@ -65,7 +67,7 @@ impl<T: Transport> Library for Scheduled<T> {
         let (group, rank) = (grouping.group_of(self.world_rank), grouping.rank_in_group(self.world_rank));
         let mut schedule = self.chooser.schedule(case, rank)?;
         schedule.map_peers(|peer| grouping.world_rank(group, peer));
-        let buffer = self.transport.prepare(&schedule)?;
+        let buffer = self.transport.prepare(&schedule, self.pages)?;
         Ok(ScheduledOperation { schedule, buffer, layout: case.layout(rank) })
     }
 

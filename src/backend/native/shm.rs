@@ -5,21 +5,21 @@ use super::tcp;
 use crate::backend::native::schedule::{Chooser, ScheduleKind};
 use crate::backend::native::transport::shm::SharedMemory;
 use crate::backend::{Backend, Context, Entry, Switch, blocking};
-use crate::model::{Case, Collective, Error, Result};
+use crate::model::{Case, Collective, Error, Pages, Result};
 use crate::sys::shared::BufferLocator;
 
 const IMPLEMENTATION: &str = concat!("collbench ", env!("CARGO_PKG_VERSION"), "'s shared-memory reference");
 
 pub static ENTRY: Entry = Entry {
     algorithms: ScheduleKind::NAMES,
-    switches: &[Switch::SharedBuffers],
+    switches: &[Switch::SharedBuffers, Switch::Pages],
     is_reference: true,
     declines: |case, _| Chooser::unreducible(case),
     ..Entry::new("shm", probe, open)
 };
 
 fn probe() -> Result<String> {
-    BufferLocator::create(1).map(|_| IMPLEMENTATION.into()).map_err(suggest_tcp)
+    BufferLocator::create(1, Pages::Normal).map(|_| IMPLEMENTATION.into()).map_err(suggest_tcp)
 }
 
 /// Adds the remedy to a failure to share memory.

@@ -3,7 +3,7 @@
 use super::scheduled::{self, Scheduled};
 use crate::backend::native::schedule::{Chooser, ScheduleKind};
 use crate::backend::native::transport::socket::Protocol;
-use crate::backend::{Backend, Context, Entry};
+use crate::backend::{Backend, Context, Entry, Switch};
 use crate::model::{Case, Collective, Result};
 
 const IMPLEMENTATION: &str = concat!("collbench ", env!("CARGO_PKG_VERSION"), "'s TCP reference");
@@ -12,6 +12,7 @@ const SLICED_BYTES: usize = 16 << 20;
 
 pub static ENTRY: Entry = Entry {
     algorithms: ScheduleKind::NAMES,
+    switches: &[Switch::Pages],
     is_reference: true,
     declines: |case, _| Chooser::unreducible(case),
     ..Entry::new("tcp", || Ok(IMPLEMENTATION.into()), open)

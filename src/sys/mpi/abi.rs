@@ -17,6 +17,7 @@ use Value::{AddressOf, Number};
 /// Each constant's name, and its value in Open MPI, in MPICH and in the MPI-5 standard.
 const CONSTANTS: &[(&str, Value, isize, isize)] = &[
     ("MPI_COMM_WORLD", AddressOf("ompi_mpi_comm_world"), 0x4400_0000, 0x101),
+    ("MPI_COMM_SELF", AddressOf("ompi_mpi_comm_self"), 0x4400_0001, 0x102),
     ("MPI_ERRORS_RETURN", AddressOf("ompi_mpi_errors_return"), 0x5400_0001, 0x143),
     ("MPI_FLOAT", AddressOf("ompi_mpi_float"), 0x4c00_040a, 0x210),
     ("MPI_DOUBLE", AddressOf("ompi_mpi_double"), 0x4c00_080b, 0x214),
@@ -79,7 +80,8 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub fn find() -> Result<Self> {
+    /// Returns the warnings of the search too.
+    pub fn find() -> Result<(Self, Vec<String>)> {
         search::load(|library| {
             let version = describe::library_version(|name| library.address(name))
                 .ok_or_else(|| Error::failure("it is not an MPI-3 library"))?;

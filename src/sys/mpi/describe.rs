@@ -28,15 +28,18 @@ pub fn headline(version: &str) -> String {
     first.split_whitespace().filter(|&word| word != "Version:").collect::<Vec<_>>().join(" ")
 }
 
+pub fn mpich_major(headline: &str) -> Option<u32> {
+    headline.strip_prefix("MPICH ")?.split('.').next()?.parse().ok()
+}
+
 /// The variable and value that make a waiting rank give up its CPU, where the library has one.
 pub fn yield_setting(headline: &str) -> Option<(&'static str, &'static str)> {
-    let mpich_major = || headline.strip_prefix("MPICH ")?.split('.').next()?.parse::<u32>().ok();
     if headline.starts_with("Open MPI") {
         Some(("OMPI_MCA_mpi_yield_when_idle", "1"))
     } else if headline.starts_with("Intel(R) MPI") {
         Some(("I_MPI_WAIT_MODE", "1"))
     } else {
-        (mpich_major() >= Some(5)).then_some(("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1"))
+        (mpich_major(headline) >= Some(5)).then_some(("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1"))
     }
 }
 

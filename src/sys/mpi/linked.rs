@@ -30,14 +30,14 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub fn find() -> Result<Self> {
+    pub fn find() -> Result<(Self, Vec<String>)> {
         if environment::variable("COLLBENCH_MPI_LIB").is_some() {
             return Err(Error::failure(
                 "this collbench was built with linked-mpi and cannot load another MPI; unset COLLBENCH_MPI_LIB",
             ));
         }
         protect_output_and_signals();
-        Ok(Self { program: SharedLibrary::program(), abi: Abi::Linked })
+        Ok((Self { program: SharedLibrary::program(), abi: Abi::Linked }, Vec::new()))
     }
 
     pub fn handle_bytes(&self) -> usize {
@@ -66,6 +66,7 @@ impl Symbols {
         Some(unsafe {
             match name {
                 "MPI_COMM_WORLD" => ffi::RSMPI_COMM_WORLD.0 as isize,
+                "MPI_COMM_SELF" => ffi::RSMPI_COMM_SELF.0 as isize,
                 "MPI_ERRORS_RETURN" => ffi::RSMPI_ERRORS_RETURN.0 as isize,
                 "MPI_FLOAT" => ffi::RSMPI_FLOAT.0 as isize,
                 "MPI_DOUBLE" => ffi::RSMPI_DOUBLE.0 as isize,

@@ -7,6 +7,7 @@ mod describe;
 #[cfg(feature = "linked-mpi")]
 mod linked;
 mod operator;
+mod probe;
 #[cfg(not(feature = "linked-mpi"))]
 mod search;
 mod table;
@@ -23,6 +24,7 @@ pub use bind::needs_large_counts;
 use bind::{Binder, Invoke};
 #[cfg(feature = "linked-mpi")]
 use linked::Symbols;
+pub use probe::ExtensionType;
 pub use table::Handle;
 use table::{CudaQuery, Table};
 
@@ -35,21 +37,28 @@ named_enum! {
     Abi as "MPI ABI" { OpenMpi = "Open MPI", Mpich = "MPICH", Standard = "MPI-5 standard", Linked = "linked" }
 }
 
+/// A wrapper replaces functions under their `MPI_` names, and leaves this one to the library.
+const UNWRAPPED: &str = "PMPI_Get_library_version";
+
 /// A library that is loaded but not yet initialised.
 pub struct Installation {
     symbols: Symbols,
     /// The vendor and version.
     pub name: String,
     pub file: Option<PathBuf>,
+    /// Each names another MPI that the search passed over.
+    pub warnings: Vec<String>,
 }
 
 impl Installation {
     pub fn find() -> Result<Self> {
-        let symbols = Symbols::find()?;
+        let (symbols, warnings) = Symbols::find()?;
         let version = describe::library_version(|name| symbols.function(name))
             .ok_or_else(|| Error::failure("MPI_Get_library_version failed"))?;
-        let file = symbols.function("MPI_Get_library_version").and_then(vendor::file_of);
-        Ok(Self { symbols, name: describe::headline(&version), file })
+        let file = [UNWRAPPED, "MPI_Get_library_version"]
+            .iter()
+            .find_map(|name| vendor::file_of(symbols.function(name)?));
+        Ok(Self { symbols, name: describe::headline(&version), file, warnings })
     }
 
     pub fn abi(&self) -> Abi {
@@ -71,8 +80,9 @@ impl Installation {
     }
 }
 
-/// Whether reductions of this type go through an operator of ours, which runs on the host.
-pub fn uses_own_operator(dtype: DType) -> bool {
+/// Whether this type is reduced by an operator of ours, on the host, unless the library has an
+/// [`ExtensionType`] for it.
+pub fn is_half_type(dtype: DType) -> bool {
     operator::user_function(dtype, ReduceOp::Sum).is_some()
 }
 
@@ -92,6 +102,9 @@ impl BoundCase<Calls> {
 /// The process's one initialised MPI. It stays on the thread that started it.
 pub struct Mpi<H> {
     table: Table<H>,
+    name: String,
+    /// The files that take some of the calls in place of the library.
+    pub wrappers: Vec<PathBuf>,
     world: H,
     /// These are in order of creation, which is the same on every rank.
     groups: Vec<(Grouping, H)>,
@@ -126,6 +139,8 @@ impl<H: Handle> Mpi<H> {
             ));
         }
         let mut mpi = Self {
+            name: installation.name,
+            wrappers: vendor::wrappers(table.addresses(), installation.file.as_deref()),
             table,
             world,
             groups: Vec::new(),
@@ -139,7 +154,10 @@ impl<H: Handle> Mpi<H> {
         // SAFETY: MPI is initialised, and the handles are its own constants. The query has this
         // signature in every library that offers it.
         unsafe {
-            mpi.check("MPI_Comm_set_errhandler", (basics.MPI_Comm_set_errhandler)(world, errors_return))?;
+            // Since MPI-4, a call that has no communicator reports its errors through MPI_COMM_SELF.
+            for comm in [world, mpi.table.constant("MPI_COMM_SELF")?] {
+                mpi.check("MPI_Comm_set_errhandler", (basics.MPI_Comm_set_errhandler)(comm, errors_return))?;
+            }
             mpi.check("MPI_Comm_rank", (basics.MPI_Comm_rank)(world, &mut rank))?;
             mpi.check("MPI_Comm_size", (basics.MPI_Comm_size)(world, &mut size))?;
             mpi.supports_cuda = query_cuda.is_ok_and(|query| (query.MPIX_Query_cuda_support)() == 1);
@@ -151,23 +169,25 @@ impl<H: Handle> Mpi<H> {
         self.table.large_transfers.is_some()
     }
 
-    /// Whether the library takes an unsigned type's largest value for -1, as MPICH 4.0 does.
-    pub fn compares_as_signed(&self, dtype: DType) -> Result<bool> {
-        let (datatype, max) = (self.table.datatype(dtype)?, self.table.builtin_operator(ReduceOp::Max)?);
-        let (mut all_ones, mut larger) = (u64::MAX, 0_u64);
-        let (source, target) = ((&raw mut all_ones).cast(), (&raw mut larger).cast());
-        // SAFETY: MPI is initialised, and each buffer has room for one element of any type.
-        let code = unsafe { (self.table.basics.MPI_Reduce_local)(source, target, 1, datatype, max) };
-        self.check("MPI_Reduce_local", code).map(|()| larger == 0)
-    }
-
     /// All ranks call this together.
-    pub fn bind(&mut self, case: &Case, device: &dyn Device) -> Result<BoundCase<Calls>> {
+    pub fn bind(
+        &mut self,
+        case: &Case,
+        extension: Option<ExtensionType<H>>,
+        device: &dyn Device,
+    ) -> Result<BoundCase<Calls>> {
         assert_eq!(case.grouping.ranks_per_group(self.size), Ok(case.ranks));
         let rank = case.grouping.rank_in_group(self.rank);
-        let (comm, operator) = (self.communicator(case.grouping)?, self.operator(case)?);
+        let comm = self.communicator(case.grouping)?;
+        let (datatype, operator) = match extension {
+            Some(extension) => {
+                assert!(is_half_type(case.dtype));
+                (extension.handle, self.table.builtin_operator(case.op)?)
+            }
+            None => (self.table.datatype(case.dtype)?, self.operator(case)?),
+        };
         let mut buffers = Buffers::allocate(device, bind::layout(case, rank))?;
-        let (table, datatype) = (&self.table, self.table.datatype(case.dtype)?);
+        let table = &self.table;
         let mut binder = Binder { table, case, buffers: &mut buffers, rank, comm, datatype, operator };
         let ((mut invoke, functions), suffix) = match table.large_transfers {
             Some(large) if needs_large_counts(case) => (binder.bind(large)?, "_c"),

@@ -87,6 +87,16 @@ impl<H: Handle> Table<H> {
         })
     }
 
+    pub fn symbol(&self, name: &str) -> Option<Address> {
+        self.symbols.function(name)
+    }
+
+    /// The address of every function that may be called.
+    pub fn addresses(&self) -> Vec<Address> {
+        let large = self.large_transfers.map(|large| large.addresses()).unwrap_or_default();
+        [self.basics.addresses(), self.transfers.addresses(), large].concat()
+    }
+
     /// A handle or an `int`.
     pub fn constant<T: TryFrom<isize>>(&self, name: &str) -> Result<T> {
         let value = self.symbols.constant(name).and_then(|value| value.try_into().ok());

@@ -9,7 +9,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
 use super::Offer;
-use crate::model::{Error, Result};
+use crate::model::{Error, Pages, Result};
 use crate::sys::buffer::{HostBuffer, Mapping};
 
 /// Lets the other processes of a user map a file, for as long as its creator keeps it open.
@@ -19,6 +19,7 @@ pub(super) struct FileLocator {
     descriptor: i32,
     inode: u64,
     len: usize,
+    pages: Pages,
 }
 
 /// Keeps a file open, so that its locator stays valid.
@@ -32,11 +33,11 @@ pub(super) fn failed(error: impl std::fmt::Display) -> Error {
 }
 
 impl FileLocator {
-    pub fn create(len: usize) -> Result<(OpenFile, Self)> {
+    pub fn create(len: usize, pages: Pages) -> Result<(OpenFile, Self)> {
         let file = File::from(memfd_create("collbench", MemfdFlags::CLOEXEC).map_err(failed)?);
         file.set_len(len.max(1) as u64).map_err(failed)?;
         let (descriptor, inode) = (file.as_raw_fd(), file.metadata().map_err(failed)?.ino());
-        Ok((OpenFile(file), Self { pid: std::process::id(), descriptor, inode, len }))
+        Ok((OpenFile(file), Self { pid: std::process::id(), descriptor, inode, len, pages }))
     }
 
     pub fn map(&self) -> Result<Mapping> {
@@ -46,7 +47,7 @@ impl FileLocator {
             return Err(failed(format_args!("{path} is another file")));
         }
         let file = File::options().read(true).write(true).open(path).map_err(failed)?;
-        Mapping::new(self.len, Some(&file)).map_err(failed)
+        Mapping::new(self.len, Some(&file), self.pages).map_err(failed)
     }
 }
 
@@ -60,8 +61,8 @@ pub struct BufferLocator {
 
 impl BufferLocator {
     /// Makes a buffer, which is the only writable view of its file that there will be.
-    pub fn create(len: usize) -> Result<(HostBuffer, OpenFile, Self)> {
-        let (open, file) = FileLocator::create(len)?;
+    pub fn create(len: usize, pages: Pages) -> Result<(HostBuffer, OpenFile, Self)> {
+        let (open, file) = FileLocator::create(len, pages)?;
         let buffer = HostBuffer(file.map()?);
         let address = buffer.as_ptr().addr();
         Ok((buffer, open, Self { file, address }))
@@ -94,6 +95,6 @@ impl PeerBuffer {
 
 #[test]
 fn a_process_gets_no_second_view_of_its_own_buffer() {
-    let (_buffer, _file, locator) = BufferLocator::create(8).unwrap();
+    let (_buffer, _file, locator) = BufferLocator::create(8, Pages::Normal).unwrap();
     assert!(locator.open().unwrap().is_none());
 }

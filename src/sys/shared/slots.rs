@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::RingEnd;
 use super::file::{FileLocator, OpenFile, failed};
 use super::ring::{Counter, Payload, SPARES, Slots};
-use crate::model::Result;
+use crate::model::{Pages, Result};
 use crate::sys::buffer::Mapping;
 
 /// Counters lie two cache lines apart, because processors fetch lines in pairs.
@@ -42,7 +42,7 @@ impl Geometry {
     /// Makes the rings of all ranks.
     pub fn create(self) -> Result<(OpenFile, RingsLocator)> {
         assert!(self.slots.is_power_of_two() && self.slot_bytes.is_multiple_of(APART));
-        let (open, file) = FileLocator::create(self.ranks * self.ranks * self.ring_bytes())?;
+        let (open, file) = FileLocator::create(self.ranks * self.ranks * self.ring_bytes(), Pages::Huge)?;
         Ok((open, RingsLocator { file, geometry: self }))
     }
 }

@@ -32,7 +32,11 @@ impl Installation {
         let in_prefix = |name| Some(PathBuf::from(variable(name)?).join("lib").join(SONAME));
         let installed =
             ["HPCX_UCC_DIR", "CONDA_PREFIX"].into_iter().filter_map(in_prefix).find(|file| file.exists());
-        SEARCH.find([installed.unwrap_or_else(|| SONAME.into())], Self::bind)
+        SEARCH.find_unless_preloaded(
+            "ucc_status_string",
+            [installed.unwrap_or_else(|| SONAME.into())],
+            Self::bind,
+        )
     }
 
     fn bind(library: SharedLibrary) -> Result<Self> {
@@ -47,8 +51,13 @@ impl Installation {
             functions,
             memory_query: MemoryQuery::bind(|name| library.address(name)).ok(),
             version: [major, minor, patch],
-            file: vendor::file_of(functions.ucc_get_version as _),
+            file: vendor::file_of(functions.ucc_status_string as _),
         })
+    }
+
+    /// The files that take some of the calls in place of the library.
+    pub fn wrappers(&self) -> Vec<PathBuf> {
+        vendor::wrappers(self.functions.addresses(), self.file.as_deref())
     }
 
     pub fn name(&self) -> String {

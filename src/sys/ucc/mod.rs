@@ -92,6 +92,11 @@ impl Ucc {
         Ok(started)
     }
 
+    /// UCC 1.0 has no active sets, and would take a message for a broadcast to the whole team.
+    pub fn has_active_sets(&self) -> bool {
+        self.installation.version >= [1, 1, 0]
+    }
+
     pub fn supports_cuda(&self) -> bool {
         self.installation.supports_cuda()
     }

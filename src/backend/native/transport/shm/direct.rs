@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::backend::native::schedule::{Receive, Schedule};
 use crate::job::control::Control;
-use crate::model::{Error, Result};
+use crate::model::{Error, Pages, Result};
 use crate::sys::buffer::HostBuffer;
 use crate::sys::cache::copy_past_cache;
 use crate::sys::shared::{BufferLocator, Offer, PeerBuffer, read_process};
@@ -49,9 +49,9 @@ impl Direct {
     }
 
     /// All ranks call this together.
-    pub fn allocate(&mut self, bytes: usize) -> Result<HostBuffer> {
-        let Self::Mapped { control, buffers } = self else { return HostBuffer::new(bytes) };
-        let (own, _file, locator) = BufferLocator::create(bytes)?;
+    pub fn allocate(&mut self, bytes: usize, pages: Pages) -> Result<HostBuffer> {
+        let Self::Mapped { control, buffers } = self else { return HostBuffer::with_pages(bytes, pages) };
+        let (own, _file, locator) = BufferLocator::create(bytes, pages)?;
         let peers = control.all_gather(locator)?.iter().map(BufferLocator::open).collect::<Result<_>>()?;
         // The file stays open until every rank has found it.
         control.all_gather(())?;

@@ -13,7 +13,7 @@ use super::Transport;
 use crate::backend::Context;
 use crate::backend::native::schedule::{Receive, Round, Schedule};
 use crate::backend::native::shm::suggest_tcp;
-use crate::model::{Error, Part, Progress, Result};
+use crate::model::{Error, Pages, Part, Progress, Result};
 use crate::sys::buffer::HostBuffer;
 use crate::sys::cache::{copy_past_cache, last_level_cache_bytes};
 use crate::sys::shared::{Geometry, RingEnd, SharedSlots};
@@ -225,10 +225,10 @@ impl Routes {
 }
 
 impl Transport for SharedMemory {
-    fn prepare(&mut self, schedule: &Schedule) -> Result<HostBuffer> {
+    fn prepare(&mut self, schedule: &Schedule, pages: Pages) -> Result<HostBuffer> {
         self.sends.reserve(schedule.sends.len());
         self.receives.reserve(schedule.receives.len());
-        self.routes.direct.allocate(schedule.bytes)
+        self.routes.direct.allocate(schedule.bytes, pages)
     }
 
     fn release(&mut self, buffer: HostBuffer) {

@@ -23,7 +23,7 @@ use rustix::event::{PollFd, Timespec, poll};
 
 use super::Transport;
 use crate::backend::native::schedule::{LocalCopy, Round, Schedule};
-use crate::model::{Error, Progress, Result};
+use crate::model::{Error, Pages, Progress, Result};
 use crate::sys::buffer::HostBuffer;
 use crate::sys::cache::last_level_cache_bytes;
 
@@ -160,7 +160,7 @@ impl Mesh {
 }
 
 impl Transport for Mesh {
-    fn prepare(&mut self, schedule: &Schedule) -> Result<HostBuffer> {
+    fn prepare(&mut self, schedule: &Schedule, pages: Pages) -> Result<HostBuffer> {
         let mut messages = vec![(0, 0); self.peers.len() + 1];
         schedule.sends.iter().for_each(|send| messages[send.peer].0 += 1);
         schedule.receives.iter().for_each(|receive| messages[receive.peer].1 += 1);
@@ -169,7 +169,7 @@ impl Transport for Mesh {
             link.outgoing.reserve(sends, receives);
             link.incoming.reserve(receives);
         }
-        HostBuffer::new(schedule.bytes)
+        HostBuffer::with_pages(schedule.bytes, pages)
     }
 
     /// Gloo's receives are all announced now, so that only the first round waits for a notice.
