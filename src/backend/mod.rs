@@ -69,7 +69,7 @@ pub trait Backend {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Prepared {
     pub operation: OperationId,
-    pub algorithm: String,
+    pub algorithm: Algorithm,
     /// The element type that crosses the wire, where it is not the case's own.
     pub wire_dtype: Option<String>,
     /// What a reader of the result should know about how the case runs.
@@ -78,7 +78,7 @@ pub struct Prepared {
 
 impl Prepared {
     pub fn new(operation: OperationId, algorithm: Algorithm) -> Self {
-        Self { operation, algorithm: algorithm.to_string(), wire_dtype: None, warnings: Vec::new() }
+        Self { operation, algorithm, wire_dtype: None, warnings: Vec::new() }
     }
 }
 
