@@ -11,6 +11,7 @@ from statistics import median, mode
 
 from ..collbench import executable, release_build
 from . import programs
+from .like_imb import like_imb
 from .sections import SECTIONS, Row
 
 
@@ -33,7 +34,7 @@ def summary(rounds: Sequence[Row]) -> str:
 
 
 def main() -> None:
-    by_name = {section.__name__: section for section in SECTIONS}
+    by_name = {section.__name__: section for section in [*SECTIONS, like_imb]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=executable, help="instead of making a release build")
     parser.add_argument("--rounds", type=int, default=9)
