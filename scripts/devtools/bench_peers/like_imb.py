@@ -16,7 +16,11 @@ COLLECTIVES = {
     "all_to_all": ("Alltoall", 2),
 }
 # Both programs time this many calls at these sizes. Left alone, IMB would time just one at 64 MiB.
-SIZES_BY_ITERATIONS = {2000: [8, 64, 512, 4 << 10, 32 << 10], 100: [256 << 10, 2 << 20], 5: [16 << 20, 64 << 20]}
+SIZES_BY_ITERATIONS = {
+    2000: [8, 64, 512, 4 << 10, 32 << 10],
+    100: [256 << 10, 2 << 20],
+    5: [16 << 20, 64 << 20],
+}
 
 # The mean of the ranks' means, by collective and size.
 Means = dict[tuple[str, int], float]
