@@ -33,13 +33,18 @@ pub fn execute(flags: Flags) -> Result<u8> {
     let loaded = import::load(&flags.paths, &flags.hints)?;
     let mut comparison = Comparison::new(&super::show::inputs(&loaded), &flags.ignore);
     if comparison.rows.is_empty() {
-        return Err(Error::usage("these reports hold no results to compare; `collbench show` says why"));
+        let reasons = render::variants_without_results(&comparison).join("\n");
+        return Err(Error::usage(format!("these reports hold no results to compare\n{reasons}")));
     }
     let chosen = flags.reference.map(Reference::Column).or(flags.link_rate.map(Reference::LinkGbPerS));
     let references = Vec::from_iter(BackendKind::names(|entry| entry.is_reference).into_iter().rev());
     comparison.measure_against(chosen, &references)?;
-    if flags.format == Format::Csv && !kept_apart(&comparison).is_empty() {
-        console::tell("some cases are unlike and were kept apart; --format table says how they differ");
+    if flags.format == Format::Csv {
+        // CSV has no place for remarks.
+        render::variants_without_results(&comparison).iter().for_each(console::tell);
+        if !kept_apart(&comparison).is_empty() {
+            console::tell("some cases are unlike and were kept apart; --format table says how they differ");
+        }
     }
     console::print(&render::comparison(&comparison, flags.format))?;
     Ok(exit::DONE)

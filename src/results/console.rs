@@ -15,6 +15,13 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+/// The width that tables must fit: `COLUMNS`, or else the terminal's. A pipe or a file has none.
+pub fn width() -> Option<usize> {
+    let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.trim().parse().ok());
+    let terminal = || terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| width.0.into());
+    asked.filter(|&columns| columns > 0).or_else(terminal)
+}
+
 /// Prints a message in one write, so that the lines of several ranks do not interleave.
 pub fn tell(message: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("collbench: {message}\n").as_bytes());

@@ -1,5 +1,8 @@
 //! `collbench compare` on reports whose figures are known.
 
+mod columns;
+mod conclusions;
+
 use crate::support::reports::{Folder, assert_shows, launch, result, with};
 use serde_json::{Value, json};
 
@@ -25,15 +28,17 @@ fn the_backends_of_one_launch_are_columns() {
     folder.write("a.json", launch([result("gloo", 4096, 20.0), result("mpi", 4096, 8.0)]));
     let expected = [
         "gloo: synthetic gloo; 1 launch",
-        "collective bytes gloo mpi mpi / gloo winner\nall_reduce 4096 20.0 8.00 0.400 mpi *",
-        "Tail latency, p99 us\ncollective bytes gloo mpi\nall_reduce 4096 40.0 16.0",
+        "all_reduce, 4 KiB: mpi measured 2.5× faster than gloo, which may be noise.\nOne launch cannot show",
+        "collective bytes gloo mpi winner\nall_reduce 4096 20.0 µs 8.00 µs mpi *",
+        "Against gloo\ncollective bytes mpi\nall_reduce 4096 2.5× faster",
+        "Tail latency, p99\ncollective bytes gloo mpi\nall_reduce 4096 40.0 µs 16.0 µs",
         "all_reduce 4096 0.205 0.512",
         "one launch gives no interval",
     ];
     assert_shows(&folder.stdout("compare a.json"), &expected);
     assert_shows(
         &folder.stdout("compare a.json --format markdown"),
-        &["| all_reduce | 4096 | 20.0 | 8.00 |"],
+        &["| all_reduce | 4096 | 20.0 µs | 8.00 µs |"],
     );
     let csv = folder.stdout("compare a.json --format csv");
     assert_shows(&csv, &["p50,mpi,mpi,cpu,1,8,12,16,0.512,0.512,,,0.4,,,,mpi,no_interval,"]);
@@ -66,8 +71,11 @@ fn a_winner_needs_an_interval_that_excludes_one() {
     write_run(&folder, "near", &[12.0, 24.0, 48.0]);
     write_run(&folder, "far", &[100.0, 200.0, 400.0]);
     // ln 2 is each side's deviation, so the margin is 2^(2.776 × √(2/3)) = 4.812.
-    assert_shows(&folder.stdout("compare base near"), &["20.0 24.0 1.20 (0.249..5.78) tie"]);
-    assert_shows(&folder.stdout("compare base far"), &["20.0 200 10.0 (2.08..48.1) base\n"]);
+    assert_shows(
+        &folder.stdout("compare base near"),
+        &["20.0 µs 24.0 µs tie: all", "1.20× slower (0.25–5.8)"],
+    );
+    assert_shows(&folder.stdout("compare base far"), &["20.0 µs 200 µs base\n", "10× slower (2.1–48)"]);
     let case = &folder.run("compare base near far --format json").json()["cases"][0];
     assert_eq!((&case["winner"], &case["verdict"]), (&Value::Null, &json!("tie")));
 }
@@ -113,9 +121,9 @@ fn unlike_cases_are_joined_only_on_request() {
             &apart,
             &[&format!("gloo and mpi differ in {field} ("), &format!("--ignore {field} would")],
         );
-        assert!(!apart.contains("0.500 mpi"), "{apart}");
+        assert!(!apart.contains("2.0× faster"), "{apart}");
         let joined = folder.stdout(&format!("{command} --ignore {field}"));
-        assert_shows(&joined, &[&format!("Ignoring {field}: gloo has"), "8.00 4.00 0.500 mpi *"]);
+        assert_shows(&joined, &[&format!("Ignoring {field}: gloo has"), "8.00 µs 4.00 µs mpi *"]);
     }
 }
 
@@ -126,7 +134,7 @@ fn a_mean_is_only_ever_set_against_a_mean() {
     folder.write("a.json", launch([result("gloo", 4000, 8.0), only_mean]));
     assert_shows(&folder.stdout("compare a.json"), &["statistic (p50 against mean); --ignore statistic"]);
     let joined = folder.stdout("compare a.json --ignore statistic");
-    assert_shows(&joined, &["Latency, mean us", "4000 10.0 5.00 0.500", "4000 0.400 0.800"]);
+    assert_shows(&joined, &["Latency, mean", "4000 10.0 µs 5.00 µs", "4000 0.400 0.800"]);
 }
 
 #[test]
@@ -156,9 +164,10 @@ fn a_sweep_shows_its_crossover_fit_and_cliff() {
     let folder = Folder::new();
     folder.write("a.json", launch(sweep));
     let expected = [
-        "all_reduce: mpi at 64 KiB, gloo at 128 KiB",
+        "all_reduce, 8 B to 64 KiB: mpi measured",
+        "all_reduce, 128 KiB to 16 MiB: gloo measured",
         "all_reduce gloo 22 20.0 8.00 0%",
-        "Cliffs\nall_reduce on mpi: time jumps from 2.02 us at 4 KiB to 10.0 us at 8 KiB\n",
+        "Cliffs\nall_reduce on mpi: time jumps from 2.02 µs at 4 KiB to 10.0 µs at 8 KiB\n",
     ];
     assert_shows(&folder.stdout("compare a.json"), &expected);
     let sweep = &folder.run("compare a.json --format json").json()["sweeps"][0];
@@ -166,15 +175,6 @@ fn a_sweep_shows_its_crossover_fit_and_cliff() {
         sweep["winner_changes"],
         json!([{"from": "mpi", "to": "gloo", "between_bytes": [65536, 131072]}])
     );
-}
-
-#[test]
-fn a_setting_that_only_some_launches_of_a_run_have_is_said() {
-    let folder = Folder::new();
-    folder.write("runs/a.json", launch([result("gloo", 8, 1.0)]));
-    let tuned = json!({"environment": {"NCCL_ALGO": "Tree"}});
-    folder.write("runs/b.json", with(launch([result("gloo", 8, 2.0)]), tuned));
-    assert_shows(&folder.stdout("compare runs"), &["NCCL_ALGO: varies between launches (Tree, not stated)"]);
 }
 
 #[test]
@@ -187,6 +187,7 @@ fn what_could_mislead_is_said() {
     folder.write("b.json", with(launch([result("gloo", 8, 201.0)]), changes));
     let expected = [
         "NCCL_ALGO: not stated in a.json, Ring in b.json",
+        "Not every launch of b.json ran to its end",
         "b.json: The run was interrupted",
         "b.json: Slowed on purpose: --inject-delay 1:200us",
     ];
@@ -199,7 +200,10 @@ fn many_columns_are_stacked_under_their_case() {
     write_run(&folder, "runs", &(1..=12).map(f64::from).collect::<Vec<_>>());
     let paths: Vec<_> = (0..12).map(|index| format!("runs/{index}.json")).collect();
     let table = folder.stdout(&format!("compare {}", paths.join(" ")));
-    assert_shows(&table, &["all_reduce 4096 11.json 12.0 24.0 0.341 12.0 0.json *"]);
+    assert_shows(
+        &table,
+        &["0.json 1.00 2.00 4.10 - lowest *", "all_reduce 4096 11.json 12.0 24.0 0.341 12× slower"],
+    );
 }
 
 #[test]
@@ -237,14 +241,14 @@ fn two_osu_files_compare_with_each_other_but_not_silently_with_ours() {
     let folder = Folder::new();
     folder.write("first-fabric.txt", osu("60.00")).write("second-fabric.txt", osu("45.00"));
     let table = folder.stdout("compare first-fabric.txt second-fabric.txt --world-size 1024");
-    assert_shows(&table, &["column 2 / 1 winner\nall_reduce 4096 60.0 45.0 0.750 second-fabric.txt *"]);
+    assert_shows(&table, &["all_reduce 4096 60.0 µs 45.0 µs second-fabric.txt *", "1.33× faster"]);
 
     folder.write("ours.json", launch([result("gloo", 4096, 24.0)]));
     let command = "compare ours.json first-fabric.txt --world-size 2";
     let table = folder.stdout(command);
     let remedy = table.split_once("; --ignore ").unwrap().1.split(' ').next().unwrap();
     assert!(remedy.ends_with("statistic"), "{remedy}");
-    assert_shows(&folder.stdout(&format!("{command} --ignore {remedy}")), &["4096 30.0 60.0 2.00 gloo *"]);
+    assert_shows(&folder.stdout(&format!("{command} --ignore {remedy}")), &["4096 30.0 µs 60.0 µs gloo *"]);
 
     folder.write("ours.json", launch([result("gloo", 2200, 24.0)]));
     assert_shows(&folder.stdout(command), &["No two columns measured the same"]);

@@ -31,14 +31,48 @@ fn the_page_has_every_part_and_fetches_nothing() {
     folder.write("a.json", launch(sweep()));
     folder.write("b.json", with(launch(sweep()), json!({"environment": {"NCCL_ALGO": "Ring"}})));
     let html = folder.stdout("compare a.json b.json --format html");
-    assert_eq!(html.matches("<svg").count(), 2 + 6, "two charts against size, and one distribution per case");
-    assert_eq!(html.matches("<polygon").count(), 2 * 2 * 2, "two bands for each run in each chart");
+    assert_eq!(
+        html.matches("<svg").count(),
+        1 + 2 + 6,
+        "the first plot, two against size and the distributions"
+    );
+    assert_eq!(html.matches("<polygon").count(), 0, "one launch has no interval");
     assert_eq!(html.matches(r#"class="cliff"#).count(), 2);
     assert_eq!(html.matches(r#"<td class="long1">"#).count(), 2 * 6, "rank 0 is 11% above the median");
     assert!(html.contains(r#"<tr class="differs"><th>NCCL_ALGO</th><td>–</td><td>Ring</td>"#));
     for reference in ["<script", "<link", "src=", "url(", "@import", "http:", "https:"] {
         assert!(!html.contains(reference), "{reference}");
     }
+}
+
+/// Three launches of each variant, of which the last is the fastest.
+fn variants(count: u32) -> Value {
+    let launches = (0..3 * count).map(|index| {
+        let (variant, round) = (index % count, f64::from(index / count));
+        let us = |power: u32| (1.0 + 0.003 * round) * f64::from((count - variant) * (4 + (1 << power) / 512));
+        let results = (10..16).map(|power| with_histogram(result("mpi", 1 << power, us(power))));
+        with(
+            launch(results),
+            json!({"variant": {"OMPI_MCA_coll_tuned_allreduce_algorithm": variant.to_string()}}),
+        )
+    });
+    launches.collect()
+}
+
+#[test]
+fn the_page_opens_with_the_conclusion_and_a_plot_of_every_column() {
+    let folder = Folder::new();
+    let html = folder.write("a.json", variants(30)).stdout("compare a.json --format html");
+    let opening = html.split("<section").nth(1).unwrap();
+    assert!(
+        opening.contains("algorithm=29 is fastest") && opening.contains("algorithm=29 <b>★ wins 6"),
+        "{opening}"
+    );
+    let counts =
+        ["<svg", "<polyline", "<polygon", r#"class="star c0""#].map(|tag| opening.matches(tag).count());
+    assert_eq!(counts, [1, 30, 10, 6]);
+    assert!(opening.contains("20 slower, in grey") && html.contains("20 slower, not drawn here"));
+    assert_eq!(html.matches(r#"class="n best""#).count(), 6);
 }
 
 #[test]
@@ -49,7 +83,7 @@ fn a_launch_without_results_still_gives_a_page() {
 }
 
 /// Loads the page in a frame and measures it from outside, since the page itself forbids scripts.
-const PROBE: &str = r#"<!DOCTYPE html><iframe src="report.html" width="1280" height="900"></iframe><pre></pre>
+const PROBE: &str = r#"<!DOCTYPE html><iframe src="report.html" width="WIDTH" height="900"></iframe><pre></pre>
 <script>
 onload = () => {
   const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
@@ -66,6 +100,7 @@ onload = () => {
     resultRows: page.querySelector(".data").tBodies[0].rows.length,
     heatCells: all(".heat td").length,
     scrollsSideways: page.documentElement.scrollWidth > page.documentElement.clientWidth,
+    hiddenRows: all(".scroll").filter(box => box.scrollHeight > box.clientHeight + 1).length,
     fetched: frames[0].performance.getEntriesByType("resource").length,
     injected: all("script, img").length,
     showsMarkup: page.body.innerText.includes("\x3cscript>alert(1)"),
@@ -73,10 +108,10 @@ onload = () => {
 };
 </script>"#;
 
-fn measure_in_chromium(command: &str, report: Value) -> Value {
+fn measure_in_chromium(command: &str, report: Value, width: &str) -> Value {
     let folder = Folder::new();
     let html = folder.write("a.json", report).stdout(&format!("{command} a.json --format html"));
-    folder.write("report.html", html).write("probe.html", PROBE);
+    folder.write("report.html", html).write("probe.html", PROBE.replace("WIDTH", width));
     let path = folder.0.path().display();
     let mut chromium = Command::new(std::env::var_os("CHROMIUM").unwrap_or_else(|| "chromium".into()));
     chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
@@ -93,7 +128,7 @@ fn measure_in_chromium(command: &str, report: Value) -> Value {
 #[test]
 #[ignore = "needs Chromium"]
 fn chromium_draws_one_case_500_cases_and_hostile_labels() {
-    let sound = json!({"clipped": 0, "scrollsSideways": false, "fetched": 0, "injected": 0});
+    let sound = json!({"clipped": 0, "scrollsSideways": false, "hiddenRows": 0, "fetched": 0, "injected": 0});
     let expected = |charts, lines, rows, cells, markup| {
         let counts = json!({
             "charts": charts, "drawnLines": lines, "resultRows": rows, "heatCells": cells, "showsMarkup": markup,
@@ -101,7 +136,11 @@ fn chromium_draws_one_case_500_cases_and_hostile_labels() {
         with(counts, sound.clone())
     };
     let one_case = launch([with_histogram(result("gloo", 2200, 22.0))]);
-    assert_eq!(measure_in_chromium("show", one_case), expected(1, 1, 1, 2, false));
-    assert_eq!(measure_in_chromium("compare", five_hundred_cases()), expected(540, 1080, 500, 2000, false));
-    assert_eq!(measure_in_chromium("show", hostile_launch()), expected(4, 4, 2, 4, true));
+    assert_eq!(measure_in_chromium("show", one_case, "1280"), expected(1, 1, 1, 2, false));
+    assert_eq!(
+        measure_in_chromium("compare", five_hundred_cases(), "1280"),
+        expected(541, 1082, 500, 2000, false)
+    );
+    assert_eq!(measure_in_chromium("show", hostile_launch(), "1280"), expected(5, 5, 2, 4, true));
+    assert_eq!(measure_in_chromium("compare", variants(30), "390"), expected(9, 150, 180, 120, false));
 }

@@ -131,7 +131,7 @@ fn a_version_1_report_stays_readable() {
     folder.write("v1.json", VERSION_1);
     assert_keeps(&folder.run("show v1.json --format json").json(), &serde_json::from_str(VERSION_1).unwrap());
     assert_shows(&folder.stdout("show v1.json"), &["gloo all_reduce small 2200 float32 in 411 8070"]);
-    assert_shows(&folder.stdout("compare v1.json"), &["411 347 0.844 tcp *"]);
+    assert_shows(&folder.stdout("compare v1.json"), &["411 µs 347 µs tcp *"]);
     assert_eq!(folder.stdout("show v1.json --format html").matches("<polyline").count(), 6);
 }
 

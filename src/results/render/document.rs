@@ -3,7 +3,9 @@
 use serde::Serialize;
 
 use super::grid::Grid;
+use super::html::chart::Chart;
 use super::text;
+use crate::results::console;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "kind", content = "content", rename_all = "snake_case")]
@@ -11,6 +13,8 @@ enum Block {
     Heading(String),
     Lines(Vec<String>),
     Grid(Grid),
+    /// Only HTML shows these.
+    Charts(Vec<Chart>),
 }
 
 /// Everything added is treated as users' text.
@@ -19,9 +23,10 @@ pub struct Document {
     blocks: Vec<Block>,
 }
 
-/// A document in three parts, because HTML puts the remarks and its charts before the long tables.
-#[derive(Default, Serialize)]
+/// A document in parts, because HTML puts the remarks and its charts before the long tables.
+#[derive(Clone, Default, Serialize)]
 pub struct Page {
+    pub conclusions: Document,
     pub summary: Document,
     pub tables: Document,
     pub remarks: Document,
@@ -29,10 +34,20 @@ pub struct Page {
 
 impl Page {
     pub fn into_document(self) -> Document {
-        let Self { mut summary, tables, remarks } = self;
-        summary.append(tables);
-        summary.append(remarks);
-        summary
+        let parts = [self.conclusions, self.summary, self.tables, self.remarks];
+        Document { blocks: parts.into_iter().flat_map(|part| part.blocks).collect() }
+    }
+
+    /// Gives every grid the form that is meant for people.
+    pub fn into_readable(mut self) -> Self {
+        for part in [&mut self.conclusions, &mut self.summary, &mut self.tables, &mut self.remarks] {
+            for block in &mut part.blocks {
+                if let Block::Grid(grid) = block {
+                    *grid = std::mem::take(grid).into_readable();
+                }
+            }
+        }
+        self
     }
 }
 
@@ -66,18 +81,38 @@ impl Document {
         self.blocks.push(Block::Grid(grid));
     }
 
+    /// Charts that follow each other lie side by side.
+    pub fn chart(&mut self, chart: Chart) {
+        match self.blocks.last_mut() {
+            Some(Block::Charts(charts)) => charts.push(chart),
+            _ => self.blocks.push(Block::Charts(vec![chart])),
+        }
+    }
+
+    fn without_charts(&self) -> impl Iterator<Item = &Block> {
+        self.blocks.iter().filter(|block| !matches!(block, Block::Charts(_)))
+    }
+
+    /// Text that fits the standard output.
     pub fn text(&self) -> String {
+        self.text_within(console::width())
+    }
+
+    pub fn text_within(&self, width: Option<usize>) -> String {
         let mut output = String::new();
         let mut under_heading = false;
-        for block in &self.blocks {
+        for block in self.without_charts() {
             if !output.is_empty() && !under_heading {
                 output.push('\n');
             }
             let indent = if under_heading { "  " } else { "" };
             match block {
-                Block::Heading(heading) => output += &format!("{heading}\n"),
-                Block::Lines(lines) => output.extend(lines.iter().map(|line| format!("{indent}{line}\n"))),
-                Block::Grid(grid) => output += &grid.text(),
+                Block::Heading(heading) => output += &text::wrapped(heading, "", width),
+                Block::Lines(lines) => {
+                    output.extend(lines.iter().map(|line| text::wrapped(line, indent, width)))
+                }
+                Block::Grid(grid) => output += &grid.text(width),
+                Block::Charts(_) => {}
             }
             under_heading = matches!(block, Block::Heading(_));
         }
@@ -85,10 +120,11 @@ impl Document {
     }
 
     pub fn markdown(&self) -> String {
-        let blocks = self.blocks.iter().map(|block| match block {
+        let blocks = self.without_charts().map(|block| match block {
             Block::Heading(heading) => format!("### {}\n", text::markdown(heading)),
             Block::Lines(lines) => lines.iter().map(|line| format!("- {}\n", text::markdown(line))).collect(),
             Block::Grid(grid) => grid.markdown(),
+            Block::Charts(_) => String::new(),
         });
         blocks.collect::<Vec<String>>().join("\n")
     }

@@ -1,13 +1,19 @@
 //! Which settings tell a table's rows apart, and which can be said once above it.
 
-use super::grid::Grid;
+use serde::{Deserialize, Serialize};
+
+use super::grid::{Grid, Role};
 use super::text;
-use crate::model::{CaseResult, KeyField};
+use crate::model::{CaseResult, KeyField, Subject};
 
 /// A result with the world size of its launch.
 pub type Case<'a> = (&'a CaseResult, usize);
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Facets {
+    has_named_sizes: bool,
+    /// Whether some sizes are so close that only their exact bytes tell them apart.
+    has_close_sizes: bool,
     varying: Vec<KeyField>,
     shared: Vec<(KeyField, String)>,
 }
@@ -15,7 +21,11 @@ pub struct Facets {
 impl Facets {
     /// Sorts every field but the collective, the size and those in `hidden`.
     pub fn of(cases: &[Case], hidden: &[KeyField]) -> Self {
-        let mut facets = Self { varying: Vec::new(), shared: Vec::new() };
+        let sizes = text::distinct(cases.iter().map(|(result, _)| result.bytes));
+        let has_close_sizes =
+            text::distinct(sizes.iter().map(|&bytes| text::size(bytes))).len() < sizes.len();
+        let has_named_sizes = cases.iter().any(|(result, _)| size_name(result).is_some());
+        let mut facets = Self { has_named_sizes, has_close_sizes, varying: Vec::new(), shared: Vec::new() };
         let always_shown = [KeyField::Collective, KeyField::Bytes];
         for &field in KeyField::ALL.iter().filter(|f| !hidden.contains(f) && !always_shown.contains(f)) {
             let values = cases.iter().map(|(result, ranks)| (&result.collective, field.of(result, *ranks)));
@@ -52,22 +62,37 @@ impl Facets {
     }
 
     pub fn case_name(&self, case: Case) -> String {
-        format!("{}, {}", self.sweep_name(case), text::bytes(case.0.bytes))
+        format!("{}, {}", self.sweep_name(case), self.size(case.0.bytes))
+    }
+
+    pub fn size(&self, bytes: u64) -> String {
+        if self.has_close_sizes { text::bytes(bytes) } else { text::size(bytes) }
     }
 
     /// Adds the columns that identify each case.
     pub fn add_columns(&self, grid: &mut Grid, cases: &[Case]) {
-        grid.words("collective", cases.iter().map(|(result, _)| &result.collective));
-        // A size that is neither a preset nor a workload is saved under its number.
-        let is_named = |result: &CaseResult| result.size_name != result.requested_bytes.to_string();
-        let name = |(result, _): &Case| text::optional(is_named(result).then_some(&result.size_name));
-        if cases.iter().any(|(result, _)| is_named(result)) {
-            grid.words("size", cases.iter().map(name));
+        let results = || cases.iter().map(|(result, _)| *result);
+        grid.words("collective", results().map(|result| &result.collective)).role(Role::Key);
+        if self.has_named_sizes {
+            // A workload's name is all that tells its step from another's.
+            let is_key = results().any(|result| result.collective == Subject::Step);
+            grid.words("size", results().map(|result| text::optional(size_name(result)))).role(if is_key {
+                Role::Key
+            } else {
+                Role::Extra(5)
+            });
         }
-        grid.numbers("bytes", cases.iter().map(|(result, _)| result.bytes));
+        grid.numbers("bytes", results().map(|result| result.bytes))
+            .readable("bytes", results().map(|result| self.size(result.bytes)))
+            .role(Role::Key);
         for field in &self.varying {
             let cells = cases.iter().map(|(result, ranks)| text::optional(field.of(result, *ranks)));
-            grid.words(field.name(), cells);
+            grid.words(field.name(), cells).role(Role::Key);
         }
     }
+}
+
+/// A size that is neither a preset nor a workload is saved under its number, which is no name.
+fn size_name(result: &CaseResult) -> Option<&String> {
+    Some(&result.size_name).filter(|name| **name != result.requested_bytes.to_string())
 }

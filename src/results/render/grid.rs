@@ -1,43 +1,98 @@
 //! Rows and columns as aligned text, Markdown or CSV. Every cell is treated as users' text.
 
 use serde::Serialize;
-use unicode_width::UnicodeWidthStr;
 
+use super::layout::Layout;
 use super::text::{self, DASH};
 
+/// What becomes of a column when a table is too wide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It identifies the row, so each part of a divided table repeats it.
+    Key,
+    /// It is always shown.
+    Figure,
+    /// It may be left out. The lowest number goes first.
+    Extra(u8),
+}
+
 #[derive(Clone, Debug, Serialize)]
-struct Column {
-    heading: String,
-    numeric: bool,
-    cells: Vec<String>,
+pub(super) struct Column {
+    pub heading: String,
+    pub numeric: bool,
+    pub cells: Vec<String>,
+    /// The cells that HTML highlights. It may be shorter than `cells`.
+    marked: Vec<bool>,
+    #[serde(skip)]
+    pub role: Role,
+    /// The heading and cells for people, where they differ from those that a script may read.
+    #[serde(skip)]
+    readable: Option<(String, Vec<String>)>,
 }
 
 /// Built a column at a time, so that a heading sits beside the code that fills it. An empty cell
 /// is a missing value: a dash for people, and nothing in CSV.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Grid {
-    columns: Vec<Column>,
+    pub(super) columns: Vec<Column>,
+}
+
+fn harmless(cells: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    cells.into_iter().map(|cell| text::plain(&cell.to_string())).collect()
 }
 
 impl Grid {
     /// Adds a left-aligned column.
     pub fn words(&mut self, heading: &str, cells: impl IntoIterator<Item = impl ToString>) -> &mut Self {
-        self.column(heading, false, cells)
+        let (heading, cells, role) = (text::plain(heading), harmless(cells), Role::Figure);
+        self.columns.push(Column {
+            heading,
+            numeric: false,
+            cells,
+            marked: Vec::new(),
+            role,
+            readable: None,
+        });
+        self
     }
 
     /// Adds a right-aligned column, whose negative numbers stay numbers in CSV.
     pub fn numbers(&mut self, heading: &str, cells: impl IntoIterator<Item = impl ToString>) -> &mut Self {
-        self.column(heading, true, cells)
+        self.words(heading, cells).change_last(|column| column.numeric = true)
     }
 
-    fn column(
-        &mut self,
-        heading: &str,
-        numeric: bool,
-        cells: impl IntoIterator<Item = impl ToString>,
-    ) -> &mut Self {
-        let cells = cells.into_iter().map(|cell| text::plain(&cell.to_string())).collect();
-        self.columns.push(Column { heading: text::plain(heading), numeric, cells });
+    /// Adds a column of microseconds. For people, each cell has its own unit and the heading has none.
+    pub fn times(&mut self, heading: &str, times: impl Iterator<Item = Option<f64>> + Clone) -> &mut Self {
+        self.numbers(&format!("{heading} us"), times.clone().map(text::optional_figure))
+            .readable(heading, times.map(|us| text::optional(us.map(text::time))))
+    }
+
+    /// Gives the last column the form that it takes in a terminal and in HTML.
+    pub fn readable(&mut self, heading: &str, cells: impl IntoIterator<Item = impl ToString>) -> &mut Self {
+        self.change_last(|column| column.readable = Some((text::plain(heading), harmless(cells))))
+    }
+
+    /// Sets the role of the last column.
+    pub fn role(&mut self, role: Role) -> &mut Self {
+        self.change_last(|column| column.role = role)
+    }
+
+    /// Highlights cells of the last column.
+    pub fn mark(&mut self, marked: impl IntoIterator<Item = bool>) -> &mut Self {
+        self.change_last(|column| column.marked = marked.into_iter().collect())
+    }
+
+    fn change_last(&mut self, change: impl FnOnce(&mut Column)) -> &mut Self {
+        self.columns.last_mut().map(change);
+        self
+    }
+
+    pub fn into_readable(mut self) -> Self {
+        for column in &mut self.columns {
+            if let Some(readable) = column.readable.take() {
+                (column.heading, column.cells) = readable;
+            }
+        }
         self
     }
 
@@ -58,18 +113,13 @@ impl Grid {
         std::iter::once(headings).chain(rows).collect()
     }
 
-    pub fn text(&self) -> String {
-        let lines = self.lines(|_, cell| if cell.is_empty() { DASH } else { cell }.to_owned());
-        let width = |index: usize| lines.iter().map(|line| line[index].width()).max().unwrap_or(0);
-        let widths: Vec<_> = (0..self.columns.len()).map(width).collect();
-        let aligned = |line: &Vec<String>| {
-            let cells = line.iter().zip(&self.columns).zip(&widths).map(|((cell, column), width)| {
-                let padding = " ".repeat(width - cell.width());
-                if column.numeric { padding + cell } else { format!("{cell}{padding}") }
-            });
-            format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
-        };
-        lines.iter().map(aligned).collect()
+    /// Aligned text. Given a width, it is made readable and fitted to that width.
+    pub fn text(&self, width: Option<usize>) -> String {
+        let grid = if width.is_some() { &self.clone().into_readable() } else { self };
+        let layout = Layout::new(grid, width);
+        let parts = layout.divided(width).into_iter().map(|part| part.heading() + &part.rows(grid));
+        let notes = layout.left_out(grid).into_iter().map(|note| text::wrapped(&note, "", width));
+        Vec::from_iter(parts).join("\n") + &String::from_iter(notes)
     }
 
     pub fn markdown(&self) -> String {
@@ -102,14 +152,14 @@ mod tests {
     fn wide_characters_stay_aligned() {
         let mut grid = Grid::default();
         grid.words("label", ["基準", "new"]).numbers("us", [1, 2]);
-        assert_eq!(grid.text(), "label  us\n基準    1\nnew     2\n");
+        assert_eq!(grid.text(None), "label  us\n基準    1\nnew     2\n");
     }
 
     #[test]
     fn one_grid_gives_three_formats() {
         let mut grid = Grid::default();
         grid.words("name", ["=A1,x", "a|b"]).numbers("change", ["-1.5", ""]);
-        assert_eq!(grid.text(), "name   change\n=A1,x    -1.5\na|b         -\n");
+        assert_eq!(grid.text(None), "name   change\n=A1,x    -1.5\na|b         -\n");
         assert_eq!(
             grid.markdown(),
             "| name | change |\n| :-- | --: |\n| \\=A1,x | \\-1.5 |\n| a\\|b | - |\n"

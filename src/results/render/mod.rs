@@ -1,4 +1,4 @@
-//! Reports and verdicts as text, in every format. Nothing here does I/O.
+//! Reports and verdicts as text, in every format. Nothing here prints or opens a file.
 
 mod compare;
 mod csv;
@@ -9,6 +9,8 @@ mod fb5;
 pub mod gate;
 pub mod grid;
 mod html;
+mod layout;
+mod live;
 pub mod nccl_tests;
 mod replay;
 mod report;
@@ -17,8 +19,10 @@ mod launch {
 }
 mod settings;
 pub mod text;
+mod warnings;
 
 pub use fb5::fb5;
+pub use live::LiveTable;
 
 use document::{Document, Page};
 
@@ -67,6 +71,11 @@ fn several_launches(inputs: &[Input]) -> Page {
         }
     }
     Page { tables, ..Page::default() }
+}
+
+/// Says why each variant that has no results has none.
+pub fn variants_without_results(comparison: &Comparison) -> Vec<String> {
+    compare::without_results(comparison).iter().map(|line| text::plain(line)).collect()
 }
 
 pub fn comparison(comparison: &Comparison, format: Format) -> String {

@@ -2,40 +2,59 @@
 
 use super::document::{Document, Page};
 use super::facets::{Case, Facets};
-use super::grid::Grid;
-use super::{diagnosis, replay, text};
+use super::grid::{Grid, Role};
+use super::{diagnosis, replay, text, warnings};
 use crate::model::{CaseResult, Fault, KeyField, Report, Skipped, Status};
 use crate::results::analysis::grouped;
+use Unit::{Microseconds, Other};
 
 pub fn page(report: &Report) -> Page {
-    let cases: Vec<Case> =
-        report.results.iter().chain(&report.unfinished).map(|result| (result, report.world_size)).collect();
-    let facets = Facets::of(&cases, &[KeyField::Backend, KeyField::WorldSize, KeyField::Statistic]);
-    let (finished, unfinished) = cases.split_at(report.results.len());
-
+    let facets = facets(&[cases(report, &report.results), cases(report, &report.unfinished)].concat());
     let mut page = Page::default();
-    page.summary.lines(introduction(report).into_iter().chain(facets.shared_line()));
+    page.summary.lines(introduction(report, &facets));
     if let Some(survey) = &report.diagnosis {
         diagnosis::add(&mut page, report, survey);
-    } else if finished.is_empty() {
+    } else if report.results.is_empty() {
         page.tables.lines(["No case was completed."]);
     } else {
-        add_tables(&mut page.tables, finished, &facets);
-        report.results.iter().for_each(|result| replay::add(&mut page.tables, result));
+        page.tables.grid(filled(results(&cases(report, &report.results), &facets)));
     }
+    let Page { tables, remarks, .. } = closing(report, &facets);
+    page.tables.append(tables);
+    page.remarks.append(remarks);
+    page
+}
+
+fn cases<'a>(report: &Report, results: &'a [CaseResult]) -> Vec<Case<'a>> {
+    results.iter().map(|result| (result, report.world_size)).collect()
+}
+
+pub fn facets(cases: &[Case]) -> Facets {
+    Facets::of(cases, &[KeyField::Backend, KeyField::WorldSize, KeyField::Statistic])
+}
+
+/// What follows the table of finished results.
+pub fn closing(report: &Report, facets: &Facets) -> Page {
+    let mut page = Page::default();
+    add_overlap(&mut page.tables, &cases(report, &report.results), facets);
+    for result in &report.results {
+        replay::add(&mut page.tables, result);
+    }
+    let unfinished = cases(report, &report.unfinished);
     if !unfinished.is_empty() {
         page.tables.heading("Unfinished (figures so far)");
-        add_tables(&mut page.tables, unfinished, &facets);
+        page.tables.grid(filled(results(&unfinished, facets)));
+        add_overlap(&mut page.tables, &unfinished, facets);
     }
     page.remarks.section("Skipped", skipped(&report.skipped));
-    page.remarks.section("Warnings", warnings(report));
+    page.remarks.section("Warnings", warnings::once(&[("", report)]));
     page.remarks.section("Limits missed", &report.limit_failures);
     page.remarks.section("Incomplete", ending(report));
     page
 }
 
-/// Where the launch ran, and whose code.
-fn introduction(report: &Report) -> Vec<String> {
+/// Where the launch ran, whose code, and the settings that all its cases share.
+pub fn introduction(report: &Report, facets: &Facets) -> Vec<String> {
     let mut job = text::count(report.world_size, "rank");
     let hosts = text::distinct(report.ranks.iter().map(|rank| &rank.host));
     if !hosts.is_empty() {
@@ -43,12 +62,14 @@ fn introduction(report: &Report) -> Vec<String> {
     }
     job.extend(report.started_at.iter().map(|time| format!(", started {time}")));
     job.extend(report.label.iter().map(|label| format!(", labelled {label}")));
+    job.extend(report.variant.iter().map(|(name, value)| format!(", {name}={value}")));
     let mut lines = vec![job];
     lines.extend(provenance(report));
     let opened = report.backends.iter().map(|backend| (&backend.name, &backend.implementation));
     let used = report.results.iter().filter_map(|each| Some((&each.backend, each.implementation.as_ref()?)));
     lines.extend(text::distinct(opened.chain(used)).iter().map(|(name, code)| format!("{name}: {code}")));
     lines.extend(injected_delay(report));
+    lines.extend(facets.shared_line());
     lines
 }
 
@@ -66,29 +87,36 @@ pub fn injected_delay(report: &Report) -> Option<String> {
 
 pub type Figure = fn(&CaseResult) -> Option<f64>;
 
-const FIGURES: &[(&str, Figure)] = &[
-    ("p50 us", |r| r.latency_us.p50),
-    ("p95 us", |r| r.latency_us.p95),
-    ("p99 us", |r| r.latency_us.p99),
-    ("max us", |r| r.latency_us.max),
-    ("mean us", |r| r.latency_us.mean),
-    ("algbw GB/s", |r| r.algbw_gb_per_s),
-    ("busbw GB/s", |r| r.busbw_gb_per_s),
-    ("matmul us", |r| r.compute.as_ref()?.latency_us.typical()),
-    ("GFLOP/s", |r| r.compute.as_ref()?.gflop_per_s),
+enum Unit {
+    Microseconds,
+    /// The heading says the unit, if there is one.
+    Other,
+}
+
+type Figures = &'static [(&'static str, Unit, Role, Figure)];
+
+const FIGURES: Figures = &[
+    ("p50", Microseconds, Role::Figure, |r| r.latency_us.p50),
+    ("p95", Microseconds, Role::Extra(2), |r| r.latency_us.p95),
+    ("p99", Microseconds, Role::Extra(7), |r| r.latency_us.p99),
+    ("max", Microseconds, Role::Extra(1), |r| r.latency_us.max),
+    ("mean", Microseconds, Role::Extra(4), |r| r.latency_us.mean),
+    ("algbw GB/s", Other, Role::Extra(3), |r| r.algbw_gb_per_s),
+    ("busbw GB/s", Other, Role::Figure, |r| r.busbw_gb_per_s),
+    ("matmul", Microseconds, Role::Extra(6), |r| r.compute.as_ref()?.latency_us.typical()),
+    ("GFLOP/s", Other, Role::Figure, |r| r.compute.as_ref()?.gflop_per_s),
 ];
 
-const OVERLAP_FIGURES: &[(&str, Figure)] = &[
-    ("comm alone us", |r| Some(r.overlap.as_ref()?.communication_alone_us)),
-    ("matmul alone us", |r| Some(r.overlap.as_ref()?.compute_alone_us)),
-    ("together us", |r| Some(r.overlap.as_ref()?.together_us)),
-    ("overlap %", |r| r.overlap.as_ref()?.overlap_percent.into()),
-    ("comm slowdown", |r| r.overlap.as_ref()?.communication_slowdown),
-    ("matmul slowdown", |r| r.overlap.as_ref()?.compute_slowdown),
+const OVERLAP_FIGURES: Figures = &[
+    ("comm alone", Microseconds, Role::Figure, |r| Some(r.overlap.as_ref()?.communication_alone_us)),
+    ("matmul alone", Microseconds, Role::Figure, |r| Some(r.overlap.as_ref()?.compute_alone_us)),
+    ("together", Microseconds, Role::Figure, |r| Some(r.overlap.as_ref()?.together_us)),
+    ("overlap %", Other, Role::Figure, |r| r.overlap.as_ref()?.overlap_percent.into()),
+    ("comm slowdown", Other, Role::Extra(1), |r| r.overlap.as_ref()?.communication_slowdown),
+    ("matmul slowdown", Other, Role::Extra(1), |r| r.overlap.as_ref()?.compute_slowdown),
 ];
 
-fn add_tables(document: &mut Document, cases: &[Case], facets: &Facets) {
-    document.grid(results(cases, facets));
+fn add_overlap(document: &mut Document, cases: &[Case], facets: &Facets) {
     let overlapped: Vec<_> = cases.iter().copied().filter(|(result, _)| result.overlap.is_some()).collect();
     if !overlapped.is_empty() {
         document.heading("Overlap");
@@ -96,24 +124,37 @@ fn add_tables(document: &mut Document, cases: &[Case], facets: &Facets) {
     }
 }
 
-fn figures(cases: &[Case], facets: &Facets, figures: &[(&str, Figure)]) -> Grid {
+fn figures(cases: &[Case], facets: &Facets, figures: Figures) -> Grid {
     let mut grid = Grid::default();
-    grid.words("backend", cases.iter().map(|(result, _)| &result.backend));
+    grid.words("backend", cases.iter().map(|(result, _)| &result.backend)).role(Role::Key);
     facets.add_columns(&mut grid, cases);
-    for (heading, figure) in figures {
-        grid.numbers(heading, cases.iter().map(|(result, _)| text::optional_figure(figure(result))));
+    for (heading, unit, role, figure) in figures {
+        let values = cases.iter().map(|(result, _)| figure(result));
+        // A pipelined case has only its mean, which must then stay in view.
+        let is_only_time = |(r, _): &Case| r.latency_us.p50.is_none() && figure(r).is_some();
+        match unit {
+            Microseconds if cases.iter().any(is_only_time) => grid.times(heading, values),
+            Microseconds => grid.times(heading, values).role(*role),
+            Other => grid.numbers(heading, values.map(text::optional_figure)).role(*role),
+        };
     }
     grid
 }
 
-fn results(cases: &[Case], facets: &Facets) -> Grid {
+/// The main table, with every column that it can have.
+pub fn results(cases: &[Case], facets: &Facets) -> Grid {
     let results = || cases.iter().map(|(result, _)| *result);
+    let yes = |is_so: bool| if is_so { "yes" } else { "" };
     let mut grid = figures(cases, facets, FIGURES);
-    grid.numbers("iters", results().map(|result| text::optional(result.iterations)));
-    grid.words("validated", results().map(|result| if result.validated { "yes" } else { "no" }));
-    grid.words("wire dtype", results().map(|result| text::optional(result.wire_dtype.as_ref())));
-    grid.words("cuda graph", results().map(|result| if result.cuda_graph { "yes" } else { "" }));
-    grid.words("algorithm", results().map(|result| text::optional(result.algorithm.as_ref())));
+    grid.numbers("iters", results().map(|r| text::optional(r.iterations))).role(Role::Extra(0));
+    grid.words("validated", results().map(|r| if r.validated { "yes" } else { "no" })).role(Role::Extra(6));
+    grid.words("wire dtype", results().map(|r| text::optional(r.wire_dtype.as_ref()))).role(Role::Extra(8));
+    grid.words("cuda graph", results().map(|r| yes(r.cuda_graph))).role(Role::Extra(8));
+    grid.words("algorithm", results().map(|r| text::optional(r.algorithm.as_ref()))).role(Role::Extra(3));
+    grid
+}
+
+fn filled(mut grid: Grid) -> Grid {
     grid.drop_empty_columns();
     grid
 }
@@ -131,21 +172,6 @@ pub fn skipped(skipped: &[Skipped]) -> Vec<String> {
         format!("{backend}, {} ({}): {reason}", text::count(cases.len(), "case"), settings.join("; "))
     };
     groups.into_iter().map(line).collect()
-}
-
-/// Each warning once, with the cases that it is about.
-pub fn warnings(report: &Report) -> Vec<String> {
-    let results = || report.results.iter().chain(&report.unfinished);
-    let total = results().count();
-    let of_cases = results().flat_map(|result| result.warnings.iter().map(move |warning| (warning, result)));
-    let of_cases = grouped(of_cases).into_iter().map(|(warning, cases)| {
-        if cases.len() == total || report.warnings.contains(warning) {
-            return warning.clone();
-        }
-        let name = |r: &&CaseResult| format!("{} {} {}", r.backend, r.collective, text::bytes(r.bytes));
-        format!("{warning} ({})", text::some_of(cases.iter().map(name)))
-    });
-    text::distinct(report.warnings.iter().cloned().chain(of_cases))
 }
 
 /// Why the launch did not complete, if it did not.

@@ -2,7 +2,7 @@
 
 use super::text;
 use crate::model::Report;
-use crate::results::analysis::compare::Run;
+use crate::results::analysis::compare::{Run, SETUP_FLAGS};
 use crate::results::analysis::grouped;
 
 /// Config keys that say which cases there are or what is kept of them, not how they were measured.
@@ -43,7 +43,9 @@ pub fn of_runs(runs: &[Run]) -> Vec<Setting> {
         };
         Setting { name: name.text, values, differs }
     };
-    grouped(runs.iter().enumerate().flat_map(of_run)).into_iter().map(setting).collect()
+    let mut found = grouped(runs.iter().enumerate().flat_map(of_run));
+    found.retain(|_, values| values.iter().any(|(_, value)| value != NOT_STATED));
+    found.into_iter().map(setting).collect()
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -107,9 +109,16 @@ fn of_launch(report: &Report) -> Vec<(Name, String)> {
             .iter()
             .for_each(|(key, value)| add(Kind::Fact, &format!("{name} {key}"), value.clone()));
     }
-    for (key, value) in report.config.iter().filter(|(_, value)| !value.is_null()) {
-        let kind = if NOT_OF_METHOD.contains(&key.as_str()) { Kind::Incidental } else { Kind::Tuning };
-        add(kind, &format!("config {key}"), text::setting(value));
+    for (key, value) in &report.config {
+        let name = format!("config {key}");
+        let stated = if value.is_null() { NOT_STATED.to_owned() } else { text::setting(value) };
+        match key.as_str() {
+            key if NOT_OF_METHOD.contains(&key) => add(Kind::Incidental, &name, stated),
+            // An older report lacks the newer keys, and that is no difference.
+            key if !SETUP_FLAGS.contains(&key) => add(Kind::Fact, &name, stated),
+            _ if value.is_null() || *value == false => {}
+            _ => add(Kind::Tuning, &name, stated),
+        }
     }
     report.environment.iter().for_each(|(variable, value)| add(Kind::Tuning, variable, value.clone()));
     settings

@@ -1,16 +1,20 @@
 //! Numbers as people read them, and users' text made harmless.
 
 use indexmap::IndexSet;
+use unicode_width::UnicodeWidthStr;
 
 /// Stands for a figure that was not measured.
 pub const DASH: &str = "-";
+/// A longer list is cut short.
+const SHOWN: usize = 6;
 
 /// At least three significant digits, and every digit before the point.
 pub fn figure(value: f64) -> String {
     if value == 0.0 || !value.is_finite() {
         return value.to_string();
     }
-    let magnitude = value.abs().log10().floor();
+    // A value such as 9.996 rounds up into the next decade.
+    let magnitude = (value.abs() / 0.9995).log10().floor();
     if !(-6.0..15.0).contains(&magnitude) {
         return format!("{value:.2e}");
     }
@@ -45,6 +49,78 @@ pub fn bytes(bytes: u64) -> String {
     }
 }
 
+/// A size that is exact if it is short, and else has four digits and a unit.
+pub fn size(count: u64) -> String {
+    let exact = bytes(count);
+    let units = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
+    match units.into_iter().find(|&(unit, _)| count >= unit) {
+        Some((unit, name)) if exact.find(' ') > Some(4) => {
+            let value = count as f64 / unit as f64;
+            format!("{value:.*} {name}", (3.0 - value.log10().floor()).max(0.0) as usize)
+        }
+        _ => exact,
+    }
+}
+
+/// The unit that suits a time in microseconds, with its length in microseconds.
+pub fn time_unit(us: f64) -> (&'static str, f64) {
+    [("s", 1e6), ("ms", 1e3)].into_iter().find(|(_, unit)| us >= 0.9995 * unit).unwrap_or(("µs", 1.0))
+}
+
+/// A time in microseconds, as in `22.0 µs` and `1.29 ms`.
+pub fn time(us: f64) -> String {
+    let (name, unit) = time_unit(us);
+    format!("{} {name}", figure(us / unit))
+}
+
+/// How many times as long something takes, with no more digits than matter.
+pub fn factor(ratio: f64) -> String {
+    match ratio {
+        0.1..1.995 => format!("{ratio:.2}"),
+        1.995..9.95 => format!("{ratio:.1}"),
+        9.95..1e9 => format!("{ratio:.0}"),
+        _ => figure(ratio),
+    }
+}
+
+/// A line, broken between words to fit `width`. A number stays with the word after it.
+pub fn wrapped(line: &str, indent: &str, width: Option<usize>) -> String {
+    let Some(width) = width else { return format!("{indent}{line}\n") };
+    let words: Vec<_> = line.split(' ').collect();
+    let is_number = |word: &str| word.chars().all(|c| c.is_ascii_digit() || c == '.');
+    let mut lines = Vec::<String>::new();
+    for piece in words.chunk_by(|word, _| is_number(word)).map(|words| words.join(" ")) {
+        match lines.last_mut() {
+            None => lines.push(format!("{indent}{piece}")),
+            Some(last) if last.width() + 1 + piece.width() <= width => last.extend([" ", &piece]),
+            Some(_) => lines.push(format!("{indent}  {piece}")),
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
+/// As in `a`, `a and b` and `a, b and c`. A long list is cut short.
+pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    let items = distinct(items.into_iter().map(|item| item.to_string()));
+    match items.split_last() {
+        Some((last, rest)) if (1..=SHOWN).contains(&rest.len()) => format!("{} and {last}", rest.join(", ")),
+        _ => some_of(items),
+    }
+}
+
+/// Says the setting that names share only once: `A=1`, `A=2` and `A=3` become `A=1`, `2` and `3`.
+pub fn without_repeated_setting<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut names = Vec::from_iter(names);
+    let setting = |name: &'a str| name.rfind('=').map(|end| &name[..=end]);
+    if let Some((first, rest)) = names.split_first_mut()
+        && let Some(shared) = setting(first)
+        && rest.iter().all(|name| setting(name) == Some(shared))
+    {
+        rest.iter_mut().for_each(|name| *name = &name[shared.len()..]);
+    }
+    names
+}
+
 /// As in `1 rank` and `2 launches`.
 pub fn count(count: usize, noun: &str) -> String {
     match count {
@@ -61,7 +137,6 @@ pub fn distinct<T: Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> 
 
 /// The first few distinct items, and how many more there are.
 pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    const SHOWN: usize = 6;
     let items = distinct(items.into_iter().map(|item| item.to_string()));
     match items.len().saturating_sub(SHOWN) {
         0 | 1 => items.join(", "),
@@ -127,6 +202,16 @@ mod tests {
     #[test]
     fn sizes_are_never_rounded() {
         assert_eq!([0, 2200, 65_536, 1_536 << 10].map(bytes), ["0 B", "2200 B", "64 KiB", "1536 KiB"]);
+    }
+
+    #[test]
+    fn sizes_times_and_factors_are_short() {
+        assert_eq!(
+            [2200, 65_536, 131_064, 59_055_800].map(size),
+            ["2200 B", "64 KiB", "128.0 KiB", "56.32 MiB"]
+        );
+        assert_eq!([0.5, 999.9, 15_929.0, 2.5e6].map(time), ["0.500 µs", "1.00 ms", "15.9 ms", "2.50 s"]);
+        assert_eq!([1.2, 2.54, 1.0 / 0.025].map(factor), ["1.20", "2.5", "40"]);
     }
 
     #[test]

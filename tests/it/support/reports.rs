@@ -84,7 +84,14 @@ impl Folder {
     }
 
     pub fn run(&self, arguments: &str) -> Outcome {
-        run(collbench(arguments).current_dir(self.0.path()))
+        run(collbench(arguments).current_dir(self.0.path()).env_remove("COLUMNS"))
+    }
+
+    /// What a terminal of this width would show.
+    #[track_caller]
+    pub fn stdout_within(&self, width: usize, arguments: &str) -> String {
+        let mut command = collbench(arguments);
+        run(command.current_dir(self.0.path()).env("COLUMNS", width.to_string())).expect_code(0).stdout
     }
 
     #[track_caller]

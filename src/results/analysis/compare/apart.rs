@@ -44,7 +44,8 @@ pub fn kept_apart(comparison: &Comparison) -> Vec<KeptApart> {
 }
 
 fn differences(comparison: &Comparison, a: &Row, b: &Row) -> Vec<KeyField> {
-    let in_key = |field: &KeyField| !comparison.ignored.contains(field) && !COLUMN_FIELDS.contains(field);
+    let hidden = comparison.hidden();
+    let in_key = |field: &KeyField| !hidden.contains(field) && !COLUMN_FIELDS.contains(field);
     let differs = |field: &KeyField| field.of(a.example, a.world_size) != field.of(b.example, b.world_size);
     KeyField::ALL.iter().copied().filter(in_key).filter(differs).collect()
 }

@@ -1,22 +1,40 @@
-//! Launches side by side: one row per case, and one column per backend of each run.
+//! Launches side by side: one row per case, and one column per backend and setup of each run.
 
 mod apart;
+mod columns;
+mod findings;
+mod names;
+mod ranking;
 mod ratio;
 mod reference;
 mod runs;
+mod scaling;
+mod setup;
 mod sweep;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
 pub use apart::{KeptApart, kept_apart};
+pub use columns::Column;
+pub use findings::{Finding, Outcome};
+pub use ranking::Winner;
+pub use ratio::{MOST_LAUNCHES, Ratio};
 pub use reference::{Reference, parse_link_rate};
-pub use runs::{Column, Input, Run};
+pub use runs::{Input, Run};
+pub use scaling::{Scaling, scaling};
+pub use setup::{Aspect, SETUP_FLAGS};
 pub use sweep::{Cliff, Crossover, Fit};
-pub use table::{Cell, Row, Winner};
+pub use table::{Cell, Row};
 
 use super::grouped;
 use crate::model::{CaseKey, KeyField};
+use ranking::{CASE_RISK, Field, SWEEP_RISK};
+
+/// The fields that always choose a column rather than a row.
+const COLUMN_FIELDS: [KeyField; 2] = [KeyField::Backend, KeyField::Device];
 
 pub struct Comparison<'a> {
     pub runs: Vec<Run<'a>>,
@@ -24,7 +42,10 @@ pub struct Comparison<'a> {
     /// Each sweep's rows lie together, by size.
     pub rows: Vec<Row<'a>>,
     pub sweeps: Vec<Sweep>,
+    /// The key fields that the user left out.
     pub ignored: Vec<KeyField>,
+    /// The key fields that `--vary` changed, which choose a column here.
+    pub varied: Vec<KeyField>,
     /// The number of reports that were left out as copies of another.
     pub copies: usize,
     pub reference: Option<Reference>,
@@ -33,6 +54,8 @@ pub struct Comparison<'a> {
 /// The cases that differ only in size.
 pub struct Sweep {
     pub rows: Range<usize>,
+    /// The winner of all the sizes taken together.
+    pub winner: Winner,
     pub crossovers: Vec<Crossover>,
     /// Each column that has enough sizes has a fit.
     pub fits: Vec<(usize, Fit)>,
@@ -41,39 +64,108 @@ pub struct Sweep {
 impl<'a> Comparison<'a> {
     pub fn new(inputs: &[Input<'a>], ignored: &[KeyField]) -> Self {
         let (runs, copies) = runs::gather(inputs);
-        let (columns, rows) = table::join(&runs, ignored);
-        let mut ordered = Vec::new();
-        let mut sweeps = Vec::new();
-        let sweep_key = |row: &Row| row.key_without(&[ignored, &[KeyField::Bytes]].concat());
-        for (_, mut rows) in grouped(rows.into_iter().map(|row| (sweep_key(&row), row))) {
-            rows.sort_by_key(|row| row.example.bytes);
-            let range = ordered.len()..ordered.len() + rows.len();
-            sweeps.push(Sweep {
-                rows: range,
-                crossovers: sweep::crossovers(&rows),
-                fits: sweep::fits(&rows),
-            });
-            ordered.extend(rows);
+        let varied = setup::varied_fields(&runs);
+        let hidden = [ignored, &varied].concat();
+        let (mut columns, entries): (Vec<_>, _) = columns::split(&runs, ignored, &varied).into_iter().unzip();
+        names::name_columns(&mut columns, &runs, ignored);
+        let (mut rows, ranges) =
+            by_sweep(table::rows(entries, hidden.contains(&KeyField::Statistic)), &hidden);
+        let fields =
+            rows.iter().map(|row| row.cells.iter().map(|(&at, cell)| (at, &cell.latencies)).collect());
+        let rankings = ranking::rank(&fields.collect::<Vec<Field>>(), CASE_RISK);
+        for (row, ranking) in rows.iter_mut().zip(rankings) {
+            row.ranking = ranking;
         }
-        Self { runs, columns, rows: ordered, sweeps, ignored: ignored.to_vec(), copies, reference: None }
+        let sweeps = sweeps(&rows, ranges);
+        Self { runs, columns, rows, sweeps, ignored: ignored.to_vec(), varied, copies, reference: None }
     }
 
     pub fn rows_of(&self, sweep: &Sweep) -> &[Row<'a>] {
         &self.rows[sweep.rows.clone()]
     }
 
+    pub fn findings(&self, sweep: &Sweep) -> Vec<Finding<'_>> {
+        findings::findings(self.rows_of(sweep), sweep.winner)
+    }
+
+    /// The key fields that may differ within a row.
+    pub fn hidden(&self) -> Vec<KeyField> {
+        [&self.ignored[..], &self.varied].concat()
+    }
+
     /// Which figure a row compares: `p50` or `mean`.
     pub fn statistic(&self, row: &Row) -> &'static str {
-        let by_mean = self.ignored.contains(&KeyField::Statistic) || row.example.latency_us.p50.is_none();
+        let by_mean = self.hidden().contains(&KeyField::Statistic) || row.example.latency_us.p50.is_none();
         if by_mean { "mean" } else { "p50" }
+    }
+
+    /// The launches that have results, divided as the columns divide them but not by backend.
+    pub fn variants(&self) -> Vec<Run<'a>> {
+        let variant = |((run, variant), columns): ((usize, &String), Vec<&Column<'a>>)| {
+            let launches = grouped(columns.iter().flat_map(|column| column.launches.iter().copied()));
+            let launches = launches.into_values().map(|reports| reports[0]).collect();
+            Run { name: self.name_in_run(run, variant), labelled: self.runs[run].labelled, launches }
+        };
+        let columns = self.columns.iter().map(|column| ((column.run, &column.variant), column));
+        grouped(columns).into_iter().map(variant).collect()
+    }
+
+    /// The launches that have no results, by variant.
+    pub fn without_results(&self) -> Vec<Run<'a>> {
+        let launches = self.runs.iter().enumerate().flat_map(|(run, each)| {
+            each.launches.iter().filter(|report| report.results.is_empty()).map(move |&report| {
+                let values = report.variant.iter().map(|(name, value)| match value.is_empty() {
+                    true => format!("{name} unset"),
+                    false => format!("{name}={value}"),
+                });
+                (self.name_in_run(run, &Vec::from_iter(values).join(" ")), report)
+            })
+        });
+        grouped(launches)
+            .into_iter()
+            .map(|(name, launches)| Run { name, labelled: false, launches })
+            .collect()
+    }
+
+    fn name_in_run(&self, run: usize, variant: &str) -> String {
+        match (variant, &self.runs[..]) {
+            ("", runs) => runs[run].name.clone(),
+            (_, [_]) => variant.to_owned(),
+            (_, runs) => format!("{} {variant}", runs[run].name),
+        }
     }
 }
 
-/// The fields that choose a column rather than a row.
-const COLUMN_FIELDS: [KeyField; 2] = [KeyField::Backend, KeyField::Device];
-
-impl Row<'_> {
-    fn key_without(&self, fields: &[KeyField]) -> CaseKey {
-        CaseKey::new(self.example, self.world_size, &[fields, &COLUMN_FIELDS].concat())
+/// Puts each sweep's rows together, and says where they lie.
+fn by_sweep<'a>(rows: Vec<Row<'a>>, hidden: &[KeyField]) -> (Vec<Row<'a>>, Vec<Range<usize>>) {
+    let not_in_key = [hidden, &COLUMN_FIELDS, &[KeyField::Bytes]].concat();
+    let keyed = rows.into_iter().map(|row| (CaseKey::new(row.example, row.world_size, &not_in_key), row));
+    let (mut ordered, mut ranges) = (Vec::new(), Vec::new());
+    for mut rows in grouped(keyed).into_values() {
+        rows.sort_by_key(|row| row.example.bytes);
+        ranges.push(ordered.len()..ordered.len() + rows.len());
+        ordered.extend(rows);
     }
+    (ordered, ranges)
+}
+
+fn sweeps(rows: &[Row], ranges: Vec<Range<usize>>) -> Vec<Sweep> {
+    let pool = |range: &Range<usize>| {
+        let contested = rows[range.clone()].iter().filter(|row| row.ranking.winner != Winner::Uncontested);
+        let contested: Vec<_> = contested.collect();
+        ranking::pool(if contested.len() > 1 { &contested } else { &[] })
+    };
+    let pools: Vec<_> = ranges.iter().map(pool).collect();
+    let fields: Vec<Field> =
+        pools.iter().map(|pool| pool.iter().map(|(&at, us)| (at, us)).collect()).collect();
+    let sweep = |(range, ranking): (Range<usize>, ranking::Ranking)| {
+        let rows = &rows[range.clone()];
+        Sweep {
+            rows: range,
+            winner: ranking.winner,
+            crossovers: sweep::crossovers(rows),
+            fits: sweep::fits(rows),
+        }
+    };
+    ranges.into_iter().zip(ranking::rank(&fields, SWEEP_RISK)).map(sweep).collect()
 }

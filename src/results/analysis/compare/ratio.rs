@@ -1,62 +1,123 @@
-//! The ratio of two columns, with a 95% interval from the spread between launches.
+//! The ratio of two columns, and how sure it is from the spread between launches.
 //!
-//! Noise between launches multiplies times, so the work is done on logarithms: Student's interval
+//! Noise between launches multiplies times, so the work is done on logarithms. Student's test serves
 //! where both columns come from the same launches, and Welch's where they do not.
 
-use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use crate::results::analysis::evidence::Readings;
+use crate::results::analysis::evidence::{Reading, Readings};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// A coarse clock can give every launch the same figure, so tests assume at least this much noise.
+const LEAST_DEVIATION: f64 = 0.005;
+/// An outlier within this factor of the other column's figure shows that the two overlap.
+const OVERLAP_FACTOR: f64 = 1.25;
+/// A gap of this factor between all the launches of two columns needs no test.
+const PLAIN_GAP: f64 = 10.0;
+/// No estimate of the launches that would settle a question goes beyond this.
+pub const MOST_LAUNCHES: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ratio {
     pub value: f64,
-    /// An interval needs two launches on each side.
-    pub interval: Option<[f64; 2]>,
     /// Whether both sides were measured in the same launches.
     pub paired: bool,
+    /// The logarithm of the ratio. It needs two launches on each side.
+    estimate: Option<Estimate>,
+    is_plain: bool,
 }
 
-/// The uncertainty of a mean.
-#[derive(Clone, Copy)]
+/// A mean and its uncertainty.
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Estimate {
+    mean: f64,
     variance: f64,
     freedom: f64,
+    launches: f64,
 }
 
 impl Estimate {
     fn of(values: impl Iterator<Item = f64> + Clone) -> Option<Self> {
-        let count = values.clone().count() as f64;
-        let mean = values.clone().sum::<f64>() / count;
+        let launches = values.clone().count() as f64;
+        let mean = values.clone().sum::<f64>() / launches;
         let squares: f64 = values.map(|value| (value - mean).powi(2)).sum();
-        (count > 1.0).then_some(Self { variance: squares / (count - 1.0) / count, freedom: count - 1.0 })
+        let (variance, freedom) = (squares / (launches - 1.0) / launches, launches - 1.0);
+        (launches > 1.0 && variance.is_finite()).then_some(Self { mean, variance, freedom, launches })
     }
 
-    /// Half the width of the 95% interval.
-    fn margin(self) -> Option<f64> {
-        Some(StudentsT::new(0.0, 1.0, self.freedom).ok()?.inverse_cdf(0.975) * self.variance.sqrt())
-    }
-
-    /// The uncertainty of the difference between two independent means, by Welch and Satterthwaite.
-    fn with(self, other: Self) -> Self {
+    /// The difference between two independent means, by Welch and Satterthwaite.
+    fn minus(self, other: Self) -> Self {
         let variance = self.variance + other.variance;
         let spread = self.variance.powi(2) / self.freedom + other.variance.powi(2) / other.freedom;
-        Self { variance, freedom: if spread > 0.0 { variance.powi(2) / spread } else { self.freedom } }
+        let freedom = if spread > 0.0 { variance.powi(2) / spread } else { self.freedom + other.freedom };
+        Self { mean: self.mean - other.mean, variance, freedom, launches: self.launches.min(other.launches) }
     }
+
+    /// What this many launches would give, if they had the same mean and spread.
+    fn with_launches(self, launches: f64) -> Self {
+        let variance = self.variance * self.launches / launches;
+        Self { variance, freedom: self.freedom * (launches - 1.0) / (self.launches - 1.0), launches, ..self }
+    }
+
+    fn student(self) -> StudentsT {
+        StudentsT::new(0.0, 1.0, self.freedom.max(1.0)).expect("the degrees of freedom are positive")
+    }
+
+    /// The 95% interval of the value whose logarithm this is.
+    fn interval(self) -> [f64; 2] {
+        let margin = self.student().inverse_cdf(0.975) * self.variance.sqrt();
+        [self.mean - margin, self.mean + margin].map(f64::exp)
+    }
+
+    fn p_value(self) -> f64 {
+        let variance = self.variance.max(LEAST_DEVIATION.powi(2) / self.launches);
+        2.0 * self.student().sf(self.mean.abs() / variance.sqrt())
+    }
+}
+
+/// The 95% interval of a typical figure.
+pub fn interval(readings: &Readings) -> Option<[f64; 2]> {
+    Some(Estimate::of(readings.without_outliers().map(|reading| reading.value.ln()))?.interval())
 }
 
 impl Ratio {
     pub fn of(readings: &Readings, base: &Readings) -> Option<Self> {
-        let value = Some(readings.typical()? / base.typical()?).filter(|value| value.is_normal())?;
-        let sides = [readings, base].map(Readings::without_outliers);
-        let paired = sides[0].clone().map(|each| each.launch).eq(sides[1].clone().map(|each| each.launch));
-        let [logs, base_logs] = sides.map(|side| side.map(|reading| reading.value.ln()));
+        let (typical, base_typical) = (readings.typical()?, base.typical()?);
+        let value = Some(typical / base_typical).filter(|value| value.is_normal())?;
+        let sides = [(readings, base_typical), (base, typical)].map(|(side, other)| {
+            let overlaps = move |value: f64| (value / other).max(other / value) < OVERLAP_FACTOR;
+            side.all().iter().filter(move |reading| !reading.is_outlier || overlaps(reading.value))
+        });
+        let [numbers, base_numbers] = sides.clone().map(|side| side.map(|reading| reading.launch));
+        let paired = numbers.eq(base_numbers);
+        let [logs, base_logs] = sides.map(|side| side.map(|reading: &Reading| reading.value.ln()));
+        let is_above = |high: f64, low: f64| high - low > PLAIN_GAP.ln();
+        let [[least, most], [base_least, base_most]] = [&logs, &base_logs].map(|logs| {
+            [logs.clone().fold(f64::INFINITY, f64::min), logs.clone().fold(f64::NEG_INFINITY, f64::max)]
+        });
         let estimate = match paired {
             true => Estimate::of(logs.zip(base_logs).map(|(a, b)| a - b)),
-            false => Estimate::of(logs).zip(Estimate::of(base_logs)).map(|(a, b)| a.with(b)),
+            false => Estimate::of(logs).zip(Estimate::of(base_logs)).map(|(a, b)| a.minus(b)),
         };
-        let margin = estimate.and_then(Estimate::margin).map(f64::exp);
-        Some(Self { value, interval: margin.map(|margin| [value / margin, value * margin]), paired })
+        let is_plain = is_above(least, base_most) || is_above(base_least, most);
+        Some(Self { value, paired, estimate, is_plain })
+    }
+
+    /// The 95% interval.
+    pub fn interval(&self) -> Option<[f64; 2]> {
+        self.estimate.map(Estimate::interval)
+    }
+
+    /// The chance that equal columns would lie this far apart.
+    pub fn p_value(&self) -> Option<f64> {
+        self.estimate.map(|estimate| if self.is_plain { 0.0 } else { estimate.p_value() })
+    }
+
+    /// How many more launches of each side would bring the p-value under `risk`, if the gap stayed.
+    pub fn launches_to_settle(&self, risk: f64) -> Option<usize> {
+        let estimate = self.estimate?;
+        let settles =
+            |more: &usize| estimate.with_launches(estimate.launches + *more as f64).p_value() <= risk;
+        (1..=MOST_LAUNCHES).find(settles)
     }
 }
 
@@ -68,40 +129,61 @@ mod tests {
         Readings::new((first_launch..).zip(figures.iter().copied()))
     }
 
+    fn independent(figures: &[f64], base: &[f64]) -> Option<Ratio> {
+        Ratio::of(&sample(base.len(), figures), &sample(0, base))
+    }
+
     #[test]
     fn margins_match_the_published_table() {
         for (freedom, expected) in [(1.0, 12.706), (7.0, 2.365), (10.0, 2.228), (30.0, 2.042), (1e6, 1.960)] {
-            let margin = Estimate { variance: 1.0, freedom }.margin().unwrap();
-            assert!((margin - expected).abs() < 0.002, "{freedom}");
+            let [_, high] = Estimate { mean: 0.0, variance: 1.0, freedom, launches: 2.0 }.interval();
+            assert!((high.ln() - expected).abs() < 0.002, "{freedom}");
         }
     }
 
     #[test]
     fn pairing_cancels_drift() {
         let (base, slower) = ([10.0, 20.0, 40.0], [12.0, 24.0, 48.0]);
-        let [low, high] = Ratio::of(&sample(0, &slower), &sample(0, &base)).unwrap().interval.unwrap();
+        let [low, high] = Ratio::of(&sample(0, &slower), &sample(0, &base)).unwrap().interval().unwrap();
         assert!((low - 1.2).abs() < 1e-9 && (high - 1.2).abs() < 1e-9);
-        // Each side's logs have a deviation of ln 2, so the margin is 2^(2.776 × √(2/3)) = 4.812.
-        let [low, high] = Ratio::of(&sample(3, &slower), &sample(0, &base)).unwrap().interval.unwrap();
-        assert!((low - 1.2 / 4.812).abs() < 1e-3 && (high - 1.2 * 4.812).abs() < 1e-2, "{low} {high}");
+        // Each side's logs have a deviation of ln 2, so the margin is 2^(2.776 × √(2/3)) = 4.813.
+        let [low, high] = independent(&slower, &base).unwrap().interval().unwrap();
+        assert!((low - 1.2 / 4.813).abs() < 1e-3 && (high - 1.2 * 4.813).abs() < 1e-2, "{low} {high}");
     }
 
     #[test]
     fn one_launch_gives_no_interval_and_zero_no_ratio() {
-        assert_eq!(
-            Ratio::of(&sample(2, &[3.0]), &sample(0, &[1.5, 1.5])).map(|r| (r.value, r.interval)),
-            Some((2.0, None))
-        );
-        assert_eq!(Ratio::of(&sample(1, &[3.0]), &sample(0, &[0.0])), None);
+        let ratio = independent(&[300.0], &[1.5, 1.5]).unwrap();
+        assert_eq!((ratio.value, ratio.interval(), ratio.p_value()), (200.0, None, None));
+        assert_eq!(independent(&[3.0], &[0.0]), None);
+    }
+
+    #[test]
+    fn two_modes_that_both_columns_show_are_no_difference() {
+        let ratio = independent(&[7.0, 7.1, 7.0, 6.9, 3.0], &[3.0, 3.1, 2.9, 3.0, 7.0]).unwrap();
+        assert!(ratio.value > 2.0 && ratio.p_value().unwrap() > 0.05, "{ratio:?}");
+    }
+
+    #[test]
+    fn one_tick_of_the_clock_is_no_difference() {
+        assert!(independent(&[10.01; 3], &[10.0; 3]).unwrap().p_value().unwrap() > 0.5);
+    }
+
+    #[test]
+    fn the_launches_that_are_said_to_settle_a_gap_do() {
+        let ratio = |launches: usize| {
+            let base = Vec::from_iter([10.0, 11.0].into_iter().cycle().take(launches));
+            independent(&Vec::from_iter(base.iter().map(|us| us * 1.05)), &base).unwrap()
+        };
+        let needed = 4 + ratio(4).launches_to_settle(0.01).unwrap();
+        assert!(ratio(needed).p_value().unwrap() < 0.01 && ratio(needed / 2).p_value().unwrap() > 0.01);
     }
 
     #[test]
     fn the_interval_covers_the_truth_95_times_in_100() {
         let mut random = fastrand::Rng::with_seed(7);
-        let mut noisy = |first| {
-            sample(first, &[(); 5].map(|()| ((random.f64() + random.f64() + random.f64()) / 9.0).exp()))
-        };
-        let intervals = (0..2000).map(|_| Ratio::of(&noisy(5), &noisy(0)).unwrap().interval.unwrap());
+        let mut noisy = || [(); 5].map(|()| ((random.f64() + random.f64() + random.f64()) / 9.0).exp());
+        let intervals = (0..2000).map(|_| independent(&noisy(), &noisy()).unwrap().interval().unwrap());
         let covered = intervals.filter(|[low, high]| (*low..*high).contains(&1.0)).count();
         assert!((1880..1960).contains(&covered), "{covered}");
     }

@@ -49,7 +49,7 @@ impl Comparison<'_> {
     }
 }
 
-/// Each column's reference: the one in its own run if there is one, else the first.
+/// Each column's reference: the one in its own variant or run if there is one, and else the first.
 fn references(columns: &[Column], name: &str, is_chosen: bool) -> Result<Vec<Option<usize>>> {
     let is_a_heading = columns.iter().any(|column| column.name == name);
     let matches = |column: &Column| name == if is_a_heading { &column.name } else { column.backend };
@@ -60,14 +60,13 @@ fn references(columns: &[Column], name: &str, is_chosen: bool) -> Result<Vec<Opt
             names.join(", ")
         )));
     };
-    let candidates = columns.iter().enumerate().rev().filter(|(_, column)| matches(column));
-    let by_run: HashMap<_, _> = candidates.map(|(index, column)| (column.run, index)).collect();
+    let candidates = || columns.iter().enumerate().rev().filter(|(_, column)| matches(column));
+    let by_run: HashMap<_, _> = candidates().map(|(index, column)| (column.run, index)).collect();
+    let by_variant: HashMap<_, _> = candidates().map(|(index, c)| ((c.run, &c.variant), index)).collect();
+    let nearest = |c: &Column| *by_variant.get(&(c.run, &c.variant)).or(by_run.get(&c.run)).unwrap_or(&first);
     // Host memory and sockets say nothing about what a GPU's links allow.
     let applies = |column: &Column| is_chosen || column.device != Some(DeviceKind::Cuda);
-    Ok(columns
-        .iter()
-        .map(|column| applies(column).then(|| *by_run.get(&column.run).unwrap_or(&first)))
-        .collect())
+    Ok(columns.iter().map(|column| applies(column).then(|| nearest(column))).collect())
 }
 
 /// Reads a rate such as `100Gbit`, `400Gb/s` or `12.5GB/s` as decimal GB/s.

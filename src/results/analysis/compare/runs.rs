@@ -1,9 +1,9 @@
-//! Which launches belong together, and what each column is called.
+//! Which launches belong together.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use super::grouped;
-use crate::model::{DeviceKind, Report};
+use crate::model::Report;
 use crate::results::analysis::evidence::copies;
 
 /// The reports that one PATH argument holds.
@@ -18,13 +18,6 @@ pub struct Run<'a> {
     pub name: String,
     pub labelled: bool,
     pub launches: Vec<&'a Report>,
-}
-
-pub struct Column<'a> {
-    pub name: String,
-    pub run: usize,
-    pub backend: &'a str,
-    pub device: Option<DeviceKind>,
 }
 
 /// The runs, and the number of reports left out as copies.
@@ -59,37 +52,4 @@ fn shortened(inputs: &[Input]) -> Vec<String> {
         |&depth: &usize| parts.iter().all(|path| depth + 1 < path.len() && path[depth] == parts[0][depth]);
     let shared = (0..parts.first().map_or(0, Vec::len)).take_while(is_shared).count();
     parts.iter().map(|path| path[shared..].join("/")).collect()
-}
-
-/// Gives each column the shortest name that tells it from the others.
-pub fn name_columns(columns: &mut [Column], runs: &[Run]) {
-    let mut per_run = HashMap::<_, usize>::new();
-    let mut per_backend = HashMap::<_, usize>::new();
-    let mut per_both = HashMap::<_, usize>::new();
-    for column in columns.iter() {
-        *per_run.entry(column.run).or_default() += 1;
-        *per_backend.entry(column.backend).or_default() += 1;
-        *per_both.entry((column.run, column.backend)).or_default() += 1;
-    }
-    let backends_tell_apart = per_backend.len() == per_both.len();
-    let mut uses = HashMap::<_, usize>::new();
-    for column in columns {
-        let run = &runs[column.run];
-        let backend = match column.device {
-            Some(device) if per_both[&(column.run, column.backend)] > 1 => {
-                format!("{} on {device}", column.backend)
-            }
-            _ => column.backend.to_owned(),
-        };
-        let name = if backends_tell_apart && (!run.labelled || per_run.len() == 1) {
-            backend
-        } else if per_backend.len() == 1 && per_run[&column.run] == 1 {
-            run.name.clone()
-        } else {
-            format!("{} {backend}", run.name)
-        };
-        let used = uses.entry(name.clone()).or_default();
-        *used += 1;
-        column.name = if *used == 1 { name } else { format!("{name} ({used})") };
-    }
 }

@@ -36,7 +36,7 @@ pub struct Cliff {
 }
 
 pub fn crossovers(rows: &[Row]) -> Vec<Crossover> {
-    let winners = rows.iter().filter_map(|row| match row.winner {
+    let winners = rows.iter().filter_map(|row| match row.ranking.winner {
         Winner::Column { column, .. } => Some((column, row)),
         _ => None,
     });

@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{cells, facets, remarks};
+use super::{cells, conclusions, facets, remarks};
 use crate::model::KeyField;
-use crate::results::analysis::compare::{Cell, Comparison, Row, Sweep, Winner};
+use crate::results::analysis::compare::{Cell, Comparison, Row, Scaling, Sweep, Winner, scaling};
 use crate::results::render::grid::Grid;
 use crate::results::render::text::optional;
 
@@ -19,8 +19,8 @@ const FIGURES: &[(&str, Figure)] = &[
     ("gflop_per_s", |cell| cell.figure(|result| result.compute.as_ref()?.gflop_per_s)),
     ("overlap_percent", |cell| cell.overlap_percent()),
     ("ratio", |cell| Some(cell.ratio?.value)),
-    ("ratio_low", |cell| Some(cell.ratio?.interval?[0])),
-    ("ratio_high", |cell| Some(cell.ratio?.interval?[1])),
+    ("ratio_low", |cell| Some(cell.ratio?.interval()?[0])),
+    ("ratio_high", |cell| Some(cell.ratio?.interval()?[1])),
     ("percent_of_reference", |cell| cell.percent),
 ];
 
@@ -28,18 +28,18 @@ fn row_fields() -> impl Iterator<Item = KeyField> {
     KeyField::ALL.iter().copied().filter(|field| !matches!(field, KeyField::Backend | KeyField::Device))
 }
 
-/// `None` for an ignored field, whose value may differ within the row.
+/// `None` for an ignored or varied field, whose value may differ within the row.
 fn value(comparison: &Comparison, row: &Row, field: KeyField) -> Option<String> {
     match field {
         KeyField::Statistic => Some(comparison.statistic(row).to_owned()),
-        _ if comparison.ignored.contains(&field) => None,
+        _ if comparison.ignored.contains(&field) || comparison.varied.contains(&field) => None,
         _ => field.of(row.example, row.world_size),
     }
 }
 
 /// The winner's name, and the grounds.
 fn verdict<'a>(comparison: &'a Comparison, row: &Row) -> (Option<&'a str>, &'static str) {
-    match row.winner {
+    match row.ranking.winner {
         Winner::Uncontested => (None, "uncontested"),
         Winner::Tie => (None, "tie"),
         Winner::Column { column, proven } => {
@@ -67,27 +67,35 @@ pub fn tidy(comparison: &Comparison) -> Grid {
     let ignored = comparison.ignored.iter().map(|field| field.name()).collect::<Vec<_>>().join(" ");
     grid.words("winner", rows().map(|row| optional(verdict(comparison, row).0)))
         .words("verdict", rows().map(|row| verdict(comparison, row).1))
-        .words("ignored", rows().map(|_| &ignored));
+        .words("ignored", rows().map(|_| &ignored))
+        .words("best", cells.iter().map(|(row, column, _)| row.ranking.best.contains(column)))
+        .numbers("outliers", cells.iter().map(|(.., cell)| cell.latencies.outliers().count()))
+        .numbers("disturbed", cells.iter().map(|(.., cell)| cell.disturbed_launches()));
     grid
 }
 
 pub fn json(comparison: &Comparison) -> Value {
     let columns = comparison.columns.iter().map(|column| {
         let run = &comparison.runs[column.run].name;
-        json!({"name": column.name, "run": run, "backend": column.backend, "device": column.device})
+        let setup: Value = column.setup.iter().map(|(aspect, value)| (aspect.name(), value.as_str())).collect();
+        json!({"name": column.name, "run": run, "backend": column.backend, "device": column.device, "setup": setup})
     });
-    let remarks = remarks::sections(comparison, &facets(comparison))
+    let (facets, scalings) = (facets(comparison), scaling(comparison));
+    let remarks = remarks::sections(comparison, &facets)
         .map(|(heading, lines)| (heading.to_lowercase().replace(' ', "_"), json!(lines)));
     let mut document = json!({
         "format": "collbench-comparison",
         "version": 1,
+        "conclusions": conclusions::sentences(comparison, &facets, &scalings, usize::MAX),
         "ignored": comparison.ignored,
+        "varied": comparison.varied,
         "reference": comparison.reference,
         "remarks": Map::from_iter(remarks),
     });
     document["columns"] = columns.collect();
     document["cases"] = comparison.rows.iter().map(|row| case_json(comparison, row)).collect();
     document["sweeps"] = comparison.sweeps.iter().filter_map(|sweep| sweep_json(comparison, sweep)).collect();
+    document["scaling"] = scalings.iter().map(|scaling| scaling_json(comparison, scaling)).collect();
     document
 }
 
@@ -108,12 +116,15 @@ fn case_json(comparison: &Comparison, row: &Row) -> Value {
         let mut members = json!({"column": comparison.columns[column].name, "launches": cell.launches()});
         FIGURES.iter().for_each(|(name, figure)| members[name] = json!(figure(cell)));
         members["paired"] = json!(cell.ratio.map(|ratio| ratio.paired));
+        members["outliers_us"] = cell.latencies.outliers().map(|outlier| outlier.value).collect();
+        members["disturbed"] = json!(cell.disturbed_launches());
         members
     });
     let mut case = key_json(comparison, row, row_fields());
     let (winner, verdict) = verdict(comparison, row);
     case["winner"] = json!(winner);
     case["verdict"] = json!(verdict);
+    case["best"] = row.ranking.best.iter().map(|&column| comparison.columns[column].name.as_str()).collect();
     case["results"] = cells.collect();
     case
 }
@@ -130,7 +141,28 @@ fn sweep_json(comparison: &Comparison, sweep: &Sweep) -> Option<Value> {
         members
     });
     let mut members = key_json(comparison, first, row_fields().filter(|&field| field != KeyField::Bytes));
+    members["winner"] = match sweep.winner {
+        Winner::Column { column, proven: true } => json!(name(column)),
+        _ => Value::Null,
+    };
     members["winner_changes"] = changes.collect();
     members["fits"] = fits.collect();
     Some(members)
+}
+
+fn scaling_json(comparison: &Comparison, scaling: &Scaling) -> Value {
+    let points = scaling.points.iter().map(|point| {
+        json!({
+            "world_size": point.row.world_size,
+            "latency_us": point.cell.latency_us,
+            "busbw_gb_per_s": point.cell.busbw_gb_per_s,
+            "efficiency": point.efficiency,
+            "anomalous": point.anomaly.is_some(),
+        })
+    });
+    let fields = row_fields().filter(|&field| field != KeyField::WorldSize);
+    let mut members = key_json(comparison, scaling.points[0].row, fields);
+    members["column"] = json!(scaling.name);
+    members["points"] = points.collect();
+    members
 }

@@ -1,23 +1,33 @@
 //! A comparison, for people to read.
 
+mod conclusions;
 mod data;
 mod remarks;
+pub mod scaling;
 
+pub use conclusions::without_results;
 pub use data::{json, tidy};
 
 use super::document::{Document, Page};
 use super::facets::{Case, Facets};
-use super::grid::Grid;
+use super::grid::{Grid, Role};
 use super::text;
 use crate::model::KeyField;
-use crate::results::analysis::compare::{Cell, Cliff, Comparison, Fit, Reference, Row, Sweep, Winner};
+use crate::results::analysis::compare::{
+    self, Cell, Cliff, Comparison, Fit, Ratio, Reference, Row, Sweep, Winner,
+};
 
 /// Beyond this many, columns side by side are unreadable, and each gets a line under its case.
 const MOST_SIDE_BY_SIDE: usize = 8;
-const LONGEST_RATIO_HEADING: usize = 26;
+/// The page opens with at most this many findings, and the others follow the tables.
+const MOST_OPENING_FINDINGS: usize = 8;
 
 pub fn facets(comparison: &Comparison) -> Facets {
-    let hidden = [&comparison.ignored[..], &[KeyField::Backend, KeyField::Device]].concat();
+    facets_without(comparison, &[])
+}
+
+fn facets_without(comparison: &Comparison, fields: &[KeyField]) -> Facets {
+    let hidden = [&comparison.hidden()[..], fields, &[KeyField::Backend, KeyField::Device]].concat();
     Facets::of(&comparison.rows.iter().map(case).collect::<Vec<_>>(), &hidden)
 }
 
@@ -27,16 +37,21 @@ pub fn case<'a>(row: &Row<'a>) -> Case<'a> {
 
 pub fn page(comparison: &Comparison) -> Page {
     let tables = Tables { comparison, facets: facets(comparison) };
+    let (facets, scalings) = (&tables.facets, compare::scaling(comparison));
     let mut page = Page::default();
-    page.summary.lines(remarks::summary(comparison).into_iter().chain(tables.facets.shared_line()));
+    page.conclusions.lines(conclusions::sentences(comparison, facets, &scalings, MOST_OPENING_FINDINGS));
+    page.summary.lines(remarks::summary(comparison).into_iter().chain(facets.shared_line()));
+    scaling::add_tables(&mut page.tables, comparison, &scalings);
     if comparison.columns.len() <= MOST_SIDE_BY_SIDE {
         tables.side_by_side(&mut page.tables);
     } else {
         page.tables.grid(tables.stacked());
     }
     page.tables.lines(remarks::legend(comparison));
+    let findings = conclusions::findings(comparison, facets, &scalings);
+    page.tables.section("More findings", findings.iter().skip(MOST_OPENING_FINDINGS));
     tables.sweeps(&mut page.tables);
-    remarks::add(comparison, &tables.facets, &mut page.remarks);
+    remarks::add(comparison, facets, &mut page.remarks);
     page
 }
 
@@ -45,24 +60,30 @@ struct Tables<'a> {
     facets: Facets,
 }
 
+type Figure = fn(&Cell) -> Option<f64>;
 type Text = fn(&Cell) -> String;
 
-const LATENCY: Text = |cell| text::optional_figure(cell.latency_us);
-const TAIL: Text = |cell| text::optional_figure(cell.figure(|result| result.latency_us.p99));
+const LATENCY: Figure = |cell| cell.latency_us;
+const TAIL: Figure = |cell| cell.figure(|result| result.latency_us.p99);
 const BUSBW: Text = |cell| text::optional_figure(cell.busbw_gb_per_s);
 const PERCENT: Text = |cell| text::optional(cell.percent.map(|percent| text::figure(percent) + "%"));
 const MATMUL: Text = |cell| text::optional_figure(cell.figure(|result| result.compute.as_ref()?.gflop_per_s));
 const OVERLAP: Text = |cell| text::optional_figure(cell.overlap_percent());
-const RATIO: Text = |cell| {
-    let Some(ratio) = cell.ratio else { return String::new() };
-    let interval =
-        ratio.interval.map(|[low, high]| format!(" ({}..{})", text::figure(low), text::figure(high)));
-    text::figure(ratio.value) + &interval.unwrap_or_default()
-};
+const RATIO: Text = |cell| text::optional(cell.ratio.map(describe_ratio));
+
+/// As in `40× faster (38–42)`.
+fn describe_ratio(ratio: Ratio) -> String {
+    let (word, power) = if ratio.value < 1.0 { ("faster", -1) } else { ("slower", 1) };
+    let interval = ratio.interval().map(|ends| {
+        let [one, other] = ends.map(|end| end.powi(power));
+        format!(" ({}–{})", text::factor(one.min(other)), text::factor(one.max(other)))
+    });
+    format!("{}× {word}{}", text::factor(ratio.value.powi(power)), text::optional(interval))
+}
 
 impl Tables<'_> {
     fn name(&self, column: usize) -> &str {
-        &self.comparison.columns[column].name
+        &self.comparison.columns[column].heading
     }
 
     fn grid_of<'r>(&self, rows: impl Iterator<Item = &'r Row<'r>>) -> Grid {
@@ -71,16 +92,8 @@ impl Tables<'_> {
         grid
     }
 
-    fn latency_heading(&self) -> String {
-        let statistics =
-            text::distinct(self.comparison.rows.iter().map(|row| self.comparison.statistic(row)));
-        format!("{} us", statistics.join(" or "))
-    }
-
-    /// File names as columns would make the full heading wider than the rest of the table.
-    fn ratio_heading(&self, column: usize) -> String {
-        let full = format!("{} / {}", self.name(column), self.name(0));
-        if full.len() <= LONGEST_RATIO_HEADING { full } else { format!("column {} / 1", column + 1) }
+    fn statistic(&self) -> String {
+        text::distinct(self.comparison.rows.iter().map(|row| self.comparison.statistic(row))).join(" or ")
     }
 
     fn percent_heading(&self) -> String {
@@ -92,69 +105,97 @@ impl Tables<'_> {
     }
 
     fn winner(&self, row: &Row) -> String {
-        match row.winner {
+        let best = &row.ranking.best;
+        let names = |is_best: bool| {
+            let columns = row.cells.keys().filter(|column| best.contains(column) == is_best);
+            text::without_repeated_setting(columns.map(|&column| self.name(column))).join(", ")
+        };
+        match row.ranking.winner {
             Winner::Uncontested => String::new(),
-            Winner::Tie => "tie".to_owned(),
             Winner::Column { column, proven } => {
                 format!("{}{}", self.name(column), if proven { "" } else { " *" })
             }
+            Winner::Tie if best.len() == row.cells.len() => "tie: all".to_owned(),
+            Winner::Tie if best.len() > row.cells.len() - best.len() + 1 => {
+                format!("tie: all but {}", names(false))
+            }
+            Winner::Tie => format!("tie: {}", names(true)),
         }
     }
 
     fn side_by_side(&self, document: &mut Document) {
         let Comparison { rows, columns, .. } = self.comparison;
-        let down = |column: usize, text: Text| {
-            rows.iter().map(move |row| text::optional(row.cells.get(&column).map(text)))
+        let down = |column: usize| rows.iter().map(move |row| row.cells.get(&column));
+        let add = |grid: &mut Grid, heading: &str, column: usize, text: Text| {
+            grid.numbers(heading, down(column).map(|cell| text::optional(cell.map(text))));
         };
-        let across = |text: Text| {
+        let times = |figure: Figure, is_marked: bool| {
             let mut grid = self.grid_of(rows.iter());
             for column in 0..columns.len() {
-                grid.numbers(self.name(column), down(column, text));
+                let times: Vec<_> = down(column).map(|cell| cell.and_then(figure)).collect();
+                grid.numbers(self.name(column), times.iter().map(|us| text::optional(us.map(text::time))))
+                    .mark(rows.iter().map(|row| is_marked && is_among_winners(row, column)));
             }
             grid
         };
-        let mut latency = across(LATENCY);
-        for column in 1..columns.len() {
-            latency.numbers(&self.ratio_heading(column), down(column, RATIO));
-        }
+        let across = |text: Text, first: usize| {
+            let mut grid = self.grid_of(rows.iter());
+            (first..columns.len()).for_each(|column| add(&mut grid, self.name(column), column, text));
+            grid
+        };
+        let all_cells = || rows.iter().flat_map(|row| row.cells.values());
+        let mut latency = times(LATENCY, true);
         if columns.len() > 1 {
             latency.words("winner", rows.iter().map(|row| self.winner(row)));
         }
-        document.heading(&format!("Latency, {}", self.latency_heading()));
+        document.heading(&format!("Latency, {}", self.statistic()));
         document.grid(latency);
-        let percent_heading = self.percent_heading();
+        let (ratio_heading, percent_heading) = (format!("Against {}", self.name(0)), self.percent_heading());
         let others = [
-            ("Tail latency, p99 us", TAIL),
-            ("Bus bandwidth, GB/s", BUSBW),
-            (&percent_heading, PERCENT),
-            ("Matmul, GFLOP/s per rank", MATMUL),
-            ("Overlap, %", OVERLAP),
+            (ratio_heading.as_str(), RATIO, 1),
+            ("Bus bandwidth, GB/s", BUSBW, 0),
+            (&percent_heading, PERCENT, 0),
+            ("Matmul, GFLOP/s per rank", MATMUL, 0),
+            ("Overlap, %", OVERLAP, 0),
         ];
-        for (heading, text) in others {
-            if rows.iter().flat_map(|row| row.cells.values()).any(|cell| !text(cell).is_empty()) {
+        for (heading, text, first) in others {
+            if all_cells().any(|cell| !text(cell).is_empty()) {
                 document.heading(heading);
-                document.grid(across(text));
+                document.grid(across(text, first));
             }
+        }
+        if all_cells().any(|cell| TAIL(cell).is_some()) {
+            document.heading("Tail latency, p99");
+            document.grid(times(TAIL, false));
         }
     }
 
     fn stacked(&self) -> Grid {
         let cells = cells(self.comparison);
+        let texts = |text: Text| cells.iter().map(move |(.., cell)| text(cell));
+        let standing = |&(row, column, _): &(&Row, usize, &Cell)| match row.ranking.winner {
+            Winner::Uncontested => "",
+            Winner::Column { column: winner, proven } if winner == column => {
+                ["lowest *", "wins"][usize::from(proven)]
+            }
+            _ if !row.ranking.best.contains(&column) => "loses",
+            Winner::Tie => "ties",
+            Winner::Column { .. } => "",
+        };
+        let behind = |&(row, column, _): &(&Row, usize, &Cell)| {
+            let fastest = row.ranking.best.first().filter(|&&fastest| fastest != column);
+            text::optional(fastest.and_then(|&fastest| row.ratio(column, fastest)).map(describe_ratio))
+        };
         let mut grid = self.grid_of(cells.iter().map(|(row, ..)| *row));
-        grid.words("column", cells.iter().map(|(_, column, _)| self.name(*column)));
-        let figures = [
-            (self.latency_heading(), LATENCY),
-            ("p99 us".to_owned(), TAIL),
-            ("busbw GB/s".to_owned(), BUSBW),
-            ("GFLOP/s".to_owned(), MATMUL),
-            ("overlap %".to_owned(), OVERLAP),
-            (self.percent_heading(), PERCENT),
-            (format!("over {}", self.name(0)), RATIO),
-        ];
-        for (heading, text) in figures {
-            grid.numbers(&heading, cells.iter().map(|(.., cell)| text(cell)));
-        }
-        grid.words("winner", cells.iter().map(|(row, ..)| self.winner(row)));
+        grid.words("column", cells.iter().map(|(_, column, _)| self.name(*column))).role(Role::Key);
+        grid.times(&self.statistic(), cells.iter().map(|(.., cell)| LATENCY(cell)))
+            .mark(cells.iter().map(|&(row, column, _)| is_among_winners(row, column)));
+        grid.times("p99", cells.iter().map(|(.., cell)| TAIL(cell))).role(Role::Extra(1));
+        grid.numbers("busbw GB/s", texts(BUSBW)).role(Role::Extra(3));
+        grid.numbers("GFLOP/s", texts(MATMUL)).numbers("overlap %", texts(OVERLAP));
+        grid.numbers(&self.percent_heading(), texts(PERCENT)).role(Role::Extra(2));
+        grid.numbers("against the fastest", cells.iter().map(behind))
+            .words("result", cells.iter().map(standing));
         grid.drop_empty_columns();
         grid
     }
@@ -162,29 +203,21 @@ impl Tables<'_> {
     fn sweeps(&self, document: &mut Document) {
         let comparison = self.comparison;
         let sweep_name = |sweep: &Sweep| self.facets.sweep_name(case(&comparison.rows[sweep.rows.start]));
-        let mut changes = Vec::new();
         let mut fits: Vec<(String, &str, &Fit)> = Vec::new();
         for sweep in &comparison.sweeps {
-            changes.extend(sweep.crossovers.iter().map(|change| {
-                let [smaller, larger] = change.between_bytes.map(text::bytes);
-                let (from, to) = (self.name(change.from), self.name(change.to));
-                format!("{}: {from} at {smaller}, {to} at {larger}", sweep_name(sweep))
-            }));
             fits.extend(sweep.fits.iter().map(|(column, fit)| (sweep_name(sweep), self.name(*column), fit)));
         }
-        document.section("The winner changes", changes);
         if fits.is_empty() {
             return;
         }
-        let figures = |figure: fn(&Fit) -> Option<f64>| {
-            fits.iter().map(move |(.., fit)| text::optional_figure(figure(fit)))
-        };
         let mut grid = Grid::default();
         grid.words("sweep", fits.iter().map(|(sweep, ..)| sweep))
+            .role(Role::Key)
             .words("column", fits.iter().map(|(_, column, _)| column))
+            .role(Role::Key)
             .numbers("sizes", fits.iter().map(|(.., fit)| fit.sizes))
-            .numbers("latency us", figures(|fit| fit.latency_us))
-            .numbers("algbw GB/s", figures(|fit| fit.algbw_gb_per_s))
+            .times("latency", fits.iter().map(|(.., fit)| fit.latency_us))
+            .numbers("algbw GB/s", fits.iter().map(|(.., fit)| text::optional_figure(fit.algbw_gb_per_s)))
             .numbers("worst miss", fits.iter().map(|(.., fit)| format!("{:.0}%", fit.worst_error_percent)));
         document.heading("Fit of time = latency + bytes / bandwidth");
         document.grid(grid);
@@ -195,15 +228,16 @@ impl Tables<'_> {
     }
 }
 
+/// Whether the column wins the row, or is in a tie that leaves some other column behind.
+pub fn is_among_winners(row: &Row, column: usize) -> bool {
+    row.ranking.best.len() < row.cells.len() && row.ranking.best.contains(&column)
+}
+
 pub fn describe_cliff(cliff: &Cliff) -> String {
-    let [smaller, larger] = cliff.between_bytes.map(text::bytes);
+    let [smaller, larger] = cliff.between_bytes.map(text::size);
     let [before, after] = cliff.latency_us;
     let verb = if after > before { "jumps" } else { "falls" };
-    format!(
-        "time {verb} from {} us at {smaller} to {} us at {larger}",
-        text::figure(before),
-        text::figure(after)
-    )
+    format!("time {verb} from {} at {smaller} to {} at {larger}", text::time(before), text::time(after))
 }
 
 /// Every cell, with its row and column.

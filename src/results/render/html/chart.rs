@@ -4,15 +4,15 @@ use serde::Serialize;
 
 use crate::results::render::text;
 
-const MARGIN_LEFT: f64 = 58.0;
-const MARGIN_RIGHT: f64 = 22.0;
+const MARGIN_LEFT: f64 = 68.0;
+const MARGIN_RIGHT: f64 = 26.0;
 const MARGIN_TOP: f64 = 10.0;
-const MARGIN_BOTTOM: f64 = 38.0;
-const MOST_TICKS: usize = 7;
+const MARGIN_BOTTOM: f64 = 42.0;
+const MOST_TICKS: usize = 6;
 
 pub type Point = (f64, f64);
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Axis {
     title: String,
     low: f64,
@@ -41,7 +41,7 @@ fn even_ticks(low: f64, high: f64) -> Vec<f64> {
     ((low / step).ceil() as i64..=(high / step).floor() as i64).map(|index| index as f64 * step).collect()
 }
 
-fn thinned(ticks: Vec<f64>) -> Vec<f64> {
+fn thinned<T>(ticks: Vec<T>) -> Vec<T> {
     let stride = ticks.len().div_ceil(MOST_TICKS).max(1);
     ticks.into_iter().step_by(stride).collect()
 }
@@ -66,17 +66,39 @@ impl Axis {
         Self::new(title, (low, high), true, ticks)
     }
 
-    /// Marked at the measured sizes where they are few, and else at powers of two.
-    pub fn sizes(sizes: &[u64], (low, high): (f64, f64)) -> Self {
-        let powers = (0..63).map(|power| (1u64 << power) as f64).filter(|size| (low..=high).contains(size));
+    /// A logarithmic axis of microseconds, whose ticks all have the unit that suits its middle.
+    pub fn times((low, high): (f64, f64)) -> Self {
+        let (name, unit) = text::time_unit((low * high).sqrt());
+        let mut axis = Self::logarithmic(&format!("time, {name}"), (low, high));
+        for (us, label) in &mut axis.ticks {
+            *label = round_label(*us / unit);
+        }
+        axis
+    }
+
+    /// Ticks lie at powers of two. A range that holds fewer than two of those is marked in bytes.
+    pub fn sizes((low, high): (f64, f64)) -> Self {
+        let powers = (0..63).map(|power| 1u64 << power).filter(|&size| (low..=high).contains(&(size as f64)));
         let ticks = match thinned(powers.collect()) {
-            _ if sizes.len() <= 3 => sizes.iter().map(|&size| size as f64).collect(),
-            few if few.len() < 2 => vec![low, high],
-            powers => powers,
+            few if few.len() < 2 => vec![(low, format!("{low} B")), (high, format!("{high} B"))],
+            powers => powers.into_iter().map(|size| (size as f64, text::bytes(size))).collect(),
         };
-        let ticks = ticks.into_iter().map(|size| (size, text::bytes(size as u64))).collect();
-        let padding = (high / low).powf(0.04);
-        Self { title: "size".to_owned(), low: low / padding, high: high * padding, logarithmic: true, ticks }
+        Self::padded("size", (low, high), ticks)
+    }
+
+    /// Ticks lie at the counts, which must ascend.
+    pub fn ranks(counts: Vec<usize>, range: (f64, f64)) -> Self {
+        Self::padded("ranks", range, thinned(counts).iter().map(|&n| (n as f64, n.to_string())).collect())
+    }
+
+    fn padded(title: &str, (low, high): (f64, f64), ticks: Vec<(f64, String)>) -> Self {
+        let padding = (high / low).powf(0.04).max(1.001);
+        Self { logarithmic: true, ..Self::labelled(title, (low / padding, high * padding), ticks) }
+    }
+
+    /// A linear axis with the caller's own ticks.
+    pub fn labelled(title: &str, (low, high): (f64, f64), ticks: Vec<(f64, String)>) -> Self {
+        Self { title: title.to_owned(), low, high, logarithmic: false, ticks }
     }
 
     /// How far along the axis a value lies, from 0 to 1.
@@ -86,7 +108,7 @@ impl Axis {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Chart {
     title: String,
     width: f64,
@@ -100,11 +122,12 @@ pub struct Chart {
     lines: Vec<Shape>,
     dots: Vec<Mark>,
     cliffs: Vec<Mark>,
+    stars: Vec<Mark>,
     #[serde(skip)]
     axes: [Axis; 2],
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 struct Frame {
     left: f64,
     right: f64,
@@ -120,21 +143,21 @@ impl Frame {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Debug, Serialize)]
 struct Tick {
     at: f64,
     label: String,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Debug, Serialize)]
 struct Shape {
-    column: usize,
+    colour: usize,
     points: String,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Debug, Serialize)]
 struct Mark {
-    column: usize,
+    colour: usize,
     x: f64,
     y: f64,
     tip: String,
@@ -169,38 +192,44 @@ impl Chart {
             lines: Vec::new(),
             dots: Vec::new(),
             cliffs: Vec::new(),
+            stars: Vec::new(),
             axes,
         }
     }
 
-    fn shape(&self, column: usize, points: impl IntoIterator<Item = Point>) -> Shape {
+    fn shape(&self, colour: usize, points: impl IntoIterator<Item = Point>) -> Shape {
         let placed = points.into_iter().map(|point| self.frame.place(&self.axes, point));
-        Shape { column, points: placed.map(|(x, y)| format!("{x},{y}")).collect::<Vec<_>>().join(" ") }
+        Shape { colour, points: placed.map(|(x, y)| format!("{x},{y}")).collect::<Vec<_>>().join(" ") }
     }
 
-    fn mark(&self, column: usize, point: Point, tip: &str) -> Mark {
+    fn mark(&self, colour: usize, point: Point, tip: &str) -> Mark {
         let (x, y) = self.frame.place(&self.axes, point);
-        Mark { column, x, y, tip: text::plain(tip) }
+        Mark { colour, x, y, tip: text::plain(tip) }
     }
 
-    pub fn line(&mut self, column: usize, points: impl IntoIterator<Item = Point>) {
-        self.lines.push(self.shape(column, points));
+    pub fn line(&mut self, colour: usize, points: impl IntoIterator<Item = Point>) {
+        self.lines.push(self.shape(colour, points));
     }
 
     /// Shades between the two heights given at each x.
-    pub fn band(&mut self, column: usize, spans: &[(f64, [f64; 2])]) {
+    pub fn band(&mut self, colour: usize, spans: &[(f64, [f64; 2])]) {
         let there = spans.iter().map(|&(x, [one, _])| (x, one));
         let back = spans.iter().rev().map(|&(x, [_, other])| (x, other));
         if !spans.is_empty() {
-            self.bands.push(self.shape(column, there.chain(back)));
+            self.bands.push(self.shape(colour, there.chain(back)));
         }
     }
 
-    pub fn dot(&mut self, column: usize, point: Point, tip: &str) {
-        self.dots.push(self.mark(column, point, tip));
+    pub fn dot(&mut self, colour: usize, point: Point, tip: &str) {
+        self.dots.push(self.mark(colour, point, tip));
     }
 
-    pub fn cliff(&mut self, column: usize, point: Point, tip: &str) {
-        self.cliffs.push(self.mark(column, point, tip));
+    /// Marks a winner.
+    pub fn star(&mut self, colour: usize, point: Point, tip: &str) {
+        self.stars.push(self.mark(colour, point, tip));
+    }
+
+    pub fn cliff(&mut self, colour: usize, point: Point, tip: &str) {
+        self.cliffs.push(self.mark(colour, point, tip));
     }
 }

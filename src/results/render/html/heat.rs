@@ -57,7 +57,7 @@ pub fn map(comparison: &Comparison, facets: &Facets, column: usize) -> Option<He
 }
 
 fn rank_means(cell: &Cell) -> Vec<f64> {
-    let ranks = cell.results().map(|(result, _)| result.rank_mean_us.len()).max().unwrap_or(0);
+    let ranks = cell.results().map(|result| result.rank_mean_us.len()).max().unwrap_or(0);
     (0..ranks).filter_map(|rank| cell.figure(|result| result.rank_mean_us.get(rank).copied())).collect()
 }
 

@@ -1,10 +1,14 @@
 //! Which figures go into each chart.
 
-use super::COLOURS;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
 use super::chart::{Axis, Chart, extent};
-use crate::model::{Latency, LatencyHistogram};
-use crate::results::analysis::compare::{Cell, Comparison, Row, Sweep};
-use crate::results::render::compare::describe_cliff;
+use super::palette::{GREY, Palette};
+use crate::model::LatencyHistogram;
+use crate::results::analysis::compare::{Cell, Comparison, Row, Scaling, Sweep, Winner};
+use crate::results::render::compare::{describe_cliff, scaling};
 use crate::results::render::text;
 
 const LARGE: (f64, f64) = (560.0, 310.0);
@@ -14,110 +18,208 @@ pub const MOST_LARGE: usize = 4;
 /// Decoding is slow, and more launches than this do not change a curve's look.
 pub const MOST_HISTOGRAMS: usize = 20;
 
-/// One size of one column. Each band is a pair of values around `value`.
+pub struct Plots<'a> {
+    pub comparison: &'a Comparison<'a>,
+    pub palette: &'a Palette,
+}
+
+/// One point of a line.
 struct Step {
-    bytes: u64,
-    value: f64,
-    bands: [Option<[f64; 2]>; 2],
+    x: f64,
+    y: f64,
+    /// The 95% interval of `y`, from the spread between launches.
+    band: Option<[f64; 2]>,
+    wins: bool,
+    tip: String,
 }
 
-fn latency_step(bytes: u64, cell: &Cell) -> Option<Step> {
-    let figure = |of: fn(&Latency) -> Option<f64>| cell.figure(|result| of(&result.latency_us));
-    let band = |low, high| Some([figure(low)?, figure(high)?]);
-    let bands = [band(|us| us.min, |us| us.p99), band(|us| us.p50, |us| us.p95)];
-    Some(Step { bytes, value: cell.latency_us.filter(|&us| us > 0.0)?, bands })
+impl Step {
+    /// `y` turns a latency of the cell into the figure that is plotted.
+    fn new(x: f64, cell: &Cell, y: impl Fn(f64) -> f64, tip: String) -> Option<Self> {
+        let value = Some(y(cell.latency_us?)).filter(|value| value.is_normal())?;
+        Some(Self { x, y: value, band: cell.interval_us().map(|ends| ends.map(y)), wins: false, tip })
+    }
 }
 
-fn bandwidth_step(bytes: u64, cell: &Cell) -> Option<Step> {
-    let (latency, busbw) = (latency_step(bytes, cell)?, cell.busbw_gb_per_s?);
-    let at = |band: [f64; 2]| Some(band.map(|us| busbw * latency.value / us)).filter(|_| band[0] > 0.0);
-    Some(Step { bytes, value: busbw, bands: latency.bands.map(|band| band.and_then(at)) })
+/// What a chart against size shows.
+#[derive(Clone, Copy)]
+pub enum Quantity {
+    Latency,
+    Bandwidth,
+    /// The latency over that of the fastest column at the same size.
+    Relative,
 }
 
-/// Latency and bus bandwidth against size; nothing for a sweep of one size.
-pub fn against_size(comparison: &Comparison, sweep: &Sweep) -> Vec<Chart> {
-    let rows: Vec<_> = comparison.rows_of(sweep).iter().filter(|row| row.example.bytes > 0).collect();
-    let [first, _, ..] = rows[..] else { return Vec::new() };
-    let title = format!("Latency ({})", comparison.statistic(first));
-    let mut latency = draw(comparison, &rows, &title, "µs", latency_step, Axis::logarithmic);
-    if let Some(chart) = &mut latency {
-        for (column, fit) in sweep.fits.iter().filter(|(column, _)| *column < COLOURS) {
+/// One column's latency in a case, for a sweep that has only that case.
+#[derive(Serialize)]
+pub struct Bar {
+    name: String,
+    colour: usize,
+    percent: f64,
+    time: String,
+    wins: bool,
+}
+
+impl Plots<'_> {
+    /// There is no chart for a sweep of one size.
+    pub fn against_size(&self, sweep: &Sweep, quantity: Quantity, title: String) -> Option<Chart> {
+        let rows: Vec<_> =
+            self.comparison.rows_of(sweep).iter().filter(|row| row.example.bytes > 0).collect();
+        let [_, _, ..] = rows[..] else { return None };
+        let mut lines = BTreeMap::<_, Vec<_>>::new();
+        for row in &rows {
+            for (&column, cell) in &row.cells {
+                lines.entry(column).or_default().extend(self.step(row, column, cell, quantity));
+            }
+        }
+        let x = Axis::sizes(extent(rows.iter().map(|row| row.example.bytes as f64))?);
+        let mut chart = self.draw(title, x, Vec::from_iter(lines), |range| match quantity {
+            Quantity::Latency => Axis::times(range),
+            Quantity::Bandwidth => Axis::from_zero("GB/s", range.1),
+            Quantity::Relative => Axis::logarithmic("times as long as the fastest", range),
+        })?;
+        for (column, fit) in sweep.fits.iter().filter(|_| matches!(quantity, Quantity::Latency)) {
             for cliff in &fit.cliffs {
                 let slow_side = usize::from(cliff.latency_us[1] > cliff.latency_us[0]);
                 let point = (cliff.between_bytes[slow_side] as f64, cliff.latency_us[slow_side]);
-                chart.cliff(*column, point, &format!("Cliff: {}", describe_cliff(cliff)));
+                chart.cliff(
+                    self.palette.colour(*column),
+                    point,
+                    &format!("Cliff: {}", describe_cliff(cliff)),
+                );
             }
         }
+        Some(chart)
     }
-    let from_zero = |unit: &str, (_, high)| Axis::from_zero(unit, high);
-    latency
-        .into_iter()
-        .chain(draw(comparison, &rows, "Bus bandwidth", "GB/s", bandwidth_step, from_zero))
-        .collect()
+
+    fn step(&self, row: &Row, column: usize, cell: &Cell, quantity: Quantity) -> Option<Step> {
+        let (x, us) = (row.example.bytes as f64, cell.latency_us?);
+        let name = &self.comparison.columns[column].name;
+        let tip = |figure: String| format!("{name}, {}: {figure}", text::size(row.example.bytes));
+        let step = match quantity {
+            Quantity::Latency => Step::new(x, cell, |us| us, tip(text::time(us))),
+            Quantity::Bandwidth => {
+                let busbw = cell.busbw_gb_per_s?;
+                Step::new(x, cell, |other| busbw * us / other, tip(format!("{} GB/s", text::figure(busbw))))
+            }
+            Quantity::Relative => {
+                let fastest = row.latency_us(*row.ranking.best.first()?)?;
+                let figure = format!("{}, {}× the fastest", text::time(us), text::factor(us / fastest));
+                Step::new(x, cell, |us| us / fastest, tip(figure))
+            }
+        };
+        Some(Step { wins: row.ranking.winner == Winner::Column { column, proven: true }, ..step? })
+    }
+
+    /// The efficiency of one case against the number of ranks, with a line for each of `scalings`.
+    pub fn against_ranks(&self, scalings: &[&Scaling], title: String) -> Option<Chart> {
+        let line = |scaling: &&Scaling| {
+            let steps = scaling.points.iter().filter_map(|point| {
+                let (ranks, us) = (point.row.world_size, point.cell.latency_us?);
+                let tip = format!("{}, {ranks} ranks: {}", scaling.name, scaling::percent(point.efficiency));
+                Step::new(ranks as f64, point.cell, |other| 100.0 * point.efficiency * us / other, tip)
+            });
+            (scaling.column, steps.collect())
+        };
+        let mut counts =
+            text::distinct(scalings.iter().flat_map(|each| &each.points).map(|p| p.row.world_size));
+        counts.sort_unstable();
+        let range = extent(counts.iter().map(|&ranks| ranks as f64))?;
+        let y = |(_, high): (f64, f64)| Axis::from_zero("efficiency, %", high);
+        let mut chart =
+            self.draw(title, Axis::ranks(counts, range), scalings.iter().map(line).collect(), y)?;
+        for scaling in scalings {
+            for point in scaling.points.iter().filter(|point| point.anomaly.is_some()) {
+                let place = (point.row.world_size as f64, 100.0 * point.efficiency);
+                chart.cliff(
+                    self.palette.colour(scaling.column),
+                    place,
+                    "Far slower than the other counts suggest",
+                );
+            }
+        }
+        Some(chart)
+    }
+
+    fn draw(
+        &self,
+        title: String,
+        x: Axis,
+        mut lines: Vec<(usize, Vec<Step>)>,
+        y: impl Fn((f64, f64)) -> Axis,
+    ) -> Option<Chart> {
+        // The wide band of a few noisy launches may run off the chart, so that it cannot flatten the lines.
+        let near =
+            |step: &Step| step.band.unwrap_or([step.y; 2]).map(|end| end.clamp(step.y / 1.25, step.y * 1.25));
+        let heights = lines.iter().flat_map(|(_, steps)| steps).flat_map(near);
+        let mut chart = Chart::new(title, LARGE, x, y(extent(heights)?));
+        // The grey lines lie under the others.
+        lines.sort_by_key(|(column, _)| self.palette.colour(*column) != GREY);
+        for (column, steps) in lines.iter().filter(|(_, steps)| !steps.is_empty()) {
+            let colour = self.palette.colour(*column);
+            chart.line(colour, steps.iter().map(|step| (step.x, step.y)));
+            if colour != GREY {
+                chart.band(
+                    colour,
+                    &Vec::from_iter(steps.iter().filter_map(|step| Some((step.x, step.band?)))),
+                );
+            }
+            for step in steps {
+                let mark = if step.wins { Chart::star } else { Chart::dot };
+                mark(&mut chart, colour, (step.x, step.y), &step.tip);
+            }
+        }
+        Some(chart)
+    }
+
+    /// The fastest column comes first.
+    pub fn bars(&self, row: &Row) -> Vec<Bar> {
+        let mut times =
+            Vec::from_iter(row.cells.iter().filter_map(|(&at, cell)| Some((at, cell.latency_us?))));
+        times.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let longest = times.last().map_or(1.0, |&(_, us)| us.max(f64::MIN_POSITIVE));
+        let bar = |&(column, us): &(usize, f64)| Bar {
+            name: text::plain(&self.comparison.columns[column].name),
+            colour: self.palette.colour(column),
+            percent: (1000.0 * us / longest).round() / 10.0,
+            time: text::time(us),
+            wins: row.ranking.winner == Winner::Column { column, proven: true },
+        };
+        times.iter().map(bar).collect()
+    }
+
+    /// The share of iterations that took at most each time; `None` if no column saved a histogram.
+    pub fn distribution(&self, row: &Row, title: String) -> Option<Chart> {
+        let comparison = self.comparison;
+        let curves: Vec<_> = row
+            .cells
+            .iter()
+            .filter(|(column, _)| self.palette.colour(**column) != GREY)
+            .map(|(&column, cell)| (column, cumulative(cell)))
+            .collect();
+        let x = Axis::times(extent(curves.iter().flat_map(|(_, curve)| curve).map(|point| point.0))?);
+        let size = if comparison.rows.len() > MOST_LARGE { SMALL } else { LARGE };
+        let mut chart = Chart::new(title, size, x.clone(), Axis::from_zero("% of iterations", 100.0));
+        for (column, curve) in curves {
+            // One step for every two pixels is all that can be seen.
+            let pixel = |us: f64| (x.share(us) * size.0 / 2.0) as usize;
+            let visible = curve.chunk_by(|a, b| pixel(a.0) == pixel(b.0)).filter_map(<[_]>::last);
+            let mut below = 0.0;
+            let stairs = visible
+                .flat_map(|&(us, percent)| [(us, std::mem::replace(&mut below, percent)), (us, percent)]);
+            chart.line(self.palette.colour(column), stairs);
+            if let Some(&(us, _)) = curve.iter().find(|(_, percent)| *percent >= 50.0) {
+                let tip = format!("{}: median {}", comparison.columns[column].name, text::time(us));
+                chart.dot(self.palette.colour(column), (us, 50.0), &tip);
+            }
+        }
+        Some(chart)
+    }
 }
 
-fn draw(
-    comparison: &Comparison,
-    rows: &[&Row],
-    title: &str,
-    unit: &str,
-    step: fn(u64, &Cell) -> Option<Step>,
-    y_axis: fn(&str, (f64, f64)) -> Axis,
-) -> Option<Chart> {
-    let steps =
-        |column| rows.iter().filter_map(|row| step(row.example.bytes, row.cells.get(&column)?)).collect();
-    let series: Vec<Vec<Step>> = (0..COLOURS).map(steps).collect();
-    let heights = series
-        .iter()
-        .flatten()
-        .flat_map(|step| step.bands.into_iter().flatten().flatten().chain([step.value]));
-    let sizes: Vec<_> = rows.iter().map(|row| row.example.bytes).collect();
-    let x = Axis::sizes(&sizes, extent(sizes.iter().map(|&size| size as f64))?);
-    let mut chart = Chart::new(title.to_owned(), LARGE, x, y_axis(unit, extent(heights)?));
-    for (column, steps) in series.iter().enumerate().filter(|(_, steps)| !steps.is_empty()) {
-        for band in 0..2 {
-            let spans = steps.iter().filter_map(|step| Some((step.bytes as f64, step.bands[band]?)));
-            chart.band(column, &spans.collect::<Vec<_>>());
-        }
-        chart.line(column, steps.iter().map(|step| (step.bytes as f64, step.value)));
-        for Step { bytes, value, .. } in steps {
-            let name = &comparison.columns[column].name;
-            let tip = format!("{name}, {}: {} {unit}", text::bytes(*bytes), text::figure(*value));
-            chart.dot(column, (*bytes as f64, *value), &tip);
-        }
-    }
-    Some(chart)
-}
-
-/// The share of iterations that took at most each time; `None` if no column saved a histogram.
-pub fn distribution(comparison: &Comparison, row: &Row, title: String) -> Option<Chart> {
-    let curves: Vec<_> =
-        row.cells.range(..COLOURS).map(|(&column, cell)| (column, cumulative(cell))).collect();
-    let x = Axis::logarithmic(
-        "latency, µs",
-        extent(curves.iter().flat_map(|(_, curve)| curve).map(|point| point.0))?,
-    );
-    let size = if comparison.rows.len() > MOST_LARGE { SMALL } else { LARGE };
-    let mut chart = Chart::new(title, size, x.clone(), Axis::from_zero("% of iterations", 100.0));
-    for (column, curve) in curves {
-        // One step for every two pixels is all that can be seen.
-        let pixel = |us: f64| (x.share(us) * size.0 / 2.0) as usize;
-        let visible = curve.chunk_by(|a, b| pixel(a.0) == pixel(b.0)).filter_map(<[_]>::last);
-        let mut below = 0.0;
-        let stairs =
-            visible.flat_map(|&(us, percent)| [(us, std::mem::replace(&mut below, percent)), (us, percent)]);
-        chart.line(column, stairs);
-        if let Some(&(us, _)) = curve.iter().find(|(_, percent)| *percent >= 50.0) {
-            let tip = format!("{}: median {} µs", comparison.columns[column].name, text::figure(us));
-            chart.dot(column, (us, 50.0), &tip);
-        }
-    }
-    Some(chart)
-}
-
-/// (microseconds, percentage at or below), over the pooled iterations of the launches.
+/// Pairs of microseconds and the percentage at or below, over the pooled iterations of the launches.
 fn cumulative(cell: &Cell) -> Vec<(f64, f64)> {
-    let encoded = cell.results().filter_map(|(result, _)| result.histogram.as_deref()).take(MOST_HISTOGRAMS);
+    let encoded = cell.results().filter_map(|result| result.histogram.as_deref()).take(MOST_HISTOGRAMS);
     let mut buckets: Vec<_> = encoded.filter_map(LatencyHistogram::decode).flatten().collect();
     buckets.sort_unstable();
     let total: f64 = buckets.iter().map(|&(_, count)| count as f64).sum();
