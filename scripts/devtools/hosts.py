@@ -1,9 +1,11 @@
 """Network namespaces that behave as hosts, from scripts/test-hosts."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from . import SCRIPTS
 from .process import Command, output, require_root
@@ -29,6 +31,27 @@ class Hosts:
         """A collbench command for each host, which together run one rank on each."""
         job = ["--ranks", "1", "--nodes", str(self.count), "--master-ip", master or self.address(0)]
         return [self.on(index, [*command, *job, "--node-rank", str(index)]) for index in range(self.count)]
+
+    def limit_both_ways(self, rate: str, bucket_bytes: int) -> None:
+        """Limits what each host sends and what it receives."""
+        bucket = ["root", "tbf", "rate", rate, "burst", str(bucket_bytes), "latency", "500ms"]
+        for index in range(self.count):
+            for namespace, device in [(self.name(index), "eth0"), (f"{self.network}-switch", f"port{index}")]:
+                output(["tc", "-n", namespace, "qdisc", "replace", "dev", device, *bucket])
+
+    @contextmanager
+    def open_mpi(self) -> Iterator[Command]:
+        """The start of an mpirun command that reaches these hosts over TCP. It lacks only `-n`."""
+        with tempfile.TemporaryDirectory() as folder:
+            shell = Path(folder, "ssh")
+            # Each host of a real cluster has its own /tmp.
+            shell.write_text(f'#!/bin/sh\nTMPDIR=$(mktemp -d -p {folder}) exec "{TEST_HOSTS}" ssh "$@"\n')
+            shell.chmod(0o755)
+            names = ",".join(map(self.name, range(self.count)))
+            options = "--bind-to none --mca btl self,tcp --mca pml ob1 --mca mpi_yield_when_idle 1"
+            yield self.on(
+                0, ["mpirun.openmpi", "--mca", "plm_rsh_agent", shell, "-H", names, *options.split()]
+            )
 
     def cut(self, *indices: int) -> None:
         """Drops all of one host's packets, or those between two hosts."""

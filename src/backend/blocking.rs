@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::timeline::Timeline;
-use super::{Algorithm, Backend, Context, Entry, Prepared};
+use super::{Algorithm, Backend, Context, Entry, Prepared, Spot};
 use crate::backend::device::{Device, Memory, Multiplier};
 use crate::model::{
     BackendInfo, Case, ClockKind, Error, Kernel, KernelId, Lane, Layout, OperationId, Player, Program,
@@ -15,10 +15,6 @@ pub trait Operation {
     fn memory(&mut self) -> &mut dyn Memory;
     /// Usually [`Case::layout`], unless the library has its own in-place convention.
     fn layout(&self) -> Layout;
-    #[allow(dead_code)]
-    fn algorithm(&self) -> String {
-        String::new()
-    }
 }
 
 /// A library is only ever called from the main thread.
@@ -138,6 +134,11 @@ impl<L: Library> Backend for Blocking<L> {
     }
 
     fn execute(&mut self, program: &Program, passes: usize) -> Result<Vec<u64>> {
+        self.execute_checked(program, passes, &[])
+    }
+
+    fn execute_checked(&mut self, program: &Program, passes: usize, spots: &[Spot]) -> Result<Vec<u64>> {
+        spots.iter().try_for_each(|spot| place_marker(spot, &mut self.operations[spot.operation].0))?;
         let (main_steps, side_steps) = (program.only(Lane::Main), program.only(Lane::Side));
         let two_lanes = !side_steps.steps().is_empty();
         let timeline = Timeline::new(program, passes);
@@ -145,7 +146,7 @@ impl<L: Library> Backend for Blocking<L> {
         let (library, operations) = (&mut self.library, &mut self.operations);
         if two_lanes {
             let mut side = local(&mut self.multipliers);
-            let mut main = MainLane { library, operations, local: local(&mut []) };
+            let mut main = MainLane { library, operations, spots, local: local(&mut []) };
             std::thread::scope(|scope| {
                 let helper = scope.spawn(|| timeline.abandon_on_error(side_steps.play(passes, &mut side)));
                 let main_result = timeline.abandon_on_error(main_steps.play(passes, &mut main));
@@ -153,8 +154,10 @@ impl<L: Library> Backend for Blocking<L> {
                 main_result.and(helper.join().unwrap_or_else(panicked))
             })?;
         } else {
-            main_steps
-                .play(passes, &mut MainLane { library, operations, local: local(&mut self.multipliers) })?;
+            main_steps.play(
+                passes,
+                &mut MainLane { library, operations, spots, local: local(&mut self.multipliers) },
+            )?;
         }
         timeline.into_marks()
     }
@@ -196,6 +199,7 @@ impl Player for LocalLane<'_> {
 struct MainLane<'a, L: Library> {
     library: &'a mut L,
     operations: &'a mut [(L::Operation, Vec<u8>)],
+    spots: &'a [Spot],
     local: LocalLane<'a>,
 }
 
@@ -211,12 +215,28 @@ impl<L: Library> Player for MainLane<'_, L> {
                 self.local.progress.enter_calls(1);
                 self.library.barrier()
             }
-            Step::Refill { operation, .. } => {
-                let (operation, tile) = &mut self.operations[operation];
+            Step::Refill { operation: number, .. } => {
+                let (operation, tile) = &mut self.operations[number];
                 let input = operation.layout().input;
-                operation.memory().fill(input, tile)
+                operation.memory().fill(input, tile)?;
+                let spot = self.spots.binary_search_by_key(&number, |spot| spot.operation);
+                spot.map_or(Ok(()), |index| place_marker(&self.spots[index], operation))
             }
             _ => self.local.perform(lane, step),
         }
     }
+
+    fn end_pass(&mut self) -> Result<()> {
+        self.spots.iter().try_for_each(|spot| {
+            let (operation, _) = &mut self.operations[spot.operation];
+            let start = operation.layout().side(spot.side).start;
+            spot.check(|bytes| operation.memory().read(start + spot.offset, bytes))?;
+            place_marker(spot, operation)
+        })
+    }
+}
+
+fn place_marker(spot: &Spot, operation: &mut impl Operation) -> Result<()> {
+    let start = operation.layout().side(spot.side).start;
+    operation.memory().write(start + spot.offset, &spot.marker)
 }

@@ -8,6 +8,7 @@ pub mod native;
 mod nccl;
 mod python;
 mod registry;
+mod spot;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 pub use algorithm::Algorithm;
 pub use registry::{BackendKind, Entry, Switch};
+pub use spot::Spot;
 
 use crate::job::control::Control;
 use crate::model::{
@@ -46,6 +48,11 @@ pub trait Backend {
         Ok(None)
     }
 
+    /// Comes once, before the first `prepare`, with the most that any experiment's buffers will hold.
+    fn reserve(&mut self, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// Allocates the buffers and does all set-up. `Step::Refill` covers the input with copies of
     /// `tile`, which is a whole number of elements.
     fn prepare(&mut self, case: &Case, tile: &[u8]) -> Result<Prepared>;
@@ -58,6 +65,29 @@ pub trait Backend {
     /// Plays the program, waits for all of it, and returns the time of each mark of each pass, in
     /// nanoseconds. Only differences within one pass have a meaning.
     fn execute(&mut self, program: &Program, passes: usize) -> Result<Vec<u64>>;
+
+    /// Executes the program with spot checks, which are in ascending order of operation. Here they
+    /// come once, around all the passes. A backend that can reach its buffers between passes makes
+    /// them around each.
+    fn execute_checked(&mut self, program: &Program, passes: usize, spots: &[Spot]) -> Result<Vec<u64>> {
+        let spots = || spots.iter().filter(|spot| !spot.needs_single_call);
+        spots().try_for_each(|spot| self.write(spot.operation, spot.side, spot.offset, &spot.marker))?;
+        let marks = self.execute(program, passes)?;
+        spots().try_for_each(|spot| {
+            spot.check(|bytes| self.read(spot.operation, spot.side, spot.offset, bytes))
+        })?;
+        Ok(marks)
+    }
+
+    /// What a reader should know about the programs executed since this was last asked.
+    fn take_warnings(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// The process that does this rank's timed work, if it is not the rank itself.
+    fn worker_pid(&self) -> Option<u32> {
+        None
+    }
 
     /// Frees every operation and matmul. Their numbering starts again.
     fn release(&mut self) -> Result<()>;

@@ -6,7 +6,7 @@ use crate::backend::BackendKind;
 use crate::backend::device::cuda::gpu_count;
 use crate::experiment::spec::{JobSettings, Spec};
 use crate::job::launcher::LaunchFlags;
-use crate::job::{Job, Outputs, Session};
+use crate::job::{Job, Needs, Outputs, Session};
 use crate::model::{DeviceKind, Error, Report, Result};
 use crate::results::console;
 use crate::results::render::{self, Format};
@@ -19,6 +19,8 @@ pub fn job(
     launch: &LaunchFlags,
 ) -> Job {
     let on_gpu = spec.setup.device.iter().any(|&device| device != DeviceKind::Cpu);
+    // Cores are dealt out in order, which would put a rank far from its GPU.
+    let needs = |needs: Needs| Needs { unpinned: needs.unpinned || on_gpu, ..needs };
     let format = settings.format();
     Job {
         command,
@@ -27,7 +29,7 @@ pub fn job(
         // A GPU that cannot be used is reported when its backend opens.
         default_ranks: if on_gpu { gpu_count().unwrap_or(0).max(1) } else { 2 },
         ranks_per_process: 1,
-        backends: spec.setup.backend.iter().map(|backend| (backend.name, backend.needs)).collect(),
+        backends: spec.setup.backend.iter().map(|backend| (backend.name, needs(backend.needs))).collect(),
         variables: BackendKind::all().flat_map(|backend| backend.variables).copied().collect(),
         threads_per_rank: 1,
         repeat: 1,

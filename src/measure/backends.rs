@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Time;
 use crate::backend::{Backend, BackendKind, Context, Switch, Tuning};
 use crate::job::Session;
-use crate::model::{BackendInfo, Case, CaseResult, DeviceKind, Phase, Result};
+use crate::model::{BackendInfo, Case, CaseResult, DeviceKind, Lane, Phase, Program, Result, Step};
 
 /// The backends of a launch and how they are opened. Every field is saved in the report's config.
 #[derive(Clone, Debug, Serialize)]
@@ -26,9 +26,32 @@ pub struct OpenBackend {
     pub info: BackendInfo,
     pub backend: Box<dyn Backend>,
     tuning: Tuning,
+    closing_allowance: Option<u64>,
 }
 
 impl OpenBackend {
+    /// The nanoseconds that a closing barrier may take without any rank having been late. A rank can
+    /// leave the opening barrier one barrier's time before another, so it is that of two. All ranks
+    /// call this together.
+    pub fn closing_allowance(&mut self) -> Result<u64> {
+        const TRIES: usize = 20;
+        if self.closing_allowance.is_none() {
+            let mut program = Program::default();
+            program.push(Lane::Main, Step::Align);
+            program.mark(Lane::Main);
+            program.push(Lane::Main, Step::Align);
+            program.push(Lane::Main, Step::Align);
+            program.mark(Lane::Main);
+            let marks = self.backend.execute(&program, TRIES)?;
+            let mut times =
+                Vec::from_iter(marks.as_chunks().0.iter().map(|[start, end]| end.saturating_sub(*start)));
+            times.sort_unstable();
+            // The lower quartile leaves out waits for a core, which a transfer could hide in.
+            self.closing_allowance = Some(times[TRIES / 4]);
+        }
+        Ok(self.closing_allowance.unwrap_or(0))
+    }
+
     /// Why this backend cannot run the case.
     pub fn declines(&self, case: &Case) -> Option<String> {
         case.undefined()
@@ -77,7 +100,13 @@ impl Setup {
             let started = Instant::now();
             let backend = (kind.open)(&context)?;
             let (info, elapsed) = (backend.info(), started.elapsed());
-            backends.push(OpenBackend { kind, info: info.clone(), backend, tuning: context.tuning });
+            backends.push(OpenBackend {
+                kind,
+                info: info.clone(),
+                backend,
+                tuning: context.tuning,
+                closing_allowance: None,
+            });
             session.record(|report| {
                 report.startup_ms.insert(kind.to_string(), elapsed.as_secs_f64() * 1e3);
                 report.backends.push(info);

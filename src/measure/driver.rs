@@ -2,12 +2,23 @@
 
 use std::time::Instant;
 
+use indexmap::IndexSet;
+
+use super::disturbance;
 use super::harness::harness_cost_us;
+use super::memory::buffer_bytes;
 use super::runner::Runner;
 use super::{Experiment, Length, Method, Monitor, Need, OpenBackend, Pacer, Tally, check_memory};
 use crate::job::Session;
-use crate::model::{CaseResult, Error, Result};
+use crate::model::{CaseResult, Error, Phase, Result};
+use crate::results::console;
+const LARGEST_REPORT_BYTES: u64 = 4 << 30;
 use crate::sys::process::unix_ms;
+
+/// The most that one raw time takes in a saved report.
+const SAMPLE_FILE_BYTES: u64 = 24;
+/// Rank 0 and its parent each hold it, and it is copied and written as text to be saved.
+const SAMPLE_MEMORY_BYTES: u64 = 96;
 
 /// Measures every experiment on every backend that can run all of it. On rank 0, `finished` is
 /// called with each result once it is recorded.
@@ -20,11 +31,32 @@ pub fn drive<E: Experiment>(
     mut finished: impl FnMut(&CaseResult) -> Result<()>,
 ) -> Result<()> {
     let runnable = runnable(session, backends, experiments)?;
-    let needs = runnable.iter().map(|(experiment, able)| {
-        Need::of(session, *experiment, method, able.iter().map(|&index| &backends[index]))
-    });
-    let needs: Vec<Need> = needs.collect();
+    let method_of = |experiment: &E| method.for_case(experiment.collectives().first().map(|&(case, _)| case));
+    let (mut needs, mut largest, mut samples) = (Vec::new(), vec![0; backends.len()], 0);
+    for (experiment, able) in &runnable {
+        let method = method_of(experiment);
+        let mut need = Need::of(session, *experiment, &method, able.iter().map(|&index| &backends[index]));
+        if let (Length::Iterations(iterations), true) =
+            (method.length, method.samples && session.place.rank == 0)
+        {
+            samples += iterations * (able.len() * session.place.world_size) as u64;
+            need.purpose += ", with the --samples so far,";
+            need.host_bytes += samples * SAMPLE_MEMORY_BYTES;
+        }
+        needs.push(need);
+        for &index in able {
+            largest[index] =
+                buffer_bytes(session, *experiment, &method, &backends[index]).max(largest[index]);
+        }
+    }
     check_memory(session, backends, &needs)?;
+    if samples * SAMPLE_FILE_BYTES > LARGEST_REPORT_BYTES {
+        console::tell(format_args!(
+            "warning: these --samples may make a report of over {} GiB, which is more than collbench reads; use fewer --iters or cases",
+            LARGEST_REPORT_BYTES >> 30
+        ));
+    }
+    backends.iter_mut().zip(largest).try_for_each(|(open, bytes)| open.backend.reserve(bytes))?;
     if session.place.rank == 0 {
         let cost = harness_cost_us()?;
         session.record(|report| report.harness_cost_us = Some(cost))?;
@@ -32,7 +64,8 @@ pub fn drive<E: Experiment>(
     for (index, (experiment, able)) in runnable.iter().enumerate() {
         monitor.begin_case(index, runnable.len(), experiment);
         let able = backends.iter_mut().enumerate().filter(|(index, _)| able.contains(index));
-        let results = measure(session, able.map(|(_, open)| open), method, *experiment, monitor);
+        let results =
+            measure(session, able.map(|(_, open)| open), &method_of(experiment), *experiment, monitor);
         monitor.clear();
         let results = results?;
         session.record(|report| {
@@ -92,6 +125,7 @@ fn measure<'a>(
     for open in backends {
         let (mut runner, blank) = Runner::prepare(session, method, experiment, open)?;
         runner.validate()?;
+        session.progress.enter(Phase::Prepare, Some(experiment.to_string()));
         runner.load_timed_data()?;
         if is_rank_0 {
             let whole =
@@ -105,21 +139,27 @@ fn measure<'a>(
     let mut pacer = is_rank_0.then(|| Pacer::new(method, runners.len(), runners[0].safe_iterations()));
     let mut last_ended = Instant::now();
     while let Some(block) = control.broadcast(pacer.as_mut().map(Pacer::next_block))? {
+        let (runner, began) = (&mut runners[block.backend], Instant::now());
+        if block.checks > 0 {
+            (0..block.checks).try_for_each(|_| runner.validate())?;
+            runner.load_timed_data()?;
+        }
         let started = Instant::now();
-        let times = runners[block.backend].run(block)?;
+        let times = runner.run(block)?;
         let running = started.elapsed();
         let gathered = control.gather_bytes(bytemuck::cast_slice(&times))?;
         let Some((pacer, gathered)) = pacer.as_mut().zip(gathered) else { continue };
         let decode =
             |bytes: &Vec<u8>| bytes.as_chunks().0.iter().map(|&time| u64::from_ne_bytes(time)).collect();
         let times_by_rank: Vec<Vec<u64>> = gathered.iter().map(decode).collect();
+        pacer.checked(block, started - began);
         pacer.finished(block, running, std::mem::replace(&mut last_ended, Instant::now()).elapsed());
         monitor.show_remaining(pacer.remaining());
 
         let own = &mut totals[block.backend];
-        own.whole.add(&times_by_rank, block.burst);
+        own.whole.add(&times_by_rank, block);
         let Length::Duration { interval, .. } = method.length else { continue };
-        own.interval.0.add(&times_by_rank, block.burst);
+        own.interval.0.add(&times_by_rank, block);
         if own.interval.1.elapsed() >= interval {
             own.end_interval(experiment, monitor)?;
             let so_far = totals.iter().filter_map(|each| each.result(experiment, &each.whole));
@@ -130,14 +170,24 @@ fn measure<'a>(
 
     runners.iter_mut().try_for_each(Runner::validate)?;
     // A result counts only once every rank has found its own data right.
-    control.all_gather(())?;
+    let observed =
+        control.gather(runners.iter_mut().map(Runner::observations).collect::<Result<Vec<_>>>()?)?;
+    control.broadcast(is_rank_0.then_some(()))?;
     let validated = runners.into_iter().map(Runner::release).collect::<Result<Vec<_>>>()?;
-    let results = totals.iter().zip(validated);
-    Ok(results
-        .filter_map(|(each, validated)| {
-            Some(CaseResult { validated, ..each.result(experiment, &each.whole)? })
-        })
-        .collect())
+
+    let host_of = |rank: usize| session.read(|report| report.ranks[rank].host.clone()).unwrap_or_default();
+    let finish = |(index, totals): (usize, &Totals)| {
+        let mut result =
+            CaseResult { validated: validated[index], ..totals.result(experiment, &totals.whole)? };
+        let (losses, warnings): (Vec<_>, Vec<_>) =
+            observed.iter().flatten().map(|of_rank| of_rank[index].clone()).unzip();
+        let causes = disturbance::causes(&losses, host_of);
+        result.disturbed = !causes.is_empty();
+        let all = causes.into_iter().chain(result.warnings).chain(warnings.into_iter().flatten());
+        result.warnings = IndexSet::<String>::from_iter(all).into_iter().collect();
+        Some(result)
+    };
+    Ok(totals.iter().enumerate().filter_map(finish).collect())
 }
 
 /// What rank 0 keeps of one backend's blocks.

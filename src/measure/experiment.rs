@@ -31,6 +31,9 @@ pub struct Handles {
     pub kernels: Vec<KernelId>,
     /// This rank's wait after each barrier.
     pub delay: Option<Duration>,
+    /// Set where a barrier must follow the calls, to show when all their data had arrived. It is
+    /// the nanoseconds that are allowed for that barrier itself.
+    pub closing_allowance: Option<u64>,
 }
 
 /// The sets of buffers that the calls of one collective rotate through.

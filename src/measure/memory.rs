@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::runner::copies;
 use super::{Experiment, Method, OpenBackend};
 use crate::job::Session;
 use crate::model::{DeviceKind, Error, Result};
@@ -28,13 +29,7 @@ impl Need {
     ) -> Self {
         let mut need = Self { purpose: experiment.to_string(), ..Self::default() };
         for open in backends {
-            for (case, _) in experiment.collectives() {
-                let layout = case.layout(case.grouping.rank_in_group(session.place.rank));
-                need.add(
-                    open.info.device,
-                    (layout.bytes() + open.backend.scratch_bytes(case)) * method.copies(case),
-                );
-            }
+            need.add(open.info.device, buffer_bytes(session, experiment, method, open));
             experiment.kernels().iter().for_each(|kernel| need.add(open.info.device, kernel.bytes()));
         }
         need
@@ -44,6 +39,21 @@ impl Need {
         let total = if device == DeviceKind::Cpu { &mut self.host_bytes } else { &mut self.gpu_bytes };
         *total = total.saturating_add(bytes as u64);
     }
+}
+
+/// The memory of an experiment's collectives on one backend.
+pub fn buffer_bytes(
+    session: &Session,
+    experiment: &impl Experiment,
+    method: &Method,
+    open: &OpenBackend,
+) -> usize {
+    let cases = experiment.collectives().into_iter().zip(copies(experiment, method));
+    let bytes = cases.map(|((case, _), copies)| {
+        let layout = case.layout(case.grouping.rank_in_group(session.place.rank));
+        (layout.bytes() + open.backend.scratch_bytes(case)).saturating_mul(copies)
+    });
+    bytes.fold(0, usize::saturating_add)
 }
 
 /// What one rank needs at each stage, on the host and on its GPU, and what it has.
@@ -98,27 +108,26 @@ fn shortage(budgets: &[Budget], stage: usize, host_of_rank: &[usize]) -> Option<
 }
 
 /// The least of the host's available memory and the room in each cgroup above this process.
-fn free_host_bytes(root: &Path) -> Option<u64> {
+pub fn free_host_bytes(root: &Path) -> Option<u64> {
     let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
     let field = |text: String, name: &str| {
         text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok())
     };
     let mut free = vec![field(read(&root.join("proc/meminfo")), "MemAvailable:").map(|kib| kib << 10)];
     for line in read(&root.join("proc/self/cgroup")).lines() {
-        let (mount, [limit, usage, cache], group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => ("sys/fs/cgroup", ["memory.max", "memory.current", "file "], group),
-            [_, "memory", group] => (
-                "sys/fs/cgroup/memory",
-                ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_cache "],
-                group,
-            ),
+        let (mount, [limit, usage, prefix], group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => ("sys/fs/cgroup", ["memory.max", "memory.current", ""], group),
+            [_, "memory", group] => {
+                ("sys/fs/cgroup/memory", ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_"], group)
+            }
             _ => continue,
         };
         for group in Path::new(group.trim_start_matches('/')).ancestors() {
-            let number = |file: &str, name| field(read(&root.join(mount).join(group).join(file)), name);
-            // The page cache counts as used, but gives way.
-            let used =
-                number(usage, "").unwrap_or(0).saturating_sub(number("memory.stat", cache).unwrap_or(0));
+            let number = |file: &str, name: &str| field(read(&root.join(mount).join(group).join(file)), name);
+            // The page cache counts as used, but gives way. Shared memory does not, and is in neither list.
+            let cache = ["active_file ", "inactive_file "]
+                .map(|list| number("memory.stat", &format!("{prefix}{list}")));
+            let used = number(usage, "").unwrap_or(0).saturating_sub(cache.into_iter().flatten().sum());
             free.push(number(limit, "").map(|limit| limit.saturating_sub(used)));
         }
     }
@@ -143,7 +152,7 @@ mod tests {
         assert_eq!(free_host_bytes(root.path()), Some(8192));
         write("sys/fs/cgroup/job/memory.max", "5000\n");
         write("sys/fs/cgroup/job/memory.current", "3000\n");
-        write("sys/fs/cgroup/job/memory.stat", "anon 2000\nfile 1000\nfile_dirty 7\n");
+        write("sys/fs/cgroup/job/memory.stat", "file 2500\nshmem 1500\ninactive_file 700\nactive_file 300\n");
         assert_eq!(free_host_bytes(root.path()), Some(3000));
     }
 

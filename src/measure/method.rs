@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
+use super::Likeness;
 use crate::model::{Buffers, Case, CaseResult, Timing};
 
 /// This is larger than most last-level caches, so that a buffer is cold when its turn comes again.
@@ -18,7 +19,9 @@ pub struct Method {
     pub warmup: u64,
     pub timing: Timing,
     pub buffers: Buffers,
-    pub validate: bool,
+    pub validate: Validation,
+    #[serde(flatten)]
+    pub like: Likeness,
     pub inject_delay: Option<Delay>,
     /// Whether every rank's raw times are kept.
     pub samples: bool,
@@ -33,7 +36,8 @@ impl Method {
             warmup: 0,
             timing,
             buffers: Buffers::Hot,
-            validate: false,
+            validate: Validation::Off,
+            like: Likeness::default(),
             inject_delay: None,
             samples: false,
         }
@@ -42,8 +46,18 @@ impl Method {
     /// Copies to a result the settings that tell its case from others. The pattern names every
     /// field, so that a new one does not compile until it has been given its place.
     pub fn stamp(&self, result: &mut CaseResult) {
-        let Self { timing, buffers, length: _, warmup: _, validate: _, inject_delay: _, samples: _ } = *self;
+        let Self {
+            timing,
+            buffers,
+            like: Likeness { like, .. },
+            length: _,
+            warmup: _,
+            validate: _,
+            inject_delay: _,
+            samples: _,
+        } = *self;
         result.timing = Some(timing);
+        result.like = like;
         // A step has never recorded its hot buffers, and its baselines must keep their key.
         result.buffers = Some(buffers)
             .filter(|_| result.dtype.is_some() || result.step.is_some() && buffers != Buffers::Hot);
@@ -56,6 +70,32 @@ impl Method {
                 (POOL_BYTES / case.bytes().max(1)).clamp(1, LARGEST_POOL) as usize
             }
             _ => 1,
+        }
+    }
+}
+
+/// How much of the work is checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Validation {
+    Off,
+    /// In full before and after the timed blocks and between those of a soak, with spot checks during them.
+    On,
+    /// Every timed call in full.
+    Every,
+}
+
+impl std::fmt::Display for Validation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(["false", "true", "every"][*self as usize])
+    }
+}
+
+impl Serialize for Validation {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if *self == Self::Every {
+            serializer.collect_str(self)
+        } else {
+            serializer.serialize_bool(*self == Self::On)
         }
     }
 }

@@ -1,9 +1,11 @@
 //! The one driver: it prepares an experiment, validates it, times it in blocks and tallies the times.
 
 mod backends;
+mod disturbance;
 mod driver;
 mod experiment;
 mod harness;
+mod like;
 mod memory;
 mod method;
 mod modes;
@@ -18,8 +20,9 @@ mod warnings;
 pub use backends::{OpenBackend, Setup};
 pub use driver::drive;
 pub use experiment::{Experiment, Handles, Pool};
+pub use like::{Chosen, Likeness};
 pub use memory::{Need, check_memory};
-pub use method::{Delay, Length, Method, Time};
+pub use method::{Delay, Length, Method, Time, Validation};
 pub use modes::{Compute, Interleaving};
 pub use monitor::Monitor;
 pub use pacer::Pacer;

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Handles, Method, Pass, Series};
 use crate::model::Lane::{Main, Side};
-use crate::model::{Buffers, Kernel, Mode, Step};
+use crate::model::{Buffers, Kernel, Mode, Step, Timing};
 
 /// How a collective is combined with computation.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,30 +63,39 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn collectives_alone(&mut self, series: Series) {
         self.refill();
-        self.pass.align(self.handles.delay);
+        self.pass.align(self.handles);
         let start = self.pass.program.mark(Main);
         (0..self.burst).for_each(|iteration| self.call(iteration));
         let end = self.pass.program.mark(Main);
-        self.pass.count(series, start, end);
+        let closed = self.pass.close(self.handles);
+        self.pass.count_aligned(series, self.handles, start, [end; 2], closed);
     }
 
     fn in_turn(&mut self) {
         self.refill();
-        self.pass.align(self.handles.delay);
+        self.pass.align(self.handles);
+        // Ranks drift apart during the computation and take turns to be late, so no one rank's total
+        // covers every transfer. Each iteration therefore has its own slowest rank.
+        self.pass.row_per_span = true;
         let mut start = self.pass.program.mark(Main);
         for iteration in 0..self.burst {
             self.call(iteration);
-            let between = self.pass.program.mark(Main);
+            let called = self.pass.program.mark(Main);
+            let closed =
+                (self.method.timing == Timing::Isolated).then(|| self.pass.close(self.handles)).flatten();
             self.pass.program.push(Main, self.compute(1));
             let end = self.pass.program.mark(Main);
-            self.pass.count(Series::Collective, start, between);
-            self.pass.count(Series::Compute, between, end);
+            match iteration {
+                0 => self.pass.count_aligned(Series::Collective, self.handles, start, [called; 2], closed),
+                _ => self.pass.count(Series::Collective, start, called),
+            }
+            self.pass.count(Series::Compute, closed.unwrap_or(called), end);
             start = end;
         }
     }
 
     fn compute_only(&mut self) {
-        self.pass.align(self.handles.delay);
+        self.pass.align(self.handles);
         let start = self.pass.program.mark(Main);
         self.pass.program.push(Main, self.compute(self.burst));
         let end = self.pass.program.mark(Main);
@@ -95,21 +104,22 @@ impl Builder<'_> {
 
     fn overlapped(&mut self) {
         self.refill();
-        self.pass.align(self.handles.delay);
+        self.pass.align(self.handles);
         let fork = self.pass.program.mark(Main);
         // The collective is queued first, so that on a GPU the matmuls cannot hold it back.
         let start = self.pass.program.mark(Main);
         (0..self.burst).for_each(|iteration| self.call(iteration));
         let communicated = self.pass.program.mark(Main);
+        let closed = self.pass.close(self.handles);
         let computed = self.side_compute(fork);
-        self.pass.count(Series::Collective, start, communicated);
+        self.pass.count_aligned(Series::Collective, self.handles, start, [communicated; 2], closed);
         self.pass.count(Series::Compute, fork, computed);
-        self.pass.count_to_later(Series::Together, fork, [communicated, computed]);
+        self.pass.count_aligned(Series::Together, self.handles, fork, [communicated, computed], closed);
     }
 
     /// This runs on the side lane too, so that waking that lane weighs the same alone and together.
     fn side_compute_alone(&mut self) {
-        self.pass.align(self.handles.delay);
+        self.pass.align(self.handles);
         let fork = self.pass.program.mark(Main);
         let computed = self.side_compute(fork);
         self.pass.count(Series::ComputeAlone, fork, computed);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Length, Method};
+use super::{Length, Method, Validation};
 use crate::model::Timing;
 
 const BLOCK_TIME: Duration = Duration::from_millis(100);
@@ -12,12 +12,16 @@ const BLOCK_TIME: Duration = Duration::from_millis(100);
 const BLOCK_ITERATIONS: u64 = 4096;
 /// With several backends, each is measured in at least this many blocks.
 const TURNS: u64 = 5;
+/// A soak validates for one part in this many of its time.
+const CHECKING_SHARE: u32 = 10;
 /// The most time spent waking a backend up after the pause between blocks.
 const LEAD_IN_TIME: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Block {
     pub backend: usize,
+    /// Full validations that come first.
+    pub checks: usize,
     /// Passes that are run first and not counted.
     pub lead_in: usize,
     pub passes: usize,
@@ -31,6 +35,8 @@ struct Account {
     iterations: u64,
     spent: Duration,
     per_iteration: Option<Duration>,
+    checks: u32,
+    checking: Duration,
 }
 
 pub struct Pacer<'a> {
@@ -70,7 +76,7 @@ impl<'a> Pacer<'a> {
         let in_block_time = fitting(BLOCK_TIME).clamp(1, BLOCK_ITERATIONS);
         if account.warmed < self.method.warmup {
             let lead_in = (self.method.warmup - account.warmed).min(in_block_time) as usize;
-            return Some(Block { backend, lead_in, passes: 0, burst: 1 });
+            return Some(Block { backend, checks: 0, lead_in, passes: 0, burst: 1 });
         }
         let wanted = match self.method.length {
             Length::Iterations(total) => {
@@ -85,7 +91,31 @@ impl<'a> Pacer<'a> {
         let burst = wanted.min(self.longest_burst);
         let passes = (wanted.min(in_block_time) / burst).max(1);
         let lead_in = self.method.warmup.min(fitting(LEAD_IN_TIME).min(BLOCK_ITERATIONS / 8) / burst);
-        Some(Block { backend, lead_in: lead_in as usize, passes: passes as usize, burst: burst as usize })
+        Some(Block {
+            backend,
+            checks: self.checks(&account),
+            lead_in: lead_in as usize,
+            passes: passes as usize,
+            burst: burst as usize,
+        })
+    }
+
+    /// A soak spends a share of its time on full validations between its blocks.
+    fn checks(&self, account: &Account) -> usize {
+        let is_soak =
+            matches!(self.method.length, Length::Duration { .. }) && self.method.validate == Validation::On;
+        let due = (account.spent / CHECKING_SHARE).saturating_sub(account.checking);
+        match account.checking.checked_div(account.checks) {
+            _ if !is_soak || due.is_zero() => 0,
+            Some(each) => due.div_duration_f64(each).ceil().min(BLOCK_ITERATIONS as f64) as usize,
+            None => 1,
+        }
+    }
+
+    pub fn checked(&mut self, block: Block, checking: Duration) {
+        let account = &mut self.accounts[block.backend];
+        account.checks = account.checks.saturating_add(block.checks as u32);
+        account.checking += checking;
     }
 
     /// `running` is the time in the backend, and `elapsed` adds the exchange that followed.

@@ -1,9 +1,8 @@
 //! A program together with the spans between its marks that count.
 
-use std::time::Duration;
-
 use indexmap::IndexMap;
 
+use super::Handles;
 use crate::model::{Lane, Program, Step};
 
 /// A quantity that is measured in every pass.
@@ -18,65 +17,125 @@ pub enum Series {
     Exposed,
     /// One operation of a replayed step.
     Operation(usize),
+    /// The headline as this rank's own clock saw it, with no correction for a late start.
+    Own,
 }
 
-/// The slots of a start mark and of two end marks, of which the later counts.
-type Span = (usize, [usize; 2]);
+#[derive(Clone, Copy)]
+struct Span {
+    start: usize,
+    /// The later of these marks counts.
+    ends: [usize; 2],
+    /// The nanoseconds for which this rank was delayed just before the start.
+    delay: u64,
+    /// The mark after a closing barrier, and the nanoseconds allowed for that barrier.
+    closed: Option<(usize, u64)>,
+}
+
+impl Span {
+    fn interval(&self, marks: &[u64]) -> (u64, u64) {
+        (marks[self.start], marks[self.ends[0]].max(marks[self.ends[1]]))
+    }
+
+    fn own(&self, marks: &[u64]) -> u64 {
+        let (start, end) = self.interval(marks);
+        end.saturating_sub(start)
+    }
+
+    /// A rank that starts late may find its data already there, and then no rank's own time covers
+    /// the transfer. But the rank that started first cannot leave the closing barrier before it is over.
+    fn corrected(&self, marks: &[u64]) -> u64 {
+        let closed = self
+            .closed
+            .map_or(0, |(mark, allowance)| marks[mark].saturating_sub(marks[self.start] + allowance));
+        self.delay + self.own(marks).max(closed)
+    }
+}
 
 #[derive(Default)]
 pub struct Pass {
     pub program: Program,
     /// The first is the headline latency. A series is the sum of its spans.
     series: IndexMap<Series, Vec<Span>>,
+    /// Whether each iteration of a burst is reported apart, having one span in every series.
+    pub row_per_span: bool,
 }
 
 impl Pass {
     /// Fixes the order of these series, and measures them even where this rank gives them no span.
     pub fn of(series: impl IntoIterator<Item = Series>) -> Self {
-        Self {
-            program: Program::default(),
-            series: series.into_iter().map(|each| (each, Vec::new())).collect(),
-        }
+        Self { series: series.into_iter().map(|each| (each, Vec::new())).collect(), ..Self::default() }
     }
 
     /// Appends the barrier that starts an iteration, and this rank's injected delay.
-    pub fn align(&mut self, delay: Option<Duration>) {
+    pub fn align(&mut self, handles: &Handles) {
+        // The last rank to enter a barrier leaves it first, so each one reverses the order of two ranks.
+        // This one undoes what the closing barrier did to that order, on which a small latency depends.
+        if handles.closing_allowance.is_some() {
+            self.program.push(Lane::Main, Step::Align);
+        }
         self.program.push(Lane::Main, Step::Align);
-        if let Some(delay) = delay {
+        if let Some(delay) = handles.delay {
             self.program.push(Lane::Main, Step::Delay { nanoseconds: delay.as_nanos() as u64 });
         }
     }
 
-    pub fn count(&mut self, series: Series, start: usize, end: usize) {
-        self.count_to_later(series, start, [end; 2]);
+    /// Appends the closing barrier, if the calls need one, and returns the mark after it.
+    pub fn close(&mut self, handles: &Handles) -> Option<usize> {
+        handles.closing_allowance?;
+        self.program.push(Lane::Main, Step::Align);
+        Some(self.program.mark(Lane::Main))
     }
 
-    pub fn count_to_later(&mut self, series: Series, start: usize, ends: [usize; 2]) {
-        self.series.entry(series).or_default().push((start, ends));
+    pub fn count(&mut self, series: Series, start: usize, end: usize) {
+        self.series.entry(series).or_default().push(Span { start, ends: [end; 2], delay: 0, closed: None });
+    }
+
+    /// Counts the communication that follows an `align`, up to the later of two marks.
+    pub fn count_aligned(
+        &mut self,
+        series: Series,
+        handles: &Handles,
+        start: usize,
+        ends: [usize; 2],
+        closed: Option<usize>,
+    ) {
+        let delay = handles.delay.map_or(0, |delay| delay.as_nanos() as u64);
+        self.series.entry(series).or_default().push(Span {
+            start,
+            ends,
+            delay,
+            closed: closed.zip(handles.closing_allowance),
+        });
     }
 
     pub fn series(&self) -> impl Iterator<Item = Series> {
-        self.series.keys().copied()
+        self.series.keys().copied().chain([Series::Own])
     }
 
-    /// The nanoseconds of every series, pass after pass.
+    /// The nanoseconds of every series, row after row. A pass has one row, unless `row_per_span` is set.
     pub fn times(&self, marks: &[u64]) -> Vec<u64> {
+        let rows = if self.row_per_span { self.series[0].len() } else { 1 };
         let mut times = Vec::new();
-        for marks in marks.chunks_exact(self.program.marks()) {
-            let intervals = |series| {
-                let spans = self.series[&series].iter();
-                spans.map(|&(start, [first, second])| (marks[start], marks[first].max(marks[second])))
+        for (marks, row) in
+            marks.chunks_exact(self.program.marks()).flat_map(|marks| (0..rows).map(move |row| (marks, row)))
+        {
+            let spans = |index: usize| {
+                if self.row_per_span { &self.series[index][row..=row] } else { &self.series[index] }
             };
-            let total = |series| intervals(series).map(|(start, end)| end.saturating_sub(start)).sum::<u64>();
-            times.extend(self.series().map(|series| match series {
+            let intervals = |series| self.series[&series].iter().map(|span| span.interval(marks));
+            times.extend(self.series.keys().enumerate().map(|(index, series)| match series {
                 Series::Exposed => {
-                    total(Series::Collective).saturating_sub(shared_time(
+                    let calls: u64 =
+                        self.series[&Series::Collective].iter().map(|span| span.own(marks)).sum();
+                    calls.saturating_sub(shared_time(
                         intervals(Series::Collective),
                         intervals(Series::Compute),
                     ))
                 }
-                series => total(series),
+                _ => spans(index).iter().map(|span| span.corrected(marks)).sum(),
             }));
+            times.push(spans(0).iter().map(|span| span.own(marks)).sum());
         }
         times
     }

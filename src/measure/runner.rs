@@ -1,11 +1,42 @@
 //! One rank's part in one experiment on one backend.
 
+use std::collections::BTreeMap;
+
+use super::disturbance::Losses;
 use super::pacer::Block;
-use super::validate::{TimedData, Validated, Validator};
-use super::{Experiment, Handles, Method, OpenBackend, Pass, Pool};
+use super::validate::{TimedData, Validated, Validator, spot};
+use super::{Experiment, Handles, Method, OpenBackend, Pass, Pool, Validation};
+use crate::backend::Spot;
 use crate::job::Session;
-use crate::model::{Case, CaseResult, Lane, Phase, Program, Result, Step};
+use crate::model::{Case, CaseResult, ClockKind, ErrorKind, Lane, OperationId, Phase, Program, Result, Step};
 use crate::sys::process::unix_ms;
+
+/// The sets of buffers of each collective. To check every call, each call of a pass needs its own.
+pub fn copies(experiment: &dyn Experiment, method: &Method) -> Vec<usize> {
+    let collectives = experiment.collectives();
+    let mut calls = vec![usize::from(method.validate != Validation::Every); collectives.len()];
+    if method.validate == Validation::Every {
+        let pass = experiment.pass(method, &numbered(collectives.len(), experiment.kernels().len()), 1);
+        pass.program.calls().for_each(|collective| calls[collective] += 1);
+    }
+    collectives.iter().zip(calls).map(|((case, _), calls)| method.copies(case) * calls.max(1)).collect()
+}
+
+/// Handles in which an operation is the number of its collective.
+fn numbered(collectives: usize, kernels: usize) -> Handles {
+    let collectives =
+        (0..collectives).map(|number| Pool { operations: vec![number], safe_calls: None }).collect();
+    Handles { collectives, kernels: (0..kernels).collect(), ..Handles::default() }
+}
+
+/// A pass as it is executed.
+struct Playable {
+    burst: usize,
+    pass: Pass,
+    spots: Vec<Spot>,
+    /// With `--validate every`, the collective and the operation of each call.
+    checked: Vec<(usize, OperationId)>,
+}
 
 pub struct Runner<'a> {
     session: &'a Session,
@@ -14,11 +45,13 @@ pub struct Runner<'a> {
     open: &'a mut OpenBackend,
     cases: Vec<&'a Case>,
     handles: Handles,
-    /// The pass that was last played, with its burst. A long trace takes a while to build.
-    pass: Option<(usize, Pass)>,
+    spots: Vec<Spot>,
+    /// The last pass is kept, because that of a long trace takes a while to build.
+    playable: Option<Playable>,
     rounds: u64,
     /// The proof of a validation that came after the last timed block.
     validated: Option<Validated>,
+    losses: Losses,
 }
 
 impl<'a> Runner<'a> {
@@ -29,18 +62,20 @@ impl<'a> Runner<'a> {
         experiment: &'a dyn Experiment,
         open: &'a mut OpenBackend,
     ) -> Result<(Self, CaseResult)> {
-        let started_unix_ms = Some(unix_ms());
-        let delay = method.inject_delay.filter(|delay| delay.rank == session.place.rank);
+        let (started_unix_ms, rank) = (Some(unix_ms()), session.place.rank);
+        let delay = method.inject_delay.filter(|delay| delay.rank == rank);
         let mut handles = Handles { delay: delay.map(|delay| delay.duration), ..Handles::default() };
-        let (mut cases, mut described) = (Vec::new(), Vec::new());
-        for (case, calls) in experiment.collectives() {
+        let (mut cases, mut described, mut spots) = (Vec::new(), Vec::new(), Vec::new());
+        for ((case, calls), copies) in experiment.collectives().into_iter().zip(copies(experiment, method)) {
             session.progress.enter(Phase::Prepare, Some(format!("{} {case}", open.kind)));
             let TimedData { tile, safe_calls } = TimedData::new(case, calls);
             let prepare = |_| open.backend.prepare(case, &tile).inspect(|_| session.progress.tick());
-            let mut copies = (0..method.copies(case)).map(prepare).collect::<Result<Vec<_>>>()?;
-            handles
-                .collectives
-                .push(Pool { operations: copies.iter().map(|copy| copy.operation).collect(), safe_calls });
+            let mut copies = (0..copies).map(prepare).collect::<Result<Vec<_>>>()?;
+            let operations = Vec::from_iter(copies.iter().map(|copy| copy.operation));
+            if method.validate == Validation::On {
+                spots.extend(operations.iter().filter_map(|&operation| spot(case, operation, rank, &tile)));
+            }
+            handles.collectives.push(Pool { operations, safe_calls });
             described.extend(copies.pop());
             cases.push(case);
         }
@@ -48,9 +83,16 @@ impl<'a> Runner<'a> {
             session.progress.enter(Phase::Prepare, Some(format!("{} {experiment}", open.kind)));
             handles.kernels.push(open.backend.prepare_kernel(&kernel)?);
         }
+        // A GPU's stream waits at a barrier for the host, which would then be timed.
+        let can_close = open.info.clock == ClockKind::Host && method.like.like.is_none();
+        if can_close && cases.iter().any(|case| case.collective.is_one_way() && case.ranks > 1) {
+            handles.closing_allowance = Some(open.closing_allowance()?);
+        }
         let mut blank = CaseResult { started_unix_ms, ..experiment.describe(method, &described) };
+        blank.warnings.extend(described.into_iter().flat_map(|prepared| prepared.warnings));
         method.stamp(&mut blank);
         open.stamp(&mut blank, !cases.is_empty());
+        let (playable, rounds, validated, losses) = Default::default();
         Ok((
             Self {
                 session,
@@ -59,9 +101,11 @@ impl<'a> Runner<'a> {
                 open,
                 cases,
                 handles,
-                pass: None,
-                rounds: 0,
-                validated: None,
+                spots,
+                playable,
+                rounds,
+                validated,
+                losses,
             },
             blank,
         ))
@@ -71,26 +115,34 @@ impl<'a> Runner<'a> {
         self.session.progress.enter(phase, Some(format!("{} {work}", self.open.kind)));
     }
 
-    /// How many iterations may run with no barrier before an input overflows.
+    /// How many iterations may run with no barrier, before an input overflows or is needed again.
     pub fn safe_iterations(&self) -> Option<usize> {
-        self.handles
-            .collectives
-            .iter()
-            .filter_map(|pool| Some(pool.safe_calls? * pool.operations.len()))
-            .min()
+        let of_pool = |(case, pool): (&&Case, &Pool)| match self.method.validate {
+            Validation::Every => Some(self.method.copies(case)),
+            _ => Some(pool.safe_calls? * pool.operations.len()),
+        };
+        self.cases.iter().zip(&self.handles.collectives).filter_map(of_pool).min()
     }
 
     pub fn pass(&self, burst: usize) -> Pass {
         self.experiment.pass(self.method, &self.handles, burst)
     }
 
-    /// Checks one call of every collective in full, unless validation is off.
+    fn validator(&self, collective: usize, operation: OperationId) -> Validator<'a> {
+        let session = self.session;
+        Validator {
+            case: self.cases[collective],
+            operation,
+            world_rank: session.place.rank,
+            progress: &session.progress,
+        }
+    }
+
+    /// Checks one untimed call of every collective in full, unless validation is off.
     pub fn validate(&mut self) -> Result<()> {
-        let (world_rank, progress) = (self.session.place.rank, &*self.session.progress);
-        for (&case, pool) in self.cases.iter().zip(&self.handles.collectives).filter(|_| self.method.validate)
-        {
-            self.enter(Phase::Validate, case);
-            let validator = Validator { case, operation: pool.operations[0], world_rank, progress };
+        for collective in (0..self.cases.len()).filter(|_| self.method.validate != Validation::Off) {
+            self.enter(Phase::Validate, self.cases[collective]);
+            let validator = self.validator(collective, self.handles.collectives[collective].operations[0]);
             let outcome = validator.validate(&mut *self.open.backend, self.rounds);
             self.validated = outcome.map_err(|error| error.context(self.open.kind))?.or(self.validated);
         }
@@ -98,14 +150,15 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    /// Also uses each buffer of a pool once, so that no timed call is the first to touch its pages.
+    /// The first time, it also uses each buffer of a pool, so that no timed call is the first to
+    /// touch its pages.
     pub fn load_timed_data(&mut self) -> Result<()> {
-        self.enter(Phase::Prepare, self.experiment);
+        let is_first = self.playable.is_none();
         let mut program = Program::default();
         for Pool { operations, .. } in &self.handles.collectives {
-            for &operation in operations {
+            for &operation in if is_first { operations } else { &operations[..1] } {
                 program.push(Lane::Main, Step::Refill { operation, every: 1 });
-                if operations.len() > 1 {
+                if is_first && operations.len() > 1 {
                     program.push(Lane::Main, Step::Call { operation });
                 }
             }
@@ -113,17 +166,80 @@ impl<'a> Runner<'a> {
         self.open.backend.execute(&program, 1).map(drop)
     }
 
+    fn playable(&self, burst: usize) -> Playable {
+        if self.method.validate != Validation::Every {
+            let (pass, mut calls) = (self.pass(burst), BTreeMap::new());
+            pass.program.calls().for_each(|operation| *calls.entry(operation).or_insert(0) += 1);
+            let shows = |spot: &&Spot| {
+                calls.get(&spot.operation).is_some_and(|&calls| calls == 1 || !spot.needs_single_call)
+            };
+            return Playable {
+                burst,
+                spots: self.spots.iter().filter(shows).cloned().collect(),
+                pass,
+                checked: Vec::new(),
+            };
+        }
+        let handles =
+            Handles { collectives: numbered(self.cases.len(), 0).collectives, ..self.handles.clone() };
+        let mut pass = self.experiment.pass(self.method, &handles, burst);
+        let mut unused = Vec::from_iter(self.handles.collectives.iter().map(|pool| pool.operations.iter()));
+        let mut checked = Vec::new();
+        pass.program = pass.program.map(|step| match step {
+            Step::Refill { .. } => None,
+            Step::Call { operation: collective } => {
+                let &operation = unused[collective].next().expect("every call of a pass has its own buffers");
+                checked.push((collective, operation));
+                Some(Step::Call { operation })
+            }
+            step => Some(step),
+        });
+        Playable { burst, pass, spots: Vec::new(), checked }
+    }
+
     /// Plays a block, and returns the times of its counted passes.
     pub fn run(&mut self, block: Block) -> Result<Vec<u64>> {
         self.enter(if block.passes == 0 { Phase::Warmup } else { Phase::Measure }, self.experiment);
         self.validated = None;
-        let kept = self.pass.take().filter(|(burst, _)| *burst == block.burst);
-        let (_, pass) =
-            self.pass.insert(kept.unwrap_or_else(|| {
-                (block.burst, self.experiment.pass(self.method, &self.handles, block.burst))
-            }));
-        let marks = self.open.backend.execute(&pass.program, block.lead_in + block.passes)?;
+        let kept = self.playable.take().filter(|playable| playable.burst == block.burst);
+        let playable = kept.unwrap_or_else(|| self.playable(block.burst));
+        let (mut losses, worker, kind) = (self.losses, self.open.backend.worker_pid(), self.open.kind);
+        let mut play = || self.play(&playable, block.lead_in + block.passes);
+        let marks = if block.passes == 0 { play() } else { losses.watch(worker, play) };
+        let marks = marks
+            .map_err(|error| if error.kind == ErrorKind::WrongData { error.context(kind) } else { error })?;
+        self.losses = losses;
+        let pass = &self.playable.insert(playable).pass;
         Ok(pass.times(&marks[block.lead_in * pass.program.marks()..]))
+    }
+
+    fn play(&mut self, Playable { pass, spots, checked, .. }: &Playable, passes: usize) -> Result<Vec<u64>> {
+        if checked.is_empty() {
+            return self.open.backend.execute_checked(&pass.program, passes, spots);
+        }
+        let validators = Vec::from_iter(
+            checked.iter().map(|&(collective, operation)| self.validator(collective, operation)),
+        );
+        let (backend, mut marks) = (&mut *self.open.backend, Vec::new());
+        for _ in 0..passes {
+            let rounds = self.rounds..self.rounds + validators.len() as u64;
+            self.rounds = rounds.end;
+            validators.iter().zip(rounds.clone()).try_for_each(|(each, round)| each.load(backend, round))?;
+            marks.extend(backend.execute(&pass.program, 1)?);
+            validators
+                .iter()
+                .zip(rounds)
+                .try_for_each(|(each, round)| each.check(backend, round).map(drop))?;
+        }
+        Ok(marks)
+    }
+
+    /// What this rank has to say about the timed blocks: its losses, and its backend's warnings.
+    pub fn observations(&mut self) -> Result<(Losses, Vec<String>)> {
+        let is_crowded = self.session.crowded
+            || self.open.kind.needs.library_threads > 0 && crowded_by_library(self.session.place.local_size);
+        let losses = if is_crowded { self.losses.without_queueing() } else { self.losses };
+        Ok((losses, self.open.backend.take_warnings()?))
     }
 
     /// Frees the buffers, and returns whether data was checked both before and after the timed blocks.
@@ -131,4 +247,12 @@ impl<'a> Runner<'a> {
         self.open.backend.release()?;
         Ok(self.rounds > 1 && self.validated.is_some())
     }
+}
+
+/// Whether the ranks of this host have too few CPUs for a second busy thread each.
+fn crowded_by_library(local_ranks: usize) -> bool {
+    use procfs::CurrentSI;
+    let on_host = procfs::KernelStats::current().map_or(usize::MAX, |stats| stats.cpu_time.len());
+    on_host < 2 * local_ranks
+        || rustix::thread::sched_getaffinity(None).is_ok_and(|allowed| allowed.count() < 2)
 }

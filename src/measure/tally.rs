@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::pacer::Block;
 use super::warnings::Warnings;
 use super::{Method, Series};
 use crate::model::{CaseResult, Latency, LatencyHistogram, Timing};
@@ -36,7 +37,8 @@ impl<'a> Tally<'a> {
         crowded: bool,
     ) -> Self {
         let totals = |series| Totals {
-            histogram: (!matches!(series, Series::Operation(_))).then(LatencyHistogram::default),
+            histogram: (!matches!(series, Series::Operation(_) | Series::Own))
+                .then(LatencyHistogram::default),
             ..Totals::default()
         };
         Self {
@@ -61,32 +63,35 @@ impl<'a> Tally<'a> {
     }
 
     /// Adds one block: for each rank, what [`super::Pass::times`] gave.
-    pub fn add(&mut self, times_by_rank: &[Vec<u64>], burst: usize) {
-        let mut headline = Vec::with_capacity(times_by_rank.len());
+    pub fn add(&mut self, times_by_rank: &[Vec<u64>], block: Block) {
+        let rows = times_by_rank[0].len() / self.series.len();
+        let (mut own, per_row) = (Vec::new(), (block.passes * block.burst / rows.max(1)) as u64);
+        // Another tool's method has no correction, but must not hide an injected delay either.
+        let own_column = if self.method.like.like.is_some() { 0 } else { self.series.len() - 1 };
         for first in (0..times_by_rank[0].len()).step_by(self.series.len()) {
-            headline.clear();
-            headline.extend(times_by_rank.iter().map(|times| times[first]));
-            let critical = (0..headline.len()).max_by_key(|&rank| headline[rank]).unwrap_or(0);
+            own.clear();
+            own.extend(times_by_rank.iter().map(|times| times[first + own_column]));
+            let critical = (0..own.len()).max_by_key(|&rank| times_by_rank[rank][first]).unwrap_or(0);
             for (column, totals) in (first..).zip(self.series.values_mut()) {
                 let slowest = times_by_rank.iter().map(|times| times[column]).max().unwrap_or(0);
                 if let Some(histogram) = &mut totals.histogram {
-                    histogram.record(slowest / burst as u64);
+                    histogram.record(slowest / per_row);
                 }
                 totals.slowest += u128::from(slowest);
                 totals.critical += u128::from(times_by_rank[critical][column]);
             }
-            for (rank, &time) in headline.iter().enumerate() {
+            for (rank, &time) in own.iter().enumerate() {
                 self.rank_nanoseconds[rank] += u128::from(time);
                 if self.method.samples {
                     self.samples_us[rank].push(time as f64 / 1e3);
                 }
             }
             if self.method.timing == Timing::Isolated {
-                self.warnings.observe(&headline);
+                self.warnings.observe(&own, times_by_rank[critical][first]);
             }
-            self.iterations += burst as u64;
+            self.iterations += per_row;
         }
-        self.longest_burst = self.longest_burst.max(burst);
+        self.longest_burst = self.longest_burst.max(block.burst);
     }
 
     pub fn iterations(&self) -> u64 {
@@ -125,6 +130,10 @@ impl<'a> Tally<'a> {
             Timing::Pipelined => result.longest_burst = Some(self.longest_burst as u64),
         }
         result.samples_us = self.method.samples.then(|| self.samples_us.clone());
-        result.warnings.extend([self.warnings.thin_tail(), self.warnings.drift()].into_iter().flatten());
+        match self.method.like.statistic(&result.rank_mean_us) {
+            Some(us) => (result.latency_us, result.histogram) = (Latency::mean_only(us), None),
+            None => result.warnings.extend(self.warnings.thin_tail()),
+        }
+        result.warnings.extend(self.warnings.drift());
     }
 }

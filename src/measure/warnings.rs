@@ -35,9 +35,8 @@ impl Warnings {
         }
     }
 
-    /// Takes each rank's time in one isolated iteration.
-    pub fn observe(&mut self, times: &[u64]) {
-        let slowest = times.iter().copied().max().unwrap_or(0);
+    /// Takes each rank's own time in one isolated iteration, and that iteration's latency.
+    pub fn observe(&mut self, times: &[u64], slowest: u64) {
         self.iterations += 1;
         if self.first.len() < WINDOW {
             self.first.push(slowest);

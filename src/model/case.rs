@@ -71,6 +71,14 @@ impl Case {
         (elements * self.dtype.size()) as u64
     }
 
+    /// Bus bandwidth over algorithm bandwidth. What a rank sends to itself crosses no link.
+    pub fn bus_factor(&self) -> f64 {
+        match &self.pattern {
+            Pattern::Splits(splits) => splits.busiest_link() as f64 / splits.busiest() as f64,
+            _ => self.collective.bus_factor(self.ranks),
+        }
+    }
+
     pub fn in_place(&self) -> bool {
         self.placement == Placement::In
     }

@@ -51,6 +51,12 @@ impl Collective {
         matches!(self, AllReduce | AllGather | ReduceScatter | AllToAll | Barrier)
     }
 
+    /// Whether a rank can finish while data that it sent is still on its way, and so whether data
+    /// can reach a rank before it has started without any rank's own time showing it.
+    pub fn is_one_way(self) -> bool {
+        !self.synchronises() && self != PingPong
+    }
+
     pub fn default_placement(self) -> Placement {
         match self {
             AllReduce | Reduce | Broadcast => Placement::In,

@@ -1,6 +1,6 @@
 //! When two results are the same case.
 
-use super::{CaseResult, Subject, named_enum};
+use super::{Buffers, CaseResult, Collective, Like, Subject, named_enum};
 
 named_enum! {
     /// The settings that tell cases apart, and that `--ignore` can leave out.
@@ -36,7 +36,7 @@ impl KeyField {
         #[rustfmt::skip]
         let CaseResult {
             collective, size_name, bytes, dtype, op, root, group, pattern, placement, buffers, timing, mode,
-            compute, latency_us, backend, device,
+            compute, latency_us, backend, device, like,
             // These say how the case was carried out, and tell the columns of a comparison apart.
             algorithm: _, implementation: _, clock: _, cuda_graph: _, pages: _, wire_dtype: _,
             // These are figures, and facts about them.
@@ -44,7 +44,22 @@ impl KeyField {
             sustained_busbw_gb_per_s: _, validated: _, disturbed: _, overlap: _, step: _, longest_burst: _,
             started_unix_ms: _, finished_unix_ms: _, histogram: _, samples_us: _, warnings: _,
         } = result;
+        // Other tools' files do not state their conventions. A result that follows one leaves them
+        // out of its key too, so that the two line up.
+        let follows = |is_usual: &dyn Fn(Like, Collective) -> bool| {
+            like.zip(collective.collective()).is_some_and(|(like, each)| is_usual(like, each))
+        };
         match self {
+            Self::Root if follows(&|_, _| *root == Some(0)) => None,
+            Self::Placement if follows(&|like, each| *placement == Some(like.placement(each))) => None,
+            Self::Buffers if follows(&|_, _| *buffers == Some(Buffers::Hot)) => None,
+            Self::Timing
+                if follows(&|like, each| {
+                    like != Like::Param && !each.has_data() && *timing == Some(like.timing(each))
+                }) =>
+            {
+                None
+            }
             // A replayed step is identified by its workload.
             Self::Collective if *collective == Subject::Step => Some(format!("step {size_name}")),
             Self::Collective => Some(collective.to_string()),

@@ -43,7 +43,7 @@ pub use report::{
     BackendInfo, Fault, GpuInfo, REPORT_FORMAT, REPORT_VERSION, RankInfo, Report, Skipped, Source, Status,
 };
 pub use result::{CaseResult, ComputeResult, OverlapResult};
-pub use settings::{Buffers, ClockKind, DeviceKind, Mode, Pages, Placement, Register, Timing};
+pub use settings::{Buffers, ClockKind, DeviceKind, Like, Mode, Pages, Placement, Register, Timing};
 pub use size::{Size, parse_bytes};
 pub use splits::Splits;
 pub use step::{StepBreakdown, StepOperation};

@@ -53,6 +53,11 @@ pub trait Player {
     /// `Mark` and `Await` arrive with their slot counted from the first pass, and a `Refill`
     /// arrives only when it is due.
     fn perform(&mut self, lane: Lane, step: Step) -> Result<()>;
+
+    /// Comes after the last step of each pass, outside all its marks.
+    fn end_pass(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl Program {
@@ -82,6 +87,19 @@ impl Program {
         Self { steps, marks: self.marks }
     }
 
+    /// The same program with each step replaced, or left out.
+    pub fn map(&self, mut replace: impl FnMut(Step) -> Option<Step>) -> Self {
+        let steps = self.steps.iter().filter_map(|&(lane, step)| Some((lane, replace(step)?))).collect();
+        Self { steps, marks: self.marks }
+    }
+
+    /// The operation of each `Call`, in order.
+    pub fn calls(&self) -> impl Iterator<Item = OperationId> {
+        self.steps
+            .iter()
+            .filter_map(|step| if let (_, Step::Call { operation }) = step { Some(*operation) } else { None })
+    }
+
     /// The timing loop. It allocates nothing and makes no system call of its own.
     pub fn play(&self, passes: usize, player: &mut impl Player) -> Result<()> {
         for pass in 0..passes {
@@ -95,6 +113,7 @@ impl Program {
                 };
                 player.perform(lane, step)?;
             }
+            player.end_pass()?;
         }
         Ok(())
     }

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Buffers, ClockKind, Collective, DType, DeviceKind, Latency, MatmulType, Mode, Pages, Placement, ReduceOp,
-    StepBreakdown, Subject, Timing,
+    Buffers, ClockKind, Collective, DType, DeviceKind, Latency, Like, MatmulType, Mode, Pages, Placement,
+    ReduceOp, StepBreakdown, Subject, Timing,
 };
 
 /// One case on one backend. A setting is null where it does not apply or an imported file omits it.
@@ -26,6 +26,9 @@ pub struct CaseResult {
     #[serde(default)]
     pub pages: Option<Pages>,
     pub root: Option<usize>,
+    /// The tool whose method was followed. `latency_us.mean` is then the statistic that it prints.
+    #[serde(default)]
+    pub like: Option<Like>,
     /// `size:K` or `stride:K`; null for the whole world.
     pub group: Option<String>,
     /// The splits of an all_to_allv or the chosen pairs of ranks; null for the standard ones.
@@ -71,7 +74,7 @@ pub struct CaseResult {
     pub finished_unix_ms: Option<f64>,
     /// `latency_us` as nanoseconds in HdrHistogram's compressed V2 format, in base64.
     pub histogram: Option<String>,
-    /// With `--samples`: for each world rank, its time in every iteration.
+    /// With `--samples`: for each world rank, its own time in every iteration.
     pub samples_us: Option<Vec<Vec<f64>>>,
     /// Reasons to doubt these figures.
     #[serde(default)]
@@ -99,7 +102,8 @@ pub struct OverlapResult {
     /// Until both had finished.
     pub together_us: f64,
     /// The share of the shorter side that was hidden: 0 is serial, 100 is perfectly parallel.
-    pub overlap_percent: f64,
+    /// Null where that side is too short to tell, which a warning then says.
+    pub overlap_percent: Option<f64>,
     /// Time while both ran, over time alone.
     pub communication_slowdown: Option<f64>,
     pub compute_slowdown: Option<f64>,
@@ -114,7 +118,7 @@ impl OverlapResult {
             communication_alone_us,
             compute_alone_us,
             together_us,
-            overlap_percent: 100.0 * hidden.clamp(0.0, 1.0),
+            overlap_percent: Some(100.0 * hidden.clamp(0.0, 1.0)),
             communication_slowdown: None,
             compute_slowdown: None,
         })
@@ -136,6 +140,7 @@ impl CaseResult {
             device: None,
             pages: None,
             root: None,
+            like: None,
             group: None,
             pattern: None,
             size_name: bytes.to_string(),

@@ -43,10 +43,16 @@ impl Splits {
 
     /// The largest send or receive total of any rank.
     pub fn busiest(&self) -> usize {
-        let total = |rank| {
-            let sent: usize = (0..self.ranks).map(|to| self.count(rank, to)).sum();
-            sent.max((0..self.ranks).map(|from| self.count(from, rank)).sum())
-        };
-        (0..self.ranks).map(total).max().unwrap_or(0)
+        (0..self.ranks).map(|rank| self.total(rank)).max().unwrap_or(0)
+    }
+
+    /// The most that any rank sends to the others, or receives from them.
+    pub fn busiest_link(&self) -> usize {
+        (0..self.ranks).map(|rank| self.total(rank) - self.count(rank, rank)).max().unwrap_or(0)
+    }
+
+    fn total(&self, rank: usize) -> usize {
+        let sent: usize = (0..self.ranks).map(|to| self.count(rank, to)).sum();
+        sent.max((0..self.ranks).map(|from| self.count(from, rank)).sum())
     }
 }

@@ -6,6 +6,7 @@ mod diagnose;
 mod docs;
 mod faults;
 mod gate;
+mod honesty;
 mod html;
 mod import;
 mod launch;

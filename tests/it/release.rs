@@ -108,7 +108,7 @@ fn the_releases_command_lines_give_what_they_gave() {
 }
 
 /// Values that the release got wrong, and counts that vary between launches.
-const CORRECTED: &[&str] = &["diagnose.json.diagnosis.cleared"];
+const CORRECTED: &[&str] = &["diagnose.json.diagnosis.cleared", "nccl-tests.json.config.root"];
 
 #[test]
 fn the_releases_flags_are_still_there() {

@@ -66,10 +66,6 @@ impl Operation for Double {
     fn layout(&self) -> Layout {
         Layout { input: 0..1, output: 0..1 }
     }
-
-    fn algorithm(&self) -> String {
-        String::new()
-    }
 }
 
 // SAFETY: it never gives an address.

@@ -12,9 +12,6 @@ pub struct Host {
     pub pages: Pages,
 }
 
-#[allow(non_upper_case_globals)]
-pub const Host: Host = Host { pages: Pages::Huge };
-
 impl Device for Host {
     fn kind(&self) -> DeviceKind {
         DeviceKind::Cpu

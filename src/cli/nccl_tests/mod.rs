@@ -13,7 +13,7 @@ use super::measuring;
 use crate::experiment::spec::{JobSettings, List, MethodSettings, Spec};
 use crate::experiment::sweep::Point;
 use crate::job::{self, Session};
-use crate::measure::{Interleaving, Method, Monitor, OpenBackend, Time, drive};
+use crate::measure::{Interleaving, Method, Monitor, OpenBackend, Time, Validation, drive};
 use crate::model::{
     Buffers, Case, Collective, DType, Error, Grouping, Placement, ReduceOp, Result, Size, Timing, exit,
 };
@@ -64,7 +64,7 @@ pub fn execute(flags: Flags) -> Result<u8> {
         warmup: Some(flags.warmup_iters.into()),
         // nccl-tests moves through its buffers, so that no iteration finds its data in a cache.
         buffers: Some(Buffers::Fresh),
-        validate: Some(flags.check > 0),
+        validate: Some(if flags.check > 0 { Validation::On } else { Validation::Off }),
         ..MethodSettings::default()
     };
     let timing = if flags.blocking == 0 { Timing::Pipelined } else { Timing::Isolated };

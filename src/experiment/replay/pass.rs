@@ -18,7 +18,7 @@ pub fn of_step(script: &Script, place: Place, buffers: Buffers, handles: &Handle
             pass.program.push(Main, Step::Refill { operation: pool.operations[0], every });
         }
     }
-    pass.align(handles.delay);
+    pass.align(handles);
     let start = pass.program.mark(Main);
     let kernel_lane = if script.overlaps(place.world_size)[place.rank] { Side } else { Main };
     let mut lanes = Lanes { pass, last_mark: [start, start], owed: [None, Some(start)] };
@@ -44,7 +44,8 @@ pub fn of_step(script: &Script, place: Place, buffers: Buffers, handles: &Handle
         }
     }
     let end = lanes.catch_up(Main);
-    lanes.pass.count(Series::Together, start, end);
+    let closed = lanes.pass.close(handles);
+    lanes.pass.count_aligned(Series::Together, handles, start, [end; 2], closed);
     lanes.pass
 }
 
@@ -90,7 +91,7 @@ mod tests {
     fn times(steps: &str) -> Vec<u64> {
         let script = Workload::parse("test", &format!("step = [{steps}]")).unwrap().script(2).unwrap();
         let collectives = vec![crate::measure::Pool { operations: vec![0], safe_calls: None }];
-        let handles = Handles { collectives, kernels: vec![0], delay: None };
+        let handles = Handles { collectives, kernels: vec![0], ..Handles::default() };
         let place = Place { rank: 0, world_size: 2, local_rank: 0, local_size: 2 };
         let pass = of_step(&script, place, Buffers::Hot, &handles);
         let (mut clocks, mut marks) = ([0, 0], vec![0; pass.program.marks()]);
@@ -104,7 +105,7 @@ mod tests {
                 _ => *clock += 1000,
             }
         }
-        pass.times(&marks)
+        pass.times(&marks)[..6].to_vec()
     }
 
     const BLOCKING: &str = "{ collective = 'all_reduce', size = 8 }";

@@ -11,16 +11,23 @@ use super::sizes::sizes;
 use super::splits::Shares;
 use super::sweep::{Placements, SweepSettings};
 use super::values::List;
-use crate::model::{Case, Collective, DType, Error, Grouping, Pattern, Placement, ReduceOp, Result, Size};
+use crate::model::{
+    Case, Collective, DType, Error, Grouping, Like, Pattern, Placement, ReduceOp, Result, Size,
+};
 
 const MOST_CASES: usize = 100_000;
+/// NCCL is much slower on shares that are no multiple of this, so a share that has to be rounded is rounded to it.
+const GPU_ALIGNMENT: usize = 16;
+/// A smaller share would lose too much of itself.
+const LEAST_ALIGNED_SHARE: usize = 4096;
 
 /// The lists whose combinations are measured.
 #[derive(Debug, Serialize)]
 pub struct Selection {
     collective: Vec<Collective>,
     size: IndexMap<Collective, Vec<Size>>,
-    dtype: Vec<DType>,
+    /// Absent where `--like` chooses the type of each collective.
+    dtype: Option<Vec<DType>>,
     op: Vec<ReduceOp>,
     root: List<usize>,
     placement: Option<Placements>,
@@ -29,10 +36,15 @@ pub struct Selection {
     splits: Option<Shares>,
     src_ranks: Option<Vec<usize>>,
     dst_ranks: Option<Vec<usize>>,
+    /// The method saves this, and the backends' devices say the next.
+    #[serde(skip)]
+    like: Option<Like>,
+    #[serde(skip)]
+    on_gpu: bool,
 }
 
 impl Selection {
-    pub fn new(settings: &SweepSettings, named: &NamedSizes) -> Result<Self> {
+    pub fn new(settings: &SweepSettings, named: &NamedSizes, on_gpu: bool) -> Result<Self> {
         let collectives = settings.collectives();
         let needs = |flag: &str, given: bool, user: fn(&Collective) -> bool, users: &str| {
             let is_idle = given && !collectives.iter().any(user);
@@ -65,7 +77,10 @@ impl Selection {
         let shares = settings.splits.as_deref().map_or(Ok(skewed), Shares::load)?;
         Ok(Self {
             size: sizes.collect::<Result<_>>()?,
-            dtype: settings.dtype().or_all(DType::ALL),
+            dtype: (settings.like.is_none() || settings.dtype.is_some())
+                .then(|| settings.dtype().or_all(DType::ALL)),
+            like: settings.like,
+            on_gpu,
             op: settings.op().or_all(ReduceOp::ALL),
             root: settings.root(),
             placement: settings.placement,
@@ -90,12 +105,13 @@ impl Selection {
     /// A setting that a collective ignores does not multiply its cases.
     fn variants(&self, collective: Collective, roots: &[usize]) -> Vec<(DType, ReduceOp, usize, Placement)> {
         let is_barrier = collective == Collective::Barrier;
-        let dtypes = if is_barrier { &[DType::Float32] } else { &self.dtype[..] };
+        let usual = [self.like.map_or(DType::Float32, |like| like.dtype(collective))];
+        let dtypes = if is_barrier { &[DType::Float32] } else { self.dtype.as_deref().unwrap_or(&usual) };
         let ops = if collective.reduces() { &self.op[..] } else { &[ReduceOp::Sum] };
         let pairs_replace_root = collective == Collective::PingPong && self.src_ranks.is_some();
         let roots = if collective.has_root() && !pairs_replace_root { roots } else { &[0] };
         let placements = match self.placement.filter(|_| !is_barrier) {
-            None => vec![collective.default_placement()],
+            None => vec![self.like.map_or(collective.default_placement(), |like| like.placement(collective))],
             Some(Placements::In) => vec![Placement::In],
             Some(Placements::Out) => vec![Placement::Out],
             Some(Placements::Both) => vec![Placement::Out, Placement::In],
@@ -131,6 +147,13 @@ impl Selection {
                     let pattern = self.pattern(&base, size)?;
                     let (mut case, mut size) =
                         (Case { pattern, ..base.clone() }.with_bytes(size.bytes), size.clone());
+                    if self.on_gpu
+                        && collective.divides_size()
+                        && case.bytes() != size.bytes
+                        && case.share_bytes() >= LEAST_ALIGNED_SHARE
+                    {
+                        case.count -= case.count % (GPU_ALIGNMENT / dtype.size());
+                    }
                     if let Pattern::Splits(_) = case.pattern {
                         // The splits hold the counts.
                         case.count = 0;

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::value_parser;
 
 use super::settings::{METHOD, OUTPUT, count, settings};
 use super::values::parse_duration;
 use super::{JobSettings, Spec};
 use crate::backend::{BackendKind, Switch, Tuning};
-use crate::measure::{Length, Method};
+use crate::measure::{Length, Likeness, Method, Validation};
 use crate::model::{Buffers, Error, Pages, Register, Result, Timing};
 
 /// Raw times are held in memory and in the report.
@@ -32,9 +32,9 @@ settings! {
     /// hot (reused) or fresh (rewritten, untimed, before each iteration)
     #[arg(long, help_heading = METHOD)]
     buffers: Buffers = Buffers::Hot,
-    /// Check the data before and after the timed iterations
-    #[arg(long, aliases = ["c", "check"], value_name = "BOOL", value_parser = BoolishValueParser::new(), num_args = 0..=1, default_missing_value = "true", hide_possible_values = true, help_heading = METHOD)]
-    validate: bool = true,
+    /// true checks the data before and after, with spot checks between; every checks each timed call
+    #[arg(long, aliases = ["c", "check"], value_name = "true|false|every", value_parser = parse_validation, num_args = 0..=1, default_missing_value = "true", help_heading = METHOD)]
+    validate: Validation = Validation::On,
     /// Force one schedule on the tcp and shm backends
     #[arg(long, value_name = "NAME", help_heading = METHOD)]
     algorithm: String,
@@ -58,6 +58,14 @@ settings! {
     samples: bool,
 }
 
+fn parse_validation(text: &str) -> Result<Validation, &'static str> {
+    match BoolishValueParser::new().parse_ref(&clap::Command::default(), None, text.as_ref()) {
+        Ok(is_on) => Ok(if is_on { Validation::On } else { Validation::Off }),
+        Err(_) if text.eq_ignore_ascii_case("every") => Ok(Validation::Every),
+        Err(_) => Err("give true, false or every"),
+    }
+}
+
 impl MethodSettings {
     /// Resolves the backends and the method together, since each constrains the other.
     pub fn spec(&self, job: &JobSettings, timing: Timing) -> Result<Spec<Method>> {
@@ -73,6 +81,12 @@ impl MethodSettings {
         {
             notes.push(
                 "warning: --pages has no effect on these backends, whose buffers it does not allocate"
+                    .to_owned(),
+            );
+        }
+        if self.buffers.is_some_and(|buffers| buffers != method.buffers) {
+            notes.push(
+                "warning: --buffers hot has no effect beside --validate every, which rewrites them"
                     .to_owned(),
             );
         }
@@ -96,8 +110,10 @@ impl MethodSettings {
             length,
             warmup: self.warmup(),
             timing,
-            buffers: self.buffers(),
+            // Checking every call rewrites its input, and the result must say so.
+            buffers: if self.validate() == Validation::Every { Buffers::Fresh } else { self.buffers() },
             validate: self.validate(),
+            like: Likeness::default(),
             inject_delay: job.inject_delay,
             samples,
         })

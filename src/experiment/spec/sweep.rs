@@ -12,10 +12,10 @@ use super::settings::{CASES, METHOD, OUTPUT, count, settings};
 use super::values::{List, Ranks, parse_bytes_or_zero, parse_fraction};
 use super::{ConfigFile, Settings, Spec, idle};
 use crate::experiment::sweep::Point;
-use crate::measure::{Compute, Interleaving, Method};
+use crate::measure::{Chosen, Compute, Interleaving, Likeness, Method};
 use crate::model::{
-    Collective, DType, Error, Kernel, Matmul, MatmulType, Mode, ReduceOp, Result, Timing, named_enum,
-    parse_bytes,
+    Collective, DType, DeviceKind, Error, Kernel, Like, Matmul, MatmulType, Mode, Pages, ReduceOp, Result,
+    Timing, named_enum, parse_bytes,
 };
 
 named_enum! {
@@ -81,6 +81,9 @@ settings! {
     /// Receivers of a multicast, pingpong or sendrecv
     #[arg(long, value_name = "RANKS", help_heading = CASES)]
     dst_ranks: Ranks,
+    /// Follow the method of imb, osu or param, so that results line up with theirs; other flags override it
+    #[arg(long, value_name = "TOOL", help_heading = METHOD)]
+    like: Like,
     /// isolated (an untimed barrier before each iteration) or pipelined
     #[arg(long, help_heading = METHOD)]
     timing: Timing = Timing::Isolated,
@@ -160,9 +163,23 @@ impl Sweep {
     pub fn resolve(flags: &Settings, file: &ConfigFile) -> Result<(Spec<Self>, Settings)> {
         let settings = flags.clone().over(file.settings.clone());
         let sweep = &settings.sweep;
-        let selection = Selection::new(sweep, &file.sizes)?;
         let (mode, timing) = sweep.mode_and_timing();
-        let Spec { setup, experiment: method, mut notes } = settings.method.spec(&settings.job, timing)?;
+        let Spec { mut setup, experiment: mut method, mut notes } =
+            settings.method.spec(&settings.job, timing)?;
+        let selection =
+            Selection::new(sweep, &file.sizes, setup.device.iter().any(|&device| device != DeviceKind::Cpu))?;
+        if sweep.like.is_some() {
+            let given = &settings.method;
+            let chosen = [
+                (Chosen::Iters, given.iters.is_none() && given.duration.is_none()),
+                (Chosen::Warmup, given.warmup.is_none()),
+                (Chosen::Timing, sweep.timing.is_none() && sweep.blocking.is_none() && !method.samples),
+            ];
+            let chosen_by_like =
+                chosen.into_iter().filter_map(|(setting, is_unset)| is_unset.then_some(setting)).collect();
+            method.like = Likeness { like: sweep.like, chosen_by_like };
+            setup.tuning.pages = given.pages.unwrap_or(Pages::Normal);
+        }
         if sweep.blocking == Some(false) && mode == Mode::Overlap && sweep.mode != Some(mode) {
             notes.push("--z 0 runs the collective during the matmuls, so this is --mode overlap".to_owned());
         }

@@ -4,8 +4,15 @@ use crate::backend::Prepared;
 use crate::measure::{Compute, Experiment, Handles, Interleaving, Method, Pass, Series, Tally};
 use crate::model::{
     Case, CaseResult, Collective, ComputeResult, Grouping, Kernel, Mode, OverlapResult, Pattern, Size,
-    Skipped, Subject,
+    Skipped, Subject, Timing,
 };
+
+/// The standard error of a median, for one sample, in distances from p50 to p75.
+const MEDIAN_ERROR_PER_QUARTILE: f64 = 1.86;
+/// The same work differs by about this share between two places in a program, however often it is timed.
+const REPEATABILITY: f64 = 0.03;
+/// An overlap that may be off by more than this share of the shorter side is not given.
+const LARGEST_OVERLAP_ERROR: f64 = 0.2;
 
 /// One point of a sweep.
 #[derive(Clone, Debug)]
@@ -69,14 +76,30 @@ impl Experiment for Point {
     fn summarise(&self, tally: &Tally, result: &mut CaseResult) {
         result.compute = self.interleaving.compute.and_then(|compute| compute_figures(compute, tally));
         if self.interleaving.mode == Mode::Overlap {
-            result.overlap = overlap_figures(tally);
+            result.overlap = overlap_figures(tally, &mut result.warnings);
         }
         let Some(case) = self.case() else { return };
-        result.derive_bandwidths(case.collective, case.ranks);
-        if case.ranks == 1 {
-            result
-                .warnings
-                .push("with one rank nothing crosses between ranks, so there is no bandwidth".to_owned());
+        let is_one_way = case.collective.is_one_way();
+        let no_bandwidth = if case.ranks == 1 || case.bus_factor() == 0.0 {
+            Some("nothing crosses between ranks in this case")
+        } else if is_one_way && result.like.is_some() {
+            Some("that tool's statistic counts senders that finish before their data has arrived")
+        } else if is_one_way
+            && (self.interleaving.mode, result.timing) == (Mode::CommsCompute, Some(Timing::Pipelined))
+        {
+            Some("the data also moves during the matmuls, and the latency is only the time in the calls")
+        } else {
+            None
+        };
+        match no_bandwidth {
+            Some(reason) => result.warnings.push(format!("{reason}, so there is no bandwidth")),
+            None => {
+                let rate = |us: Option<f64>| ratio(case.bytes() as f64 / 1e3, us?).filter(|&rate| rate > 0.0);
+                result.algbw_gb_per_s = rate(result.latency_us.typical());
+                result.busbw_gb_per_s = result.algbw_gb_per_s.map(|rate| rate * case.bus_factor());
+                result.sustained_busbw_gb_per_s =
+                    rate(result.latency_us.mean).map(|rate| rate * case.bus_factor());
+            }
         }
         // Only where all wait for all is the rank with the shortest time the one that came last.
         if case.collective.synchronises() && case.grouping == Grouping::World {
@@ -112,14 +135,33 @@ fn compute_figures(
     })
 }
 
-fn overlap_figures(tally: &Tally) -> Option<OverlapResult> {
+fn overlap_figures(tally: &Tally, warnings: &mut Vec<String>) -> Option<OverlapResult> {
     let typical = |series| tally.latency(series)?.typical();
     let (communication, compute) = (typical(Series::CollectiveAlone)?, typical(Series::ComputeAlone)?);
-    Some(OverlapResult {
+    let mut overlap = OverlapResult {
         communication_slowdown: ratio(typical(Series::Collective)?, communication),
         compute_slowdown: ratio(typical(Series::Compute)?, compute),
         ..OverlapResult::new(communication, compute, typical(Series::Together)?)?
-    })
+    };
+    // The percentage is a small difference of three large times, over the shorter side.
+    let variance_of_median = |series| {
+        let latency = tally.latency(series)?;
+        Some((MEDIAN_ERROR_PER_QUARTILE * (latency.p75? - latency.p50?)).powi(2) / tally.iterations() as f64)
+    };
+    let variance: f64 = [Series::CollectiveAlone, Series::ComputeAlone, Series::Together]
+        .into_iter()
+        .filter_map(variance_of_median)
+        .sum();
+    let error = 2.0 * variance.sqrt() + REPEATABILITY * communication.max(compute);
+    if error > LARGEST_OVERLAP_ERROR * communication.min(compute) {
+        overlap.overlap_percent = None;
+        warnings.push(
+            "the shorter of the collective and the matmuls is lost in the noise of the longer, so there is no \
+             overlap percentage; bring their times closer with --mm-dim, or raise --iters"
+                .to_owned(),
+        );
+    }
+    Some(overlap)
 }
 
 fn ratio(numerator: f64, denominator: f64) -> Option<f64> {

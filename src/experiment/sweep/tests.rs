@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::*;
-use crate::measure::{Length, Pacer, Pool};
-use crate::model::{Lane, Latency, LatencyHistogram, Matmul, MatmulType, Player, Result, Step, Timing};
+use crate::measure::{Delay, Length, Likeness, Pacer, Pool, Validation};
+use crate::model::{Lane, Latency, LatencyHistogram, Like, Matmul, MatmulType, Player, Result, Step, Timing};
 
 const US: u64 = 1000;
 
@@ -16,6 +16,7 @@ struct FakeClock {
     /// Used in turn.
     call_times: Vec<u64>,
     matmul_time: u64,
+    barrier_time: Option<u64>,
     /// Whether the two lanes share one processor.
     serial: bool,
     calls: usize,
@@ -29,7 +30,7 @@ impl Player for FakeClock {
         let now = &mut self.now[clock];
         match step {
             Step::Refill { .. } => (*now, self.calls_since_refill) = (*now + 7000 * US, 0),
-            Step::Align => *now += 9000 * US,
+            Step::Align => *now += self.barrier_time.unwrap_or(9000 * US),
             Step::Delay { nanoseconds } => *now += nanoseconds,
             Step::Mark { .. } => self.marks.push(*now),
             Step::Await { slot } => *now = self.marks[slot].max(*now),
@@ -52,27 +53,45 @@ fn clock(call_times_us: impl IntoIterator<Item = u64>) -> FakeClock {
 
 /// Measures an all_reduce of a million bytes, with one rank per clock.
 fn measure(mode: Mode, method: &Method, clocks: &mut [FakeClock], safe_calls: Option<usize>) -> CaseResult {
+    measure_of(Collective::AllReduce, mode, method, clocks, safe_calls)
+}
+
+/// A closing barrier is allowed 20 us.
+fn measure_of(
+    collective: Collective,
+    mode: Mode,
+    method: &Method,
+    clocks: &mut [FakeClock],
+    safe_calls: Option<usize>,
+) -> CaseResult {
     let compute = Compute { kernel: Kernel::Matmul(Matmul::square(100, MatmulType::Float32)), count: 3 };
-    let case = Case::new(Collective::AllReduce, clocks.len(), 250_000);
+    let case = Case::new(collective, clocks.len(), 250_000);
     let point = Point {
         collective: Some((case, Size::of(Collective::AllReduce, 1_000_000))),
         interleaving: Interleaving { mode, compute: (mode != Mode::Comms).then_some(compute) },
     };
     let collectives = vec![Pool { operations: vec![0], safe_calls }];
-    let handles = Handles { collectives, kernels: vec![0], delay: Some(Duration::from_secs(1)) };
+    let handles = Handles {
+        collectives,
+        kernels: vec![0],
+        delay: None,
+        closing_allowance: collective.is_one_way().then_some(20 * US),
+    };
     let mut tally = Tally::new(method, point.pass(method, &handles, 1).series(), clocks.len(), false);
     let mut pacer = Pacer::new(method, 1, safe_calls);
     while let Some(block) = pacer.next_block() {
-        let pass = point.pass(method, &handles, block.burst);
-        let play = |clock: &mut FakeClock| {
+        let play = |(rank, clock): (usize, &mut FakeClock)| {
+            let delay = method.inject_delay.filter(|delay| delay.rank == rank).map(|delay| delay.duration);
+            let pass = point.pass(method, &Handles { delay, ..handles.clone() }, block.burst);
             clock.marks.clear();
             pass.program.play(block.lead_in + block.passes, clock).unwrap();
             pass.times(&clock.marks[block.lead_in * pass.program.marks()..])
         };
-        tally.add(&clocks.iter_mut().map(play).collect::<Vec<_>>(), block.burst);
+        tally.add(&clocks.iter_mut().enumerate().map(play).collect::<Vec<_>>(), block);
         pacer.finished(block, Duration::from_millis(30), Duration::from_millis(30));
     }
     let mut result = CaseResult::new("fake", Collective::AllReduce.into(), 1_000_000);
+    method.stamp(&mut result);
     tally.fill(&mut result);
     point.summarise(&tally, &mut result);
     result
@@ -135,7 +154,7 @@ fn overlap_is_0_for_serial_work_and_100_for_parallel_work() {
             let mut clocks = [FakeClock { serial, ..clock([200]) }];
             let overlap = measure(Mode::Overlap, &Method::plain(timing), &mut clocks, None).overlap.unwrap();
             assert_eq!((overlap.communication_alone_us, overlap.compute_alone_us), (200.0, 300.0));
-            assert_eq!((overlap.overlap_percent, overlap.together_us), (percent, together));
+            assert_eq!((overlap.overlap_percent, overlap.together_us), (Some(percent), together));
             assert_eq!(
                 (overlap.communication_slowdown, overlap.compute_slowdown),
                 (Some(1.0), Some(together / 300.0))
@@ -180,4 +199,68 @@ fn doubtful_runs_are_named_and_a_steady_one_is_not() {
     assert!(doubts(&isolated, [clock([210]), clock([10])]).starts_with("rank 1 was late in 100 of 100"));
     let short = Method { length: Length::Iterations(30), ..isolated };
     assert!(doubts(&short, [clock([10]), clock([10])]).contains("p99 is just the maximum"));
+}
+
+#[test]
+fn a_transfer_that_only_the_closing_barrier_saw_is_counted() {
+    for mode in [Mode::Comms, Mode::CommsCompute, Mode::Overlap] {
+        // The root hands its data to the kernel, and a receiver that started late finds it there.
+        let latency = |barrier_us| {
+            let mut clocks =
+                [barrier_us, 10].map(|us| FakeClock { barrier_time: Some(us * US), ..clock([5]) });
+            measure_of(Collective::Broadcast, mode, &Method::plain(Timing::Isolated), &mut clocks, None)
+        };
+        assert_near(latency(15).latency_us.p50, 5.0);
+        assert_near(latency(2015).latency_us.p50, 2000.0);
+        assert_eq!(latency(2015).rank_mean_us, [5.0, 5.0]);
+    }
+}
+
+#[test]
+fn an_injected_delay_is_part_of_the_latency() {
+    let inject_delay = Some(Delay { rank: 1, duration: Duration::from_micros(400) });
+    let method = Method { inject_delay, ..Method::plain(Timing::Isolated) };
+    let result = measure(Mode::Comms, &method, &mut [clock([10]), clock([10])], None);
+    assert_eq!((result.latency_us.min, result.rank_mean_us), (Some(410.0), vec![10.0, 10.0]));
+}
+
+#[test]
+fn bytes_that_move_during_the_matmuls_give_no_false_bandwidth() {
+    let method = Method::plain(Timing::Pipelined);
+    let in_turns = |collective| {
+        measure_of(collective, Mode::CommsCompute, &method, &mut [clock([100, 2]), clock([2, 100])], None)
+    };
+    assert_near(in_turns(Collective::AllReduce).latency_us.mean, 100.0);
+    let one_way = in_turns(Collective::Broadcast);
+    assert!(one_way.busbw_gb_per_s.is_none() && one_way.warnings[0].contains("moves during the matmuls"));
+}
+
+#[test]
+fn a_side_that_is_lost_in_the_noise_gives_no_overlap() {
+    let result =
+        measure(Mode::Overlap, &Method::plain(Timing::Isolated), &mut [clock([3]), clock([3])], None);
+    assert!(result.overlap.unwrap().overlap_percent.is_none() && result.warnings[0].contains("no overlap"));
+}
+
+#[test]
+fn another_tools_statistic_is_over_the_ranks_own_means() {
+    for (like, expected) in [(Like::Imb, 30.0), (Like::Param, 20.0)] {
+        let like = Likeness { like: Some(like), ..Likeness::default() };
+        let method = Method { like, ..Method::plain(Timing::Isolated) };
+        let result = measure(Mode::Comms, &method, &mut [clock([5, 15]), clock([20]), clock([60])], None);
+        assert_eq!(result.latency_us, Latency::mean_only(expected));
+    }
+}
+
+#[test]
+fn a_soak_spends_a_tenth_of_its_time_on_full_checks() {
+    let length = Length::Duration { total: Duration::from_secs(10), interval: Duration::from_secs(1) };
+    let method = Method { length, validate: Validation::On, ..Method::plain(Timing::Isolated) };
+    let (mut pacer, mut checks) = (Pacer::new(&method, 1, None), 0);
+    while let Some(block) = pacer.next_block() {
+        checks += block.checks;
+        pacer.checked(block, Duration::from_millis(block.checks as u64));
+        pacer.finished(block, Duration::from_millis(100), Duration::from_millis(100));
+    }
+    assert_eq!(checks, 990);
 }

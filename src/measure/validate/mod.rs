@@ -1,9 +1,11 @@
 //! Validation: seeded inputs, poisoned outputs and exact expected values, all untimed.
 
 mod encoding;
+mod spot;
 mod timed;
 mod values;
 
+pub use spot::spot;
 pub use timed::TimedData;
 
 use crate::backend::Backend;
@@ -37,19 +39,26 @@ impl Validator<'_> {
     /// Runs the collective once and checks it. All ranks call this together. Each `round` has its
     /// own data, so that a stale result cannot pass.
     pub fn validate(&self, backend: &mut dyn Backend, round: u64) -> Result<Option<Validated>> {
-        let group = self.case.grouping.group_of(self.world_rank) as u64;
-        let values = Values::new(self.case, round, group);
-        self.load(backend, &values)?;
-
+        self.load(backend, round)?;
         let mut program = Program::default();
         // Ranks finish loading at different times, and the barrier keeps that out of the call.
         program.push(Lane::Main, Step::Align);
         program.push(Lane::Main, Step::Call { operation: self.operation });
         backend.execute(&program, 1)?;
 
-        self.check(backend, &values, Side::Output)?;
+        self.check(backend, round)
+    }
+
+    fn values(&self, round: u64) -> Values {
+        Values::new(self.case, round, self.case.grouping.group_of(self.world_rank) as u64)
+    }
+
+    /// Checks the buffers after one call on what `load` gave them for the same round.
+    pub fn check(&self, backend: &mut dyn Backend, round: u64) -> Result<Option<Validated>> {
+        let values = self.values(round);
+        self.check_side(backend, &values, Side::Output)?;
         if !self.case.in_place() {
-            self.check(backend, &values, Side::Input)?;
+            self.check_side(backend, &values, Side::Input)?;
         }
         Ok(self.case.collective.has_data().then_some(Validated(())))
     }
@@ -75,8 +84,10 @@ impl Validator<'_> {
         chunks
     }
 
-    /// The output goes first, because in place the input is written over part of it.
-    fn load(&self, backend: &mut dyn Backend, values: &Values) -> Result<()> {
+    /// Writes a round's inputs and poisons the output, which goes first, because in place the input is
+    /// written over part of it.
+    pub fn load(&self, backend: &mut dyn Backend, round: u64) -> Result<()> {
+        let values = self.values(round);
         let mut bytes = Vec::new();
         for side in [Side::Output, Side::Input] {
             for chunk in self.chunks(side) {
@@ -93,7 +104,7 @@ impl Validator<'_> {
         Ok(())
     }
 
-    fn check(&self, backend: &mut dyn Backend, values: &Values, side: Side) -> Result<()> {
+    fn check_side(&self, backend: &mut dyn Backend, values: &Values, side: Side) -> Result<()> {
         let mut actual = Vec::new();
         for chunk in self.chunks(side) {
             actual.resize(chunk.bytes, 0);

@@ -3,7 +3,7 @@ use super::*;
 use crate::backend::blocking::{Blocking, Library, Operation};
 use crate::backend::device::Memory;
 use crate::backend::device::host::Host;
-use crate::model::{BackendInfo, Collective, DType, ErrorKind, Layout, ReduceOp};
+use crate::model::{BackendInfo, Collective, DType, ErrorKind, Layout, Pages, Placement, ReduceOp};
 use crate::sys::buffer::HostBuffer;
 use crate::sys::reduce::Reducer;
 use std::sync::Arc;
@@ -24,9 +24,6 @@ impl Operation for Parcel {
     }
     fn layout(&self) -> Layout {
         self.0.layout(1)
-    }
-    fn algorithm(&self) -> String {
-        String::new()
     }
 }
 
@@ -57,7 +54,7 @@ impl Library for Courier {
 
 fn validate(delivery: Delivery, round: u64) -> Result<()> {
     let (case, progress) = (Case::new(Collective::AllToAll, RANKS, SHARE / 4), Arc::default());
-    let mut backend = Blocking::boxed(Courier(delivery), Arc::new(Host), &progress);
+    let mut backend = Blocking::boxed(Courier(delivery), Arc::new(Host { pages: Pages::Huge }), &progress);
     let operation = backend.prepare(&case, &[1; 4])?.operation;
     Validator { case: &case, operation, world_rank: 1, progress: &progress }
         .validate(&mut *backend, round)
@@ -185,6 +182,44 @@ fn timed_data_stays_finite_and_non_zero_for_its_safe_calls() {
                     assert!(value.is_finite() && value > 0.0, "{case} on {ranks} ranks: {value}");
                 }
             }
+        }
+    }
+}
+
+#[test]
+fn an_idle_timed_call_is_caught_in_the_pass_that_makes_it() {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    let idle_once: Delivery = |buffer, output, right| {
+        if CALLS.fetch_add(1, Relaxed) != 12 {
+            buffer[output].copy_from_slice(&right);
+        }
+    };
+    let case = Case::new(Collective::AllToAll, RANKS, SHARE / 4);
+    let mut backend =
+        Blocking::boxed(Courier(idle_once), Arc::new(Host { pages: Pages::Huge }), &Arc::default());
+    let operation = backend.prepare(&case, &[1; 4]).unwrap().operation;
+    let mut program = Program::default();
+    program.push(Lane::Main, Step::Call { operation });
+    let spots = Vec::from_iter(spot(&case, operation, 1, &[1; 4]));
+    assert!(backend.execute_checked(&program, 10, &spots).is_ok());
+    assert_eq!(backend.execute_checked(&program, 10, &spots).unwrap_err().kind, ErrorKind::WrongData);
+    assert_eq!(CALLS.load(Relaxed), 13);
+}
+
+#[test]
+fn some_rank_watches_every_case_that_moves_data() {
+    for &collective in Collective::ALL.iter().filter(|collective| collective.has_data()) {
+        for (&op, &placement) in
+            ReduceOp::ALL.iter().flat_map(|op| Placement::ALL.iter().map(move |each| (op, each)))
+        {
+            let case = Case { op, placement, root: 1, ..Case::new(collective, RANKS, 5) };
+            let tile = TimedData::new(&case, 1).tile;
+            let mut spots = (0..RANKS).filter_map(|rank| spot(&case, 0, rank, &tile));
+            assert!(
+                case.undefined().is_some() || spots.any(|spot| spot.failure.is_some()),
+                "{case} {placement}"
+            );
         }
     }
 }

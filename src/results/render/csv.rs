@@ -54,7 +54,7 @@ const FIGURES: &[(&str, Figure)] = &[
     ("communication_alone_us", |r| Some(r.overlap.as_ref()?.communication_alone_us)),
     ("compute_alone_us", |r| Some(r.overlap.as_ref()?.compute_alone_us)),
     ("together_us", |r| Some(r.overlap.as_ref()?.together_us)),
-    ("overlap_percent", |r| r.overlap.as_ref()?.overlap_percent.into()),
+    ("overlap_percent", |r| r.overlap.as_ref()?.overlap_percent),
     ("step_communication_us", |r| Some(r.step.as_ref()?.communication_us)),
     ("step_exposed_communication_us", |r| Some(r.step.as_ref()?.exposed_communication_us)),
     ("step_compute_us", |r| Some(r.step.as_ref()?.compute_us)),

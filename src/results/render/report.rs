@@ -111,7 +111,7 @@ const OVERLAP_FIGURES: Figures = &[
     ("comm alone", Microseconds, Role::Figure, |r| Some(r.overlap.as_ref()?.communication_alone_us)),
     ("matmul alone", Microseconds, Role::Figure, |r| Some(r.overlap.as_ref()?.compute_alone_us)),
     ("together", Microseconds, Role::Figure, |r| Some(r.overlap.as_ref()?.together_us)),
-    ("overlap %", Other, Role::Figure, |r| r.overlap.as_ref()?.overlap_percent.into()),
+    ("overlap %", Other, Role::Figure, |r| r.overlap.as_ref()?.overlap_percent),
     ("comm slowdown", Other, Role::Extra(1), |r| r.overlap.as_ref()?.communication_slowdown),
     ("matmul slowdown", Other, Role::Extra(1), |r| r.overlap.as_ref()?.compute_slowdown),
 ];

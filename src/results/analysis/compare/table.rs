@@ -63,7 +63,7 @@ impl<'a> Cell<'a> {
     /// This is an arithmetic mean, because 0 is an ordinary value here.
     pub fn overlap_percent(&self) -> Option<f64> {
         let percents: Vec<f64> =
-            self.results().filter_map(|result| result.overlap.as_ref()?.overlap_percent.into()).collect();
+            self.results().filter_map(|result| result.overlap.as_ref()?.overlap_percent).collect();
         (!percents.is_empty()).then(|| percents.iter().sum::<f64>() / percents.len() as f64)
     }
 

@@ -1,0 +1,65 @@
+//! The methods of IMB, OSU and PARAM, where they depend on the case.
+
+use serde::Serialize;
+
+use super::{Length, Method};
+use crate::model::{Case, Like, median, named_enum};
+
+/// IMB repeats a case until this many bytes have been sent, within its limits.
+const IMB_VOLUME: u64 = 40 << 20;
+/// Above this size OSU makes a tenth of its iterations.
+const OSU_SMALL_BYTES: u64 = 8192;
+
+named_enum! {
+    /// A setting that the tool's rule chooses for each case, unless a flag has set it.
+    Chosen as "setting" { Iters = "iters", Warmup = "warmup", Timing = "timing" }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Likeness {
+    pub like: Option<Like>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub chosen_by_like: Vec<Chosen>,
+}
+
+impl Likeness {
+    /// The figure that the tool prints, from each rank's own mean.
+    pub fn statistic(&self, rank_means: &[f64]) -> Option<f64> {
+        match self.like? {
+            Like::Imb | Like::Osu => Some(rank_means.iter().sum::<f64>() / rank_means.len() as f64),
+            Like::Param => median(rank_means.iter().copied()),
+        }
+    }
+}
+
+impl Method {
+    /// The method of one experiment, given its first collective.
+    pub fn for_case(&self, case: Option<&Case>) -> Self {
+        let mut method = self.clone();
+        let Some((like, case)) = self.like.like.zip(case) else { return method };
+        // The size that these tools print is one rank's share.
+        let bytes = if case.collective.divides_size() {
+            case.bytes() / case.ranks as u64
+        } else {
+            case.share_bytes() as u64
+        };
+        let (iterations, warmup) = match like {
+            Like::Imb => {
+                let iterations = (IMB_VOLUME / bytes.max(1)).clamp(1, 1000);
+                // It also makes as many calls again, untimed, to see whether they fit its time limit.
+                (iterations, 1 + iterations + iterations / 10)
+            }
+            Like::Osu if bytes <= OSU_SMALL_BYTES => (1000, 100),
+            Like::Osu => (100, 10),
+            Like::Param => (5, 5),
+        };
+        for chosen in &self.like.chosen_by_like {
+            match chosen {
+                Chosen::Iters => method.length = Length::Iterations(iterations),
+                Chosen::Warmup => method.warmup = warmup,
+                Chosen::Timing => method.timing = like.timing(case.collective),
+            }
+        }
+        method
+    }
+}
