@@ -6,6 +6,7 @@ use crate::model::{Error, Report, Result, exit};
 use crate::results::analysis::compare::Input;
 use crate::results::import::{self, Hints};
 use crate::results::render::{self, Format, text};
+use crate::results::time::{self, Time};
 use crate::results::{console, files};
 
 #[derive(Debug, clap::Args)]
@@ -18,7 +19,10 @@ pub struct Flags {
     /// Names the run's column in a comparison
     #[arg(long)]
     label: Option<String>,
-    /// How to print it: table, json, csv, markdown or html
+    /// When the run started, if the file does not say: a date or a time, in UTC unless it has an offset
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    started_at: Option<Time>,
+    /// How to print it: table, json, csv, markdown, html, prometheus or benchmark-action
     #[arg(long, default_value = "table")]
     format: Format,
     #[command(flatten)]
@@ -40,6 +44,14 @@ pub fn execute(flags: Flags) -> Result<u8> {
     }
     for report in &mut reports {
         report.label = flags.label.clone().or(report.label.take());
+        match (flags.started_at, time::started(report)) {
+            (Some(given), None) => import::set_start(report, given),
+            (Some(given), Some(stated)) if given != stated => {
+                let stated = time::rfc3339(stated);
+                console::tell(format_args!("--started-at was not used, because the file says {stated}"));
+            }
+            _ => {}
+        }
     }
     if let Some(path) = &flags.json {
         save(&reports, path, &flags.file)?;

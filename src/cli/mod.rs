@@ -5,6 +5,7 @@ mod diagnose;
 mod doctor;
 mod gate;
 mod import;
+mod judging;
 mod manual;
 mod measuring;
 mod nccl_tests;
@@ -12,6 +13,7 @@ mod replay;
 mod run;
 mod schema;
 mod show;
+mod trend;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -51,7 +53,9 @@ enum Command {
     /// Set backends, launches or other tools' results side by side
     Compare(compare::Flags),
     /// Give the verdict for a CI job
-    Gate(gate::Flags),
+    Gate(Box<gate::Flags>),
+    /// Show each case over time, and when it changed
+    Trend(trend::Flags),
     /// Turn nccl-tests, OSU, IMB, PARAM or FB5 output into a report
     Import(import::Flags),
     /// Find the slow rank, host or link
@@ -100,7 +104,8 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Run(flags)) => run::execute(*flags),
         Some(Command::Show(flags)) => show::execute(flags),
         Some(Command::Compare(flags)) => compare::execute(flags),
-        Some(Command::Gate(flags)) => gate::execute(flags),
+        Some(Command::Gate(flags)) => gate::execute(*flags),
+        Some(Command::Trend(flags)) => trend::execute(flags),
         Some(Command::Import(flags)) => import::execute(flags),
         Some(Command::Diagnose(flags)) => diagnose::execute(*flags),
         Some(Command::Replay(flags)) => replay::execute(*flags),

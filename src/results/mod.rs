@@ -5,3 +5,4 @@ pub mod console;
 pub mod files;
 pub mod import;
 pub mod render;
+pub mod time;

@@ -180,6 +180,54 @@ fn unlike_cases_are_joined_only_on_request_and_settings_are_shown() {
         .expect_message("would merge different cases");
 }
 
+/// The number in the name of a launch that `Sides` wrote.
+fn number(report: &Value) -> usize {
+    report["launch_id"].as_str().unwrap()[4..].trim_end_matches(".json").parse().unwrap()
+}
+
+#[test]
+fn variants_within_a_side_are_judged_apart_and_an_older_baseline_serves_them_all() {
+    let vary =
+        |report: &mut Value| report["variant"] = json!({"algorithm": (["ring", "tree"][number(report) % 2])});
+    let sides = Sides::from(12, |is_new, index| {
+        let slowdown = if is_new && index % 2 == 1 { 1.5 } else { 1.0 };
+        (usize::from(is_new) * 12 + index, vec![(8, (100.0 + index as f64 / 10.0) * slowdown)])
+    });
+    sides.edit("new", |report| report["results"][0]["pages"] = json!("huge"));
+    sides.edit("new", vary);
+    assert_eq!(sides.verdicts("", 1), "unchanged regressed");
+    sides.edit("old", vary);
+    assert_eq!(sides.verdicts("", 1), "unchanged regressed");
+    assert!(sides.gate("").stdout.contains("algorithm=tree"));
+}
+
+#[test]
+fn libraries_are_judged_apart_or_else_pooled_with_a_note() {
+    let sides = Sides::new(12, &[1.0]);
+    let name = |names: [&'static str; 2]| {
+        move |report: &mut Value| report["results"][0]["implementation"] = json!(names[number(report) % 2])
+    };
+    sides.edit("old", name(["MPICH 4", "Open MPI 4"]));
+    sides.edit("new", name(["MPICH 5", "Open MPI 4"]));
+    assert_eq!(sides.verdicts("", 0), "unchanged unchanged");
+    sides.edit("new", name(["MPICH 5"; 2]));
+    let table = sides.gate("").expect_code(0).stdout;
+    assert!(table.contains("in the baseline, launches that differ in implementation"), "{table}");
+}
+
+#[test]
+fn an_outlier_and_a_disturbed_launch_are_named() {
+    let sides = Sides::new(8, &[1.0]);
+    sides.edit("new", |report| match (number(report), &mut report["results"][0]) {
+        (2, result) => result["latency_us"]["p50"] = json!(7985.0),
+        (5, result) => (result["disturbed"], result["warnings"]) = (json!(true), json!(["throttled on a"])),
+        _ => {}
+    });
+    let table = sides.gate("").expect_code(0).stdout;
+    assert!(table.contains("new/2.json is an outlier in 1 case: 7985 us against a typical 100"), "{table}");
+    assert!(table.contains("new/5.json is disturbed in 1 case: throttled on a"), "{table}");
+}
+
 #[test]
 fn junit_and_every_format_keep_markup_as_text() {
     let sides = Sides::new(8, &[1.0, 2.0]);

@@ -119,6 +119,7 @@ fn nccl_columns_for_iterations_and_timestamps_are_understood() {
         # Out of bounds values : 0 OK\n";
     let found = rows(&import(text, "")[0], "latency_us/mean latency_us/min latency_us/p99 latency_us/max");
     assert_eq!(found, ["4.00 3.50 8.50 9.00", "2.00 1.50 6.50 7.00"]);
+    assert_eq!(import(text, "")[0]["started_at"], "2026-07-01T10:00:00Z");
     refused(text.replace(" time ", " cputime "), "", "without -C");
     refused(text.replace("reduce_perf", "hypercube_perf"), "", "no collective like hypercube");
 }
@@ -172,6 +173,7 @@ fn wrong_values_fail_the_run() {
 fn nccl_json_counts_gpus_and_drops_the_environment() {
     let text = fixture("nccl-reduce-scatter.json");
     let report = &import(&text, "")[0];
+    assert_eq!(report["started_at"], "2026-07-01T10:00:00Z");
     assert_eq!(
         rows(report, &format!("{FIGURES} op validated latency_us/p99")),
         [

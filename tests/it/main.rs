@@ -2,10 +2,12 @@
 
 mod collectives;
 mod compare;
+mod dashboards;
 mod diagnose;
 mod docs;
 mod faults;
 mod gate;
+mod history;
 mod honesty;
 mod html;
 mod import;

@@ -5,7 +5,9 @@ use std::path::Path;
 use super::shell::{self, Finish, PLACEHOLDER, Shell};
 use super::{Collected, Flags, load};
 use crate::model::{Error, Result, Status, exit};
-use crate::results::analysis::gate::{Gate, Launch, Look, Rules};
+use crate::results::analysis::gate::{Gate, Look};
+use crate::results::analysis::rules::Rules;
+use crate::results::analysis::series::Launch;
 use crate::results::console;
 use crate::results::files::cannot_write;
 
@@ -90,7 +92,7 @@ impl Alternation<'_> {
     /// Whether the first pair has no case on both sides. A budget that is too small is an error.
     fn shares_no_case(&self, [baseline, candidate]: &[Vec<Launch>; 2]) -> Result<bool> {
         let gate = Gate::judge(baseline, candidate, self.rules, Look::Last)?;
-        let (budget, needed) = (self.flags.pairs, gate.launches_needed);
+        let (budget, needed) = (self.flags.pairs, gate.needed);
         if usize::from(budget) < needed && !gate.is_broken() {
             return Err(Error::usage(format!(
                 "--pairs {budget} is too few to reach a verdict on these cases: at least {needed} are needed"

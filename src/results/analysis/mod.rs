@@ -3,6 +3,9 @@
 pub mod compare;
 pub mod evidence;
 pub mod gate;
+pub mod history;
+pub mod rules;
+pub mod series;
 pub mod stragglers;
 
 use indexmap::IndexMap;

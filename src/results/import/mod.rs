@@ -1,16 +1,23 @@
 //! Reads collbench's reports, and turns other tools' output into reports.
 
 mod foreign;
+mod history;
 mod report;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::model::{Collective, DType, Error, Report, Result};
-use crate::results::console;
-use crate::results::files::cannot_read;
-pub use crate::results::files::read_text;
+pub use history::load_history;
 
-const MAX_FILE_BYTES: u64 = 256 << 20;
+use crate::model::{Collective, DType, Error, REPORT_FORMAT, Report, Result};
+use crate::results::console;
+use crate::results::files::{cannot_read, read_text};
+use crate::results::time::{self, Time};
+
+const LARGEST_LOG_BYTES: u64 = 256 << 20;
+/// `--samples` can make a report far larger than any log.
+pub const LARGEST_REPORT_BYTES: u64 = 4 << 30;
 const EMPTY: &str = "the file is empty";
 const UNRECOGNISED: &str = "not a collbench report, nor output of nccl-tests, OSU, IMB, PARAM or FB5";
 
@@ -54,19 +61,28 @@ pub fn load(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Loaded>> {
     paths.iter().map(load_one).collect()
 }
 
-fn load_folder(folder: &Path, hints: &Hints) -> Result<Vec<Report>> {
-    let unreadable = |error| cannot_read(folder, &error);
-    let mut files = Vec::new();
-    for entry in folder.read_dir().map_err(unreadable)? {
-        let entry = entry.map_err(unreadable)?;
-        // Hidden files include reports that are still being written.
-        if !entry.file_name().as_encoded_bytes().starts_with(b".") && entry.path().is_file() {
-            files.push(entry.path());
-        }
+/// A folder's files and subfolders in name order. Hidden ones include reports that are still being written.
+fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = folder.read_dir().and_then(|entries| entries.collect::<std::io::Result<Vec<_>>>());
+    let entries = entries.map_err(|error| cannot_read(folder, &error))?.into_iter();
+    let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut paths: Vec<_> = visible.map(|entry| entry.path()).collect();
+    paths.sort();
+    Ok(paths)
+}
+
+/// Gives a time to a report that has none. An imported id is only a hash of the log, and the time
+/// shows that two equal logs are different launches.
+pub fn set_start(report: &mut Report, started: Time) {
+    report.started_at = Some(time::rfc3339(started));
+    if let Some(id) = report.launch_id.as_mut().filter(|_| report.source.is_some()) {
+        *id += &format!("-{}", started.timestamp());
     }
-    files.sort();
+}
+
+fn load_folder(folder: &Path, hints: &Hints) -> Result<Vec<Report>> {
     let mut reports = Vec::new();
-    for file in files {
+    for file in visible_entries(folder)?.into_iter().filter(|path| path.is_file()) {
         match load_file(&file, hints)? {
             Some(found) => reports.extend(found),
             None => console::tell(format_args!("passing over {}: {UNRECOGNISED}", file.display())),
@@ -79,9 +95,17 @@ fn load_folder(folder: &Path, hints: &Hints) -> Result<Vec<Report>> {
     Ok(reports)
 }
 
+/// Whether the file is too large for a log, and names our format in its first lines as a report does.
+fn is_large_report(path: &Path) -> bool {
+    let mut start = [0; 256];
+    path.metadata().is_ok_and(|file| file.len() > LARGEST_LOG_BYTES)
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && String::from_utf8_lossy(&start).contains(REPORT_FORMAT)
+}
+
 /// `None` if the file is in no format that we know.
 fn load_file(path: &Path, hints: &Hints) -> Result<Option<Vec<Report>>> {
-    let text = read_text(path, MAX_FILE_BYTES)?;
+    let text = read_text(path, if is_large_report(path) { LARGEST_REPORT_BYTES } else { LARGEST_LOG_BYTES })?;
     let named_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     let parsed = match parse(&text, hints) {
         Ok(None) if named_json && text.trim().is_empty() => Err(Error::usage(EMPTY)),

@@ -2,8 +2,10 @@
 
 use super::grid::Grid;
 use super::report::Figure;
-use super::text::optional;
+use super::text::{distinct, optional};
 use crate::model::{CaseResult, Report};
+use crate::results::analysis::series::Aspect;
+use crate::results::time;
 
 type Field = fn(&Report, &CaseResult) -> String;
 
@@ -32,6 +34,18 @@ const SETTINGS: &[(&str, Field)] = &[
     ("cuda_graph", |_, r| r.cuda_graph.to_string()),
     ("wire_dtype", |_, r| optional(r.wire_dtype.as_ref())),
     ("validated", |_, r| r.validated.to_string()),
+];
+
+/// These follow `warnings`, so that the columns before them keep their places.
+const LATER_SETTINGS: &[(&str, Field)] = &[
+    ("started_at", |launch, _| {
+        optional(launch.started_at.clone().or_else(|| time::started(launch).map(time::rfc3339)))
+    }),
+    ("hosts", |launch, _| distinct(launch.ranks.iter().map(|rank| rank.host.as_str())).join(" ")),
+    ("collbench_version", |launch, _| optional(launch.collbench_version.as_ref())),
+    ("variant", |launch, r| Aspect::Variant.of(launch, r)),
+    ("pages", |_, r| optional(r.pages)),
+    ("disturbed", |_, r| r.disturbed.to_string()),
 ];
 
 const FIGURES: &[(&str, Figure)] = &[
@@ -73,5 +87,9 @@ pub fn results<'a>(reports: impl IntoIterator<Item = &'a Report>) -> Grid {
     let warnings =
         |(launch, result): &(&Report, &CaseResult)| [&launch.warnings[..], &result.warnings].concat();
     grid.words("warnings", rows.iter().map(|row| warnings(row).join("; ")));
+    for (heading, field) in LATER_SETTINGS {
+        grid.words(heading, rows.iter().map(|(launch, result)| field(launch, result)));
+    }
+    grid.numbers("sustained_busbw_gb_per_s", rows.iter().map(|(_, r)| optional(r.sustained_busbw_gb_per_s)));
     grid
 }

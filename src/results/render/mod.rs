@@ -1,24 +1,25 @@
 //! Reports and verdicts as text, in every format. Nothing here prints or opens a file.
 
+mod cases;
 mod compare;
 mod csv;
+mod dashboards;
 mod diagnosis;
 pub mod document;
 mod facets;
 mod fb5;
 pub mod gate;
 pub mod grid;
+mod history;
 mod html;
 mod layout;
 mod live;
 pub mod nccl_tests;
 mod replay;
 mod report;
-mod launch {
-    pub use super::report::skipped;
-}
 mod settings;
 pub mod text;
+pub mod trend;
 mod warnings;
 
 pub use fb5::fb5;
@@ -30,7 +31,33 @@ use crate::model::{Report, named_enum};
 use crate::results::analysis::compare::{Comparison, Input};
 
 named_enum! {
-    Format as "format" { Table = "table", Json = "json", Csv = "csv", Markdown = "markdown", Html = "html" }
+    Format as "format" {
+        Table = "table",
+        Json = "json",
+        Csv = "csv",
+        Markdown = "markdown",
+        Html = "html",
+        Prometheus = "prometheus",
+        BenchmarkAction = "benchmark-action",
+    }
+}
+
+impl Format {
+    /// Whether it holds the figures of launches for a dashboard, and so has no place for a conclusion.
+    pub fn is_for_dashboards(self) -> bool {
+        matches!(self, Self::Prometheus | Self::BenchmarkAction)
+    }
+
+    /// Parses the `--format` of a command that prints conclusions.
+    pub fn parse_general(text: &str) -> Result<Self, String> {
+        let choices = "choose from table, json, csv, markdown, html";
+        match text.parse::<Self>() {
+            Ok(format) if format.is_for_dashboards() => {
+                Err(format!("{format} is for run, replay and show; {choices}"))
+            }
+            parsed => parsed.map_err(|_| format!("unknown format {text:?}; {choices}")),
+        }
+    }
 }
 
 /// One launch, as `run` prints it.
@@ -47,6 +74,8 @@ pub fn reports(inputs: &[Input], format: Format) -> String {
         Format::Markdown => page().into_document().markdown(),
         Format::Json if all.len() == 1 => json(all[0]),
         Format::Json => json(&all),
+        Format::Prometheus => dashboards::prometheus(&all),
+        Format::BenchmarkAction => dashboards::benchmark_action(&all),
         Format::Csv if all.iter().all(|each| each.diagnosis.is_some()) => diagnosis::pairs(&all).csv(),
         Format::Csv => csv::results(all).csv(),
         Format::Html => {
@@ -80,7 +109,9 @@ pub fn variants_without_results(comparison: &Comparison) -> Vec<String> {
 
 pub fn comparison(comparison: &Comparison, format: Format) -> String {
     match format {
-        Format::Table => compare::page(comparison).into_document().text(),
+        Format::Table | Format::Prometheus | Format::BenchmarkAction => {
+            compare::page(comparison).into_document().text()
+        }
         Format::Markdown => compare::page(comparison).into_document().markdown(),
         Format::Json => json(&compare::json(comparison)),
         Format::Csv => compare::tidy(comparison).csv(),

@@ -1,101 +1,37 @@
-//! Verdicts on whether a candidate is slower than a baseline, from repeated launches of each.
+//! Verdicts on whether a candidate is slower than a baseline, or than a history of nights.
 
-mod cases;
+mod nightly;
 mod rank_test;
+mod sides;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
-use self::cases::{JoinedCase, count_copies};
+pub use self::nightly::{Expected, Nightly};
 use self::rank_test::{Design, Shift, Tester};
-use super::evidence::bandwidth_from_mean;
-use crate::model::{CaseResult, Error, KeyField, Report, Result, Status, named_enum};
+use self::sides::Matched;
+pub use self::sides::{Measured, Sides, Unjudged};
+use super::evidence::copies;
+use super::history::History;
+use super::rules::{FALSE_ALARM_RATE, Rules};
+use super::series::{self, Aspect, Entry, Launch};
+use crate::model::{Error, Result, Status, named_enum};
 
-/// The chance that an unchanged program has any case called regressed.
-pub const FALSE_ALARM_RATE: f64 = 0.01;
-/// The part of that rate which each of the two early looks may spend.
+/// The part of the false-alarm rate which each of the two early looks may spend.
 const EARLY_SHARE: f64 = 0.05;
-
-named_enum! {
-    Metric as "metric" {
-        P50 = "p50" | "median",
-        P75 = "p75",
-        P95 = "p95",
-        P99 = "p99",
-        Mean = "mean",
-        Busbw = "busbw" | "bandwidth",
-        Algbw = "algbw",
-    }
-}
 
 named_enum! {
     Verdict as "verdict" {
         Regressed = "regressed",
         Missing = "missing",
         Inconclusive = "inconclusive",
+        Accepted = "accepted",
         Improved = "improved",
         Unchanged = "unchanged",
     }
-}
-
-impl Metric {
-    pub fn is_bandwidth(self) -> bool {
-        matches!(self, Self::Busbw | Self::Algbw)
-    }
-
-    /// Without percentiles, p50 gives way to the mean; the case's key keeps the two apart.
-    fn of(self, result: &CaseResult) -> Option<f64> {
-        let us = &result.latency_us;
-        let value = match self {
-            Self::P50 => us.typical(),
-            Self::P75 => us.p75,
-            Self::P95 => us.p95,
-            Self::P99 => us.p99,
-            Self::Mean => us.mean,
-            Self::Busbw => result.busbw_gb_per_s,
-            Self::Algbw => result.algbw_gb_per_s,
-        };
-        value.filter(|&value| value > 0.0)
-    }
-
-    /// 1 if a larger figure is worse, and -1 if it is better.
-    fn direction(self) -> f64 {
-        if self.is_bandwidth() { -1.0 } else { 1.0 }
-    }
-
-    fn badness(self, value: f64) -> f64 {
-        self.direction() * value.ln()
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Rules {
-    pub metric: Metric,
-    /// The least change that matters, as a fraction. For a bandwidth it is below 1.
-    pub threshold: f64,
-    pub ignored: Vec<KeyField>,
-    /// Whether an inconclusive case fails the gate.
-    pub strict: bool,
-}
-
-impl Rules {
-    /// Where medians may be joined with means, a bandwidth comes from the mean on both sides.
-    fn figure(&self, result: &CaseResult) -> Option<f64> {
-        let value = self.metric.of(result)?;
-        match self.metric.is_bandwidth() && self.ignored.contains(&KeyField::Statistic) {
-            true => bandwidth_from_mean(value, result),
-            false => Some(value),
-        }
-    }
-}
-
-pub struct Launch {
-    pub report: Report,
-    /// The path that it was read from.
-    pub origin: String,
-    /// Its place in the order, where the gate started it and so need not trust a clock.
-    pub turn: Option<usize>,
 }
 
 /// One of the times at which evidence is judged. Together they spend [`FALSE_ALARM_RATE`].
@@ -123,48 +59,73 @@ impl Look {
     }
 }
 
-/// The launches of one case on one side.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Summary {
-    pub launches: usize,
-    pub median: Option<f64>,
-}
-
 /// The candidate's figure against the baseline's, in percent.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Change {
     pub percent: f64,
-    /// There is no interval where there are too few launches.
+    /// There is no interval where there are too few launches or nights.
     pub interval_percent: Option<[f64; 2]>,
     pub paired: bool,
 }
 
 pub struct Judged<'a> {
-    /// A baseline result, and its world size.
-    pub case: (&'a CaseResult, usize),
+    pub sides: Sides<'a>,
     pub verdict: Verdict,
-    pub baseline: Summary,
-    pub candidate: Summary,
     pub change: Option<Change>,
+    /// What the history, if there is one, led the gate to expect.
+    pub expected: Option<Expected>,
     /// Whether the interval is so clear of the threshold that more launches are a waste.
     settled: bool,
 }
 
+impl<'a> Judged<'a> {
+    fn missing(sides: Sides<'a>) -> Self {
+        Self { sides, verdict: Verdict::Missing, change: None, expected: None, settled: true }
+    }
+
+    fn new(sides: Sides<'a>, Shift { low, estimate, high }: Shift, paired: bool, rules: &Rules) -> Self {
+        let matters = rules.least_shift();
+        let verdict = if low > 0.0 && estimate > matters {
+            Verdict::Regressed
+        } else if high < 0.0 && estimate < -matters {
+            Verdict::Improved
+        } else if high < matters {
+            Verdict::Unchanged
+        } else {
+            Verdict::Inconclusive
+        };
+        let ends = [low, high].map(|shift| rules.metric.percent(shift));
+        let interval_percent = low.is_finite().then(|| [ends[0].min(ends[1]), ends[0].max(ends[1])]);
+        Self {
+            sides,
+            verdict,
+            change: Some(Change { percent: rules.metric.percent(estimate), interval_percent, paired }),
+            expected: None,
+            settled: low > matters || high < -matters || (high < matters && estimate > -matters),
+        }
+    }
+}
+
 pub struct Gate<'a> {
     pub rules: &'a Rules,
-    /// The launches of the baseline and of the candidate.
-    launches: [&'a [Launch]; 2],
+    /// Whether an inconclusive case fails the gate.
+    pub strict: bool,
+    /// The launches of the baseline, or of a history's latest nights, and those of the candidate.
+    launches: [Vec<&'a Launch>; 2],
+    pub history: Option<History<'a>>,
     pub cases: Vec<Judged<'a>>,
-    /// Cases that only the candidate has.
-    pub added: Vec<(&'a CaseResult, usize)>,
-    /// Baseline cases that lack the metric, such as a barrier's bandwidth.
-    pub unmeasured: Vec<(&'a CaseResult, usize)>,
+    pub unjudged: Vec<(Unjudged, Sides<'a>)>,
     /// Launches that were not counted, because they are copies of others.
     pub copies: usize,
     /// Launches of the candidate that the baseline holds too.
     pub on_both_sides: usize,
-    /// The fewest launches on each side from which a verdict can follow.
-    pub launches_needed: usize,
+    /// The fewest launches on each side, or nights of a history, from which a verdict can follow.
+    pub needed: usize,
+}
+
+fn without_copies<'a>(launches: impl Iterator<Item = &'a Launch> + Clone) -> Vec<&'a Launch> {
+    let is_copy = copies(launches.clone().map(|launch| &launch.report));
+    launches.zip(is_copy).filter(|(_, is_copy)| !is_copy).map(|(launch, _)| launch).collect()
 }
 
 impl<'a> Gate<'a> {
@@ -174,50 +135,54 @@ impl<'a> Gate<'a> {
         rules: &'a Rules,
         look: Look,
     ) -> Result<Self> {
-        let launches = [baseline, candidate];
-        let has_figures = |case: &JoinedCase, side: usize| !case.sides[side].readings.all().is_empty();
-        let (cases, rest): (Vec<_>, Vec<_>) =
-            cases::join(launches, rules)?.into_iter().partition(|case| has_figures(case, 0));
-        let examples = |is_added| {
-            let chosen = rest.iter().filter(|case| case.sides[0].results.is_empty() == is_added);
-            chosen.map(|case| case.example).collect()
-        };
-        let mut tester = look.tester(cases.iter().filter(|case| has_figures(case, 1)).count());
-        let copies = count_copies(baseline) + count_copies(candidate);
+        let counted = [baseline, candidate].map(|side| without_copies(side.iter()));
+        let (first_candidate, counted) = (counted[0].len(), counted.concat());
+        let mut matched = Matched::default();
+        for case in series::by_case(counted.iter().copied().enumerate(), &rules.ignored)? {
+            let case =
+                case.split(|aspect, entries, values| tells_apart(aspect, entries, values, first_candidate));
+            matched.add(case, first_candidate, rules);
+        }
+        let Matched { cases, unjudged } = matched;
+        let mut tester = look.tester(cases.iter().filter(|sides| sides.candidate.launches() > 0).count());
         let gate = Self {
             rules,
-            launches,
-            cases: cases.iter().map(|case| judge_case(case, launches, rules, &mut tester)).collect(),
-            added: examples(true),
-            unmeasured: examples(false),
-            copies,
-            on_both_sides: count_copies(baseline.iter().chain(candidate)) - copies,
-            launches_needed: tester.launches_needed(),
+            strict: false,
+            launches: [baseline, candidate].map(|side| side.iter().collect()),
+            history: None,
+            cases: cases.into_iter().map(|sides| rank_tested(sides, rules, &mut tester)).collect(),
+            unjudged,
+            copies: baseline.len() + candidate.len() - counted.len(),
+            on_both_sides: counted.len() - without_copies(counted.iter().copied()).len(),
+            needed: tester.launches_needed(),
         };
         if gate.cases.is_empty() && !gate.failed() {
-            let metric = rules.metric;
-            return Err(Error::usage(match gate.unmeasured.is_empty() {
-                true => "the baseline holds no results".to_owned(),
-                false => format!("no baseline result has a {metric}; choose another --metric"),
-            }));
+            return Err(gate.lacks_metric().unwrap_or_else(|| Error::usage("the baseline holds no results")));
         }
         Ok(gate)
     }
 
-    pub fn sides(&self) -> [(&'static str, &'a [Launch]); 2] {
-        [("baseline", self.launches[0]), ("candidate", self.launches[1])]
+    fn lacks_metric(&self) -> Option<Error> {
+        let (side, metric) = (self.sides()[0].0, self.rules.metric);
+        let is_lacking = self.unjudged.iter().any(|(reason, _)| *reason == Unjudged::Unmeasured);
+        is_lacking.then(|| Error::usage(format!("no {side} result has a {metric}; choose another --metric")))
+    }
+
+    pub fn sides(&self) -> [(&'static str, &[&'a Launch]); 2] {
+        let first = if self.history.is_some() { "history" } else { "baseline" };
+        [(first, &self.launches[0]), ("candidate", &self.launches[1])]
     }
 
     /// The launches that did not finish, each with its side's name.
     pub fn incomplete(&self) -> impl Iterator<Item = (&'static str, &'a Launch)> {
         let all =
-            self.sides().into_iter().flat_map(|(name, side)| side.iter().map(move |launch| (name, launch)));
+            self.sides().into_iter().flat_map(|(name, side)| side.iter().map(move |&launch| (name, launch)));
         all.filter(|(_, launch)| launch.report.status != Status::Complete)
     }
 
     pub fn fails(&self, verdict: Verdict) -> bool {
         matches!(verdict, Verdict::Regressed | Verdict::Missing)
-            || (self.rules.strict && verdict == Verdict::Inconclusive)
+            || (self.strict && verdict == Verdict::Inconclusive)
     }
 
     pub fn failed(&self) -> bool {
@@ -229,8 +194,8 @@ impl<'a> Gate<'a> {
         self.incomplete().next().is_some() || self.cases.iter().any(|case| case.verdict == Verdict::Missing)
     }
 
-    /// Whether no case has enough launches to reach a verdict, whatever its figures.
-    pub fn lacks_launches(&self) -> bool {
+    /// Whether no case has enough launches or nights to reach a verdict, whatever its figures.
+    pub fn lacks_evidence(&self) -> bool {
         self.cases.iter().all(|case| case.change.is_some_and(|change| change.interval_percent.is_none()))
     }
 
@@ -239,50 +204,25 @@ impl<'a> Gate<'a> {
     }
 }
 
-fn judge_case<'a>(
-    case: &JoinedCase<'a>,
-    launches: [&[Launch]; 2],
-    rules: &Rules,
-    tester: &mut Tester,
-) -> Judged<'a> {
-    let [baseline, candidate] = case
-        .sides
-        .each_ref()
-        .map(|side| Summary { launches: side.readings.all().len(), median: side.readings.median() });
-    let mut judged = Judged {
-        case: case.example,
-        verdict: Verdict::Missing,
-        baseline,
-        candidate,
-        change: None,
-        settled: true,
-    };
-    if candidate.launches == 0 {
-        return judged;
+/// What differs only between the sides is the change under test. Within a side, variants are always
+/// kept apart, and libraries and algorithms where each then has its counterpart on the other side.
+fn tells_apart(aspect: Aspect, entries: &[Entry], values: &[String], first_candidate: usize) -> bool {
+    let (baseline, candidate) =
+        values.split_at(entries.partition_point(|entry| entry.number < first_candidate));
+    let [baseline, candidate] = [baseline, candidate].map(HashSet::<_>::from_iter);
+    match aspect {
+        Aspect::Variant | Aspect::Pages => baseline.len() > 1 || candidate.len() > 1,
+        Aspect::Library | Aspect::Implementation | Aspect::Algorithm => baseline == candidate,
+        Aspect::Label => false,
+    }
+}
+
+fn rank_tested<'a>(sides: Sides<'a>, rules: &Rules, tester: &mut Tester) -> Judged<'a> {
+    if sides.candidate.launches() == 0 {
+        return Judged::missing(sides);
     }
     // A handful of pairs can decide nothing, where the same launches unpaired still can.
-    let metric = rules.metric;
-    let paired = case.paired(launches, metric).filter(|sample| tester.can_decide(sample.design()));
-    let sample = paired.unwrap_or_else(|| case.unpaired(metric));
-    let Shift { low, estimate, high } = tester.shift(&sample);
-
-    let matters = metric.badness(1.0 + metric.direction() * rules.threshold);
-    judged.verdict = if low > 0.0 && estimate > matters {
-        Verdict::Regressed
-    } else if high < 0.0 && estimate < -matters {
-        Verdict::Improved
-    } else if high < matters {
-        Verdict::Unchanged
-    } else {
-        Verdict::Inconclusive
-    };
-    judged.settled = low > matters || high < -matters || (high < matters && estimate > -matters);
-    let percent = |shift: f64| 100.0 * (metric.direction() * shift).exp_m1();
-    let ends = [percent(low), percent(high)];
-    judged.change = Some(Change {
-        percent: percent(estimate),
-        interval_percent: low.is_finite().then(|| [ends[0].min(ends[1]), ends[0].max(ends[1])]),
-        paired: matches!(sample.design(), Design::Paired(_)),
-    });
-    judged
+    let paired = sides.paired(rules.metric).filter(|sample| tester.can_decide(sample.design()));
+    let sample = paired.unwrap_or_else(|| sides.unpaired(rules.metric));
+    Judged::new(sides, tester.shift(&sample), matches!(sample.design(), Design::Paired(_)), rules)
 }

@@ -1,7 +1,8 @@
 //! Error rates on seeded synthetic launches.
 
 use super::*;
-use crate::model::Latency;
+use crate::model::{CaseResult, Latency, Report};
+use crate::results::analysis::rules::Metric;
 
 const CASES: u64 = 3;
 const BUDGET: usize = 40;
@@ -36,7 +37,7 @@ impl Host {
 
 /// The verdicts of one gate that alternates as the command form does, early looks included.
 fn alternating_gate(seed: u64, factor: f64) -> Vec<Verdict> {
-    let rules = Rules { metric: Metric::P50, threshold: 0.05, ignored: Vec::new(), strict: false };
+    let rules = Rules { metric: Metric::P50, threshold: 0.05, ignored: Vec::new() };
     let mut host = Host { random: fastrand::Rng::with_seed(seed), slowness: 1.0, turn: 0 };
     let mut sides = [Vec::new(), Vec::new()];
     for pairs in 1..=BUDGET {

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::model::stable_hash;
+use crate::results::time::{self, Time};
 
 /// How tools and launchers announce that a run died.
 const FAILURE_SIGNS: &[&str] = &[
@@ -54,6 +55,11 @@ impl Line<'_> {
         words.next().and_then(Figure::parse).is_some() && !words.next().is_some_and(is_prose)
     }
 
+    /// The time that a CI system put before it.
+    pub fn time(&self) -> Option<Time> {
+        time::parse(self.raw.split_whitespace().next()?).ok()
+    }
+
     /// The line itself, if it says that the run died.
     pub fn failure(&self) -> Option<String> {
         const LONGEST: usize = 300;
@@ -96,7 +102,8 @@ fn without_prefix(text: &str) -> Option<&str> {
         return text.split_once(']').map(|(_, rest)| rest.strip_prefix(':').unwrap_or(rest));
     }
     let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-    let is_time = word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('T') && word.ends_with('Z');
+    let is_time =
+        word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('T') && time::parse(word).is_ok();
     // PARAM's settings line starts with a label that looks like a host's.
     let is_label = word.ends_with(':') && !word.starts_with(['#', '{']) && word != "backend:";
     (is_time || is_label).then_some(rest)

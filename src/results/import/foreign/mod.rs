@@ -22,6 +22,10 @@ pub fn parse(text: &str, hints: &Hints) -> Result<Option<Vec<Report>>> {
         for parse in [nccl::text::parse, osu::parse, imb::parse, param::parse, fb5::parse] {
             runs.extend(parse(&lines));
         }
+        for run in &mut runs {
+            let first_line = lines.binary_search_by_key(&run.line, |line| line.number).ok();
+            run.started = first_line.and_then(|index| lines[index].time()).or(run.started);
+        }
     }
     if runs.is_empty() {
         return Ok(None);
@@ -81,6 +85,7 @@ fn merge(runs: Vec<Report>) -> Vec<Report> {
             continue;
         };
         held.extend(keys);
+        report.started_at = report.started_at.take().or(run.started_at);
         report.results.extend(run.results);
         let new_warnings: Vec<_> =
             run.warnings.into_iter().filter(|w| !report.warnings.contains(w)).collect();

@@ -8,6 +8,7 @@ use crate::model::{
     RankInfo, Report, Result, Size, Source, Status, Timing,
 };
 use crate::results::import::Hints;
+use crate::results::time::{self, Time};
 
 /// The name of a backend that neither the file nor the user gave.
 const UNKNOWN_BACKEND: &str = "unknown";
@@ -16,6 +17,7 @@ const UNKNOWN_BACKEND: &str = "unknown";
 pub struct Run {
     /// Where it starts in the file.
     pub line: usize,
+    pub started: Option<Time>,
     pub tool: &'static str,
     pub version: Option<String>,
     pub method: &'static str,
@@ -153,6 +155,7 @@ impl Run {
             report.ranks =
                 self.hosts.into_iter().map(|host| RankInfo { host, ..RankInfo::default() }).collect();
         }
+        report.started_at = self.started.map(time::rfc3339);
         (report.config, report.warnings) = (self.config, self.warnings);
         Ok(report)
     }

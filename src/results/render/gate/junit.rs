@@ -2,14 +2,14 @@
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::{Facets, Gate, Judged, Verdict, text};
+use super::{Gate, Judged, Verdict, notes, text};
 use crate::model::Error;
 
 /// One test per case and per incomplete report. An inconclusive case that does not fail is skipped.
 pub fn verdicts(gate: &Gate) -> String {
-    let facets = Facets::of(&super::cases(gate), &gate.rules.ignored);
+    let cases = super::cases_of(gate);
     let failure = || TestCaseStatus::non_success(NonSuccessKind::Failure);
-    let of_case = |judged: &Judged| {
+    let of_case = |(index, judged): (usize, &Judged)| {
         let (verdict, metric) = (judged.verdict, gate.rules.metric);
         let status = match verdict {
             _ if gate.fails(verdict) => failure(),
@@ -18,16 +18,16 @@ pub fn verdicts(gate: &Gate) -> String {
         };
         let message = match super::change(judged).zip(super::interval(judged)) {
             Some((change, interval)) => {
-                format!("{verdict}: {metric} {change} ({interval}), from {}", super::launches(judged))
+                format!("{verdict}: {metric} {change} ({interval}), from {}", super::evidence(judged))
             }
             None => "missing from the candidate".to_owned(),
         };
-        test(&facets.case_name(judged.case), status, verdict.name(), &message)
+        test(&cases.name(index), status, verdict.name(), &message)
     };
-    let incomplete = (1..).zip(super::incomplete(gate)).map(|(number, message)| {
+    let incomplete = (1..).zip(notes::incomplete(gate)).map(|(number, message)| {
         test(&format!("incomplete report {number}"), failure(), "incomplete", &message)
     });
-    document(gate.cases.iter().map(of_case).chain(incomplete))
+    document(gate.cases.iter().enumerate().map(of_case).chain(incomplete))
 }
 
 /// The record of a gate that reached no verdict.

@@ -7,6 +7,7 @@ use crate::model::{Error, Phase, Placement, Result};
 use crate::results::import::foreign::log::Figure;
 use crate::results::import::foreign::run::Run;
 use crate::results::import::report::json_error;
+use crate::results::time;
 
 const NEWEST_VERSION: u64 = 3;
 
@@ -27,7 +28,10 @@ fn read(document: &Value) -> Result<Run> {
     }
     let mut run = super::new_run(1);
     super::name_collective(&mut run, document["args"][0].as_str().unwrap_or_default());
-    document["nccl_version"].as_u64().inspect(|&code| super::name_library(&mut run, code));
+    if let Some(code) = document["nccl_version"].as_u64() {
+        super::name_library(&mut run, code);
+    }
+    run.started = document["start_time"].as_str().and_then(|text| time::parse(text).ok());
     read_config(&mut run, &document["config"]);
     for (index, row) in list(&document["results"]).iter().enumerate() {
         if read_row(&mut run, row, document["config"]["iterations"].as_u64()).is_none() {

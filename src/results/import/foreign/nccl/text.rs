@@ -6,6 +6,7 @@ use super::{CPU_TIME, Heading, OUT_OF_BOUNDS, Timed};
 use crate::model::{Phase, Placement};
 use crate::results::import::foreign::log::{Cells, Figure, Line};
 use crate::results::import::foreign::run::Run;
+use crate::results::time;
 
 /// The sections of a run's output, in order. One that comes out of turn starts the next run.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -198,6 +199,9 @@ impl Reader {
                 spread_us: ["i_min", "i_p99", "i_max"].map(|name| Some(cells.figure(&[name])?.value)),
             })
         };
+        // `-S` ends each row with the date and the time of day.
+        let stamp = &row[leading + columns.timed.len() * columns.placements.len()..];
+        self.run.started = self.run.started.or_else(|| time::parse(&stamp.join(" ")).ok());
         let groups = row[leading..].chunks(columns.timed.len()).zip(columns.placements);
         for timed in groups.map(timed).collect::<Option<Vec<_>>>()? {
             super::add_result(&mut self.run, &heading, timed);

@@ -1,0 +1,112 @@
+//! What `trend` and `gate --history` both say of a history, and their chart of a case over time.
+
+use std::time::Duration;
+
+use super::cases::launch_name;
+use super::html::chart::{Axis, Chart, extent};
+use super::text;
+use crate::results::analysis::grouped;
+use crate::results::analysis::history::{History, LeftOut};
+use crate::results::time::Time;
+
+const CHART_SIZE: (f64, f64) = (380.0, 210.0);
+const TIME_TICKS: i32 = 3;
+/// A chart spans at least this factor, so that a steady case looks steady.
+pub const LEAST_RANGE: f64 = 1.5;
+/// Each night gets a dot up to this many nights. Beyond that the dots would hide the line.
+const MOST_DOTS: usize = 40;
+/// These are places in the page's palette.
+pub const NIGHTS_COLOUR: usize = 5;
+pub const LEVEL_COLOUR: usize = 0;
+pub const WORSE_COLOUR: usize = 1;
+pub const BETTER_COLOUR: usize = 2;
+
+/// The date, with the time of day where a day holds several nights. Times are UTC.
+pub fn when(history: &History, time: Time) -> String {
+    let (first, last) = (history.launches.first(), history.launches.last());
+    let hours = first.zip(last).map_or(0, |(first, last)| (last.started - first.started).num_hours());
+    let is_daily = hours >= 20 * (history.night_count() as i64 - 1);
+    time.format(if is_daily { "%F" } else { "%F %T" }).to_string()
+}
+
+/// As in `60 launches in 20 nights, from 2026-03-01 to 2026-03-20`.
+pub fn extent_line(history: &History) -> String {
+    let (launches, nights) =
+        (text::count(history.launches.len(), "launch"), text::count(history.night_count(), "night"));
+    match history.launches.first().zip(history.launches.last()) {
+        Some((first, last)) => {
+            format!(
+                "{launches} in {nights}, from {} to {}",
+                when(history, first.started),
+                when(history, last.started)
+            )
+        }
+        None => "no usable launch".to_owned(),
+    }
+}
+
+/// Explains the nights where they are fewer than the launches, as a history that is too short must.
+pub fn night_rule(history: &History) -> Option<String> {
+    let gap = humantime::format_duration(Duration::from_millis(history.night_gap.as_millis() as u64));
+    (history.night_count() < history.launches.len())
+        .then(|| format!("launches that start within {gap} of each other count as one night (--night-gap)"))
+}
+
+/// One note for each reason why launches were left out.
+pub fn left_out(history: &History) -> Vec<String> {
+    let note = |(reason, launches): (LeftOut, Vec<_>)| {
+        let why = match reason {
+            LeftOut::Copy => "being copies of others",
+            LeftOut::Incomplete => "being incomplete",
+            LeftOut::Undated => {
+                "having no time (give one with `collbench import --started-at`, or a date in the path)"
+            }
+            LeftOut::AfterCandidate => "being no earlier than the candidate",
+        };
+        let count = text::count(launches.len(), "launch");
+        format!(
+            "{count} left out of the history, {why}: {}",
+            text::some_of(launches.into_iter().map(launch_name))
+        )
+    };
+    grouped(history.left_out.iter().copied()).into_iter().map(note).collect()
+}
+
+pub fn point((time, value): (Time, f64)) -> (f64, f64) {
+    (time.timestamp_millis() as f64, value)
+}
+
+/// The nights of one case as a line. The axes also have room for the `extra` points.
+pub fn chart(
+    history: &History,
+    title: String,
+    unit: &str,
+    nights: &[(Time, f64)],
+    extra: &[(Time, f64)],
+) -> Option<Chart> {
+    let all = || nights.iter().chain(extra);
+    let (low, high) = extent(all().map(|&(_, value)| value))?;
+    let room = (LEAST_RANGE * low / high).max(1.0).sqrt();
+    // A trend's charts all span the whole history, so that their changes line up.
+    let first = if extra.is_empty() { history.launches.first()?.started } else { nights.first()?.0 };
+    let last =
+        all().map(|&(time, _)| time).chain(history.launches.last().map(|dated| dated.started)).max()?;
+    let form = match (last - first).num_hours() {
+        0..2 => "%T",
+        2..96 => "%m-%d %R",
+        _ => "%F",
+    };
+    let times = (0..TIME_TICKS).map(|tick| first + (last - first) * (2 * tick + 1) / (2 * TIME_TICKS));
+    let ticks = times.map(|time| (point((time, 0.0)).0, time.format(form).to_string())).collect();
+    let (start, end) = (point((first, 0.0)).0, point((last, 0.0)).0);
+    let padding = ((end - start) / 40.0).max(1.0);
+    let x = Axis::labelled("UTC", (start - padding, end + padding), ticks);
+    let mut chart =
+        Chart::new(text::plain(&title), CHART_SIZE, x, Axis::logarithmic(unit, (low / room, high * room)));
+    chart.line(NIGHTS_COLOUR, nights.iter().copied().map(point));
+    for &(time, value) in nights.iter().filter(|_| nights.len() <= MOST_DOTS) {
+        let tip = format!("{}: {} {unit}", when(history, time), text::figure(value));
+        chart.dot(NIGHTS_COLOUR, point((time, value)), &tip);
+    }
+    Some(chart)
+}

@@ -1,0 +1,266 @@
+//! `collbench gate --history` and `collbench trend`, on folders of nightly reports.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{Outcome, collbench, run};
+
+fn time(night: usize, minute: usize) -> String {
+    let date = chrono::NaiveDate::from_ymd_opt(2026, 1, 1).unwrap() + chrono::Days::new(night as u64);
+    format!("{date}T02:{minute:02}:00.000Z")
+}
+
+/// A launch with one case per factor. Nights differ by up to 6%, and their launches hardly at all.
+fn launch(night: usize, minute: usize, factors: &[f64]) -> Value {
+    let result = |(case, factor): (usize, &f64)| {
+        let p50 = 100.0 * factor * (1.0 + ((night * 5 + case) % 7) as f64 / 100.0) + minute as f64 / 100.0;
+        let bytes = 1000 * (case + 1);
+        json!({
+            "backend": "nccl", "collective": "all_reduce", "mode": "comms", "size_name": bytes.to_string(),
+            "requested_bytes": bytes, "bytes": bytes, "validated": true, "latency_us": {"p50": p50},
+            "busbw_gb_per_s": bytes as f64 / p50 / 1e3, "implementation": "NCCL 2.27.5",
+        })
+    };
+    json!({
+        "format": "collbench-report", "version": 1, "status": "complete", "world_size": 2,
+        "launch_id": format!("{night}-{minute}"), "started_at": time(night, minute),
+        "ranks": [{"host": "a"}, {"host": "b"}], "results": factors.iter().enumerate().map(result).collect::<Vec<_>>(),
+    })
+}
+
+/// Holds the folder `history`, whose file names and subfolders are in no order of time.
+struct Nights(TempDir);
+
+impl Nights {
+    fn new(launches: impl IntoIterator<Item = Value>) -> Self {
+        let nights = Self(tempfile::tempdir().unwrap());
+        std::fs::create_dir(nights.0.path().join("history")).unwrap();
+        for (index, launch) in launches.into_iter().enumerate() {
+            nights.write(&format!("history/{}/deep/{index}.json", index * 7 % 3), launch.to_string());
+        }
+        nights
+    }
+
+    fn steady(nights: usize, cases: usize) -> Self {
+        Self::new((0..nights).map(|night| launch(night, 0, &vec![1.0; cases])))
+    }
+
+    fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+        let path = self.0.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, text)).unwrap();
+    }
+
+    fn run(&self, command: &str) -> Outcome {
+        run(collbench(command).current_dir(&self.0))
+    }
+
+    fn gate(&self, tonight: Value, flags: &str) -> Outcome {
+        self.write("tonight.json", tonight.to_string());
+        self.run(&format!("gate --history history --candidate tonight.json {flags}"))
+    }
+
+    #[track_caller]
+    fn judged(&self, tonight: Value, flags: &str, code: i32) -> Value {
+        serde_json::from_str(&self.gate(tonight, &format!("--format json {flags}")).expect_code(code).stdout)
+            .unwrap()
+    }
+
+    #[track_caller]
+    fn verdicts(&self, tonight: Value, flags: &str, code: i32) -> String {
+        column(&self.judged(tonight, flags, code)["cases"], "verdict")
+    }
+
+    fn trend(&self) -> Value {
+        self.run("trend history --format json").json()
+    }
+}
+
+fn column(rows: &Value, name: &str) -> String {
+    let cell = |row: &Value| row[name].as_str().map_or_else(|| row[name].to_string(), str::to_owned);
+    rows.as_array().unwrap().iter().map(cell).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn one_launch_is_judged_by_the_spread_between_nights_and_not_within_them() {
+    let nights =
+        Nights::new((0..14).flat_map(|night| (0..4).map(move |minute| launch(night, minute, &[1.0; 3]))));
+    let gate = nights.judged(launch(14, 0, &[1.06, 1.3, 0.7]), "", 1);
+    assert_eq!(column(&gate["cases"], "verdict"), "inconclusive regressed improved");
+    let history = &gate["cases"][0]["history"];
+    assert_eq!(history["nights"], 14);
+    assert!((8.0..12.0).contains(&history["detectable_percent"].as_f64().unwrap()), "{history}");
+    assert_eq!(
+        nights.verdicts(launch(14, 0, &[1.0, 1.3, 1.0]), "--metric busbw --threshold 15", 1),
+        "unchanged regressed unchanged"
+    );
+    let table = nights.gate(launch(14, 0, &[1.0; 3]), "--junit gate.xml").expect_code(0).stdout;
+    assert!(
+        table.contains("could have seen a slowdown of") && table.contains("56 launches in 14 nights"),
+        "{table}"
+    );
+    assert!(std::fs::read_to_string(nights.0.path().join("gate.xml")).unwrap().contains("from 14 nights"));
+}
+
+#[test]
+fn a_short_history_is_refused_however_many_launches_it_has() {
+    let nights =
+        Nights::new((0..3).flat_map(|night| (0..10).map(move |minute| launch(night, minute, &[1.0]))));
+    let refused = nights.gate(launch(3, 0, &[2.0]), "").expect_code(2);
+    refused.expect_message("on 3 nights, and at least 5 are needed").expect_message("--night-gap");
+    assert_eq!(nights.verdicts(launch(3, 0, &[2.0]), "--night-gap 0", 1), "regressed");
+    assert!(nights.run("trend history").expect_code(0).stdout.contains("too short"));
+    Nights::new([]).gate(launch(0, 0, &[1.0]), "").expect_code(2).expect_message("on 0 nights");
+}
+
+#[test]
+fn a_slowdown_fails_until_it_has_lasted_or_is_accepted() {
+    let slower_for = |slow: usize| {
+        Nights::new((0..12 + slow).map(|night| launch(night, 0, &[if night < 12 { 1.0 } else { 1.4 }])))
+    };
+    for slow in 0..3 {
+        let (nights, tonight) = (slower_for(slow), launch(12 + slow, 0, &[1.4]));
+        assert_eq!(nights.verdicts(tonight.clone(), "", 1), "regressed");
+        assert_eq!(nights.verdicts(tonight, "--accept 2026-01-13", 0) == "accepted", slow == 0);
+    }
+    assert_eq!(slower_for(1).verdicts(launch(13, 0, &[2.0]), "--accept 2026-01-13", 1), "regressed");
+    slower_for(0)
+        .gate(launch(12, 0, &[1.4]), "--accept 2027-01-01")
+        .expect_code(1)
+        .expect_message("no effect yet");
+    let lasted = slower_for(3).judged(launch(15, 0, &[1.4]), "", 0);
+    assert_eq!(lasted["cases"][0]["history"]["since"], "2026-01-13T02:00:00Z");
+    assert!(
+        lasted["notes"].to_string().contains("2026-01-13 (see `collbench trend`): [all_reduce, 1000 B] +3")
+    );
+}
+
+#[test]
+fn a_history_may_hold_tonight_later_nights_and_debris() {
+    let nights = Nights::new((0..16).map(|night| launch(night, 0, &[if night < 10 { 1.0 } else { 1.4 }])));
+    let mut failed = launch(4, 1, &[9.0]);
+    failed["status"] = json!("failed");
+    nights.write("history/failed.json", failed.to_string());
+    nights.write("history/copy.json", launch(2, 0, &[1.0]).to_string());
+    nights.write("history/cut.json", &launch(5, 1, &[1.0]).to_string()[..60]);
+    nights.write("history/trend.html", "<html>");
+    nights.write("history/.git/report.json", launch(6, 1, &[1.0]).to_string());
+    std::os::unix::fs::symlink("..", nights.0.path().join("history/0/loop")).unwrap();
+    let outcome = nights
+        .gate(launch(10, 0, &[1.4]), "")
+        .expect_code(1)
+        .expect_message("cut.json")
+        .expect_message("trend.html");
+    for part in [
+        "10 launches in 10 nights",
+        "1 launch left out of the history, being incomplete",
+        "being copies",
+        "5 launches left out",
+    ] {
+        assert!(outcome.stdout.contains(part), "{part}: {}", outcome.stdout);
+    }
+}
+
+#[test]
+fn a_case_that_the_last_nights_ran_may_not_vanish_and_a_new_one_waits() {
+    assert!(Nights::steady(8, 2).verdicts(launch(8, 0, &[1.0]), "", 1).ends_with(" missing"));
+    let dropped =
+        Nights::new((0..9).map(|night| launch(night, 0, &[1.0; 2][..if night < 8 { 2 } else { 1 }])));
+    assert!(dropped.judged(launch(9, 0, &[1.0]), "", 0)["notes"].to_string().contains("2000 B"));
+    let added = Nights::new((0..9).map(|night| launch(night, 0, &[1.0; 2][..if night < 7 { 1 } else { 2 }])));
+    assert!(added.verdicts(launch(9, 0, &[1.0, 5.0]), "", 0).ends_with(" inconclusive"));
+}
+
+#[test]
+fn a_trend_dates_a_change_names_its_settings_and_passes_over_a_spike() {
+    let nights = Nights::new((0..30).map(|night| {
+        let mut launch =
+            launch(night, 0, &[if night < 18 { 1.0 } else { 1.25 }, if night == 7 { 3.0 } else { 1.0 }]);
+        launch["label"] = json!(format!("commit-{night}"));
+        if night >= 18 {
+            launch["results"][0]["implementation"] = json!("NCCL 2.28.3");
+            launch["environment"] = json!({"NCCL_ALGO": "<Tree>"});
+            launch["ranks"][1]["host"] = json!("c");
+        }
+        launch
+    }));
+    let trend = nights.trend();
+    let [change] = &trend["changes"].as_array().unwrap()[..] else { panic!("{trend}") };
+    assert_eq!((&change["bytes"], &change["started_at"]), (&json!(1000), &json!(time(18, 0))));
+    assert!((change["ratio"].as_f64().unwrap() - 1.25).abs() < 0.02);
+    let settings = [
+        "hosts: a, b -> a, c",
+        "NCCL_ALGO: not stated -> <Tree>",
+        "implementation: NCCL 2.27.5 -> NCCL 2.28.3",
+    ];
+    assert_eq!(change["settings_changed"], json!(settings));
+    assert_eq!(change["settings_varying"], json!(["label: commit-17 -> commit-18"]));
+    assert_eq!(trend["cases"][1]["spikes"], json!([time(7, 0)]));
+
+    let printed = |format| nights.run(&format!("trend history --format {format}")).expect_code(0).stdout;
+    assert!(printed("table").contains("From 2026-01-19: 1 case slower"));
+    assert_eq!(printed("csv").lines().count(), 1 + 2 * 30);
+    let html = printed("html");
+    assert_eq!((html.matches("<svg").count(), html.matches("class=\"cliff").count()), (2, 1));
+    assert!(
+        html.contains("&lt;Tree&gt;") && !html.contains("<Tree>") && !printed("markdown").contains("<Tree>")
+    );
+    assert_eq!(nights.gate(launch(30, 0, &[1.25, 1.0]), "--format html").stdout.matches("<svg").count(), 2);
+    nights
+        .run("trend history --format prometheus")
+        .expect_code(2)
+        .expect_message("is for run, replay and show");
+}
+
+#[test]
+fn variants_and_libraries_that_run_side_by_side_are_separate_series() {
+    let by_variant = |launch: &mut Value, name: &str| launch["variant"] = json!({"via": name});
+    let by_library = |launch: &mut Value, name: &str| {
+        launch["results"][0]["implementation"] = json!(format!("{name} 4.1"))
+    };
+    for mark in [by_variant, by_library] {
+        let night = |night, slowdown: f64| {
+            [(0, "Open MPI", slowdown), (1, "MPICH", 3.0)].map(|(minute, name, factor)| {
+                let mut launch = launch(night, minute, &[factor]);
+                mark(&mut launch, name);
+                launch
+            })
+        };
+        let nights = Nights::new((0..10).flat_map(|number| night(number, 1.0)));
+        let gate = nights.judged(json!(night(10, 1.3)), "--threshold 15", 1);
+        assert_eq!(column(&gate["cases"], "verdict"), "regressed unchanged");
+        assert!(column(&nights.trend()["cases"], "variant").ends_with("MPICH"));
+    }
+}
+
+#[test]
+fn logs_get_their_time_from_a_flag_their_path_or_their_lines() {
+    let log = std::fs::read_to_string(
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/import/nccl-named.log"),
+    )
+    .unwrap();
+    let nights = Nights::new([]);
+    nights.write("history/undated.log", &log);
+    nights.write("history/2026-01-02/all_reduce.log", &log);
+    nights.write(
+        "history/ci.log",
+        log.lines().map(|line| format!("2026-01-03T05:00:00.1+01:00 {line}\n")).collect::<String>(),
+    );
+    nights
+        .run("import history/undated.log --started-at 2026-01-01T03:00+01:00 --json history/")
+        .expect_code(0);
+    nights
+        .run("import history/ci.log --started-at 2026-02-02")
+        .expect_message("the file says 2026-01-03T04:00:00.100Z");
+    nights
+        .run("import history/undated.log --started-at 01/02/2026")
+        .expect_code(2)
+        .expect_message("such as 2026-03-01");
+    let trend = nights.trend();
+    assert_eq!(
+        trend["cases"][0]["nights"],
+        json!(["2026-01-01T02:00:00Z", "2026-01-02T00:00:00Z", "2026-01-03T04:00:00.100Z"])
+    );
+    assert!(trend["notes"].to_string().contains("undated.log"), "{}", trend["notes"]);
+}
