@@ -52,7 +52,8 @@ class Process:
             raise self._failure(f"exit code {self.child.returncode}, not {' or '.join(map(str, codes))}")
 
     def _failure(self, what: str) -> Failed:
-        return Failed(f"{what}: {shlex.join(map(str, self.command))}\n{self.printed()[-2000:]}")
+        complaint = _text(self.err).strip() or self.stdout()
+        return Failed(f"{what}: {shlex.join(map(str, self.command))}\n{complaint[-2000:]}")
 
 
 def _text(file: IO[bytes]) -> str:

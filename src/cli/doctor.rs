@@ -1,13 +1,20 @@
 //! `collbench doctor`.
 
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::backend::BackendKind;
 use crate::experiment::spec::automatic_backend;
-use crate::job::launcher::{self, LaunchFlags};
-use crate::model::{Error, Result, exit};
+use crate::job::launcher::{self, LaunchFlags, mpirun};
+use crate::model::{Error, Report, Result, exit};
 use crate::results::console;
+
+/// Out of place, even one rank has data to move.
+const TRIAL: &str = "run --launcher none --ranks 1 --no-pin --collective all_reduce --placement out \
+    --size 4K --iters 1 --warmup 0 --timeout 60s --backend";
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -21,16 +28,24 @@ pub struct Flags {
     launch: LaunchFlags,
 }
 
-/// The library that was found, or why the backend does not work.
-type Finding = Result<String, String>;
+#[derive(Debug, Serialize, Deserialize)]
+enum Finding {
+    /// One rank ran a collective, and got the right data.
+    Works(String),
+    /// The library is there, but no rank can be started from here.
+    Untried(String),
+    /// The library is there, but the collective failed.
+    Broken(String),
+    Missing(String),
+}
 
 pub fn execute(flags: Flags) -> Result<u8> {
     if let Some(backend) = flags.backend {
-        let finding: Finding = (backend.probe)().map_err(|error| error.to_string());
-        match flags.finding_file {
-            Some(path) => std::fs::write(&path, serde_json::json!(finding).to_string())
+        match (check(backend), flags.finding_file) {
+            (finding, Some(path)) => std::fs::write(&path, serde_json::json!(finding).to_string())
                 .map_err(|error| Error::failure(format!("cannot write {}: {error}", path.display())))?,
-            None => console::print(&format!("{}\n", finding.map_err(Error::failure)?))?,
+            (Finding::Works(text) | Finding::Untried(text), None) => console::print(&format!("{text}\n"))?,
+            (Finding::Broken(text) | Finding::Missing(text), None) => return Err(Error::failure(text)),
         }
         return Ok(exit::DONE);
     }
@@ -38,8 +53,13 @@ pub fn execute(flags: Flags) -> Result<u8> {
         BackendKind::all().map(|backend| std::thread::spawn(move || check_in_child(backend))).collect();
     let mut text = String::new();
     for (backend, check) in BackendKind::all().zip(checks) {
-        let finding = check.join().unwrap_or_else(|_| Err("the check panicked".to_owned()));
-        let (verdict, detail) = finding.map_or_else(|cause| ("missing", cause), |found| ("ok", found));
+        let (verdict, detail) = match check.join() {
+            Ok(Finding::Works(text)) => ("ok", text),
+            Ok(Finding::Untried(text)) => ("untried", text),
+            Ok(Finding::Broken(text)) => ("broken", text),
+            Ok(Finding::Missing(text)) => ("missing", text),
+            Err(_) => ("broken", "the check panicked".to_owned()),
+        };
         text += &format!("{backend:<11} {verdict:<8} {}\n", detail.replace('\n', &format!("\n{:21}", "")));
     }
     let automatic =
@@ -51,12 +71,47 @@ pub fn execute(flags: Flags) -> Result<u8> {
 
 /// Each check has a process of its own, because one library can keep another from loading, or crash.
 fn check_in_child(backend: BackendKind) -> Finding {
-    let check = || -> std::io::Result<Finding> {
-        let file = tempfile::NamedTempFile::new()?;
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["doctor", "--backend", backend.name, "--finding-file"]).arg(file.path());
-        let status = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
-        Ok(serde_json::from_reader(file).unwrap_or_else(|_| Err(format!("the check ended with {status}"))))
+    match file_from_child(["doctor", "--backend", backend.name, "--finding-file"]) {
+        Ok((_, Some(finding))) => finding,
+        Ok((status, None)) => Finding::Broken(format!("the check ended with {status}")),
+        Err(error) => Finding::Broken(format!("cannot start the check: {error}")),
+    }
+}
+
+fn check(backend: BackendKind) -> Finding {
+    let found = match (backend.probe)() {
+        Ok(found) => found,
+        Err(error) => return Finding::Missing(error.to_string()),
     };
-    check().unwrap_or_else(|error| Err(format!("cannot start the check: {error}")))
+    // One MPI launcher cannot be started under another.
+    if backend.needs.mpi_launcher && (launcher::mpi_rank() != Ok(None) || mpirun::command(1).is_err()) {
+        return Finding::Untried(format!(
+            "{found}; no collective was tried, as doctor cannot start an mpirun here; run `collbench --backend \
+             {backend}` under your launcher"
+        ));
+    }
+    let arguments = TRIAL.split_whitespace().chain([backend.name, "--json"]);
+    let cause = match file_from_child::<Report>(arguments) {
+        Ok((status, Some(report)))
+            if status.success() && report.results.iter().any(|each| each.validated) =>
+        {
+            return Finding::Works(found);
+        }
+        Ok((_, Some(Report { fault: Some(fault), .. }))) => fault.cause,
+        Ok((status, _)) => format!("it ended with {status}; `collbench {TRIAL} {backend}` shows why"),
+        Err(error) => format!("it cannot be started: {error}"),
+    };
+    Finding::Broken(format!("{found}, but a one-rank all_reduce failed: {cause}"))
+}
+
+/// Runs collbench with a file's name after these arguments, and reads the JSON that it leaves there.
+fn file_from_child<T: DeserializeOwned>(
+    arguments: impl IntoIterator<Item = &'static str>,
+) -> std::io::Result<(ExitStatus, Option<T>)> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("answer.json");
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(arguments).arg(&path).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let status = command.status()?;
+    Ok((status, std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok())))
 }

@@ -8,8 +8,13 @@ use serde_json::Value;
 const EVERY_COLLECTIVE: &str = "--collective all --placement both --size 1000 --iters 1 --warmup 0";
 
 fn report(arguments: &str) -> Value {
+    report_with("python", arguments)
+}
+
+/// `prefix` is one of the Python installations among the peers.
+fn report_with(prefix: &str, arguments: &str) -> Value {
     let mut command = collbench(&format!("{arguments} --format json"));
-    let report = run(command.env("COLLBENCH_PYTHON", peer("python/bin/python"))).json();
+    let report = run(command.env("COLLBENCH_PYTHON", peer(&format!("{prefix}/bin/python")))).json();
     assert_eq!(report["status"], "complete");
     report
 }
@@ -74,6 +79,23 @@ fn xla_validates_every_case_that_it_accepts() {
     assert_eq!(report["backends"][0]["details"]["platform"], "cpu");
     assert_eq!(report["backends"][0]["details"]["transport"], "Gloo over TCP");
     assert!(report["skipped"].as_array().unwrap().iter().any(|case| case["collective"] == "broadcast"));
+}
+
+#[test]
+#[ignore = "needs PyTorch 2.5 and JAX 0.6 on Python 3.10"]
+fn old_versions_validate_and_skip_what_they_lack() {
+    let report =
+        report_with("old-python", &format!("--backend torch-gloo,xla --op sum,max,avg {EVERY_COLLECTIVE}"));
+    let implementation = |index: usize| report["backends"][index]["implementation"].as_str().unwrap();
+    assert!(implementation(0).starts_with("PyTorch 2.5.") && implementation(1).contains("JAX 0.6."));
+    assert_eq!(validated(&report, "torch-gloo", "collective"), words(TORCH_COLLECTIVES));
+    assert_eq!(validated(&report, "xla", "collective"), words(XLA_COLLECTIVES));
+    assert_eq!(validated(&report, "torch-gloo", "op"), words("sum max"));
+    let skipped = report["skipped"].to_string();
+    assert!(
+        skipped.contains("has no avg on Gloo") && skipped.contains("returns the sum for max"),
+        "{skipped}"
+    );
 }
 
 #[test]

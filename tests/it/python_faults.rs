@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use crate::support::{collbench, peer, run};
+use crate::support::{Outcome, collbench, peer, run};
 use serde_json::Value;
 
 fn is_running(pid: &str) -> bool {
@@ -75,6 +75,36 @@ fn a_missing_module_says_what_to_install() {
         let outcome = run(&mut command).expect_code(3).expect_message(&format!("no module named {module}"));
         outcome.expect_message(&format!("pip install {module}"));
     }
+}
+
+/// Runs collbench with a module that Python finds before any other of that name.
+fn with_module(name: &str, source: &str, arguments: &str) -> Outcome {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(format!("{name}.py")), source).unwrap();
+    run(collbench(arguments)
+        .env("COLLBENCH_PYTHON", peer("python/bin/python"))
+        .env("PYTHONPATH", folder.path()))
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn an_old_python_or_framework_is_named_without_a_traceback() {
+    for (module, double, backend, cause) in [
+        ("sitecustomize", "import sys; sys.version_info = (3, 8)", "xla", "older than Python 3.10"),
+        ("torch", "__version__ = '1.13.1+cu117'", "torch-gloo", "PyTorch 1.13.1+cu117 is too old"),
+        ("jax", "__version__ = '0.4.30'", "xla", "supports 0.6.2 and later"),
+    ] {
+        let outcome = with_module(module, double, &format!("doctor --backend {backend}"));
+        assert!(!outcome.expect_code(3).expect_message(cause).stderr.contains("Traceback"));
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn doctor_is_not_content_with_a_framework_that_only_loads() {
+    let double = "import torch.distributed as dist; dist.all_reduce = lambda tensor, **_: tensor.zero_()";
+    let outcome = with_module("sitecustomize", double, "doctor --backend torch-gloo").expect_code(3);
+    outcome.expect_message("but a one-rank all_reduce failed").expect_message("wrong data");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::process::Process;
 use super::protocol::{Event, Header, Reply, Request};
+use super::version::Version;
 use super::{Framework, interpreter};
 use crate::model::{DeviceKind, Error, Progress, Result};
 
@@ -21,6 +22,8 @@ pub struct Connection {
     framework: &'static Framework,
     process: BufReader<Process>,
     progress: Arc<Progress>,
+    /// What to add to an error, if the framework is older than any that we support.
+    advice: String,
     steps: u64,
     calls: u64,
 }
@@ -33,17 +36,34 @@ impl Connection {
         address: Option<IpAddr>,
         progress: Arc<Progress>,
         timeout: Duration,
-    ) -> Result<(Self, String)> {
+    ) -> Result<(Self, Version)> {
         let process = Process::spawn(interpreter::command(address), Arc::clone(&progress), timeout)
             .map_err(|error| framework.unavailable(&format!("cannot be started: {error}")))?;
         let heartbeat_seconds = process.heartbeat.as_secs_f64();
-        let mut connection =
-            Self { framework, process: BufReader::new(process), progress, steps: 0, calls: 0 };
+        let mut connection = Self {
+            framework,
+            process: BufReader::new(process),
+            progress,
+            advice: String::new(),
+            steps: 0,
+            calls: 0,
+        };
         connection.send(interpreter::sources().as_bytes())?;
-        let version =
-            connection.ask(&Request::Load { module: framework.module, device, heartbeat_seconds })?;
+        let Framework { name, package, module, oldest, .. } = *framework;
+        let version: Version = connection.ask(&Request::Import { package })?;
+        if version.is_before(oldest) {
+            connection.advice = format!(
+                "; {name} {} is too old: collbench supports {oldest} and later, so run `pip install --upgrade {package}`",
+                version.0
+            );
+        }
+        connection.ask::<()>(&Request::Load { module, device, heartbeat_seconds })?;
         connection.process.get_mut().importing_since = None;
         Ok((connection, version))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.get_ref().pid()
     }
 
     pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
@@ -74,7 +94,7 @@ impl Connection {
                     self.progress.tick();
                     return Ok(value);
                 }
-                Event::Failed { missing_module: Some(module), .. } => {
+                Event::Failed { missing_module: Some(module), .. } if self.advice.is_empty() => {
                     return Err(self.framework.unavailable(&format!("has no module named {module}")));
                 }
                 Event::Failed { cause, .. } => return Err(self.raised(&cause)),
@@ -105,6 +125,6 @@ impl Connection {
                 std::thread::sleep(Duration::from_millis(20));
             }
         }
-        Error::failure(format!("the {} worker raised {cause}", self.framework.name))
+        Error::failure(format!("the {} worker raised {cause}{}", self.framework.name, self.advice))
     }
 }

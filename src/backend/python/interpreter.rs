@@ -9,10 +9,14 @@ use crate::sys::environment;
 
 const BOOT: &str = include_str!("boot.py");
 
-/// Leaves the working folder out of the module path, then runs the first line from the socket, unless
-/// the rank died before sending all of it.
-const STUB: &str = "import sys; sys.path[:] = filter(None, sys.path); import json; \
-    line = sys.stdin.buffer.readline(); line.endswith(b'\\n') and exec(json.loads(line))";
+/// The exit code with which `STUB` refuses an interpreter.
+pub const PYTHON_TOO_OLD: i32 = 78;
+
+/// Checks the version in words that any Python understands, and leaves the working folder out of the
+/// module path. Then it runs the first line from the socket, unless the rank died before sending it all.
+const STUB: &str = "import sys; sys.version_info < (3, 10) and sys.exit(78); \
+    sys.path[:] = filter(None, sys.path); import json; \
+    line = sys.stdin.buffer.readline(); line.endswith(b'\\n') or sys.exit(); exec(json.loads(line))";
 
 const ENVIRONMENT: &[(&str, &str)] = &[
     // One compute thread per rank, as in the native backends.

@@ -6,6 +6,7 @@ mod interpreter;
 mod process;
 mod protocol;
 mod support;
+mod version;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use crate::model::{
 use crate::sys::environment;
 use connection::Connection;
 use protocol::{Joined, Meeting, Request, WorkerCase};
+use version::Version;
 
 /// libgloo's socket thread polls, and costs whole time slices on the rank's own core.
 const LIBGLOO: Needs = Needs { library_threads: 1, ..Needs::NONE };
@@ -59,18 +61,29 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Framework {
     name: &'static str,
+    /// What a report calls it, before the version.
+    title: &'static str,
+    package: &'static str,
+    /// An older version is still tried, and is named as the likely cause if it fails.
+    oldest: &'static str,
     /// The module of `collbench_worker/` that drives it.
     module: &'static str,
     pip_packages: &'static str,
     gpu_clock: ClockKind,
+    /// Why one version cannot run a case that others can.
+    declines: fn(&Version, &Case, DeviceKind) -> Option<String>,
     scratch_bytes: fn(&Case, &Layout) -> usize,
 }
 
 static TORCH: Framework = Framework {
     name: "PyTorch",
+    title: "PyTorch",
+    package: "torch",
+    oldest: "2.3",
     module: "torch_framework",
     pip_packages: "torch numpy",
     gpu_clock: ClockKind::CudaEvent,
+    declines: support::old_torch_declines,
     scratch_bytes: |case, layout| match case.collective {
         // These collectives pass through a temporary tensor.
         Collective::Reduce | Collective::AllGather | Collective::ReduceScatter | Collective::Gather => {
@@ -82,9 +95,13 @@ static TORCH: Framework = Framework {
 
 static JAX: Framework = Framework {
     name: "JAX",
+    title: "XLA through JAX",
+    package: "jax",
+    oldest: "0.6.2",
     module: "xla_framework",
     pip_packages: "jax",
     gpu_clock: ClockKind::Host,
+    declines: |_, _, _| None,
     // XLA needs a copy on the host, and a new array while the old one is still alive.
     scratch_bytes: |_, layout| 2 * layout.bytes(),
 };
@@ -103,7 +120,7 @@ impl Framework {
 
 fn probe(framework: &'static Framework, device: DeviceKind) -> Result<String> {
     let (_, version) = Connection::start(framework, device, None, Arc::default(), PROBE_TIMEOUT)?;
-    Ok(format!("{version} in {}", environment::python().display()))
+    Ok(format!("{} {} in {}", framework.title, version.0, environment::python().display()))
 }
 
 struct Worker {
@@ -111,6 +128,8 @@ struct Worker {
     connection: Connection,
     context: Context,
     info: BackendInfo,
+    /// Those of all ranks, so that every rank skips the same cases.
+    versions: Vec<Version>,
     layouts: Vec<Layout>,
 }
 
@@ -120,6 +139,11 @@ impl Worker {
         let address = control.data_address()?;
         let (mut connection, version) =
             Connection::start(framework, device, Some(address), Arc::clone(progress), timeout)?;
+        let mut versions = control.all_gather(version)?;
+        versions.sort_by(|one, other| one.0.cmp(&other.0));
+        versions.dedup();
+        let numbers: Vec<&str> = versions.iter().map(|version| version.0.as_str()).collect();
+        let version = format!("{} {}", framework.title, numbers.join(" and "));
         let port =
             (place.rank == 0).then(|| connection.ask(&Request::ReservePort { address })).transpose()?;
         let leader = control.broadcast(port.map(|port| (address, port)))?;
@@ -137,7 +161,14 @@ impl Worker {
             details,
             gpus: control.all_gather(gpu)?.into_iter().flatten().collect(),
         };
-        Ok(Box::new(Self { framework, connection, context: context.clone(), info, layouts: Vec::new() }))
+        Ok(Box::new(Self {
+            framework,
+            connection,
+            context: context.clone(),
+            info,
+            versions,
+            layouts: Vec::new(),
+        }))
     }
 
     fn layout(&self, case: &Case) -> Layout {
@@ -148,6 +179,10 @@ impl Worker {
 impl Backend for Worker {
     fn info(&self) -> BackendInfo {
         self.info.clone()
+    }
+
+    fn declines(&self, case: &Case) -> Option<String> {
+        self.versions.iter().find_map(|version| (self.framework.declines)(version, case, self.info.device))
     }
 
     fn scratch_bytes(&self, case: &Case) -> usize {
@@ -185,6 +220,14 @@ impl Backend for Worker {
 
     fn execute(&mut self, program: &Program, passes: usize) -> Result<Vec<u64>> {
         self.connection.ask(&Request::Execute { program, passes })
+    }
+
+    fn take_warnings(&mut self) -> Result<Vec<String>> {
+        self.connection.ask(&Request::TakeWarnings)
+    }
+
+    fn worker_pid(&self) -> Option<u32> {
+        Some(self.connection.pid())
     }
 
     fn release(&mut self) -> Result<()> {

@@ -7,6 +7,7 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::interpreter::PYTHON_TOO_OLD;
 use crate::model::Progress;
 
 /// How long an import may keep the job alive merely by running.
@@ -18,8 +19,7 @@ pub struct Process {
     progress: Arc<Progress>,
     /// How often a busy worker reports, and how often a waiting rank looks at it.
     pub heartbeat: Duration,
-    /// This is well under the job's timeout, so that this rank names the cause before all ranks merely time out.
-    longest_silence: Duration,
+    timeout: Duration,
     /// The silence is summed over waits, so that time during which the whole job was suspended does not count.
     silence: Duration,
     cpu_ticks: u64,
@@ -40,11 +40,15 @@ impl Process {
             socket,
             progress,
             heartbeat,
-            longest_silence: timeout / 2,
+            timeout,
             silence: Duration::ZERO,
             cpu_ticks: 0,
             importing_since: Some(Instant::now()),
         })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
     }
 
     /// Repeats a transfer that times out for as long as the worker shows life.
@@ -70,15 +74,22 @@ impl Process {
             return Err(io::Error::other("was abandoned, as the job has failed"));
         }
         self.silence += self.heartbeat;
+        let stat = procfs::process::Process::new(self.pid() as i32).and_then(|process| process.stat());
+        let (state, cpu_ticks) =
+            stat.map_or(('?', self.cpu_ticks), |stat| (stat.state, stat.utime + stat.stime));
         // A library call that holds the interpreter's lock stops the heartbeat, but uses the CPU.
-        if self.has_run() {
+        if std::mem::replace(&mut self.cpu_ticks, cpu_ticks) != cpu_ticks || state == 'R' {
             self.silence = Duration::ZERO;
             if self.importing_since.is_some_and(|start| start.elapsed() < LONGEST_IMPORT) {
                 self.progress.tick();
             }
         }
-        if self.silence > self.longest_silence {
-            let (pid, seconds) = (self.child.id(), self.silence.as_secs_f64());
+        // A worker that is starting may sleep for long, on a slow file system or in a library. One that
+        // has been stopped gets no such allowance.
+        let allowed = if state == 'T' { self.timeout } else { self.progress.allowance(self.timeout) };
+        // At half the limit, this rank names the cause before all ranks merely time out.
+        if self.silence > allowed / 2 {
+            let (pid, seconds) = (self.pid(), self.silence.as_secs_f64());
             return Err(io::Error::other(format!(
                 "(pid {pid}) is frozen: no sign of life for {seconds:.1} s"
             )));
@@ -86,24 +97,21 @@ impl Process {
         Ok(())
     }
 
-    /// Whether the worker has used the CPU since the last look, or is waiting for one.
-    fn has_run(&mut self) -> bool {
-        let process = procfs::process::Process::new(self.child.id() as i32);
-        let Ok(stat) = process.and_then(|process| process.stat()) else { return false };
-        let ticks = stat.utime + stat.stime;
-        std::mem::replace(&mut self.cpu_ticks, ticks) != ticks || stat.state == 'R'
-    }
-
     /// How a worker whose socket has closed came to end.
     fn ending(&mut self) -> io::Error {
         // The socket closes a moment before the status is there.
         for _ in 0..1000 {
             if let Ok(Some(status)) = self.child.try_wait() {
-                return io::Error::other(format!("(pid {}) died ({status})", self.child.id()));
+                return io::Error::other(match status.code() {
+                    Some(PYTHON_TOO_OLD) if self.importing_since.is_some() => {
+                        "was found to be older than Python 3.10".to_owned()
+                    }
+                    _ => format!("(pid {}) died ({status})", self.pid()),
+                });
             }
             std::thread::sleep(Duration::from_millis(1));
         }
-        io::Error::other(format!("(pid {}) closed its socket", self.child.id()))
+        io::Error::other(format!("(pid {}) closed its socket", self.pid()))
     }
 }
 

@@ -13,6 +13,7 @@ use crate::model::{
 #[derive(Serialize)]
 #[serde(tag = "request", content = "arguments", rename_all = "snake_case")]
 pub enum Request<'a> {
+    Import { package: &'a str },
     Load { module: &'a str, device: DeviceKind, heartbeat_seconds: f64 },
     ReservePort { address: IpAddr },
     Join { meeting: Meeting },
@@ -22,6 +23,7 @@ pub enum Request<'a> {
     Write { operation: OperationId, start: usize },
     Read { operation: OperationId, start: usize, length: usize },
     Execute { program: &'a Program, passes: usize },
+    TakeWarnings,
     Release,
     Close,
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::version::Version;
 use crate::model::Collective::*;
 use crate::model::{Case, DType, DeviceKind, ReduceOp};
 
@@ -19,6 +20,21 @@ pub fn torch_declines(case: &Case, device: DeviceKind) -> Option<String> {
         Some("torch.distributed has no in-place all_to_all".to_owned())
     } else if case.pairs().iter().any(|(from, to)| from == to) {
         Some("torch.distributed cannot send to the sending rank".to_owned())
+    } else {
+        None
+    }
+}
+
+/// What older versions of PyTorch's Gloo backend lack or get wrong.
+pub fn old_torch_declines(version: &Version, case: &Case, device: DeviceKind) -> Option<String> {
+    let op = case.reduction().filter(|&op| op != ReduceOp::Sum && device == DeviceKind::Cpu)?;
+    if op == ReduceOp::Avg && version.is_before("2.8") {
+        Some(format!("PyTorch {} has no avg on Gloo; it came with 2.8", version.0))
+    } else if case.collective == ReduceScatter && case.ranks > 1 && version.is_before("2.9") {
+        Some(format!(
+            "on Gloo, PyTorch {}'s reduce_scatter returns the sum for {op}; 2.9 fixed that",
+            version.0
+        ))
     } else {
         None
     }

@@ -133,8 +133,6 @@ class Operation(ABC):
 class Framework(ABC):
     """Its constructor raises if the installed version cannot serve the device."""
 
-    version: str
-
     @abstractmethod
     def join(self, meeting: Meeting, reserved: socket.socket | None) -> Joined:
         """On rank 0, `reserved` is bound to the leader's port and is not listening yet."""
@@ -146,7 +144,8 @@ class Framework(ABC):
     def prepare_matmul(self, shape: Matmul) -> Batches: ...
 
     @abstractmethod
-    def barrier(self) -> None: ...
+    def barrier(self) -> None:
+        """On a stream it is only queued, like every other step."""
 
     @abstractmethod
     def free_device_bytes(self) -> int | None: ...
@@ -154,6 +153,10 @@ class Framework(ABC):
     @abstractmethod
     def play(self, work: "Work", program: Program, passes: int) -> list[int]:
         """The time of each mark of each pass, in nanoseconds."""
+
+    def take_warnings(self) -> list[str]:
+        """What casts doubt on the times of the programs played since the last call."""
+        return []
 
     @abstractmethod
     def close(self) -> None: ...

@@ -41,8 +41,11 @@ class Link:
                 self.send("alive")
 
     def answer(self, name: str, arguments: dict[str, Any], payload: bytes) -> object:
+        # The imports are made on request, so that a missing module is reported like any other failure.
+        if name == "import":
+            with openmp_file_remover():
+                return str(importlib.import_module(arguments["package"]).__version__)
         if name == "load":
-            # Imported here, so that a missing module is reported like any other failure.
             with openmp_file_remover():
                 framework = importlib.import_module(f".{arguments['module']}", __package__)
                 session = importlib.import_module(".session", __package__)
@@ -50,7 +53,7 @@ class Link:
             threading.Thread(
                 target=self.heartbeat, args=[arguments["heartbeat_seconds"]], daemon=True
             ).start()
-            return self.session.framework.version
+            return None
         if name in ("prepare", "write"):
             arguments["payload"] = payload
         return getattr(self.session, name)(**arguments)

@@ -54,6 +54,9 @@ class Session:
         finally:
             gc.enable()
 
+    def take_warnings(self) -> list[str]:
+        return self.framework.take_warnings()
+
     def release(self) -> None:
         self.work.operations.clear()
         self.work.matmuls.clear()

@@ -2,6 +2,7 @@
 
 import socket
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -25,20 +26,17 @@ from .torch_calls import TorchOperation
 from .torch_streams import StreamPlayer
 
 TIMEOUT = timedelta(seconds=LIBRARY_TIMEOUT_SECONDS)
+RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
 
 
 class Torch(Framework):
     def __init__(self, device: str) -> None:
-        self.version = f"PyTorch {torch.__version__}"
+        version = f"PyTorch {torch.__version__}"
         self.backend = "nccl" if device == "cuda" else "gloo"
         if not (dist.is_available() and dist.is_backend_available(self.backend)):
-            raise RuntimeError(
-                f"{self.version} was built without {self.backend}; install a build that has it"
-            )
+            raise RuntimeError(f"{version} was built without {self.backend}; install a build that has it")
         if device == "cuda" and not torch.cuda.is_available():
-            raise RuntimeError(
-                f"{self.version} finds no usable GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES"
-            )
+            raise RuntimeError(f"{version} finds no usable GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")
         torch.set_num_threads(1)
         self.device = torch.device(device)
         self.streams: StreamPlayer | None = None
@@ -50,6 +48,8 @@ class Torch(Framework):
             joined = self.take_gpu(meeting["local_rank"])
         if reserved:
             reserved.listen(socket.SOMAXCONN)
+        # Up to 2.7 the default store, on libuv, cannot take a listening socket. Nor can the previews of 2.8.
+        store_options: dict[str, Any] = {"use_libuv": False} if (2, 4) <= RELEASE < (2, 9) else {}
         store = dist.TCPStore(
             meeting["leader_address"],
             meeting["leader_port"],
@@ -58,22 +58,25 @@ class Torch(Framework):
             timeout=TIMEOUT,
             # Left to itself, the store listens on every interface.
             master_listen_fd=reserved.detach() if reserved else None,
+            **store_options,
         )
+        group_options: dict[str, Any] = {"device_id": self.device} if self.streams else {}
         dist.init_process_group(
             self.backend,
             store=store,
             rank=meeting["rank"],
             world_size=meeting["world_size"],
             timeout=TIMEOUT,
-            device_id=self.device if self.streams else None,
+            **group_options,
         )
-        self.barrier()
+        dist.barrier()
         return joined
 
     def take_gpu(self, local_rank: int) -> Joined:
         self.device = torch.device("cuda", local_rank % torch.cuda.device_count())
         torch.cuda.set_device(self.device)
         self.streams = StreamPlayer()
+        self.token = torch.zeros(1, device=self.device)
         gpu = torch.cuda.get_device_properties(self.device)
         # Older versions do not say where the GPU is.
         pci = [getattr(gpu, f"pci_{part}_id", -1) for part in ("domain", "bus", "device")]
@@ -117,7 +120,11 @@ class Torch(Framework):
         return Batches(multiply, 1)
 
     def barrier(self) -> None:
-        dist.barrier()
+        if self.streams:
+            # `dist.barrier` would wait on the host, and leave the next mark to land on an idle stream.
+            dist.all_reduce(self.token)
+        else:
+            dist.barrier()
 
     def free_device_bytes(self) -> int | None:
         if not self.streams:
@@ -128,8 +135,11 @@ class Torch(Framework):
     def play(self, work: Work, program: Program, passes: int) -> list[int]:
         return (self.streams.play if self.streams else play_on_host)(work, program, passes)
 
+    def take_warnings(self) -> list[str]:
+        return self.streams.take_warnings() if self.streams else []
+
     def close(self) -> None:
-        self.barrier()
+        dist.barrier()
         dist.destroy_process_group()
 
 

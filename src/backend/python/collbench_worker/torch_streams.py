@@ -1,5 +1,11 @@
-"""A program on two CUDA streams, timed by events."""
+"""A program on two CUDA streams, timed by events.
 
+An event on an idle stream is recorded at once, so the time up to the next event would be Python's.
+A spinning kernel therefore holds the stream before each barrier, while the host queues a lone call
+and its marks behind it. Calls that follow one another are not held: their dispatch is part of their rate.
+"""
+
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,9 +15,11 @@ from torch.cuda import Event, Stream
 
 from .interface import Action, Work
 from .player import Steps, period, run
-from .program import Await, Call, Compute, Delay, Lane, Mark, Program, Step
+from .program import Align, Await, Call, Compute, Delay, Lane, Mark, Program, Step
 
 CALIBRATION_CYCLES = 20_000_000
+SHORTEST_HOLD_NANOSECONDS = 1_000_000
+LONGEST_HOLD_NANOSECONDS = 16_000_000
 
 
 def nanoseconds_between(start: Event, end: Event) -> int:
@@ -73,10 +81,54 @@ def interleaved(program: Program) -> Iterator[tuple[Lane, Step]]:
                 break
 
 
+def sections(order: Iterator[tuple[Lane, Step]]) -> Iterator[list[tuple[Lane, Step]]]:
+    """Splits the order of dispatch before each barrier."""
+    section: list[tuple[Lane, Step]] = []
+    for lane, step in order:
+        if isinstance(step, Align) and section:
+            yield section
+            section = []
+        section.append((lane, step))
+    if section:
+        yield section
+
+
 class StreamPlayer:
     def __init__(self) -> None:
         self.streams = {"main": torch.cuda.current_stream(), "side": Stream()}
         self.cycles_per_nanosecond = cycles_per_nanosecond()
+        self.hold_nanoseconds = SHORTEST_HOLD_NANOSECONDS
+        self.held_calls = self.late_calls = 0
+        self.overlapped = False
+
+    def spin(self, nanoseconds: int) -> None:
+        torch.cuda._sleep(round(nanoseconds * self.cycles_per_nanosecond))
+
+    def check_hold(self, start: Event) -> None:
+        """Runs once a call's end mark is queued. By then the GPU must not have reached its start mark."""
+        self.held_calls += 1
+        if start.query():
+            self.late_calls += 1
+            self.hold_nanoseconds = min(2 * self.hold_nanoseconds, LONGEST_HOLD_NANOSECONDS)
+
+    def take_warnings(self) -> list[str]:
+        warnings = []
+        # A stray one is usually the first call of the warm-up.
+        if 100 * self.late_calls > self.held_calls:
+            warnings.append(
+                f"the GPU reached {self.late_calls} of {self.held_calls} calls before Python had queued "
+                "them, so their times include its dispatch; unset CUDA_LAUNCH_BLOCKING and "
+                "TORCH_NCCL_BLOCKING_WAIT, and give each rank a core"
+            )
+        if self.overlapped and os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS") == "1":
+            warnings.append(
+                "with CUDA_DEVICE_MAX_CONNECTIONS=1 the timing events keep matmuls from overlapping "
+                "collectives, so the overlap is understated; unset it"
+            )
+        self.hold_nanoseconds = SHORTEST_HOLD_NANOSECONDS
+        self.held_calls = self.late_calls = 0
+        self.overlapped = False
+        return warnings
 
     def action(self, work: Work, step: Step, stream: Stream, slots: list[list[Event]]) -> Action:
         match step:
@@ -85,9 +137,35 @@ class StreamPlayer:
             case Await(slot):
                 return on_each(slots[slot], stream.wait_event)
             case Delay(nanoseconds):
-                return partial(torch.cuda._sleep, round(nanoseconds * self.cycles_per_nanosecond))
+                return partial(self.spin, nanoseconds)
             case _:
                 return work.action(step)
+
+    def steps(self, work: Work, section: list[tuple[Lane, Step]], slots: list[list[Event]]) -> Steps:
+        """The actions of one section, which start and end on the main stream."""
+        kinds = [type(step) for _, step in section]
+        is_held = kinds[0] is Align and Mark in kinds and kinds.count(Call) <= 1
+        # Starting from an idle stream, the host cannot gain a lead in one pass and spend it in the next.
+        steps: Steps = [(self.streams["main"].synchronize, 1)] if kinds[0] is Align else []
+        if is_held:
+            steps.append((lambda: self.spin(self.hold_nanoseconds), 1))
+        current: Lane = "main"
+        last_mark: int | None = None
+        has_called = False
+        for lane, step in section:
+            if lane != current:
+                steps.append((partial(torch.cuda.set_stream, self.streams[lane]), 1))
+                current, self.overlapped = lane, True
+            steps.append((self.action(work, step, self.streams[lane], slots), period(step)))
+            if isinstance(step, Call):
+                has_called = True
+            elif isinstance(step, Mark) and lane == "main":
+                if is_held and has_called and last_mark is not None:
+                    steps.append((on_each(slots[last_mark], self.check_hold), 1))
+                last_mark, has_called = step.slot, False
+        if current != "main":
+            steps.append((partial(torch.cuda.set_stream, self.streams["main"]), 1))
+        return steps
 
     def play(self, work: Work, program: Program, passes: int) -> list[int]:
         # An event is only created when it is first recorded, which must not happen while timing.
@@ -95,15 +173,9 @@ class StreamPlayer:
             [self.streams["main"].record_event(Event(enable_timing=True)) for _ in range(passes)]
             for _ in range(program.marks)
         ]
-        steps: Steps = []
-        current = "main"
-        for lane, step in interleaved(program):
-            if lane != current:
-                steps.append((partial(torch.cuda.set_stream, self.streams[lane]), 1))
-                current = lane
-            steps.append((self.action(work, step, self.streams[lane], slots), period(step)))
-        if current != "main":
-            steps.append((partial(torch.cuda.set_stream, self.streams["main"]), 1))
+        steps = [
+            step for section in sections(interleaved(program)) for step in self.steps(work, section, slots)
+        ]
         torch.cuda.synchronize()
         run(steps, passes, work.counters)
 

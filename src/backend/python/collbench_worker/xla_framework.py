@@ -1,7 +1,9 @@
 """XLA through JAX, with one device in each process."""
 
+import inspect
 import os
 import socket
+from collections.abc import Callable
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -42,11 +44,20 @@ def listen_only_on(address: str) -> None:
     xla_bridge.register_backend_factory("cpu", client, fail_quietly=False)
 
 
+def initializer() -> Callable[..., None]:
+    """The function that joins JAX's job, set to leave a silent peer to the rank's watchdog."""
+    if "heartbeat_timeout_seconds" in inspect.signature(jax.distributed.initialize).parameters:
+        return partial(jax.distributed.initialize, heartbeat_timeout_seconds=LIBRARY_TIMEOUT_SECONDS)
+    # JAX 0.6, the last for Python 3.10, has no public setting, and counts heartbeats of ten seconds.
+    limits = {
+        f"{side}_max_missing_heartbeats": LIBRARY_TIMEOUT_SECONDS // 10 for side in ("service", "client")
+    }
+    initialize: Callable[..., None] = distributed.global_state.initialize
+    return partial(initialize, **limits)
+
+
 class Xla(Framework):
     def __init__(self, device: str) -> None:
-        self.version = f"XLA through JAX {jax.__version__}"
-        if not hasattr(jax, "shard_map"):
-            raise RuntimeError(f"JAX {jax.__version__} is too old; run `pip install --upgrade jax`")
         self.on_gpu = device == "cuda"
         self.compiled: WeakValueDictionary[str, Computation] = WeakValueDictionary()
         jax.config.update("jax_platforms", device)
@@ -63,7 +74,7 @@ class Xla(Framework):
         # A launcher that shows each rank one GPU numbers it 0.
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpu = meeting["local_rank"] % len(visible.split(",")) if visible else meeting["local_rank"]
-        jax.distributed.initialize(
+        initializer()(
             leader,
             meeting["world_size"],
             meeting["rank"],
@@ -71,7 +82,6 @@ class Xla(Framework):
             cluster_detection_method="deactivate",
             coordinator_bind_address=leader,
             initialization_timeout=LIBRARY_TIMEOUT_SECONDS,
-            heartbeat_timeout_seconds=LIBRARY_TIMEOUT_SECONDS,
         )
         if not self.on_gpu:
             listen_only_on(meeting["address"])
