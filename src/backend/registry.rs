@@ -87,6 +87,11 @@ impl BackendKind {
         (0..REGISTRY.len()).map(Self)
     }
 
+    /// The names of the reference backends, the preferred one first.
+    pub fn references() -> Vec<&'static str> {
+        Self::all().rev().filter(|backend| backend.is_reference).map(|backend| backend.name).collect()
+    }
+
     /// The names of the backends that are `chosen`, for a message.
     pub fn names(chosen: impl Fn(&Entry) -> bool) -> Vec<&'static str> {
         REGISTRY.iter().filter(|entry| chosen(entry)).map(|entry| entry.name).collect()

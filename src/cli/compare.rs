@@ -37,7 +37,7 @@ pub fn execute(flags: Flags) -> Result<u8> {
         return Err(Error::usage(format!("these reports hold no results to compare\n{reasons}")));
     }
     let chosen = flags.reference.map(Reference::Column).or(flags.link_rate.map(Reference::LinkGbPerS));
-    let references = Vec::from_iter(BackendKind::names(|entry| entry.is_reference).into_iter().rev());
+    let references = BackendKind::references();
     comparison.measure_against(chosen, &references)?;
     if flags.format == Format::Csv {
         // CSV has no place for remarks.

@@ -2,14 +2,14 @@
 
 use serde::Serialize;
 
+use super::output::Output;
 use crate::backend::BackendKind;
 use crate::backend::device::cuda::gpu_count;
 use crate::experiment::spec::{JobSettings, Spec};
 use crate::job::launcher::LaunchFlags;
 use crate::job::{Job, Needs, Outputs, Session};
-use crate::model::{DeviceKind, Error, Report, Result};
+use crate::model::{DeviceKind, Error, Result};
 use crate::results::console;
-use crate::results::render::{self, Format};
 
 /// One launch with one thread per rank, which prints its report at the end.
 pub fn job(
@@ -21,7 +21,7 @@ pub fn job(
     let on_gpu = spec.setup.device.iter().any(|&device| device != DeviceKind::Cpu);
     // Cores are dealt out in order, which would put a rank far from its GPU.
     let needs = |needs: Needs| Needs { unpinned: needs.unpinned || on_gpu, ..needs };
-    let format = settings.format();
+    let output = Output::new(settings, false);
     Job {
         command,
         label: settings.label.clone(),
@@ -37,18 +37,7 @@ pub fn job(
         timeout_given: settings.timeout.is_some(),
         config: spec.config(),
         outputs: Outputs { json: settings.json.clone(), ..Outputs::default() },
-        present: Box::new(move |report| print(report, format)),
-    }
-}
-
-pub fn print(report: &Report, format: Format) -> Result<()> {
-    let has_figures =
-        !report.results.is_empty() || !report.unfinished.is_empty() || report.diagnosis.is_some();
-    // With no figures, a table would only repeat the error.
-    if has_figures || format != Format::Table {
-        console::print(&render::report(report, format))
-    } else {
-        Ok(())
+        present: Box::new(move |report| output.present(report)),
     }
 }
 

@@ -9,9 +9,11 @@ mod judging;
 mod manual;
 mod measuring;
 mod nccl_tests;
+mod output;
 mod replay;
 mod run;
 mod schema;
+mod series;
 mod show;
 mod trend;
 
@@ -22,6 +24,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::job::series::restart_as_variant;
 use crate::model::{Error, Result};
 use crate::results::console;
 
@@ -75,7 +78,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = restart_if_linked().and_then(|()| dispatch(Cli::parse()));
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    let outcome = restart_as_variant(&arguments)
+        .and_then(|()| restart_if_linked(&arguments))
+        .and_then(|()| dispatch(Cli::parse()));
     ExitCode::from(outcome.unwrap_or_else(|error| {
         console::tell(format_args!("error: {error}"));
         error.exit_code()
@@ -84,8 +90,7 @@ pub fn main() -> ExitCode {
 
 /// Turns `all_reduce_perf FLAGS` into `collbench nccl-tests all_reduce FLAGS`. It restarts the
 /// process, because further ranks are started from this one's arguments.
-fn restart_if_linked() -> Result<()> {
-    let arguments: Vec<OsString> = std::env::args_os().collect();
+fn restart_if_linked(arguments: &[OsString]) -> Result<()> {
     let Some((program, flags)) = arguments.split_first() else { return Ok(()) };
     let is_restarted = flags.first().is_some_and(|command| command == "nccl-tests");
     let Some(collective) = nccl_tests::collective_of_link(Path::new(program)).filter(|_| !is_restarted)
@@ -96,6 +101,19 @@ fn restart_if_linked() -> Result<()> {
         |binary| std::process::Command::new(binary).args(["nccl-tests", collective]).args(flags).exec();
     let error = std::env::current_exe().map_or_else(|error| error, restart);
     Err(Error::failure(format!("cannot restart as `collbench nccl-tests`: {error}")))
+}
+
+/// Checks the arguments of one variant of a series, so that a mistake is found before anything is launched.
+fn check(arguments: impl Iterator<Item = OsString>) -> Result<()> {
+    let cli = Cli::try_parse_from([OsString::new()].into_iter().chain(arguments)).map_err(|error| {
+        Error::usage(error.to_string().split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
+    })?;
+    match cli.command {
+        None => cli.run.resolve().map(drop),
+        Some(Command::Run(flags)) => flags.resolve().map(drop),
+        Some(Command::Replay(flags)) => flags.resolve().map(drop),
+        Some(_) => Ok(()),
+    }
 }
 
 fn dispatch(cli: Cli) -> Result<u8> {

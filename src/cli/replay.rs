@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::measuring;
+use super::output::Output;
+use super::{measuring, series};
 use crate::experiment::replay::{Replay, Script, Workload, trace};
 use crate::experiment::spec::{JobSettings, MethodSettings, Spec};
 use crate::job;
 use crate::job::launcher::LaunchFlags;
-use crate::measure::{Method, Monitor, Setup, drive};
+use crate::measure::{Method, Setup, drive};
 use crate::model::{Error, MatmulType, Result, Timing, exit};
-use crate::results::render::Format;
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -31,7 +31,7 @@ pub struct Flags {
 
 /// What `replay` adds to the spec.
 #[derive(Serialize)]
-struct Steps {
+pub(super) struct Steps {
     workload: String,
     mm_dtype: Option<MatmulType>,
     #[serde(flatten)]
@@ -73,13 +73,21 @@ impl Source {
     }
 }
 
+impl Flags {
+    pub(super) fn resolve(&self) -> Result<Spec<Steps>> {
+        let Spec { setup, experiment: method, notes } = self.method.spec(&self.job, Timing::Isolated)?;
+        let workload = self.workload.to_string_lossy().into_owned();
+        Ok(Spec { setup, experiment: Steps { workload, mm_dtype: self.mm_dtype, method }, notes })
+    }
+}
+
 pub fn execute(flags: Flags) -> Result<u8> {
-    let Spec { setup, experiment: method, notes } = flags.method.spec(&flags.job, Timing::Isolated)?;
-    let source = Source::load(&flags.workload)?;
-    let workload = flags.workload.to_string_lossy().into_owned();
-    let spec = Spec { setup, experiment: Steps { workload, mm_dtype: flags.mm_dtype, method }, notes };
+    let (spec, source) = (flags.resolve()?, Source::load(&flags.workload)?);
     let mut job = measuring::job("replay", &spec, &flags.job, &flags.launch);
-    job.repeat = flags.method.repeat();
+    let recorded_ranks = if let Source::Trace(_, ranks) = source { Some(ranks) } else { None };
+    if let Some(code) = series::execute(&mut job, &flags.job, &flags.method, recorded_ranks)? {
+        return Ok(code);
+    }
     let overlaps = match &source {
         Source::Workload(workload) => workload.overlaps(),
         Source::Trace(script, ranks) => {
@@ -89,6 +97,7 @@ pub fn execute(flags: Flags) -> Result<u8> {
     };
     job.threads_per_rank += usize::from(overlaps);
     job::execute(job, |session| {
+        let mut monitor = Output::new(&flags.job, false).monitor(session)?;
         let mut script = source.into_script(session.place.world_size)?;
         if let Some(dtype) = flags.mm_dtype {
             script.set_matmul_type(dtype);
@@ -103,7 +112,7 @@ pub fn execute(flags: Flags) -> Result<u8> {
         }
         measuring::begin(session, &spec, &flags.job)?;
         let step = [Replay { script: &script, place: session.place }];
-        let mut monitor = Monitor::new(flags.job.format() == Format::Table);
+
         spec.setup.with_backends(session, |backends| {
             drive(session, backends, &spec.experiment.method, &step, &mut monitor, |_| Ok(()))
         })?;

@@ -7,6 +7,7 @@ mod outputs;
 mod ranges;
 mod rank;
 mod report_writer;
+pub mod series;
 pub mod signals;
 mod supervisor;
 mod topology;

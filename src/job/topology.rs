@@ -98,11 +98,14 @@ impl RankProfile {
 
 fn is_tuning(name: &str, prefixes: &[&str]) -> bool {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+
+    (starts(prefixes) || starts(THREAD_VARIABLES)) && !starts(IDENTITY_PREFIXES) && !is_secret(name)
+}
+
+pub(super) fn is_secret(name: &str) -> bool {
     let upper = name.to_ascii_uppercase();
-    (starts(prefixes) || starts(THREAD_VARIABLES))
-        && !starts(IDENTITY_PREFIXES)
-        && !SECRET_STEMS.iter().any(|stem| upper.contains(stem))
-        && !upper.split('_').any(|word| SECRET_WORDS.contains(&word.trim_end_matches(char::is_numeric)))
+    SECRET_STEMS.iter().any(|stem| upper.contains(stem))
+        || upper.split('_').any(|word| SECRET_WORDS.contains(&word.trim_end_matches(char::is_numeric)))
 }
 
 fn cpu_model() -> Option<String> {

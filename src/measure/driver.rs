@@ -7,12 +7,12 @@ use indexmap::IndexSet;
 use super::disturbance;
 use super::harness::harness_cost_us;
 use super::memory::buffer_bytes;
-use super::runner::Runner;
+use super::runner::{Runner, blank};
 use super::{Experiment, Length, Method, Monitor, Need, OpenBackend, Pacer, Tally, check_memory};
 use crate::job::Session;
-use crate::model::{CaseResult, Error, Phase, Result};
+use crate::model::{CaseResult, Error, Phase, Report, Result};
 use crate::results::console;
-const LARGEST_REPORT_BYTES: u64 = 4 << 30;
+use crate::results::import::LARGEST_REPORT_BYTES;
 use crate::sys::process::unix_ms;
 
 /// The most that one raw time takes in a saved report.
@@ -61,6 +61,14 @@ pub fn drive<E: Experiment>(
         let cost = harness_cost_us()?;
         session.record(|report| report.harness_cost_us = Some(cost))?;
     }
+    if let Some((listener, report)) =
+        monitor.listener.as_ref().and_then(|listener| Some((listener, session.read(Report::clone)?)))
+    {
+        let planned = runnable.iter().flat_map(|(experiment, able)| {
+            able.iter().map(|&index| blank(*experiment, &method_of(experiment), &backends[index], &[]))
+        });
+        listener.begun(report, &Vec::from_iter(planned))?;
+    }
     for (index, (experiment, able)) in runnable.iter().enumerate() {
         monitor.begin_case(index, runnable.len(), experiment);
         let able = backends.iter_mut().enumerate().filter(|(index, _)| able.contains(index));
@@ -72,7 +80,7 @@ pub fn drive<E: Experiment>(
             report.unfinished.clear();
             report.results.extend_from_slice(&results);
         })?;
-        results.iter().try_for_each(&mut finished)?;
+        results.iter().try_for_each(|result| monitor.finished(result).and_then(|()| finished(result)))?;
     }
     Ok(())
 }

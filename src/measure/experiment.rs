@@ -15,7 +15,8 @@ pub trait Experiment: std::fmt::Display {
     /// This rank's program for `burst` iterations with no barrier between them.
     fn pass(&self, method: &Method, handles: &Handles, burst: usize) -> Pass;
 
-    /// The result with only what identifies the work. `prepared` has an entry for each collective.
+    /// The result with only what identifies the work. `prepared` has an entry for each collective, or
+    /// is empty before they are prepared.
     fn describe(&self, method: &Method, prepared: &[Prepared]) -> CaseResult;
     /// Adds the figures and warnings that follow from the times.
     fn summarise(&self, tally: &Tally, result: &mut CaseResult);

@@ -24,7 +24,7 @@ pub use like::{Chosen, Likeness};
 pub use memory::{Need, check_memory};
 pub use method::{Delay, Length, Method, Time, Validation};
 pub use modes::{Compute, Interleaving};
-pub use monitor::Monitor;
+pub use monitor::{Listener, Monitor};
 pub use pacer::Pacer;
 pub use pass::{Pass, Series};
 pub use tally::Tally;

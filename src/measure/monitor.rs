@@ -1,33 +1,56 @@
 //! What rank 0 shows while a run lasts: a status line on a terminal, and a soak run's intervals.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::model::{CaseResult, Result};
+use crate::model::{CaseResult, Report, Result};
 use crate::results::console;
 
 /// A run that ends sooner shows no status at all.
 const REDRAW_AFTER: Duration = Duration::from_millis(500);
+/// Where the status cannot be redrawn, it is a new line after a silence that doubles between these.
+const SILENCES: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(300)];
+
+/// Hears, on rank 0, how a run goes.
+pub trait Listener: Send + Sync {
+    /// `planned` holds the results to come, with their settings and no figures.
+    fn begun(&self, report: Report, planned: &[CaseResult]) -> Result<()>;
+    /// Returns whether the result was shown to the user.
+    fn finished(&self, result: &CaseResult) -> Result<bool>;
+}
 
 pub struct Monitor {
+    pub listener: Option<Arc<dyn Listener>>,
     on_terminal: bool,
     /// Whether standard output is free for interval lines, as it is beside a table.
     intervals_on_stdout: bool,
+    /// The silence after which the status is next shown, if it is shown at all.
+    silence: Option<Duration>,
     title: String,
-    drawn_at: Instant,
+    shown_at: Instant,
     is_drawn: bool,
 }
 
 impl Monitor {
+    /// Shows a status only on a terminal.
     pub fn new(intervals_on_stdout: bool) -> Self {
         let on_terminal = std::io::stderr().is_terminal();
+        let (silence, title) = (on_terminal.then_some(REDRAW_AFTER), String::new());
         Self {
+            listener: None,
             on_terminal,
             intervals_on_stdout,
-            title: String::new(),
-            drawn_at: Instant::now(),
+            silence,
+            title,
+            shown_at: Instant::now(),
             is_drawn: false,
         }
+    }
+
+    /// Also shows a status in a log or under a launcher, where standard error is no terminal.
+    pub fn with_status_lines(self) -> Self {
+        Self { silence: self.silence.or(Some(SILENCES[0])), ..self }
     }
 
     pub fn begin_case(&mut self, index: usize, cases: usize, case: impl std::fmt::Display) {
@@ -35,23 +58,39 @@ impl Monitor {
     }
 
     pub fn show_remaining(&mut self, remaining: Duration) {
-        if self.on_terminal && self.drawn_at.elapsed() >= REDRAW_AFTER {
-            let remaining =
-                humantime::format_duration(Duration::from_secs(remaining.as_secs().saturating_add(1)));
-            let _ = write!(std::io::stderr(), "\r\x1b[K{}: about {remaining} left in this case", self.title);
-            (self.drawn_at, self.is_drawn) = (Instant::now(), true);
+        let Some(silence) = self.silence.as_mut().filter(|silence| self.shown_at.elapsed() >= **silence)
+        else {
+            return;
+        };
+        let remaining =
+            humantime::format_duration(Duration::from_secs(remaining.as_secs().saturating_add(1)));
+        let status = format!("{}: about {remaining} left in this case", self.title);
+        if self.on_terminal {
+            console::show_status(&status);
+        } else {
+            console::tell(status);
+            *silence = SILENCES[1].min(*silence * 2);
         }
+        (self.shown_at, self.is_drawn) = (Instant::now(), self.on_terminal);
     }
 
     pub fn clear(&mut self) {
         if std::mem::take(&mut self.is_drawn) {
-            let _ = write!(std::io::stderr(), "\r\x1b[K");
+            console::show_status("");
         }
+    }
+
+    pub fn finished(&mut self, result: &CaseResult) -> Result<()> {
+        if self.listener.as_ref().map_or(Ok(false), |listener| listener.finished(result))? {
+            self.shown_at = Instant::now();
+        }
+        Ok(())
     }
 
     /// Prints the figures of one interval of a soak run.
     pub fn interval(&mut self, result: &CaseResult) -> Result<()> {
         self.clear();
+        self.shown_at = Instant::now();
         let now = humantime::format_rfc3339_seconds(SystemTime::now());
         let mut line = format!("{now} {} {} bytes={}", result.backend, result.collective, result.bytes);
         line += &format!(" iterations={}", result.iterations.unwrap_or(0));
@@ -62,6 +101,7 @@ impl Monitor {
             ("max_us", latency.max),
             ("mean_us", latency.mean),
             ("busbw_gb_per_s", result.busbw_gb_per_s),
+            ("sustained_busbw_gb_per_s", result.sustained_busbw_gb_per_s),
         ];
         line.extend(figures.iter().filter_map(|(name, figure)| Some(format!(" {name}={:.3}", (*figure)?))));
         if self.intervals_on_stdout {

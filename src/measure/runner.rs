@@ -6,7 +6,7 @@ use super::disturbance::Losses;
 use super::pacer::Block;
 use super::validate::{TimedData, Validated, Validator, spot};
 use super::{Experiment, Handles, Method, OpenBackend, Pass, Pool, Validation};
-use crate::backend::Spot;
+use crate::backend::{Prepared, Spot};
 use crate::job::Session;
 use crate::model::{Case, CaseResult, ClockKind, ErrorKind, Lane, OperationId, Phase, Program, Result, Step};
 use crate::sys::process::unix_ms;
@@ -20,6 +20,20 @@ pub fn copies(experiment: &dyn Experiment, method: &Method) -> Vec<usize> {
         pass.program.calls().for_each(|collective| calls[collective] += 1);
     }
     collectives.iter().zip(calls).map(|((case, _), calls)| method.copies(case) * calls.max(1)).collect()
+}
+
+/// A result with its settings and no figures. `prepared` has an entry for each collective, or is still empty.
+pub fn blank(
+    experiment: &dyn Experiment,
+    method: &Method,
+    open: &OpenBackend,
+    prepared: &[Prepared],
+) -> CaseResult {
+    let mut blank = experiment.describe(method, prepared);
+    blank.warnings.extend(prepared.iter().flat_map(|prepared| prepared.warnings.iter().cloned()));
+    method.stamp(&mut blank);
+    open.stamp(&mut blank, !experiment.collectives().is_empty());
+    blank
 }
 
 /// Handles in which an operation is the number of its collective.
@@ -88,10 +102,7 @@ impl<'a> Runner<'a> {
         if can_close && cases.iter().any(|case| case.collective.is_one_way() && case.ranks > 1) {
             handles.closing_allowance = Some(open.closing_allowance()?);
         }
-        let mut blank = CaseResult { started_unix_ms, ..experiment.describe(method, &described) };
-        blank.warnings.extend(described.into_iter().flat_map(|prepared| prepared.warnings));
-        method.stamp(&mut blank);
-        open.stamp(&mut blank, !cases.is_empty());
+        let blank = CaseResult { started_unix_ms, ..blank(experiment, method, open, &described) };
         let (playable, rounds, validated, losses) = Default::default();
         Ok((
             Self {

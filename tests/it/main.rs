@@ -23,6 +23,7 @@ mod python_faults;
 mod release;
 mod replay;
 mod run;
+mod series;
 mod show;
 mod support;
 mod torch_group;

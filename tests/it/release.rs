@@ -9,6 +9,7 @@ use serde_json::Value;
 /// Fields whose contents belong to one launch, one host or one wording. They only have to exist.
 const UNPINNED: &[&str] = &[
     "launch_id",
+    "harness_cost_us",
     "started_at",
     "collbench_version",
     "ranks",

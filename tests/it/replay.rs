@@ -68,11 +68,11 @@ fn reports_join_only_for_the_same_work() {
         run(replay(&file, "--backend gloo --json").arg(report(name))).expect_code(0);
     }
     let compare = |other| {
-        let table = run(collbench("compare").args([report("a.json"), report(other)])).expect_code(0).stdout;
-        table.lines().filter(|line| line.starts_with("step ")).count()
+        let comparison =
+            run(collbench("compare --format json").args([report("a.json"), report(other)])).json();
+        comparison["cases"].as_array().unwrap().len()
     };
-    assert_eq!(compare("c.json"), 2 * compare("b.json"));
-    assert!(compare("b.json") > 0);
+    assert_eq!([compare("b.json"), compare("c.json")], [1, 2]);
     let table = run(collbench("show").arg(report("a.json"))).expect_code(0).stdout;
     assert!(table.contains("exposed") && table.contains("us per call"), "{table}");
 }

@@ -124,7 +124,7 @@ fn bad_flags_are_refused_with_their_cause() {
         ("--collective gather --size small", "[sizes.gather]"),
         ("--colective all_reduce", "--collective"),
         ("--backend nickel", "choose from nccl"),
-        ("--iters 0", "--iters"),
+        ("--iters 0", "line 1, `iters = \"many\"`: invalid value"),
         ("-b 1M -e 1K", "after its end"),
         ("--size 1K -e 2K", "cannot be used with"),
         ("--collective reduce --root 2", "no rank 2"),
@@ -170,7 +170,7 @@ fn bad_configs_are_refused_with_their_cause() {
         ("size = [", "not valid TOML"),
         (&deep, "not valid TOML"),
         ("[sizes.all_reduce]\nSmall = 8", "fixed preset"),
-        ("[[limits]]\ncollective = \"reduce\"", "limit 1: give"),
+        ("[[limits]]\ncollective = \"reduce\"", "line 1, `[[limits]]`: give"),
     ] {
         with_config(text.as_bytes(), "").expect_code(2).expect_message(cause);
     }

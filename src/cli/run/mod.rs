@@ -3,13 +3,16 @@
 mod release_test;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use super::measuring;
-use crate::experiment::spec::{ConfigFile, Settings, Sweep, apply_limits};
+use super::output::Output;
+use super::{measuring, series};
+use crate::experiment::spec::{ConfigFile, Settings, Spec, Sweep, apply_limits};
 use crate::job;
-use crate::measure::{Monitor, drive};
+use crate::job::series::Relay;
+use crate::measure::drive;
 use crate::model::{Mode, Result, exit};
-use crate::results::render::Format;
+use crate::results::console;
 use release_test::ReleaseTest;
 
 #[derive(Debug, clap::Args)]
@@ -21,26 +24,40 @@ pub struct Flags {
     settings: Settings,
 }
 
+impl Flags {
+    pub(super) fn resolve(&self) -> Result<(Spec<Sweep>, Settings, ConfigFile)> {
+        let file = self.config.as_deref().map(ConfigFile::load).transpose()?.unwrap_or_default();
+        Sweep::resolve(&self.settings, &file).map(|(spec, settings)| (spec, settings, file))
+    }
+}
+
 pub fn execute(flags: Flags) -> Result<u8> {
-    let file = flags.config.as_deref().map(ConfigFile::load).transpose()?.unwrap_or_default();
-    let (spec, settings) = Sweep::resolve(&flags.settings, &file)?;
+    let (spec, settings, file) = flags.resolve()?;
     let (sweep, format) = (&spec.experiment, settings.job.format());
-    let release_test = ReleaseTest::from_environment()?;
+    let release_test = ReleaseTest::from_environment()?.filter(|_| Relay::inherited().is_none());
 
     let mut job = measuring::job("run", &spec, &settings.job, &settings.launch);
     job.default_ranks = file.ranks.unwrap_or(job.default_ranks);
     job.threads_per_rank += usize::from(sweep.interleaving.mode == Mode::Overlap);
-    job.repeat = settings.method.repeat();
     job.outputs.fb5 = settings.sweep.fb5logger.clone();
     job.outputs.several_cases = spec.setup.backend.len() > 1 || sweep.has_several_points();
+    if let Some(code) = series::execute(&mut job, &settings.job, &settings.method, file.ranks)? {
+        if release_test.is_some() {
+            console::tell("warning: TEST_OUTPUT_JSON describes one launch, so a series does not write it");
+        }
+        return Ok(code);
+    }
+    // A soak's interval lines would come between the rows.
+    let output = Output::new(&settings.job, settings.method.duration.is_none());
+    let presented = Arc::clone(&output);
     job.present = Box::new(move |report| {
-        measuring::print(report, format)?;
+        presented.present(report)?;
         release_test.as_ref().map_or(Ok(()), |test| test.conclude(report, format))
     });
     job::execute(job, |session| {
+        let mut monitor = output.monitor(session)?;
         let points = sweep.points(session.place.world_size)?;
         measuring::begin(session, &spec, &settings.job)?;
-        let mut monitor = Monitor::new(format == Format::Table);
         spec.setup.with_backends(session, |backends| {
             drive(session, backends, &sweep.method, &points, &mut monitor, |_| Ok(()))
         })?;

@@ -12,6 +12,7 @@ use toml::{Spanned, Value};
 
 use super::Settings;
 use super::limits::Limit;
+use crate::job::series::Vary;
 use crate::model::{Collective, Error, Result, parse_bytes};
 use crate::results::files::read_text;
 
@@ -84,7 +85,8 @@ impl ConfigFile {
             }
         }
         let mut keys = Vec::from_iter(
-            keys.iter().filter(|(key, _)| !["ranks", "sizes", "limits"].contains(&key.get_ref().as_str())),
+            keys.iter()
+                .filter(|(key, _)| !["ranks", "sizes", "limits", "vary"].contains(&key.get_ref().as_str())),
         );
         keys.sort_by_key(|(key, _)| key.span().start);
         // The keys are read as flags, one more at a time, so that an error belongs to the last one.
@@ -95,8 +97,26 @@ impl ConfigFile {
             config.settings = with_key(&mut command, &mut arguments, key.get_ref(), value)
                 .map_err(|cause| at(key.span(), &cause))?;
         }
+        let varies = tables.vary.map(|vary| varies(vary.get_ref()).map_err(|cause| at(vary.span(), &cause)));
+        config.settings.method.vary = varies.transpose()?;
         Ok(config)
     }
+}
+
+/// Reads a table of names and their lists of values, or else a list of what `--vary` takes.
+fn varies(value: &Value) -> Result<Vec<Vary>, String> {
+    let malformed = || "write a [vary] table of NAME = [values]".to_owned();
+    match value.as_table() {
+        Some(table) => {
+            table.iter().map(|(name, values)| Vary::new(name, texts(values).ok_or_else(malformed)?)).collect()
+        }
+        None => texts(value).ok_or_else(malformed)?.iter().map(|text| text.parse()).collect(),
+    }
+}
+
+/// A value or a flat list of values, as text.
+fn texts(value: &Value) -> Option<Vec<String>> {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(scalar_text).collect()
 }
 
 /// The keys that are not flags.
@@ -106,6 +126,7 @@ struct Tables {
     ranks: Option<NonZeroUsize>,
     sizes: BTreeMap<Spanned<String>, BTreeMap<Spanned<String>, Value>>,
     limits: Vec<Spanned<Limit>>,
+    vary: Option<Spanned<Value>>,
 }
 
 fn with_key(
@@ -122,10 +143,11 @@ fn with_key(
              `collbench --help`, such as `backend` and `mm_dim`"
         ));
     };
-    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    let items: Option<Vec<String>> = items.iter().map(scalar_text).collect();
-    let items = items.ok_or_else(|| format!("`{key}` must be a value or a flat list of values"))?;
+    let items = texts(value).ok_or_else(|| format!("`{key}` must be a value or a flat list of values"))?;
     match (argument.get_action().takes_values(), value.as_bool()) {
+        (true, _) if matches!(argument.get_action(), clap::ArgAction::Append) => {
+            arguments.extend(items.iter().map(|item| format!("--{flag}={item}")))
+        }
         (true, _) => arguments.push(format!("--{flag}={}", items.join(","))),
         (false, Some(is_on)) => arguments.extend(is_on.then(|| format!("--{flag}"))),
         (false, None) => return Err(format!("`{key}` must be true or false")),

@@ -9,8 +9,11 @@ use super::settings::{METHOD, OUTPUT, count, settings};
 use super::values::parse_duration;
 use super::{JobSettings, Spec};
 use crate::backend::{BackendKind, Switch, Tuning};
+use crate::job::series::Vary;
 use crate::measure::{Length, Likeness, Method, Validation};
 use crate::model::{Buffers, Error, Pages, Register, Result, Timing};
+
+const SERIES: &str = "Several launches";
 
 /// Raw times are held in memory and in the report.
 const MOST_SAMPLED_ITERATIONS: u64 = 1_000_000;
@@ -50,8 +53,14 @@ settings! {
     /// Host buffers ask for huge pages, or take the normal ones that malloc would get
     #[arg(long, value_name = "KIND", help_heading = METHOD)]
     pages: Pages = Tuning::default().pages,
-    /// Fresh launches, each with its own report in the --json folder
-    #[arg(long, value_name = "N", value_parser = count(100_000), help_heading = METHOD)]
+    /// Start each launch as `COMMAND collbench ...`, with {ranks} replaced; repeat it to compare launchers
+    #[arg(long, value_name = "COMMAND", help_heading = SERIES)]
+    via: Vec<String>,
+    /// Launch once for each value of a flag, or of a variable if NAME has a capital; an empty value is unset
+    #[arg(long, value_name = "NAME=A,B", help_heading = SERIES)]
+    vary: Vec<Vary>,
+    /// Fresh launches of each variant, each with its own report in the --json folder
+    #[arg(long, value_name = "N", value_parser = count(100_000), help_heading = SERIES)]
     repeat: usize = 1,
     /// Also save every rank's raw times
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = OUTPUT)]

@@ -24,9 +24,12 @@ settings! {
     /// Longest wait without progress
     #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = METHOD)]
     timeout: Time = Time(Duration::from_secs(60)),
-    /// Of standard output: table, json, csv, markdown or html
+    /// Of standard output: table, json, csv, markdown, html, prometheus or benchmark-action
     #[arg(long, help_heading = OUTPUT)]
     format: Format = Format::Table,
+    /// Write what --format gives to this file, replacing it in one step
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    output: PathBuf,
     /// Save the report; a folder gets one new file per launch
     #[arg(long, value_name = "PATH", help_heading = OUTPUT)]
     json: PathBuf,

@@ -3,8 +3,8 @@
 use crate::backend::Prepared;
 use crate::measure::{Compute, Experiment, Handles, Interleaving, Method, Pass, Series, Tally};
 use crate::model::{
-    Case, CaseResult, Collective, ComputeResult, Grouping, Kernel, Mode, OverlapResult, Pattern, Size,
-    Skipped, Subject, Timing,
+    Case, CaseResult, Collective, ComputeResult, Grouping, Kernel, Latency, Mode, OverlapResult, Pattern,
+    Size, Skipped, Subject, Timing,
 };
 
 /// The standard error of a median, for one sample, in distances from p50 to p75.
@@ -51,9 +51,10 @@ impl Experiment for Point {
     }
 
     fn describe(&self, _: &Method, prepared: &[Prepared]) -> CaseResult {
-        let mode = self.interleaving.mode;
-        let (Some((case, size)), [prepared]) = (&self.collective, prepared) else {
-            return CaseResult { mode, ..CaseResult::new("", Subject::Matmul, 0) };
+        let Interleaving { mode, compute } = self.interleaving;
+        let compute = compute.map(|compute| compute_figures(compute, Latency::default()));
+        let Some((case, size)) = &self.collective else {
+            return CaseResult { mode, compute, ..CaseResult::new("", Subject::Matmul, 0) };
         };
         let has_data = case.collective.has_data();
         let pairs_replace_root = case.collective == Collective::PingPong && case.pattern != Pattern::Standard;
@@ -67,20 +68,27 @@ impl Experiment for Point {
             pattern: case.pattern_label(),
             size_name: size.name.clone(),
             requested_bytes: size.bytes,
-            algorithm: Some(prepared.algorithm.to_string()),
-            wire_dtype: prepared.wire_dtype.clone(),
+            compute,
+            algorithm: prepared.first().map(|prepared| prepared.algorithm.to_string()),
+            wire_dtype: prepared.first().and_then(|prepared| prepared.wire_dtype.clone()),
             ..CaseResult::new("", case.collective.into(), case.bytes())
         }
     }
 
     fn summarise(&self, tally: &Tally, result: &mut CaseResult) {
-        result.compute = self.interleaving.compute.and_then(|compute| compute_figures(compute, tally));
+        result.compute = self
+            .interleaving
+            .compute
+            .zip(tally.latency(Series::Compute))
+            .map(|(compute, us)| compute_figures(compute, us));
         if self.interleaving.mode == Mode::Overlap {
             result.overlap = overlap_figures(tally, &mut result.warnings);
         }
         let Some(case) = self.case() else { return };
         let is_one_way = case.collective.is_one_way();
-        let no_bandwidth = if case.ranks == 1 || case.bus_factor() == 0.0 {
+        let no_bandwidth = if case.ranks == 1 {
+            Some("with one rank nothing crosses between ranks")
+        } else if case.bus_factor() == 0.0 {
             Some("nothing crosses between ranks in this case")
         } else if is_one_way && result.like.is_some() {
             Some("that tool's statistic counts senders that finish before their data has arrived")
@@ -122,17 +130,16 @@ impl Experiment for Point {
 
 fn compute_figures(
     Compute { kernel: Kernel::Matmul(matmul), count }: Compute,
-    tally: &Tally,
-) -> Option<ComputeResult> {
-    let latency_us = tally.latency(Series::Compute)?;
+    latency_us: Latency,
+) -> ComputeResult {
     let gflop_per_s = latency_us.typical().and_then(|us| ratio(matmul.flops() * count as f64 / 1e3, us));
-    Some(ComputeResult {
+    ComputeResult {
         num_compute: count,
         mm_dim: matmul.m,
         mm_dtype: Some(matmul.dtype),
         gflop_per_s,
         latency_us,
-    })
+    }
 }
 
 fn overlap_figures(tally: &Tally, warnings: &mut Vec<String>) -> Option<OverlapResult> {
