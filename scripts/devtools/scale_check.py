@@ -28,6 +28,16 @@ def soak(binary: str) -> None:
         print(f"  {seconds:>9} s ", cost(binary, *flags.split()))
 
 
+def checkpoints(binary: str) -> None:
+    print("A sweep of 5,000 sizes with --json, over the same without: five alternating pairs")
+    sweep = [binary, "--backend", "gloo", "--collective", "all_reduce", "--format", "csv"]
+    sweep += ["--size", ",".join(str(4 * count) for count in range(1, 5001))]
+    with tempfile.TemporaryDirectory() as folder:
+        saving = [*sweep, "--json", f"{folder}/report.json"]
+        ratios = [process.cost(saving)[0] / process.cost(sweep)[0] for _ in range(5)]
+    print(" " * 14, f"{statistics.median(ratios):6.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+
+
 def ranks(binary: str) -> None:
     print("all_reduce small on gloo, with 64 local ranks")
     print(" " * 14, cost(binary, "--backend", "gloo", "--collective", "all_reduce", "--ranks", "64"))
@@ -86,7 +96,8 @@ def overlap(binary: str) -> None:
 
 
 def main() -> None:
-    by_name = {section.__name__: section for section in [soak, ranks, simulations, traces, kernel, overlap]}
+    sections = [soak, checkpoints, ranks, simulations, traces, kernel, overlap]
+    by_name = {section.__name__: section for section in sections}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=executable, help="instead of making a release build")
     names = ", ".join(by_name)

@@ -13,6 +13,8 @@ pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 pub const DUPLICATE_SEARCH: Duration = ms(50);
 /// Rank 0's name is looked up this often until it answers.
 pub const LOOKUP_PERIOD: Duration = ms(200);
+/// Where both are known, rank 0's name is tried for this long before its addresses.
+pub const NAME_HEAD_START: Duration = ms(300);
 /// A silent connection is dialled afresh after this, because the kernel's own retries slow down.
 pub const REDIAL_AFTER: Duration = ms(5000);
 /// After refusing the job, rank 0 still admits ranks for this long, so that they hear why.
@@ -25,6 +27,11 @@ pub const CHECKPOINT_OVERDUE: Duration = ms(1000);
 /// Rank 0 waits this long for a parent that is not reading its checkpoints.
 pub const PARENT_PATIENCE: Duration = ms(500);
 
+/// Unless `--timeout` is given, opening a backend and a case's first calls may show no progress for this
+/// long. NCCL takes minutes over both on thousands of GPUs.
+pub const STARTUP_TIMEOUT: Duration = Duration::from_secs(600);
+/// While rank 0's output is paused at the end of a job, it tells the others so this often.
+pub const PAUSE_CHECK: Duration = ms(100);
 /// A blocked sender checks this often whether the job has ended.
 pub const SEND_CHECK: Duration = ms(50);
 /// A library's own timeout may fire after this share of ours. Its error is then a symptom of a stall.
@@ -54,6 +61,7 @@ const fn is_before(earlier: Duration, later: Duration) -> bool {
 
 const _: () = {
     assert!(is_before(CHECKPOINT_PERIOD, CHECKPOINT_OVERDUE), "steady cases are saved between cases");
+    assert!(is_before(PAUSE_CHECK, SAVE_GRACE), "the others hear of a pause before they give up");
     assert!(is_before(SEND_CHECK, ABORT_GRACE), "a blocked sender has time to abort its backend");
     assert!(is_before(INQUIRY, PARENT_GRACE), "the parent does not kill rank 0 during its inquiry");
     assert!(is_before(SAVE_GRACE, PARENT_GRACE), "the parent does not kill a rank that awaits the save");

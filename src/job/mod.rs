@@ -18,7 +18,7 @@ use std::time::Duration;
 use control::{Control, JoinConfig};
 use launcher::{Assignment, LaunchFlags, Launcher, Role};
 pub use outputs::Outputs;
-use report_writer::ReportWriter;
+use report_writer::{ReportWriter, new_report};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use supervisor::ChildConfig;
 
@@ -115,9 +115,14 @@ impl Session {
 pub fn execute(mut job: Job, body: impl FnOnce(&Session) -> Result<u8>) -> Result<u8> {
     job.timeout = job.timeout.min(deadlines::LONGEST_TIMEOUT);
     if let Some(child) = ChildConfig::inherited()? {
-        return rank::run(job, child.join.clone(), child.launcher, Some(child), body);
+        let report = Report {
+            launch_id: child.launch_id.clone(),
+            started_at: child.started_at.clone(),
+            ..new_report(&job, child.launcher, child.join.world_size, child.warnings.clone())
+        };
+        return rank::run(job, child.join.clone(), report, child.launcher, Some(child), body);
     }
-    let assignment = match launcher::role(&job.launch, job.default_ranks, job.ranks_per_process)? {
+    let mut assignment = match launcher::role(&job.launch, job.default_ranks, job.ranks_per_process)? {
         Role::Join(assignment) => assignment,
         Role::Idle(reason) => {
             console::tell(reason);
@@ -125,22 +130,24 @@ pub fn execute(mut job: Job, body: impl FnOnce(&Session) -> Result<u8>) -> Resul
         }
     };
     check(&job, &assignment)?;
+    if job.needs(|needs| needs.mpi_launcher) && assignment.is_rank {
+        assignment.warnings.extend(launcher::mpi_warning(assignment.launcher));
+    }
+    for warning in assignment.warnings.iter().filter(|_| assignment.ranks.start == 0) {
+        console::tell(format_args!("warning: {warning}"));
+    }
+    assignment.locate_rank_0(job.timeout)?;
     if !assignment.is_rank {
         return supervisor::run(&job, &assignment);
     }
-    let Assignment { launcher, ranks, world_size, rendezvous, .. } = assignment;
-    if let Some(asked) = job.launch.ranks.filter(|&asked| ranks.start == 0 && asked != world_size) {
-        console::tell(format_args!(
-            "{launcher} started {world_size} ranks, so --ranks {asked} does not apply"
-        ));
-    }
+    let Assignment { launcher, ranks, world_size, rendezvous, warnings, .. } = assignment;
     let join = JoinConfig { rank: ranks.start, world_size, rendezvous, timeout: job.timeout };
-    rank::run(job, join, launcher, None, body)
+    let report = new_report(&job, launcher, world_size, warnings);
+    rank::run(job, join, report, launcher, None, body)
 }
 
 /// Whether the reader of standard output or error has stopped reading, as after Ctrl-S or in a pager.
 /// A write may then block, in our code or in a library's, and that is no fault of the job's.
-#[allow(dead_code)]
 pub fn output_is_paused() -> bool {
     let (stdout, stderr) = (std::io::stdout(), std::io::stderr());
     let mut streams = [PollFd::new(&stdout, PollFlags::OUT), PollFd::new(&stderr, PollFlags::OUT)];
@@ -150,7 +157,8 @@ pub fn output_is_paused() -> bool {
 fn check(job: &Job, assignment: &Assignment) -> Result<()> {
     if job.repeat > 1 && assignment.launcher != Launcher::None {
         return Err(Error::usage(format!(
-            "--repeat needs fresh launches, which collbench cannot make under {}; run the launcher in a loop",
+            "--repeat needs fresh launches, which collbench cannot make under {}; \
+             run collbench outside it, and give the launcher's command as --via",
             assignment.launcher
         )));
     }

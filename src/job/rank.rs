@@ -6,24 +6,28 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::control::{Control, Ending, JoinConfig, Outcome, Waker, Watchdog};
-use super::deadlines::{ABORT_GRACE, SIGNAL_GRACE};
+use super::deadlines::{ABORT_GRACE, PAUSE_CHECK, SIGNAL_GRACE, STARTUP_TIMEOUT};
 use super::launcher::{Launcher, cpus};
-use super::report_writer::{ReportWriter, new_report};
+use super::report_writer::ReportWriter;
 use super::supervisor::{ChildConfig, Parent};
 use super::topology::{RankProfile, Topology};
-use super::{Job, Session, signals};
-use crate::model::{Error, Phase, Progress, Result, exit};
+use super::{Job, Session, output_is_paused, signals};
+use crate::model::{Error, Phase, Progress, Report, Result, exit};
 use crate::sys::process::{exit_now, ignore};
 
 pub fn run(
     mut job: Job,
     join: JoinConfig,
+    report: Report,
     launcher: Launcher,
     child: Option<ChildConfig>,
     body: impl FnOnce(&Session) -> Result<u8>,
 ) -> Result<u8> {
     let (started, progress) = (Instant::now(), Arc::new(Progress::default()));
     let parent = child.as_ref().and_then(|child| become_child(child, &progress));
+    if !job.timeout_given {
+        progress.allow_startup(STARTUP_TIMEOUT);
+    }
     let waker = wake_on_signals()?;
     // A failure is reported once the job has formed, so that every rank hears of it.
     let ready = match &child {
@@ -31,13 +35,7 @@ pub fn run(
         None if join.rank == 0 => job.outputs.check(1),
         None => Ok(()),
     };
-    let writer = (join.rank == 0).then(|| {
-        let mut report = new_report(&job, launcher, join.world_size);
-        if let Some(child) = child {
-            (report.launch_id, report.started_at) = (child.launch_id, child.started_at);
-        }
-        ReportWriter::start(report, job.outputs.clone(), parent.clone())
-    });
+    let writer = (join.rank == 0).then(|| ReportWriter::start(report, job.outputs.clone(), parent.clone()));
 
     let profile = RankProfile::of_this_rank(&job);
     let present = std::mem::replace(&mut job.present, Box::new(|_| Ok(())));
@@ -112,6 +110,17 @@ fn exit_after(delay: Duration, code: u8) {
     exit_now(code)
 }
 
+/// The sender is dropped once the job is concluded. Time spent waiting for a reader does not count.
+fn exit_unless_concluded(concluded: &mpsc::Receiver<()>, patience: Duration, code: u8) {
+    let mut waited = Duration::ZERO;
+    while concluded.recv_timeout(PAUSE_CHECK) == Err(mpsc::RecvTimeoutError::Timeout) {
+        waited = if output_is_paused() { Duration::ZERO } else { waited + PAUSE_CHECK };
+        if waited > patience {
+            exit_now(code);
+        }
+    }
+}
+
 /// The channel gives the exit code. The process ends with it even if the main thread never asks.
 fn start_watchdog(
     watchdog: Watchdog,
@@ -122,10 +131,11 @@ fn start_watchdog(
     thread::spawn(move || {
         let mut grace = timeout;
         let conclude = |ending: &Ending, from_rank_0| {
+            let (_concluding, concluded) = mpsc::channel();
             if let Ending { code, fault: Some(_) } = *ending {
                 grace = ABORT_GRACE;
                 // Saving can hang too, as on a file server behind the link that was cut.
-                thread::spawn(move || exit_after(timeout + SIGNAL_GRACE, code));
+                thread::spawn(move || exit_unless_concluded(&concluded, timeout + SIGNAL_GRACE, code));
             }
             conclude(ending, from_rank_0)
         };

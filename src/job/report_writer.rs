@@ -34,8 +34,9 @@ struct State {
     unsaved_since: Option<Instant>,
 }
 
-pub fn new_report(job: &Job, launcher: Launcher, world_size: usize) -> Report {
+pub fn new_report(job: &Job, launcher: Launcher, world_size: usize, warnings: Vec<String>) -> Report {
     Report {
+        warnings,
         label: job.label.clone(),
         launch_id: Some(format!("{:016x}", fastrand::u64(..))),
         started_at: Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string()),

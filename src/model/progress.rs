@@ -76,6 +76,11 @@ impl Progress {
         let _ = self.observer.set(Box::new(observer));
     }
 
+    /// Lets start-up go for this long without progress.
+    pub fn allow_startup(&self, timeout: Duration) {
+        let _ = self.startup_timeout.set(timeout);
+    }
+
     /// Counts the rest of this phase as start-up, in which a library may be slow and show no progress.
     #[allow(dead_code)]
     pub fn expect_slow_start(&self) {
@@ -83,7 +88,6 @@ impl Progress {
     }
 
     /// The longest wait without progress that is allowed just now, where the job's own is `timeout`.
-    #[allow(dead_code)]
     pub fn allowance(&self, timeout: Duration) -> Duration {
         let startup = self.startup_timeout.get().filter(|_| self.starting.load(Relaxed));
         startup.map_or(timeout, |&startup| startup.max(timeout))

@@ -7,6 +7,7 @@ pub mod device;
 pub mod environment;
 pub mod gemm;
 pub mod mpi;
+pub mod pmi;
 pub mod process;
 pub mod reduce;
 pub mod shared;

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
 use crate::support::launch::*;
 use crate::support::{BINARY, Outcome, collbench, peer, run};
@@ -171,6 +173,55 @@ fn nohup_protects_a_job_under_mpirun() {
         job.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()));
         survive_hangup(job, &folder.path().join("report.json")).expect_code(0);
     }
+}
+
+/// Runs a job whose output goes to a pipe that is full from the start, and is read only after `pause`.
+fn with_paused_reader(flags: &str, pause: impl FnOnce(&Value)) -> Outcome {
+    let folder = tempfile::tempdir().unwrap();
+    let job =
+        format!("\"$0\" --backend gloo --collective all_reduce --size 64 --timeout 2s --json r.json {flags}");
+    let reader = "until [ -e resume ]; do sleep 0.05; done; tr -d '\\0'";
+    let script = format!("{{ head -c 65536 /dev/zero; {job} 2>&1; echo code $?; }} | {{ {reader}; }}");
+    let mut command = Command::new("sh");
+    command.args(["-c", &script, BINARY]).current_dir(&folder);
+    let running = start(command);
+    pause(&once_open(&folder.path().join("r.json")));
+    std::fs::write(folder.path().join("resume"), "").unwrap();
+    running.join().unwrap()
+}
+
+#[test]
+fn a_reader_that_pauses_for_longer_than_the_timeout_loses_nothing() {
+    let output =
+        with_paused_reader("--duration 500ms --interval 100ms", |_| sleep(Duration::from_secs(4))).stdout;
+    assert!(
+        output.contains("p50_us=") && output.contains("p50 us") && output.ends_with("code 0\n"),
+        "{output}"
+    );
+}
+
+#[test]
+fn a_fault_during_a_pause_is_printed_after_it() {
+    let outcome = with_paused_reader("--duration 1h", |report| {
+        kill_process(pid_of(report, 1), Signal::KILL).unwrap();
+        sleep(Duration::from_secs(5));
+    });
+    let output = outcome.stdout;
+    assert!(output.contains("error: rank 1 on ") && output.ends_with("code 3\n"), "{output}");
+}
+
+#[test]
+fn a_job_that_is_stopped_and_continued_as_a_whole_goes_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("report.json");
+    let flags = "--backend gloo --collective all_reduce --size 64,128 --duration 500ms --timeout 2s --json";
+    let job = start(collbench(&format!("{flags} {}", path.display())));
+    let group = rustix::process::getpgid(Some(pid_of(&once_open(&path), 0))).unwrap();
+    kill_process_group(group, Signal::STOP).unwrap();
+    sleep(Duration::from_secs(3));
+    kill_process_group(group, Signal::CONT).unwrap();
+    job.join().unwrap().expect_code(0);
+    assert_eq!(read_report(&path).unwrap()["results"].as_array().unwrap().len(), 2);
 }
 
 #[test]

@@ -217,6 +217,32 @@ fn simultaneous_mpirun_jobs_need_no_address() {
 }
 
 #[test]
+#[ignore = "needs MPICH and Open MPI 5"]
+fn launchers_that_give_no_size_are_refused() {
+    for (program, option, remedy) in [
+        ("mpiexec.mpich".into(), "-pmi-port", "leave out -pmi-port"),
+        (peer("openmpi5/bin/prterun"), "--allow-run-as-root", "--personality ompi"),
+    ] {
+        let outcome = run(Command::new(program).args([option, "-n", "2", BINARY]).args(QUICK.split(' ')));
+        assert!(!outcome.expect_code(2).expect_message(remedy).stdout.contains("all_reduce"));
+    }
+}
+
+#[test]
+fn each_task_starts_ranks_only_when_told_to() {
+    let report = |flags: &str| {
+        let port = free_port();
+        first_report(together(
+            [0, 1].map(|task| env_rank(task, 2, port, &format!("{} {flags}", printing_json()))),
+        ))
+    };
+    expect_complete(&report("--ranks-per-task 2"), "env", 4);
+    let ignored = report("--ranks 2 --local_rank=0");
+    expect_complete(&ignored, "env", 2);
+    assert!(ignored["warnings"].to_string().contains("--ranks 2 does not apply"));
+}
+
+#[test]
 #[ignore = "needs Open MPI"]
 fn the_mpi_backend_starts_itself_through_mpirun() {
     let mut command = collbench("--backend mpi --collective all_reduce --iters 3 --ranks 3 --format json");

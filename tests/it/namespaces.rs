@@ -1,14 +1,25 @@
 //! Jobs on several hosts, which are network namespaces from `scripts/test-hosts`.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::support::launch::*;
-use crate::support::{BINARY, run};
+use crate::support::{BINARY, Outcome, peer, run};
 use serde_json::Value;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-hosts");
+
+const NO_HOME: &str = "/nonexistent";
+
+#[derive(Clone, Copy, Debug)]
+enum Mpirun {
+    OpenMpi4,
+    OpenMpi5,
+    Mpich,
+}
+use Mpirun::*;
 
 /// Four hosts. One set exists at a time, so that other tests' ranks do not starve the limited link.
 struct Hosts {
@@ -48,33 +59,34 @@ impl Hosts {
         report
     }
 
-    /// Runs the launcher on host 0 with one rank on each of `hosts`, and no address flag.
-    fn mpirun(&self, launcher: &str, hosts: &[usize], flags: &str) -> Value {
-        let home = tempfile::tempdir().unwrap();
-        let shell = home.path().join("ssh");
+    /// Runs the launcher on host 0 with one task on each of `hosts`, and no address flag. The hosts share a
+    /// home only if `home` exists.
+    fn mpirun(&self, launcher: Mpirun, hosts: &[usize], home: &Path, flags: &str) -> Outcome {
+        let folder = tempfile::tempdir().unwrap();
+        let shell = folder.path().join("ssh");
         // Each host of a real cluster has its own /tmp.
-        let text = format!("#!/bin/sh\nTMPDIR=$(mktemp -d -p \"$HOME\") exec '{SCRIPT}' ssh \"$@\"\n");
-        write_script(&shell, &text);
-        let (shell, list, count) = (shell.display(), self.list(hosts), hosts.len());
-        let mut command = match launcher {
-            "openmpi" => {
-                let options = "--bind-to none --mca btl self,tcp --mca pml ob1 --mca mpi_yield_when_idle 1";
-                self.on(0, "mpirun.openmpi", &format!("--mca plm_rsh_agent {shell} {options} -H {list}"))
-            }
-            _ => self.on(0, "mpiexec.mpich", &format!("-launcher ssh -launcher-exec {shell} -hosts {list}")),
+        let own_tmp = format!("TMPDIR=$(mktemp -d -p '{}')", folder.path().display());
+        write_script(&shell, &format!("#!/bin/sh\n{own_tmp} exec '{SCRIPT}' ssh \"$@\"\n"));
+        let (shell, list) = (shell.display(), self.list(hosts));
+        let open_mpi = "--bind-to none --mca btl self,tcp --mca pml ob1 --mca mpi_yield_when_idle 1";
+        let open_mpi = format!("{open_mpi} -H {list}");
+        let hydra = format!("-launcher ssh -launcher-exec {shell} -hosts {list} -ppn 1");
+        let (program, options) = match launcher {
+            OpenMpi4 => ("mpirun.openmpi".into(), format!("--mca plm_rsh_agent {shell} {open_mpi}")),
+            OpenMpi5 => (peer("openmpi5/bin/mpirun"), format!("--prtemca plm_ssh_agent {shell} {open_mpi}")),
+            Mpich => ("mpiexec.mpich".into(), hydra),
         };
-        command.args(["-n", &count.to_string(), BINARY, "--format", "json"]).args(flags.split_whitespace());
+        let mut command = self.on(0, program.to_str().unwrap(), &options);
+        command
+            .args(["-n", &hosts.len().to_string(), BINARY, "--format", "json"])
+            .args(flags.split_whitespace());
         // Open MPI's default all_reduce sends both ways on one connection, where each direction's
         // handshake can queue behind the other's data and leave half of the link idle. 4 is its ring.
         command.envs([
             ("OMPI_MCA_coll_tuned_use_dynamic_rules", "1"),
             ("OMPI_MCA_coll_tuned_allreduce_algorithm", "4"),
         ]);
-        let report = run(command.env("HOME", home.path()).env("UCX_TLS", "self,tcp")).json();
-        expect_complete(&report, launcher, count);
-        assert_eq!(host_count(&report), count);
-        assert!(!file_names(home.path()).iter().any(|name| name.contains("collbench")));
-        report
+        run(command.env("HOME", home).env("UCX_TLS", "self,tcp"))
     }
 }
 
@@ -110,14 +122,41 @@ fn hosts_meet_without_a_launcher() {
     }
 }
 
+/// This is the layout of a Kubernetes MPIJob. MPI starts after the launcher has been asked, or never does.
 #[test]
-#[ignore = "needs root, network namespaces, Open MPI and MPICH"]
-fn mpirun_needs_no_address_even_from_a_login_host() {
+#[ignore = "needs root, network namespaces, Open MPI 4 and 5, and MPICH"]
+fn mpirun_needs_no_address_from_a_host_with_no_rank_and_no_shared_home() {
     let hosts = Hosts::new(None);
-    for launcher in ["openmpi", "hydra"] {
-        hosts.mpirun(launcher, &[0, 1], QUICK);
-        hosts.mpirun(launcher, &[2, 1, 3], QUICK);
+    for (launcher, name) in [(OpenMpi4, "openmpi"), (OpenMpi5, "openmpi"), (Mpich, "hydra")] {
+        for (backends, each) in [("gloo,mpi", 1), ("gloo", 2)] {
+            let flags = format!(
+                "--backend {backends} --collective all_reduce --size 64 --iters 3 --ranks-per-task {each}"
+            );
+            let outcome = hosts.mpirun(launcher, &[2, 1], NO_HOME.as_ref(), &flags);
+            assert!(!outcome.stderr.contains("collbench:"), "{launcher:?}: {}", outcome.stderr);
+            let report = outcome.json();
+            expect_complete(&report, name, 2 * each);
+            assert_eq!(host_count(&report), 2);
+            assert_eq!(report["results"].as_array().unwrap().len(), backends.split(',').count());
+        }
     }
+}
+
+/// The node's name does not resolve on the other host, as where Slurm is given addresses and there is no DNS.
+#[test]
+#[ignore = "needs root and network namespaces"]
+fn a_shared_home_serves_where_the_launcher_cannot_be_asked() {
+    let (hosts, home) = (Hosts::new(None), tempfile::tempdir().unwrap());
+    let step = "SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST=node[0-1]";
+    let mut outcomes = together([0, 1].map(|task| {
+        let script =
+            format!("hostname node{task}; {step} SLURM_PROCID={task} '{BINARY}' {QUICK} --format json");
+        let mut command = hosts.on(task, "sh", "-c");
+        command.arg(script).env("HOME", home.path());
+        command
+    }));
+    expect_complete(&outcomes.remove(0).json(), "slurm", 2);
+    assert_eq!(file_names(home.path()), [""; 0]);
 }
 
 #[test]
@@ -126,7 +165,7 @@ fn bus_bandwidth_is_the_limit_of_each_hosts_link() {
     const LIMIT_GB_PER_S: f64 = 0.01;
     let hosts = Hosts::new(Some("80mbit"));
     let flags = "--backend gloo,mpi --collective all_reduce --size 8M --iters 3 --warmup 0";
-    let report = hosts.mpirun("openmpi", &[0, 1, 2, 3], flags);
+    let report = hosts.mpirun(OpenMpi4, &[0, 1, 2, 3], NO_HOME.as_ref(), flags).json();
     assert_eq!(report["results"].as_array().unwrap().len(), 2);
     for result in report["results"].as_array().unwrap() {
         let share = result["busbw_gb_per_s"].as_f64().unwrap() / LIMIT_GB_PER_S;

@@ -83,6 +83,9 @@ impl Admission<'_> {
                 return Err(Ending::interrupted(signal, Phase::Rendezvous, None));
             }
             self.accept().map_err(|error| Ending::unformed(cannot_accept(error)))?;
+            if heartbeat.was_stopped() && self.refusal.is_none() {
+                self.deadline = Instant::now() + self.config.timeout;
+            }
             if heartbeat.is_due() {
                 self.members.values().for_each(|(_, member)| member.connection.tell(&Notice::Alive));
             }

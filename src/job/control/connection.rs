@@ -83,6 +83,12 @@ impl Connection {
         }
     }
 
+    /// Whether the other end is on this host, whichever of its addresses was dialled.
+    pub fn is_local(&self) -> bool {
+        let ip = |address: std::io::Result<socket2::SockAddr>| Some(address.ok()?.as_socket()?.ip());
+        ip(self.socket.local_addr()) == ip(self.socket.peer_addr())
+    }
+
     /// This end's address, unless it is loopback or a Unix socket.
     pub fn routable_address(&self) -> Option<IpAddr> {
         let address = self.socket.local_addr().ok()?.as_socket()?.ip().to_canonical();

@@ -1,6 +1,6 @@
 //! Rank 0's watchdog: it delivers messages, notices trouble and collects the evidence.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Control;
 use super::blame::{Contact, Evidence, blame};
@@ -8,6 +8,7 @@ use super::connection::Closed;
 use super::protocol::{Ending, Message, Notice, Outcome, State};
 use super::watch::{Heartbeat, Poller};
 use crate::job::deadlines::{INQUIRY, STALL_SHARE};
+use crate::results::console;
 use crate::sys::process::is_retransmitting;
 
 struct Rank {
@@ -50,29 +51,60 @@ impl Hub {
     pub fn watch(mut self, control: &Control) -> Ending {
         let timeout = control.timeout;
         let mut heartbeat = Heartbeat::new(timeout);
+        let mut last_notice = Instant::now();
         while !self.troubled && self.finished < self.ranks.len() {
-            self.listen(control, heartbeat.next.min(self.moved + timeout));
+            self.listen(control, heartbeat.next.min(self.moved + self.allowance(timeout)));
+            // A stop after this moment cannot count against anyone, and one before it is noticed next.
+            let now = Instant::now();
             if heartbeat.was_stopped() {
                 self.moved = Instant::now();
                 self.ranks.iter_mut().for_each(|rank| rank.heard = self.moved);
             }
             if heartbeat.is_due() {
                 control.tell_all(&Notice::Alive);
-                self.troubled |= self.ranks.iter().any(|rank| rank.heard.elapsed() > timeout);
+                self.troubled |= self.ranks.iter().any(|rank| now - rank.heard > timeout);
             }
-            self.troubled |= self.moved.elapsed() > timeout;
+            self.troubled |= now - self.moved > self.allowance(timeout);
+            if self.allowance(timeout) > timeout && now - self.moved.max(last_notice) > timeout / 2 {
+                last_notice = now;
+                self.tell_still_connecting(timeout);
+            }
         }
         if let (false, Some(Outcome::Done(code))) = (self.troubled, &self.ranks[0].state.outcome) {
             return Ending { code: *code, fault: None };
         }
         // A backend's own timeout fires a little before ours, and is then a symptom, not a cause.
-        let stalled = self.moved.elapsed() > timeout.mul_f64(STALL_SHARE);
+        let stalled =
+            Some(self.allowance(timeout)).filter(|limit| self.moved.elapsed() > limit.mul_f64(STALL_SHARE));
         let deadline = Instant::now() + INQUIRY;
         control.tell_all(&Notice::Probe);
         while !self.settled && self.finished < self.ranks.len() && Instant::now() < deadline {
             self.listen(control, deadline);
         }
-        self.given_up.take().unwrap_or_else(|| blame(&self.evidence(control), stalled.then_some(timeout)))
+        self.given_up.take().unwrap_or_else(|| blame(&self.evidence(control), stalled))
+    }
+
+    /// The longest wait without progress that any rank now asks for.
+    fn allowance(&self, timeout: Duration) -> Duration {
+        // The ranks are searched only once the job has been still for a while.
+        let ranks = if self.moved.elapsed() > timeout / 2 { &self.ranks[..] } else { &[] };
+        ranks.iter().map(|rank| rank.state.allowance).fold(timeout, Duration::max)
+    }
+
+    fn tell_still_connecting(&self, timeout: Duration) {
+        let Some(Rank { state, .. }) = self.ranks.iter().find(|rank| rank.state.allowance > timeout) else {
+            return;
+        };
+        let time = |time: Duration| humantime::format_duration(Duration::from_secs(time.as_secs()));
+        let case = state.snapshot.case.as_ref().map_or(String::new(), |case| format!(", {case}"));
+        let line = format!(
+            "still connecting after {} (phase {}{case}); start-up may take {} unless --timeout is given",
+            time(self.moved.elapsed()),
+            state.snapshot.phase,
+            time(state.allowance),
+        );
+        // The watchdog must not wait for the reader of standard error.
+        std::thread::spawn(|| console::tell(line));
     }
 
     fn listen(&mut self, control: &Control, until: Instant) {

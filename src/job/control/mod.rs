@@ -20,7 +20,7 @@ mod watch;
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -30,10 +30,11 @@ pub(super) use connection::{Closed, Connection};
 use hub::Hub;
 pub(super) use protocol::{Ending, FRAME_LIMIT, Message, Outcome, data_frame};
 use protocol::{Hello, Notice, State};
-pub use rendezvous::Rendezvous;
+pub use rendezvous::{Rendezvous, own_addresses};
 pub(super) use watch::{Poller, Waker};
 
-use super::deadlines::DUPLICATE_SEARCH;
+use super::deadlines::{DUPLICATE_SEARCH, PAUSE_CHECK};
+use super::output_is_paused;
 use crate::model::{Error, Phase, Progress, Result};
 use crate::sys::process::host_name;
 
@@ -154,9 +155,10 @@ impl Control {
         }
     }
 
-    /// This end of the first connection that does not go over loopback.
+    /// This end of the first connection to another host, or else of one that does not go over loopback.
     pub fn routable_address(&self) -> Option<IpAddr> {
-        self.connections.iter().find_map(Connection::routable_address)
+        let remote = self.connections.iter().filter(|connection| !connection.is_local());
+        remote.chain(&self.connections).find_map(Connection::routable_address)
     }
 
     pub fn set_hub_info(&self, hub_info: HubInfo) {
@@ -169,8 +171,9 @@ impl Control {
         let Some(hub_info) = self.hub_info.get().filter(|hub_info| !hub_info.one_host) else {
             return Ok(Ipv4Addr::LOCALHOST.into());
         };
-        // A rank beside rank 0 may have reached it over loopback, and shares its address.
-        let routed = if self.rank == 0 { None } else { self.routable_address() };
+        // A rank beside rank 0 may have reached it over loopback or a bridge, and shares its address.
+        let routed =
+            if self.rank == 0 || self.connections[0].is_local() { None } else { self.routable_address() };
         address::requested()?.or(routed).or(hub_info.hub_address).ok_or_else(|| {
             Error::usage("the ranks are on several hosts but met without a network; give --master-ip")
         })
@@ -183,12 +186,32 @@ impl Control {
     }
 
     fn state(&self) -> State {
+        // Waiting for a reader is no stall, whichever thread or library is the one that is writing.
+        if output_is_paused() {
+            self.progress.tick();
+        }
         let mailbox = lock(&self.mailbox);
         State {
+            allowance: self.progress.allowance(self.timeout),
             snapshot: self.progress.snapshot(),
             waiting: mailbox.awaited.is_some(),
             outcome: self.waker.signal().map(Outcome::Interrupted).or_else(|| mailbox.outcome.clone()),
         }
+    }
+
+    /// Were the others to exit while rank 0 waits for its reader, a launcher would kill it and its output.
+    fn holding_others_during_pauses<T>(&self, print: impl FnOnce() -> T) -> T {
+        std::thread::scope(|scope| {
+            let (_printing, finished) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                while finished.recv_timeout(PAUSE_CHECK) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    if output_is_paused() {
+                        self.tell_all(&Notice::Paused);
+                    }
+                }
+            });
+            print()
+        })
     }
 
     fn tell_all(&self, notice: &Notice) {
@@ -227,10 +250,13 @@ impl Watchdog {
                 Err(_) => conclude(&spoke::without_rank_0(control, blame::Contact::Closed), false),
             };
         }
-        let code = conclude(&ending, from_rank_0);
         if control.rank == 0 {
+            let code = control.holding_others_during_pauses(|| conclude(&ending, true));
             control.tell_all(&Notice::Exit(code));
-        } else if from_rank_0 {
+            return code;
+        }
+        let code = conclude(&ending, from_rank_0);
+        if from_rank_0 {
             return spoke::await_exit(control, &ending).ok().flatten().unwrap_or(code);
         }
         code

@@ -1,5 +1,7 @@
 //! What ranks tell each other, and its framing: a length, a tag, then bytes or JSON.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::job::signals;
@@ -30,6 +32,8 @@ pub enum Notice {
     /// Asks for a heartbeat at once.
     Probe,
     Ending(Ending),
+    /// Rank 0 is waiting for the reader of its output.
+    Paused,
     /// Rank 0 has saved and printed, so a launcher that reacts to an exit can do no more harm.
     Exit(u8),
 }
@@ -45,6 +49,8 @@ pub struct Hello {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
     pub snapshot: Snapshot,
+    /// The longest that the job may now go without progress, which is longer during start-up.
+    pub allowance: Duration,
     /// The rank is asleep in a control exchange, and so is held up by another.
     pub waiting: bool,
     pub outcome: Option<Outcome>,

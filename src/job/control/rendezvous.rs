@@ -17,7 +17,7 @@ use tempfile::NamedTempFile;
 
 use super::connection::wait_for;
 use super::watch::Waker;
-use crate::job::deadlines::{LOOKUP_PERIOD, REDIAL_AFTER};
+use crate::job::deadlines::{LOOKUP_PERIOD, NAME_HEAD_START, REDIAL_AFTER};
 use crate::model::{Error, Result, stable_hash};
 use crate::sys::environment;
 
@@ -62,7 +62,7 @@ impl Rendezvous {
         [*b"collbnch", self.token("greeting").to_le_bytes()].concat()
     }
 
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         format!("collbench-{:016x}", self.token("name"))
     }
 
@@ -122,13 +122,10 @@ impl Rendezvous {
 
     fn write_address_file(&self) -> Option<NamedTempFile> {
         let folder = self.shared_folder.as_ref()?;
-        let interfaces = if_addrs::get_if_addrs().ok()?;
-        let routable = interfaces.iter().filter(|each| !each.is_loopback() && !each.is_link_local());
-        let own: Vec<_> = routable.map(if_addrs::Interface::ip).collect();
-        // Every guess must be ours: a bridge such as docker0 has the same address on all hosts.
-        let is_ours = |host: &String| {
-            *host == super::host_name() || literal_address(host).is_some_and(|address| own.contains(&address))
-        };
+        let own = own_addresses();
+        // Every guess must be an address of ours. A name may not resolve on the other hosts, and one address
+        // proves nothing, because a bridge such as docker0 has the same on all of them.
+        let is_ours = |host: &String| literal_address(host).is_some_and(|address| own.contains(&address));
         if !self.hosts.is_empty() && self.hosts.iter().all(is_ours) {
             return None;
         }
@@ -149,56 +146,61 @@ impl Rendezvous {
 
     /// Looks names up again and again, since a pod's name appears only once it runs. A thread does
     /// it, because a lookup has no deadline.
-    fn addresses(&self) -> mpsc::Receiver<Vec<SockAddr>> {
+    fn look_up(&self) -> mpsc::Receiver<Vec<IpAddr>> {
         let (sender, receiver) = mpsc::channel();
-        if self.is_on_this_host() {
-            let _ = sender.send(vec![self.unix_address()]);
-            return receiver;
-        }
         let rendezvous = self.clone();
-        std::thread::spawn(move || {
-            let ports = rendezvous.ports();
-            let at_each_port = |ip| ports.iter().map(move |&port| SocketAddr::new(ip, port).into());
+        let round = move || {
             // An empty message finds out whether the answer is still wanted, because a lookup must not
             // start once a backend's library could be changing the environment.
-            let look_up = || {
-                sender.send(Vec::new()).ok()?;
-                Some(Vec::from_iter(rendezvous.hosts.iter().flat_map(|host| resolve(host))))
-            };
-            while let Some(resolved) = environment::while_unchanged(look_up) {
-                let found = resolved.into_iter().chain(rendezvous.read_address_file());
-                let _ = sender.send(found.flat_map(at_each_port).collect());
-                std::thread::sleep(LOOKUP_PERIOD);
-            }
-        });
+            sender.send(Vec::new()).ok()?;
+            let names = rendezvous.hosts.iter().filter(|host| literal_address(host).is_none());
+            let resolved = names.flat_map(|name| (name.as_str(), 0).to_socket_addrs()).flatten();
+            sender
+                .send(resolved.map(|address| address.ip()).chain(rendezvous.read_address_file()).collect())
+                .ok()
+        };
+        if !self.is_on_this_host() {
+            std::thread::spawn(move || {
+                while environment::while_unchanged(&round).is_some() {
+                    std::thread::sleep(LOOKUP_PERIOD);
+                }
+            });
+        }
         receiver
     }
 
     /// A connection on which rank 0 has greeted us, unless the time ran out or a signal came first.
     pub(super) fn dial(&self, patience: Duration, waker: &Waker) -> Result<Socket> {
-        let (started, greeting, found) = (Instant::now(), self.greeting(), self.addresses());
-        let mut attempts: Vec<Attempt> = Vec::new();
-        while started.elapsed() < patience && waker.signal().is_none() {
-            for address in found.try_iter().flatten() {
+        let (greeting, found, ports) = (self.greeting(), self.look_up(), self.ports());
+        let literals: Vec<_> = self.hosts.iter().filter_map(|host| literal_address(host)).collect();
+        // Measured traffic follows this connection, and a host's name says which of its networks is meant.
+        let head_start = if literals.len() < self.hosts.len() { NAME_HEAD_START } else { Duration::ZERO };
+        let local = self.is_on_this_host().then(|| Attempt { address: self.unix_address(), pending: None });
+        let (mut attempts, mut waited) = (Vec::from_iter(local), Duration::ZERO);
+        while waited < patience && waker.signal().is_none() {
+            let started = Instant::now();
+            let ips =
+                found.try_iter().flatten().chain(literals.iter().copied().filter(|_| waited >= head_start));
+            for address in ips.flat_map(|ip| ports.iter().map(move |&port| SocketAddr::new(ip, port).into()))
+            {
                 if attempts.iter().all(|attempt| attempt.address != address) {
                     attempts.push(Attempt { address, pending: None });
                 }
             }
             attempts.iter_mut().for_each(Attempt::dial);
-            if let Some(socket) = attempts.iter_mut().find_map(|attempt| attempt.greeted(&greeting)) {
-                return Ok(socket);
-            }
             // The pauses are short at first, for ranks that start together, and grow for those that do not.
-            let pause = (started.elapsed() / 8).clamp(Duration::from_micros(300), LOOKUP_PERIOD);
-            let until = Instant::now() + pause;
-            while Instant::now() < until && waker.signal().is_none() {
-                let sockets =
-                    attempts.iter().filter_map(|attempt| Some(attempt.pending.as_ref()?.socket.as_fd()));
-                wait_for(sockets.chain([waker.as_fd()]), PollFlags::IN, until - Instant::now());
+            let until = Instant::now() + (waited / 8).clamp(Duration::from_micros(300), LOOKUP_PERIOD);
+            while waker.signal().is_none() {
                 if let Some(socket) = attempts.iter_mut().find_map(|attempt| attempt.greeted(&greeting)) {
                     return Ok(socket);
                 }
+                let Some(left) = until.checked_duration_since(Instant::now()) else { break };
+                let sockets =
+                    attempts.iter().filter_map(|attempt| Some(attempt.pending.as_ref()?.socket.as_fd()));
+                wait_for(sockets.chain([waker.as_fd()]), PollFlags::IN, left);
             }
+            // A longer round means that this process was stopped, as by Ctrl-Z, and so were the others.
+            waited += started.elapsed().min(2 * LOOKUP_PERIOD);
         }
         let remedy = match () {
             () if self.is_on_this_host() => "it never started, has died or is frozen",
@@ -218,7 +220,10 @@ impl std::fmt::Display for Rendezvous {
         if self.is_on_this_host() {
             return f.write_str("on this host");
         }
-        let file = self.shared_folder.iter().map(|folder| format!("an address left in {}", folder.display()));
+        let file = self
+            .shared_folder
+            .iter()
+            .map(|folder| format!("the host that is named in {}/.{}", folder.display(), self.name()));
         let places: Vec<_> = self.hosts.iter().cloned().chain(file).collect();
         write!(f, "on port {} of {}", self.ports()[0], places.join(" or "))
     }
@@ -274,11 +279,13 @@ fn literal_address(host: &str) -> Option<IpAddr> {
     }
 }
 
-fn resolve(host: &str) -> Vec<IpAddr> {
-    match literal_address(host) {
-        Some(address) => vec![address],
-        None => (host, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect(),
-    }
+/// The addresses at which other hosts might reach this one, with IPv4 first.
+pub fn own_addresses() -> Vec<IpAddr> {
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    let routable = interfaces.iter().filter(|each| !each.is_loopback() && !each.is_link_local());
+    let mut addresses: Vec<_> = routable.map(if_addrs::Interface::ip).collect();
+    addresses.sort_by_key(IpAddr::is_ipv6);
+    addresses
 }
 
 fn bind(address: &SockAddr) -> std::io::Result<Socket> {

@@ -32,13 +32,14 @@ pub fn watch(control: &Control) -> (Ending, bool) {
             }
             heard = Instant::now();
         }
+        let now = Instant::now();
         if heartbeat.was_stopped() {
             heard = Instant::now();
         }
         if heartbeat.is_due() || report {
             connection.tell(&Notice::State(control.state()));
         }
-        if heard.elapsed() > control.timeout {
+        if now - heard > control.timeout {
             break if is_retransmitting(connection) {
                 Contact::Unreachable
             } else {
@@ -67,10 +68,12 @@ pub fn without_rank_0(control: &Control, contact: Contact) -> Ending {
 
 /// The exit code that rank 0 sends once it has saved and printed, unless it takes too long.
 pub fn await_exit(control: &Control, ending: &Ending) -> Result<Option<u8>, Closed> {
-    let deadline = Instant::now() + if ending.fault.is_some() { SAVE_GRACE } else { control.timeout };
+    let patience = if ending.fault.is_some() { SAVE_GRACE } else { control.timeout };
+    let mut deadline = Instant::now() + patience;
     loop {
         match control.connections[0].receive()? {
             Some(Message::Notice(Notice::Exit(code))) => return Ok(Some(code)),
+            Some(Message::Notice(Notice::Paused)) => deadline = Instant::now() + patience.max(SAVE_GRACE),
             Some(_) => {}
             None => {
                 let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(None) };

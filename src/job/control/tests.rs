@@ -83,6 +83,37 @@ fn a_rank_0_that_dies_while_it_saves_fails_the_others() {
 }
 
 #[test]
+fn only_start_up_gets_the_longer_allowance() {
+    const TIMEOUT: Duration = Duration::from_secs(1);
+    let endings = simulate(2, TIMEOUT, |control| {
+        control.progress.allow_startup(AMPLE);
+        control.progress.enter(Phase::Connect, None);
+        thread::sleep(2 * TIMEOUT);
+        control.progress.enter(Phase::Measure, None);
+        while !control.progress.is_cancelled() {
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    });
+    let fault = endings[0].fault.as_ref().unwrap();
+    assert!(fault.phase == Phase::Measure && fault.cause.starts_with("no progress for 1s"), "{fault:?}");
+}
+
+#[test]
+fn a_start_up_that_outlasts_its_allowance_fails() {
+    let endings = simulate(1, Duration::from_millis(500), |control| {
+        control.progress.allow_startup(Duration::from_secs(1));
+        control.progress.enter(Phase::Prepare, None);
+        control.progress.enter(Phase::Validate, None);
+        while !control.progress.is_cancelled() {
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    });
+    assert!(endings[0].fault.as_ref().unwrap().cause.contains("no progress for 1s"), "{endings:?}");
+}
+
+#[test]
 fn a_live_rank_that_never_arrives_is_named() {
     let endings = simulate(3, Duration::from_secs(3), |control| {
         while control.rank == 1 && !control.progress.is_cancelled() {

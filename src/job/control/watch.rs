@@ -84,18 +84,20 @@ impl Poller {
 /// Times the heartbeats. They are rare, as each takes a core from the measured loop for a moment.
 pub struct Heartbeat {
     period: Duration,
+    longest_delay: Duration,
     pub next: Instant,
 }
 
 impl Heartbeat {
     pub fn new(timeout: Duration) -> Self {
         let period = (timeout / 10).clamp(Duration::from_millis(10), Duration::from_secs(1));
-        Self { period, next: Instant::now() + period }
+        let longest_delay = (period * 3 + Duration::from_millis(500)).min(timeout / 2);
+        Self { period, longest_delay, next: Instant::now() + period }
     }
 
     /// This process was itself stopped, as by Ctrl-Z, so the silence of others proves nothing.
     pub fn was_stopped(&self) -> bool {
-        self.next.elapsed() > self.period * 3 + Duration::from_millis(500)
+        self.next.elapsed() > self.longest_delay
     }
 
     pub fn is_due(&mut self) -> bool {

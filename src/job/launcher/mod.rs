@@ -1,9 +1,11 @@
 //! Works out this process's role in the job, from the flags and the launcher's variables.
 
+mod clashes;
 pub mod cpus;
 #[cfg(feature = "unstable-internals")]
 pub mod fuzz;
 mod hostlist;
+mod locate;
 pub mod mpirun;
 mod per_node;
 mod per_rank;
@@ -20,6 +22,7 @@ use variables::Variables;
 
 use super::control::Rendezvous;
 use crate::model::{Error, Result};
+use crate::sys::pmi::LauncherStore;
 
 pub const MOST_LOCAL_RANKS: usize = 1024;
 pub const MOST_RANKS: usize = 1 << 20;
@@ -32,6 +35,9 @@ pub struct LaunchFlags {
     /// Processes to start on this host, where no launcher has started one per rank [default: one per GPU, else 2]
     #[arg(long, value_name = "N")]
     pub ranks: Option<usize>,
+    /// Ranks that each process of a launcher starts, as under `srun --ntasks-per-node 1` [default: 1]
+    #[arg(long, value_name = "N")]
+    pub ranks_per_task: Option<usize>,
     /// Hosts in the job, each of which runs this command [default: from the launcher]
     #[arg(long, value_name = "N")]
     pub nodes: Option<usize>,
@@ -50,6 +56,9 @@ pub struct LaunchFlags {
     /// Do not give each rank that collbench starts its own share of the CPUs
     #[arg(long)]
     pub no_pin: bool,
+    /// Ignored. DeepSpeed's launcher passes it, and sets LOCAL_RANK as well
+    #[arg(long, alias = "local_rank", hide = true, value_name = "N")]
+    pub local_rank: Option<usize>,
 }
 
 impl LaunchFlags {
@@ -58,6 +67,8 @@ impl LaunchFlags {
     pub fn or(self, fallback: Self) -> Self {
         Self {
             ranks: self.ranks.or(fallback.ranks),
+            ranks_per_task: self.ranks_per_task.or(fallback.ranks_per_task),
+            local_rank: self.local_rank.or(fallback.local_rank),
             nodes: self.nodes.or(fallback.nodes),
             node_rank: self.node_rank.or(fallback.node_rank),
             master_ip: self.master_ip.or(fallback.master_ip),
@@ -87,6 +98,10 @@ pub struct Assignment {
     pub is_rank: bool,
     /// No other process of this job starts ranks on this host.
     pub owns_host: bool,
+    /// The launcher can be asked where rank 0 is, and the rendezvous holds only guesses until then.
+    pub store: Option<LauncherStore>,
+    /// Reasons why the job may not have the size that the user expects.
+    pub warnings: Vec<String>,
 }
 
 pub fn role(flags: &LaunchFlags, default_ranks: usize, ranks_per_process: usize) -> Result<Role> {
@@ -94,7 +109,7 @@ pub fn role(flags: &LaunchFlags, default_ranks: usize, ranks_per_process: usize)
 }
 
 fn role_from(variables: &Variables, flags: &LaunchFlags, default_ranks: usize, each: usize) -> Result<Role> {
-    let (launcher, task) = match table::detect(variables, flags.launcher)? {
+    let (launcher, task) = match table::detect(variables, flags)? {
         (_, Found::Idle(reason)) => return Ok(Role::Idle(reason)),
         // A shell under `srun --pty` is one task, and the flags say what is wanted inside it.
         (launcher, Found::Task(task))
@@ -106,34 +121,91 @@ fn role_from(variables: &Variables, flags: &LaunchFlags, default_ranks: usize, e
     };
     let (index, count, local) = match task.unit {
         Unit::Rank if flags.nodes.or(flags.node_rank).is_some() => {
+            let ranks = flags.ranks.map_or("N".to_owned(), |ranks| ranks.to_string());
             return Err(Error::usage(format!(
-                "{launcher} has started one process per rank, so --nodes and --node-rank do not apply; \
-                 to start ranks on each host, add --launcher none"
+                "{launcher} has already started and numbered the processes, so --nodes and --node-rank do not \
+                 apply; leave them out, and to start {ranks} ranks from each process use --ranks-per-task \
+                 {ranks}. To number the hosts yourself, give all of --launcher none --nodes COUNT \
+                 --node-rank NUMBER --master-ip HOST"
             )));
         }
-        Unit::Rank => (task.index, task.count, each),
+        Unit::Rank => (task.index, task.count, flags.ranks_per_task.unwrap_or(each)),
         Unit::Node => {
             if launcher == Launcher::None && flags.nodes > Some(1) && flags.node_rank.is_none() {
                 return Err(Error::usage("--nodes needs --node-rank, from 0 on rank 0's host"));
             }
-            let local = flags.ranks.unwrap_or(default_ranks.max(each));
+            let local =
+                flags.ranks_per_task.or(flags.ranks).or(task.ranks).unwrap_or(default_ranks.max(each));
             (flags.node_rank.unwrap_or(task.index), flags.nodes.or(task.count), local)
         }
     };
     let count =
         count.ok_or_else(|| Error::usage(format!("{launcher} does not give the size; add --nodes")))?;
+    if !(1..=MOST_LOCAL_RANKS).contains(&local) {
+        let flag = if flags.ranks_per_task.is_some() { "--ranks-per-task" } else { "--ranks" };
+        return Err(Error::usage(format!("{flag} must be from 1 to {MOST_LOCAL_RANKS}, not {local}")));
+    }
     let world_size = checked_world_size(task.unit, index, count, local)?;
+    let store =
+        task.store.filter(|_| count > 1 && task.local_count != Some(count) && flags.master_ip.is_none());
     let rendezvous = rendezvous(variables, flags, launcher, &task, count)?;
     let (ranks, is_rank) = (index * local..(index + 1) * local, task.unit == Unit::Rank && local == 1);
-    let on_loopback = rendezvous.hosts.iter().any(|host| host == "localhost" || host.starts_with("127."));
-    let owns_host = count == 1 || (task.unit == Unit::Node && !on_loopback);
-    Ok(Role::Join(Assignment { launcher, ranks, world_size, rendezvous, is_rank, owns_host }))
+    let is_alone = task.unit == Unit::Node || task.local_count == Some(1);
+    let owns_host = count == 1 || (is_alone && !rendezvous.hosts.iter().any(|host| is_loopback(host)));
+    let ranks_on_host =
+        if task.unit == Unit::Node { Some(local) } else { task.local_count.map(|n| n.saturating_mul(local)) };
+    let dropped = flags.ranks.filter(|&asked| Some(asked) != ranks_on_host).map(|asked| {
+        let advice = match flags.ranks_per_task {
+            Some(_) => format!("--ranks-per-task {local} made {world_size} ranks"),
+            None => format!("{launcher} started {world_size} ranks"),
+        };
+        format!("{advice}, so --ranks {asked} does not apply; for {asked} from each process, use --ranks-per-task {asked}")
+    });
+    let warnings = dropped.into_iter().chain(ignored_launcher(variables, flags)).collect();
+    Ok(Role::Join(Assignment {
+        launcher,
+        ranks,
+        world_size,
+        rendezvous,
+        is_rank,
+        owns_host,
+        store,
+        warnings,
+    }))
+}
+
+fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host == "::1" || host.starts_with("127.")
+}
+
+/// `--launcher none` is obeyed, but without `--nodes` it makes a separate job of each of a launcher's processes.
+fn ignored_launcher(variables: &Variables, flags: &LaunchFlags) -> Option<String> {
+    if flags.launcher != Some(Launcher::None) || flags.nodes.is_some() {
+        return None;
+    }
+    let (launcher, Found::Task(task)) = table::detect(variables, &LaunchFlags::default()).ok()? else {
+        return None;
+    };
+    let count = task.count.filter(|&count| count > 1)?;
+    Some(format!(
+        "{launcher} started {count} processes, and with --launcher none each runs a separate job; \
+         for one job, use --ranks-per-task in its place"
+    ))
+}
+
+/// An MPI library aborts the process, leaving no fault in the report, if Slurm gives it no way to connect.
+pub fn mpi_warning(launcher: Launcher) -> Option<String> {
+    let variables = Variables::of_this_process();
+    (launcher == Launcher::Slurm && !variables.has_prefix("PMI_") && !variables.has_prefix("PMIX_")).then(
+        || {
+            "this Slurm step sets no PMI or PMIx variable, so MPI may abort as it starts; \
+         add --mpi=pmix or --mpi=pmi2 to srun"
+                .to_owned()
+        },
+    )
 }
 
 fn checked_world_size(unit: Unit, index: usize, count: usize, local: usize) -> Result<usize> {
-    if !(1..=MOST_LOCAL_RANKS).contains(&local) {
-        return Err(Error::usage(format!("--ranks must be from 1 to {MOST_LOCAL_RANKS}, not {local}")));
-    }
     if index >= count {
         return Err(Error::usage(match unit {
             Unit::Rank => format!("the launcher's rank, {index}, is not below its world size, {count}"),
@@ -162,15 +234,17 @@ fn rendezvous(
     let port = port.filter(|&port| !(task.port_is_taken && task.port == Some(port)));
     // Without a job's name, two jobs would write the same file.
     let home = variables.peek("HOME").filter(|_| task.hosts_are_a_guess && task.job.is_some());
+    let master = variables.peek("MASTER_ADDR").filter(|_| task.hosts_are_a_guess);
+    let guesses: Vec<_> = task.hosts.iter().cloned().chain(master.map(str::to_owned)).collect();
     let (hosts, shared_folder) = match &flags.master_ip {
         Some(host) => (vec![host.clone()], None),
         None if one_host && task.job.is_some() => return Ok(Rendezvous::on_this_host(key)),
         None if one_host => (vec!["localhost".to_owned()], None),
-        None if task.hosts.is_empty() && home.is_none() => {
+        None if guesses.is_empty() && home.is_none() && task.store.is_none() => {
             let by = if launcher == Launcher::None { "--nodes" } else { launcher.name() };
             return Err(Error::usage(format!("{by} does not say where rank 0 runs; add --master-ip HOST")));
         }
-        None => (task.hosts.clone(), home.map(Into::into)),
+        None => (guesses, home.map(Into::into)),
     };
     Ok(Rendezvous { key, hosts, port, shared_folder })
 }
@@ -178,7 +252,7 @@ fn rendezvous(
 /// For `doctor`: the launcher that was detected, and from which variables.
 pub fn describe(flags: &LaunchFlags) -> Result<String> {
     let variables = Variables::of_this_process();
-    Ok(match table::detect(&variables, flags.launcher)? {
+    Ok(match table::detect(&variables, flags)? {
         (Launcher::None, _) => "none; collbench starts its own ranks".to_owned(),
         (launcher, Found::Idle(reason)) => format!("{launcher}: {reason}"),
         (launcher, Found::Task(task)) => {

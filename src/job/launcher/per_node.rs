@@ -39,6 +39,25 @@ pub fn sagemaker(variables: &Variables) -> Result<Found> {
     }
 }
 
+pub fn skypilot(variables: &Variables) -> Result<Task> {
+    let (index, count) =
+        (variables.number(&["SKYPILOT_NODE_RANK"])?, variables.number(&["SKYPILOT_NUM_NODES"])?);
+    let head = variables.get("SKYPILOT_NODE_IPS").and_then(|list| list.split_whitespace().next());
+    Ok(Task { hosts: head.map(str::to_owned).into_iter().collect(), ..Task::per_node(index, Some(count)) })
+}
+
+/// Kubeflow sets these variables as the defaults of torchrun's flags.
+pub fn kubeflow(variables: &Variables) -> Result<Task> {
+    let master = variables.get("PET_MASTER_ADDR").or_else(|| variables.get("MASTER_ADDR"));
+    Ok(Task {
+        hosts: master.map(str::to_owned).into_iter().collect(),
+        port: variables.optional_number(&["PET_MASTER_PORT", "MASTER_PORT"])?,
+        // It may also be `auto`, `gpu` or `cpu`, which leave the choice to us.
+        ranks: variables.get("PET_NPROC_PER_NODE").and_then(|count| count.parse().ok()),
+        ..Task::per_node(variables.number(&["PET_NODE_RANK"])?, Some(variables.number(&["PET_NNODES"])?))
+    })
+}
+
 pub fn arnold(variables: &Variables) -> Result<Task> {
     let count = variables.number(&["ARNOLD_WORKER_NUM", "ARNOLD_NUM"])?;
     let first_port = variables.get("ARNOLD_WORKER_0_PORT").and_then(|list| list.split(',').next());

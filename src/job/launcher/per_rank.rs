@@ -4,6 +4,7 @@ use super::hostlist::first_host;
 use super::table::Task;
 use super::variables::{Variables, endpoint};
 use crate::model::{Error, Result};
+use crate::sys::pmi::LauncherStore;
 
 fn counted(variables: &Variables, rank: &[&str], size: &[&str], local_size: &[&str]) -> Result<Task> {
     Ok(Task::per_rank(
@@ -34,8 +35,8 @@ pub fn env(variables: &Variables) -> Result<Task> {
 
 pub fn torchrun(variables: &Variables) -> Result<Task> {
     let task = env(variables)?;
-    let attempt = variables.get("TORCHELASTIC_RESTART_COUNT").unwrap_or("0");
-    let job = variables.get("TORCHELASTIC_RUN_ID").map(|run| format!("{run} {attempt}"));
+    // The restart count is no part of the name, because each host's agent keeps a count of its own.
+    let job = variables.get("TORCHELASTIC_RUN_ID").map(str::to_owned);
     Ok(Task { job, port_is_taken: variables.get("TORCHELASTIC_USE_AGENT_STORE") == Some("True"), ..task })
 }
 
@@ -76,7 +77,8 @@ pub fn open_mpi(variables: &Variables) -> Result<Task> {
         None => namespace.and_then(mpirun_host).into_iter().collect(),
     };
     let job = uri.or(namespace).map(str::to_owned).or_else(|| local_job(variables, &task, rank));
-    Ok(Task { job, hosts, hosts_are_a_guess: true, ..task })
+    let store = namespace.map(|_| LauncherStore::Pmix);
+    Ok(Task { job, hosts, hosts_are_a_guess: true, store, ..task })
 }
 
 /// Version 4 gives `JOB.0;tcp://ADDRESS,ADDRESS:PORT;tcp6://[ADDRESS]:PORT`.
@@ -100,7 +102,28 @@ pub fn hydra(variables: &Variables) -> Result<Task> {
     let hosts = mpiexec.iter().filter_map(|text| Some(text.rsplit_once(':')?.0.to_owned())).collect();
     let job = variables.get("I_MPI_HYDRA_UUID").map(str::to_owned).or(mpiexec);
     let job = job.or_else(|| local_job(variables, &task, "PMI_RANK"));
-    Ok(Task { job, hosts, hosts_are_a_guess: true, ..task })
+    Ok(Task { job, hosts, hosts_are_a_guess: true, store: pmi_socket(variables), ..task })
+}
+
+fn pmi_socket(variables: &Variables) -> Option<LauncherStore> {
+    variables.get("PMI_FD")?.parse().ok().map(LauncherStore::Pmi)
+}
+
+pub fn flux(variables: &Variables) -> Result<Task> {
+    let task = counted(variables, &["FLUX_TASK_RANK"], &["FLUX_JOB_SIZE"], &[])?;
+    Ok(Task {
+        local_count: tasks_per_host(task.count, variables.optional_number(&["FLUX_JOB_NNODES"])?),
+        job: variables.get("FLUX_JOB_ID").map(|job| format!("flux {job}")),
+        hosts_are_a_guess: true,
+        store: pmi_socket(variables),
+        ..task
+    })
+}
+
+/// Gives a number only where the tasks can be spread evenly.
+fn tasks_per_host(tasks: Option<usize>, hosts: Option<usize>) -> Option<usize> {
+    let (tasks, hosts) = (tasks?, hosts?);
+    (tasks.checked_rem(hosts)? == 0).then(|| tasks / hosts)
 }
 
 pub fn mvapich(variables: &Variables) -> Result<Task> {
@@ -108,7 +131,9 @@ pub fn mvapich(variables: &Variables) -> Result<Task> {
     let [rank, size, local] =
         ["RANK", "SIZE", "LOCAL_SIZE"].map(|name| format!("{prefix}_COMM_WORLD_{name}"));
     let task = counted(variables, &[&rank], &[&size], &[&local])?;
-    Ok(Task { job: local_job(variables, &task, &rank), ..task })
+    // Only Hydra's socket is known to accept a second `init`, which MPI will send. Slurm's does not.
+    let store = pmi_socket(variables).filter(|_| variables.has("MPI_LOCALRANKID"));
+    Ok(Task { job: local_job(variables, &task, &rank), hosts_are_a_guess: true, store, ..task })
 }
 
 pub fn pals(variables: &Variables) -> Result<Task> {
@@ -123,9 +148,10 @@ pub fn slurm(variables: &Variables) -> Result<Task> {
     let nodes = variables.get("SLURM_STEP_NODELIST").or_else(|| variables.get("SLURM_JOB_NODELIST"));
     let first = nodes.map(first_host).transpose()?;
     let one_host = first.is_some() && first.as_deref() == nodes;
+    let hosts = if one_host { Some(1) } else { variables.optional_number(&["SLURM_STEP_NUM_NODES"])? };
     let step = variables.get("SLURM_STEP_ID").unwrap_or_default();
     Ok(Task {
-        local_count: task.count.filter(|_| one_host),
+        local_count: tasks_per_host(task.count, hosts),
         job: variables.get("SLURM_JOB_ID").map(|job| format!("slurm {job}.{step}")),
         hosts: first.into_iter().collect(),
         // A node's name need not resolve, and --distribution can put rank 0 elsewhere.

@@ -1,8 +1,9 @@
 //! The launchers, innermost first. Every value comes from the one launcher that is chosen.
 
 use super::variables::Variables;
-use super::{per_node, per_rank};
+use super::{LaunchFlags, clashes, per_node, per_rank};
 use crate::model::{Error, Result, named_enum};
+use crate::sys::pmi::LauncherStore;
 
 named_enum! {
     Launcher as "launcher" {
@@ -13,9 +14,12 @@ named_enum! {
         Pals = "pals",
         Hydra = "hydra" | "mpich",
         Ray = "ray",
+        Kubeflow = "kubeflow",
         Env = "env",
         Lightning = "lightning",
+        Flux = "flux",
         Slurm = "slurm",
+        SkyPilot = "skypilot",
         SageMaker = "sagemaker",
         Arnold = "arnold",
         TfConfig = "tf-config",
@@ -48,6 +52,10 @@ pub struct Task {
     pub port: Option<u16>,
     /// The launcher's own store listens on `port`.
     pub port_is_taken: bool,
+    /// The launcher can pass rank 0's addresses on through this.
+    pub store: Option<LauncherStore>,
+    /// A launcher that starts one process on each host may say how many ranks that should start.
+    pub ranks: Option<usize>,
 }
 
 /// What a launcher's variables say of this process.
@@ -68,6 +76,8 @@ impl Task {
             hosts_are_a_guess: false,
             port: None,
             port_is_taken: false,
+            store: None,
+            ranks: None,
         }
     }
 
@@ -87,22 +97,33 @@ impl Launcher {
 
     /// Whether every rank's messages reach the same terminal.
     pub fn merges_output(self) -> bool {
-        self.is_mpi() || self == Self::Slurm
+        self.is_mpi() || matches!(self, Self::Slurm | Self::Flux)
     }
 
-    fn is_present(self, variables: &Variables) -> bool {
+    /// Whether the variables are such as anyone may have left in the environment.
+    pub(super) fn is_guess(self) -> bool {
+        matches!(self, Self::Env | Self::Lightning)
+    }
+
+    pub(super) fn is_present(self, variables: &Variables) -> bool {
         let has = |name| variables.has(name);
         match self {
             Self::Torchrun => has("TORCHELASTIC_RUN_ID") && has("RANK"),
             Self::Paddle => has("PADDLE_GLOBAL_RANK") || has("PADDLE_TRAINER_ID"),
             Self::OpenMpi => has("OMPI_COMM_WORLD_RANK"),
             Self::Mvapich => has("MV2_COMM_WORLD_RANK") || has("MVP_COMM_WORLD_RANK"),
-            Self::Pals => has("PALS_RANKID"),
-            // `srun --mpi=pmi2` sets PMI_RANK too.
-            Self::Hydra => has("PMI_RANK") && (has("MPI_LOCALRANKID") || !Self::Slurm.is_present(variables)),
+            Self::Pals => has("PALS_RANKID") && !Self::Flux.is_present(variables),
+            // Flux and `srun --mpi=pmi2` set PMI_RANK too.
+            Self::Hydra => {
+                let is_other = Self::Slurm.is_present(variables) || Self::Flux.is_present(variables);
+                has("PMI_RANK") && (has("MPI_LOCALRANKID") || !is_other)
+            }
             Self::Ray => has("RANK") && has("WORLD_SIZE") && (has("RAY_JOB_ID") || has("RAY_RAYLET_PID")),
+            // A PyTorchJob sets RANK to the pod's number. LOCAL_RANK shows that a launcher runs inside the pod.
+            Self::Kubeflow => has("PET_NODE_RANK") && has("PET_NNODES") && !has("LOCAL_RANK"),
             Self::Env => has("RANK") && (has("WORLD_SIZE") || has("MASTER_ADDR")),
             Self::Lightning => has("LOCAL_RANK") && has("WORLD_SIZE"),
+            Self::Flux => has("FLUX_TASK_RANK"),
             // A batch script and salloc's shell have SLURM_PROCID without being steps.
             Self::Slurm => {
                 let step = variables.peek("SLURM_STEP_ID").or(variables.peek("SLURM_STEPID"));
@@ -110,6 +131,7 @@ impl Launcher {
                     step.map_or(has("SLURM_STEP_NODELIST"), |id| id.parse::<i32>().is_ok_and(|id| id >= 0));
                 has("SLURM_PROCID") && is_step
             }
+            Self::SkyPilot => has("SKYPILOT_NODE_RANK"),
             Self::SageMaker => has("SM_CURRENT_HOST") && has("SM_HOSTS"),
             Self::Arnold => has("ARNOLD_ID"),
             Self::TfConfig => variables.peek("TF_CONFIG").is_some_and(|text| text.contains("cluster")),
@@ -129,7 +151,10 @@ impl Launcher {
             Self::Ray => per_rank::env(variables).map(|task| Task { port_is_taken: true, ..task }),
             Self::Env => per_rank::env(variables),
             Self::Lightning => per_rank::lightning(variables),
+            Self::Kubeflow => per_node::kubeflow(variables),
+            Self::Flux => per_rank::flux(variables),
             Self::Slurm => per_rank::slurm(variables),
+            Self::SkyPilot => per_node::skypilot(variables),
             Self::SageMaker => return per_node::sagemaker(variables),
             Self::Arnold => per_node::arnold(variables),
             Self::TfConfig => return per_node::tf_config(variables),
@@ -140,29 +165,30 @@ impl Launcher {
     }
 }
 
-pub fn detect(variables: &Variables, chosen: Option<Launcher>) -> Result<(Launcher, Found)> {
-    let present = || Launcher::ALL.iter().copied().find(|launcher| launcher.is_present(variables));
-    let launcher = chosen.or_else(present).unwrap_or(Launcher::None);
-    let found = launcher.read(variables).map_err(|error| {
-        Error::usage(format!("launcher {launcher}: {error}; --launcher none ignores its variables"))
-    })?;
-    if chosen.is_none() && matches!(&found, Found::Task(task) if task.is_lone_task()) {
-        refuse_lone_ranks(variables, launcher)?;
+pub fn detect(variables: &Variables, flags: &LaunchFlags) -> Result<(Launcher, Found)> {
+    let read = |launcher: Launcher| {
+        let found = launcher.read(variables).map_err(|error| {
+            Error::usage(format!("launcher {launcher}: {error}; --launcher none ignores its variables"))
+        });
+        found.map(|found| (launcher, found))
+    };
+    if let Some(chosen) = flags.launcher {
+        return read(chosen);
+    }
+    let mut present = Launcher::ALL.iter().copied().filter(|launcher| launcher.is_present(variables));
+    let (launcher, found) = read(present.next().unwrap_or(Launcher::None))?;
+    let Found::Task(task) = &found else { return Ok((launcher, found)) };
+    // With --node-rank, the user has read the launcher's variables for us.
+    if flags.node_rank.is_none() {
+        clashes::refuse_unsupported(variables, launcher, task)?;
+    }
+    clashes::refuse_leftovers(variables, launcher, task)?;
+    // A leftover `WORLD_SIZE=1` would turn each of an outer launcher's processes into a job of its own.
+    if launcher.is_guess() && task.is_lone_task() {
+        let outer = read(present.find(|outer| !outer.is_guess()).unwrap_or(Launcher::None))?;
+        if !matches!(&outer.1, Found::Task(task) if task.count == Some(1)) {
+            return Ok(outer);
+        }
     }
     Ok((launcher, found))
-}
-
-/// A leftover `WORLD_SIZE=1` would turn each of an outer launcher's ranks into a job of its own.
-fn refuse_lone_ranks(variables: &Variables, inner: Launcher) -> Result<()> {
-    let is_guess = matches!(inner, Launcher::Env | Launcher::Lightning);
-    if !is_guess || !Launcher::Slurm.is_present(variables) {
-        return Ok(());
-    }
-    match per_rank::slurm(variables).ok().and_then(|step| step.count) {
-        Some(tasks @ 2..) => Err(Error::usage(format!(
-            "WORLD_SIZE is 1, but slurm started {tasks} tasks; add --launcher slurm for one job of \
-             {tasks} ranks, or --launcher {inner} for separate jobs of one"
-        ))),
-        _ => Ok(()),
-    }
 }

@@ -47,6 +47,7 @@ fn check(environment: &str, flags: &str, expected: &str) {
 const OPEN_MPI: &str = "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 HOME=/home/u";
 const STEP: &str = "SLURM_PROCID=5 SLURM_NTASKS=16 SLURM_STEP_NUM_TASKS=8 SLURM_JOB_ID=77 SLURM_STEP_ID=0 \
                     SLURM_STEP_NODELIST=n[007-010]";
+const FLUX: &str = "FLUX_TASK_RANK=3 FLUX_JOB_SIZE=4 FLUX_JOB_ID=f2xyz";
 const TORCH: &str = "RANK=1 WORLD_SIZE=4 MASTER_ADDR=head MASTER_PORT=1234";
 
 #[test]
@@ -103,8 +104,8 @@ fn framework_launchers_keep_off_a_port_that_holds_their_store() {
 #[test]
 fn every_value_comes_from_the_innermost_launcher() {
     check(&format!("{STEP} {TORCH} TORCHELASTIC_RUN_ID=r"), "", "torchrun is 1 of 4 head 1234");
-    check(&format!("{STEP} {TORCH} {OPEN_MPI} PMIX_NAMESPACE=a-b-1"), "", "openmpi is 3 of 4 b /home/u");
-    check(&format!("{STEP} {TORCH}"), "--launcher slurm", "slurm is 5 of 8 n007");
+    check(&format!("{STEP} {TORCH} {OPEN_MPI} PMIX_NAMESPACE=a-b-1"), "", "openmpi is 3 of 4 b head /home/u");
+    check(&format!("{STEP} {TORCH}"), "--launcher slurm", "slurm is 5 of 8 n007 head");
     check(&format!("{STEP} {TORCH}"), "--launcher none --ranks 3", "none starts 0..3 of 3");
 }
 
@@ -131,6 +132,74 @@ fn sagemaker_groups() {
 }
 
 #[test]
+fn mpi_launchers_are_asked_for_rank_0_only_across_hosts() {
+    let hydra = "PMI_RANK=1 PMI_SIZE=4 PMI_FD=6 MPI_LOCALRANKID=0";
+    for (environment, flags, store) in [
+        (format!("{OPEN_MPI} PMIX_NAMESPACE=12"), "", Some(LauncherStore::Pmix)),
+        (format!("{OPEN_MPI} PMIX_NAMESPACE=12"), "--master-ip a", None),
+        (format!("{hydra} {STEP}"), "", Some(LauncherStore::Pmi(6))),
+        (format!("{hydra} MPI_LOCALNRANKS=4"), "", None),
+        (format!("{FLUX} PMI_RANK=3 PMI_FD=9"), "", Some(LauncherStore::Pmi(9))),
+        (format!("{STEP} PMI_RANK=5 PMI_FD=6"), "", None),
+    ] {
+        assert_eq!(assignment(&environment, flags).store, store, "{environment} {flags}");
+    }
+    check(&format!("{STEP} MASTER_ADDR=a"), "", "slurm is 5 of 8 n007 a");
+}
+
+#[test]
+fn flux_skypilot_and_kubeflow() {
+    check(&format!("{FLUX} {STEP} PMI_RANK=3 PMI_SIZE=4 FLUX_JOB_NNODES=1"), "", "flux is 3 of 4");
+    check(&format!("{FLUX} PALS_RANKID=3 HOME=/h"), "", "flux is 3 of 4 /h");
+    let sky = "SKYPILOT_NODE_RANK=1 SKYPILOT_NUM_NODES=2 SKYPILOT_NODE_IPS=10.0.0.1";
+    check(sky, "--ranks 8", "skypilot starts 8..16 of 16 10.0.0.1 29500");
+    check(&format!("{sky} RANK=0 WORLD_SIZE=1"), "", "skypilot starts 2..4 of 4 10.0.0.1 29500");
+    let pod = "PET_NODE_RANK=1 PET_NNODES=2 PET_MASTER_ADDR=m PET_MASTER_PORT=23456";
+    check(&format!("{pod} JOB_COMPLETION_INDEX=1"), "", "kubeflow starts 2..4 of 4 m 23456");
+    let job = format!("{pod} RANK=1 WORLD_SIZE=8 MASTER_ADDR=m MASTER_PORT=23456");
+    check(&format!("{job} PET_NPROC_PER_NODE=4"), "", "kubeflow starts 4..8 of 8 m 23456");
+    check(&format!("{job} PET_NPROC_PER_NODE=auto"), "--ranks 3", "kubeflow starts 3..6 of 6 m 23456");
+    check(&format!("{job} LOCAL_RANK=1"), "--local_rank=1", "env is 1 of 8 m 23456");
+}
+
+#[test]
+fn a_size_that_was_not_obeyed_is_a_warning() {
+    let one_per_node = format!("{STEP} SLURM_STEP_NUM_NODES=8");
+    check(&one_per_node, "--ranks-per-task 4", "slurm starts 20..24 of 32 n007");
+    check("", "--ranks-per-task 4", "none starts 0..4 of 4");
+    for (environment, flags, warning) in [
+        (one_per_node.as_str(), "--ranks 8", "slurm started 8 ranks, so --ranks 8 does not apply"),
+        (&one_per_node, "--ranks 8 --ranks-per-task 2", "--ranks-per-task 2 made 16 ranks"),
+        (&one_per_node, "--launcher none --ranks 2", "slurm started 8 processes, and with --launcher none"),
+        (&one_per_node, "--ranks 4 --ranks-per-task 4", ""),
+        (&format!("{STEP} SLURM_STEP_NUM_NODES=4"), "--ranks 2", ""),
+    ] {
+        let warnings = assignment(environment, flags).warnings.concat();
+        assert!(
+            warnings.starts_with(warning) && warnings.is_empty() == warning.is_empty(),
+            "{flags}: {warnings}"
+        );
+    }
+}
+
+#[test]
+fn variables_that_only_look_like_a_clash_are_accepted() {
+    check(&format!("{STEP} PMIX_RANK=5 PMIX_NAMESPACE=slurm.pmix.77.0"), "", "slurm is 5 of 8 n007");
+    check(&format!("{TORCH} PMIX_RANK=1"), "", "env is 1 of 4 head 1234");
+    check("PMIX_RANK=1", "--nodes 2 --node-rank 1 --master-ip a", "none starts 2..4 of 4 a 29500");
+    check("PMI_ID=1", "--launcher none", "none starts 0..2 of 2");
+    check(&format!("{STEP} RANK=5 WORLD_SIZE=8 MASTER_ADDR=a"), "", "env is 5 of 8 a 29500");
+    check(&format!("{STEP} RANK=0 WORLD_SIZE=8 MASTER_ADDR=localhost"), "", "env is 0 of 8 localhost 29500");
+    check("RANK=0 WORLD_SIZE=1", "", "env is 0 of 1");
+}
+
+#[test]
+fn torchrun_s_agents_meet_whatever_their_restart_counts() {
+    let restarted = |count| format!("{TORCH} TORCHELASTIC_RUN_ID=r TORCHELASTIC_RESTART_COUNT={count}");
+    assert_eq!(assignment(&restarted(0), "").rendezvous, assignment(&restarted(1), "").rendezvous);
+}
+
+#[test]
 fn mistakes_are_named() {
     for (environment, flags, message) in [
         ("", "--ranks 0", "--ranks must be from 1 to 1024"),
@@ -147,7 +216,16 @@ fn mistakes_are_named() {
         ("RANK=0 WORLD_SIZE=2 MASTER_PORT=70000", "", "MASTER_PORT holds"),
         ("LOCAL_RANK=0 NODE_RANK=1 WORLD_SIZE=4", "", "set LOCAL_WORLD_SIZE"),
         ("SM_CURRENT_HOST=a SM_HOSTS=[", "", "SM_HOSTS is not the JSON"),
-        (TORCH, "--nodes 2", "--launcher none"),
+        (STEP, "--nodes 2 --ranks 4", "use --ranks-per-task 4"),
+        (STEP, "--ranks-per-task 0", "--ranks-per-task must be from 1"),
+        ("PMI_ID=1 PMI_PORT=a:1 MPI_LOCALRANKID=1", "", "leave out -pmi-port"),
+        ("PMIX_RANK=0 RANK=0 WORLD_SIZE=1", "", "PMIX_RANK is set"),
+        (&format!("{STEP} PMIX_RANK=0 PMIX_NAMESPACE=prterun-a-1@1"), "", "PMIX_RANK is set"),
+        ("JSM_NAMESPACE_RANK=0", "--ranks 2", "jsrun"),
+        ("PET_NNODES=2:4 PET_RDZV_ENDPOINT=a:1", "", "torchrun --no-python"),
+        ("SKYPILOT_NODE_RANK=1 SKYPILOT_NUM_NODES=2", "", "add --master-ip"),
+        (&format!("{STEP} RANK=0 WORLD_SIZE=8 MASTER_ADDR=a"), "", "but SLURM_PROCID is 5"),
+        (&format!("{STEP} LOCAL_RANK=0 WORLD_SIZE=8"), "", "LOCAL_RANK makes this process rank 0"),
         (&format!("{STEP} RANK=0 WORLD_SIZE=1"), "", "slurm started 8 tasks; add --launcher slurm"),
     ] {
         let error = role_of(environment, flags).unwrap_err();

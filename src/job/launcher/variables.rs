@@ -42,6 +42,10 @@ impl Variables {
         self.peek(name).is_some()
     }
 
+    pub fn has_prefix(&self, prefix: &str) -> bool {
+        self.values.keys().any(|name| name.starts_with(prefix))
+    }
+
     pub fn peek(&self, name: &str) -> Option<&str> {
         self.values.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }

@@ -22,6 +22,7 @@ pub struct ChildConfig {
     pub parent: ParentAddress,
     pub launch_id: Option<String>,
     pub started_at: Option<String>,
+    pub warnings: Vec<String>,
     /// The lowest of the ranks that this parent starts.
     pub first_rank: usize,
     /// The CPUs to run on: one share, or through mpirun one for each rank. It is empty if not pinned.

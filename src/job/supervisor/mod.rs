@@ -23,7 +23,7 @@ use state::{Action, Conclusion, Event, Supervisor};
 use super::control::{JoinConfig, Waker, allow_open_files};
 use super::launcher::{Assignment, cpus};
 use super::report_writer::{ReportWriter, new_report};
-use super::{Job, signals};
+use super::{Job, output_is_paused, signals};
 use crate::model::{Result, exit};
 use crate::results::console;
 use crate::sys::process::{host_name, is_ignored};
@@ -56,7 +56,7 @@ pub fn run(job: &Job, assignment: &Assignment) -> Result<u8> {
 impl Launches<'_> {
     fn launch(&self, repetition: usize) -> Result<u8> {
         let Assignment { launcher, ranks, world_size, .. } = self.assignment;
-        let report = new_report(self.job, *launcher, *world_size);
+        let report = new_report(self.job, *launcher, *world_size, self.assignment.warnings.clone());
         let mut inbox = Inbox::open(report, &self.waker).map_err(cannot_start)?;
         let config = self.child_config(&inbox, repetition);
         allow_open_files(2 * ranks.len())?;
@@ -98,6 +98,7 @@ impl Launches<'_> {
             parent: inbox.address.clone(),
             launch_id: inbox.report.launch_id.clone(),
             started_at: inbox.report.started_at.clone(),
+            warnings: assignment.warnings.clone(),
             first_rank: rank,
             shares: shares.filter(|_| pins).unwrap_or_default(),
             ignores_hangup: is_ignored(SIGHUP),
@@ -123,7 +124,10 @@ impl Launches<'_> {
                 }
             }
             events.extend(exits.into_iter().map(|(rank, status)| Event::Exited(rank, status)));
-            events.push(Event::Tick { stopped: children.stopped_ranks() });
+            events.push(Event::Tick {
+                stopped: children.stopped_ranks(),
+                output_is_paused: output_is_paused(),
+            });
             for event in events {
                 match supervisor.step(Instant::now(), event) {
                     Some(Action::Forward(number)) => {

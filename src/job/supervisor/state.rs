@@ -21,8 +21,8 @@ pub enum Event {
     Disconnected(usize),
     /// A rank exited, or else mpirun did.
     Exited(Option<usize>, ExitStatus),
-    /// Time has passed, and a signal has stopped these ranks.
-    Tick { stopped: Vec<usize> },
+    /// Time has passed. A signal has stopped these ranks, and the reader of the output may not be reading.
+    Tick { stopped: Vec<usize>, output_is_paused: bool },
 }
 
 #[derive(Debug, PartialEq)]
@@ -51,7 +51,10 @@ pub struct Supervisor {
     /// These ranks have said how the job ended, or the parent has killed them, so their end is expected.
     finished: BTreeSet<usize>,
     killed: BTreeSet<usize>,
-    stopped_since: BTreeMap<usize, Instant>,
+    /// How long each stopped rank has been seen to be so.
+    stopped_for: BTreeMap<usize, Duration>,
+    last_tick: Option<Instant>,
+    interrupted: bool,
     /// The first of mpirun's ranks to go unexpectedly. mpirun answers one death by killing the rest.
     first_lost: Option<usize>,
     /// The ending that rank 0 has saved.
@@ -79,6 +82,7 @@ impl Supervisor {
         match event {
             Event::Signal(number) => {
                 self.observed.get_or_insert(Ending::interrupted(number, Phase::Rendezvous, None));
+                self.interrupted = true;
                 action = Some(Action::Forward(number));
             }
             Event::Ended(0, ending) => self.saved = Some(ending),
@@ -93,7 +97,7 @@ impl Supervisor {
                 }
             }
             Event::Exited(rank, status) => self.note_exit(rank, status),
-            Event::Tick { stopped } => action = self.tick(now, &stopped),
+            Event::Tick { stopped, output_is_paused } => action = self.tick(now, &stopped, output_is_paused),
         }
         // The death of rank 0 may be only mpirun's answer to that of another rank.
         if let (Some(0), Some(rank)) = (self.relayed.as_ref().and_then(Ending::blamed), self.first_lost) {
@@ -135,17 +139,25 @@ impl Supervisor {
         }
     }
 
-    fn tick(&mut self, now: Instant, stopped: &[usize]) -> Option<Action> {
-        let since = |&rank| (rank, self.stopped_since.get(&rank).copied().unwrap_or(now));
-        self.stopped_since = stopped.iter().map(since).collect();
+    fn tick(&mut self, now: Instant, stopped: &[usize], output_is_paused: bool) -> Option<Action> {
+        // After a longer gap the parent was itself stopped, as by Ctrl-Z, and then the ranks rightly were too.
+        let gap = self.last_tick.replace(now).map_or(Duration::ZERO, |last| now - last);
+        let watched = if gap > 2 * STOPPED_CHECK { Duration::ZERO } else { gap };
+        let time = |&rank| (rank, self.stopped_for.get(&rank).map_or(Duration::ZERO, |&time| time + watched));
+        self.stopped_for = stopped.iter().map(time).collect();
         // Other ranks notice a frozen one, unless there are none or they have finished.
-        if let Some((&rank, _)) = self.stopped_since.iter().find(|&(_, &since)| now - since > self.timeout) {
+        if let Some((&rank, _)) = self.stopped_for.iter().find(|&(_, &time)| time > self.timeout) {
             self.blame(rank, "is frozen: a signal has stopped it");
         }
         if now < self.deadline? {
             // A frozen rank cannot exit by itself, so once the ending is known it is killed without waiting.
             let is_known = self.saved.is_some() || self.relayed.is_some();
             return self.kill(stopped.iter().copied().filter(|_| is_known).collect());
+        }
+        // Killing a rank would make mpirun drop the output that it still holds, and rank 0 may hold some too.
+        if output_is_paused && !self.interrupted {
+            self.deadline = Some(now + PARENT_GRACE);
+            return None;
         }
         // A rank 0 that has saved may be printing to a slow reader. It ends itself if that takes too long.
         if self.saved.is_none() || !self.running.contains(&0) || stopped.contains(&0) {

@@ -26,8 +26,10 @@ fn killed(rank: usize) -> Event {
 }
 
 fn tick(stopped: &[usize]) -> Event {
-    Event::Tick { stopped: stopped.to_vec() }
+    Event::Tick { stopped: stopped.to_vec(), output_is_paused: false }
 }
+
+const PAUSED: Event = Event::Tick { stopped: Vec::new(), output_is_paused: true };
 
 #[track_caller]
 fn check(first_rank: usize, events: &[(u64, Event)], expected: &str) {
@@ -80,6 +82,25 @@ fn stopped_ranks() {
         (
             &[(0, blames(1, 0)), (1, tick(&[0])), (2, killed(0))],
             "Kill([0]) at 1; unsaved 3 lost 0 in measure",
+        ),
+    ];
+    table.iter().for_each(|(events, expected)| check(0, events, expected));
+}
+
+#[test]
+fn a_pause_of_the_whole_job_or_of_its_reader_is_waited_out() {
+    let table: &[(&[_], _)] = &[
+        (
+            &[(0, tick(&[0, 1, 2])), (60_000, tick(&[0, 1, 2])), (60_001, tick(&[])), (60_002, done(0))],
+            "saved 0",
+        ),
+        (
+            &[(0, blames(0, 1)), (1000, PAUSED), (9000, PAUSED), (10_000, tick(&[]))],
+            "Kill([1, 2]) at 10000; saved 3",
+        ),
+        (
+            &[(0, Signal(15)), (1000, PAUSED)],
+            "Forward(15) at 0; Abandon at 1000; unsaved 143 interrupted by SIGTERM in warmup",
         ),
     ];
     table.iter().for_each(|(events, expected)| check(0, events, expected));

@@ -144,7 +144,7 @@ fn laggard(ranks: &[Evidence], timeout: Duration) -> Option<Ending> {
 
 fn unattributed(ranks: &[Evidence], stalled: Option<Duration>) -> Ending {
     let states = group(ranks.len(), |rank| {
-        let State { snapshot, waiting, outcome } = &ranks[rank].state;
+        let State { snapshot, waiting, outcome, .. } = &ranks[rank].state;
         Some(match outcome {
             Some(Outcome::Failed(error)) => error.message.clone(),
             Some(_) => "finished".to_owned(),
