@@ -40,18 +40,34 @@ class Hosts:
                 output(["tc", "-n", namespace, "qdisc", "replace", "dev", device, *bucket])
 
     @contextmanager
-    def open_mpi(self) -> Iterator[Command]:
-        """The start of an mpirun command that reaches these hosts over TCP. It lacks only `-n`."""
+    def mpirun(self, library: str = "openmpi") -> Iterator[Command]:
+        """The start of a command that launches on these hosts, over TCP. It lacks only `-n`.
+
+        The library is openmpi, openmpi5, mpich or intel.
+        """
+        peers = Path(os.environ["COLLBENCH_PEERS"])
         with tempfile.TemporaryDirectory() as folder:
             shell = Path(folder, "ssh")
             # Each host of a real cluster has its own /tmp.
             shell.write_text(f'#!/bin/sh\nTMPDIR=$(mktemp -d -p {folder}) exec "{TEST_HOSTS}" ssh "$@"\n')
             shell.chmod(0o755)
             names = ",".join(map(self.name, range(self.count)))
-            options = "--bind-to none --mca btl self,tcp --mca pml ob1 --mca mpi_yield_when_idle 1"
-            yield self.on(
-                0, ["mpirun.openmpi", "--mca", "plm_rsh_agent", shell, "-H", names, *options.split()]
+            open_mpi = (
+                f"--bind-to none --mca btl self,tcp --mca pml ob1 --mca mpi_yield_when_idle 1 -H {names}"
             )
+            hydra = f"-launcher ssh -launcher-exec {shell} -hosts {names} -ppn 1"
+            commands = {
+                "openmpi": f"mpirun.openmpi --mca plm_rsh_agent {shell} {open_mpi}",
+                "openmpi5": f"{peers}/openmpi5/bin/mpirun --prtemca plm_ssh_agent {shell} {open_mpi}",
+                "mpich": f"env UCX_TLS=self,tcp mpiexec.mpich {hydra}",
+                "intel": f"env I_MPI_FABRICS=ofi FI_PROVIDER=tcp {peers}/intel-mpi/bin/mpiexec.hydra {hydra}",
+            }
+            yield self.on(0, commands[library].split())
+
+    def sent_bytes(self) -> list[int]:
+        """What each host has sent so far."""
+        counter = ["cat", "/sys/class/net/eth0/statistics/tx_bytes"]
+        return [int(output(self.on(index, counter))) for index in range(self.count)]
 
     def cut(self, *indices: int) -> None:
         """Drops all of one host's packets, or those between two hosts."""

@@ -24,7 +24,7 @@ TIMINGS = ["isolated", "pipelined"]
 def launch(network: Hosts, binary: str, backend: str, flags: str) -> Report:
     flags += f" --backend {backend}"
     if backend == "mpi":
-        with network.open_mpi() as mpirun:
+        with network.mpirun() as mpirun:
             return measure(binary, flags, [*mpirun, "-n", str(network.count)], limit_s=120)
     with start_all(network.as_nodes([binary, *flags.split(), "--format", "json"]), 120) as nodes:
         for node in nodes:

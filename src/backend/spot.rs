@@ -13,6 +13,8 @@ pub struct Spot {
     /// The message for a marker that is still there. Without one, this rank's marker only makes
     /// sure that another rank's changes.
     pub failure: Option<String>,
+    /// For a sum that grows with every call, the largest bits that show that one did nothing.
+    pub too_small: Option<u64>,
     /// Whether a second call could bring the marker back.
     pub needs_single_call: bool,
 }
@@ -21,8 +23,14 @@ impl Spot {
     /// `read` fetches the element.
     pub fn check(&self, read: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
         let Some(failure) = &self.failure else { return Ok(()) };
-        let found = &mut [0; 8][..self.marker.len()];
-        read(found)?;
-        if *found == self.marker { Err(Error::wrong_data(failure)) } else { Ok(()) }
+        let mut found = [0; 8];
+        read(&mut found[..self.marker.len()])?;
+        if found.starts_with(&self.marker)
+            || self.too_small.is_some_and(|bits| u64::from_le_bytes(found) <= bits)
+        {
+            Err(Error::wrong_data(failure))
+        } else {
+            Ok(())
+        }
     }
 }

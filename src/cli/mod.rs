@@ -16,6 +16,7 @@ mod schema;
 mod series;
 mod show;
 mod trend;
+mod tune;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -65,6 +66,8 @@ enum Command {
     Diagnose(Box<diagnose::Flags>),
     /// Run a training step's pattern, or a recorded trace
     Replay(Box<replay::Flags>),
+    /// Find faster settings for the library, prove them, and write them down
+    Tune(Box<tune::Flags>),
     /// Show which backends work here, and how to get the others
     Doctor(doctor::Flags),
     /// Run with nccl-tests' flags, method and table
@@ -127,6 +130,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Import(flags)) => import::execute(flags),
         Some(Command::Diagnose(flags)) => diagnose::execute(*flags),
         Some(Command::Replay(flags)) => replay::execute(*flags),
+        Some(Command::Tune(flags)) => tune::execute(*flags),
         Some(Command::Doctor(flags)) => doctor::execute(flags),
         Some(Command::NcclTests(flags)) => nccl_tests::execute(*flags),
         Some(Command::Schema(flags)) => schema::execute(flags),

@@ -38,7 +38,7 @@ pub(super) struct Steps {
     method: Method,
 }
 
-enum Source {
+pub(super) enum Source {
     Workload(Workload),
     /// With the number of ranks that recorded it.
     Trace(Box<Script>, usize),
@@ -46,7 +46,7 @@ enum Source {
 
 impl Source {
     /// A name is a shipped workload, unless a file of that name exists; `ddp/` is a folder.
-    fn load(path: &Path) -> Result<Self> {
+    pub fn load(path: &Path) -> Result<Self> {
         let is_name = !path.is_file() && !path.to_string_lossy().ends_with('/');
         if let Some(workload) = Workload::shipped(path).filter(|_| is_name) {
             workload.map(Self::Workload)
@@ -62,7 +62,7 @@ impl Source {
         }
     }
 
-    fn into_script(self, world_size: usize) -> Result<Script> {
+    pub fn into_script(self, world_size: usize) -> Result<Script> {
         match self {
             Self::Workload(workload) => workload.script(world_size),
             Self::Trace(script, ranks) if ranks == world_size => Ok(*script),

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use crate::backend::BackendKind;
 use crate::experiment::spec::{JobSettings, MethodSettings};
-use crate::job::launcher::{self, Role};
+use crate::job::launcher::{self, LaunchFlags, Role};
 use crate::job::series::{Relay, Series, Variant};
 use crate::job::{Job, Outputs};
 use crate::model::{Error, Report, Result};
@@ -31,11 +31,7 @@ pub fn execute(
         job.repeat = method.repeat();
         return Ok(None);
     }
-    if matches!(launcher::role(&job.launch, 1, 1), Ok(Role::Join(own)) if own.is_rank && own.world_size > 1) {
-        return Err(Error::usage(
-            "a series starts its own launches, so run it outside the launcher, and give the launcher's command to --via",
-        ));
-    }
+    refuse_under_launcher(&job.launch)?;
     let (vias, varies) =
         (method.via.as_deref().unwrap_or_default(), method.vary.as_deref().unwrap_or_default());
     let variants = Variant::all(vias, varies, job.launch.ranks.or(ranks))?;
@@ -65,4 +61,13 @@ fn summary(path: String, reports: &[Report], format: Format) -> Result<String> {
     }
     comparison.measure_against(None, &BackendKind::references())?;
     Ok(render::comparison(&comparison, format))
+}
+
+pub fn refuse_under_launcher(flags: &LaunchFlags) -> Result<()> {
+    if matches!(launcher::role(flags, 1, 1), Ok(Role::Join(own)) if own.is_rank && own.world_size > 1) {
+        return Err(Error::usage(
+            "a series starts its own launches, so run it outside the launcher, and give the launcher's command to --via",
+        ));
+    }
+    Ok(())
 }

@@ -4,3 +4,4 @@ pub mod diagnose;
 pub mod replay;
 pub mod spec;
 pub mod sweep;
+pub mod tune;

@@ -16,6 +16,9 @@ const LARGEST_POOL: u64 = 64;
 pub struct Method {
     #[serde(flatten)]
     pub length: Length,
+    /// A case ends before its iterations are done once it has been timed for this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Time>,
     pub warmup: u64,
     pub timing: Timing,
     pub buffers: Buffers,
@@ -33,6 +36,7 @@ impl Method {
         let length = Length::Iterations(100);
         Self {
             length,
+            budget: None,
             warmup: 0,
             timing,
             buffers: Buffers::Hot,
@@ -51,6 +55,7 @@ impl Method {
             buffers,
             like: Likeness { like, .. },
             length: _,
+            budget: _,
             warmup: _,
             validate: _,
             inject_delay: _,

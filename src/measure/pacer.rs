@@ -14,6 +14,8 @@ const BLOCK_ITERATIONS: u64 = 4096;
 const TURNS: u64 = 5;
 /// A soak validates for one part in this many of its time.
 const CHECKING_SHARE: u32 = 10;
+/// A budget of time does not end a case before this many iterations.
+const FEWEST_ITERATIONS: u64 = 3;
 /// The most time spent waking a backend up after the pause between blocks.
 const LEAD_IN_TIME: Duration = Duration::from_millis(5);
 
@@ -79,6 +81,12 @@ impl<'a> Pacer<'a> {
             return Some(Block { backend, checks: 0, lead_in, passes: 0, burst: 1 });
         }
         let wanted = match self.method.length {
+            Length::Iterations(_)
+                if account.iterations >= FEWEST_ITERATIONS
+                    && self.method.budget.is_some_and(|budget| account.spent >= budget.0) =>
+            {
+                return None;
+            }
             Length::Iterations(total) => {
                 let turns = if self.accounts.len() > 1 { TURNS } else { 1 };
                 Some(total - account.iterations).filter(|&left| left > 0)?.min(total.div_ceil(turns))

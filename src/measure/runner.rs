@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::disturbance::Losses;
 use super::pacer::Block;
-use super::validate::{TimedData, Validated, Validator, spot};
+use super::validate::{TimedData, Validated, Validator, spot, too_small};
 use super::{Experiment, Handles, Method, OpenBackend, Pass, Pool, Validation};
 use crate::backend::{Prepared, Spot};
 use crate::job::Session;
@@ -59,7 +59,7 @@ pub struct Runner<'a> {
     open: &'a mut OpenBackend,
     cases: Vec<&'a Case>,
     handles: Handles,
-    spots: Vec<Spot>,
+    spots: Vec<(&'a Case, Spot)>,
     /// The last pass is kept, because that of a long trace takes a while to build.
     playable: Option<Playable>,
     rounds: u64,
@@ -87,7 +87,11 @@ impl<'a> Runner<'a> {
             let mut copies = (0..copies).map(prepare).collect::<Result<Vec<_>>>()?;
             let operations = Vec::from_iter(copies.iter().map(|copy| copy.operation));
             if method.validate == Validation::On {
-                spots.extend(operations.iter().filter_map(|&operation| spot(case, operation, rank, &tile)));
+                spots.extend(
+                    operations
+                        .iter()
+                        .filter_map(|&operation| Some((case, spot(case, operation, rank, &tile)?))),
+                );
             }
             handles.collectives.push(Pool { operations, safe_calls });
             described.extend(copies.pop());
@@ -179,14 +183,25 @@ impl<'a> Runner<'a> {
 
     fn playable(&self, burst: usize) -> Playable {
         if self.method.validate != Validation::Every {
-            let (pass, mut calls) = (self.pass(burst), BTreeMap::new());
-            pass.program.calls().for_each(|operation| *calls.entry(operation).or_insert(0) += 1);
-            let shows = |spot: &&Spot| {
-                calls.get(&spot.operation).is_some_and(|&calls| calls == 1 || !spot.needs_single_call)
+            // For each operation: its calls, and those of them that come after its last refill.
+            let (pass, mut calls) = (self.pass(burst), BTreeMap::<_, [u32; 2]>::new());
+            for (_, step) in pass.program.steps() {
+                match *step {
+                    Step::Call { operation } => {
+                        calls.entry(operation).or_default().iter_mut().for_each(|count| *count += 1)
+                    }
+                    Step::Refill { operation, .. } => calls.entry(operation).or_default()[1] = 0,
+                    _ => {}
+                }
+            }
+            let fitted = |(case, spot): &(&Case, Spot)| {
+                let [all, since_refill] = *calls.get(&spot.operation)?;
+                (all == 1 || all > 1 && !spot.needs_single_call)
+                    .then(|| Spot { too_small: too_small(case, since_refill), ..spot.clone() })
             };
             return Playable {
                 burst,
-                spots: self.spots.iter().filter(shows).cloned().collect(),
+                spots: self.spots.iter().filter_map(fitted).collect(),
                 pass,
                 checked: Vec::new(),
             };

@@ -27,6 +27,7 @@ mod series;
 mod show;
 mod support;
 mod torch_group;
+mod tune;
 mod ucc;
 #[cfg(not(feature = "linked-mpi"))]
 mod wrappers;

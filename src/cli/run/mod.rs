@@ -21,7 +21,7 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    settings: Settings,
+    pub settings: Settings,
 }
 
 impl Flags {
@@ -33,10 +33,14 @@ impl Flags {
 
 pub fn execute(flags: Flags) -> Result<u8> {
     let (spec, settings, file) = flags.resolve()?;
+    launch(&spec, &settings, &file)
+}
+
+pub(super) fn launch(spec: &Spec<Sweep>, settings: &Settings, file: &ConfigFile) -> Result<u8> {
     let (sweep, format) = (&spec.experiment, settings.job.format());
     let release_test = ReleaseTest::from_environment()?.filter(|_| Relay::inherited().is_none());
 
-    let mut job = measuring::job("run", &spec, &settings.job, &settings.launch);
+    let mut job = measuring::job("run", spec, &settings.job, &settings.launch);
     job.default_ranks = file.ranks.unwrap_or(job.default_ranks);
     job.threads_per_rank += usize::from(sweep.interleaving.mode == Mode::Overlap);
     job.outputs.fb5 = settings.sweep.fb5logger.clone();
@@ -57,7 +61,7 @@ pub fn execute(flags: Flags) -> Result<u8> {
     job::execute(job, |session| {
         let mut monitor = output.monitor(session)?;
         let points = sweep.points(session.place.world_size)?;
-        measuring::begin(session, &spec, &settings.job)?;
+        measuring::begin(session, spec, &settings.job)?;
         spec.setup.with_backends(session, |backends| {
             drive(session, backends, &sweep.method, &points, &mut monitor, |_| Ok(()))
         })?;

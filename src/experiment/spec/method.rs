@@ -117,6 +117,7 @@ impl MethodSettings {
         }
         Ok(Method {
             length,
+            budget: None,
             warmup: self.warmup(),
             timing,
             // Checking every call rewrites its input, and the result must say so.

@@ -152,7 +152,7 @@ impl Heard {
     }
 
     fn pass_on(&mut self, line: String, series: &mut Series, status_line: &mut StatusLine) {
-        if !series.shown.contains(&line) {
+        if !series.is_quiet && !series.shown.contains(&line) {
             status_line.clear();
             let _ = writeln!(std::io::stderr(), "{line}");
             series.shown.extend((series.shown.len() < MOST_SHOWN).then(|| line.clone()));

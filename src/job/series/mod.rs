@@ -28,6 +28,8 @@ pub struct Series {
     signal: Arc<OnceLock<u8>>,
     /// The messages that have been passed on. Each launch would repeat them.
     shown: HashSet<String>,
+    /// Whether what the launches print is kept only for the cause of a failure.
+    pub is_quiet: bool,
 }
 
 /// What a launch left.
@@ -55,7 +57,7 @@ impl Series {
         // The ranks end a job that stalls, and say why. These only end a launcher that has no ranks left to do so.
         let patience = timeout
             .map_or([launch::START_PATIENCE, launch::SILENCE], |timeout| [timeout + launch::MARGIN; 2]);
-        Ok(Self { command, outputs, patience, signal, shown: HashSet::new() })
+        Ok(Self { command, outputs, patience, signal, shown: HashSet::new(), is_quiet: false })
     }
 
     /// The exit code of the signal that asked the series to stop.

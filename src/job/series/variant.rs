@@ -9,8 +9,10 @@ use crate::model::{Error, Result};
 
 const MOST_VARIANTS: usize = 10_000;
 const RANKS_PLACEHOLDER: &str = "{ranks}";
+/// The name under which `tune` records its candidate.
+const TUNING: &str = "tuning";
 /// These flags belong to the series as a whole.
-const FIXED_FLAGS: &[&str] = &["via", "vary", "repeat", "json", "fb5logger", "format", "output"];
+const FIXED_FLAGS: &[&str] = &["via", "vary", "repeat", "json", "fb5logger", "format", "output", TUNING];
 
 /// One `--vary`: a flag or an environment variable, and its values. An empty value leaves it unset.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +41,14 @@ impl Vary {
             Ok(Self { name, values })
         }
     }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn is_variable(&self) -> bool {
+        is_variable(&self.name)
+    }
 }
 
 impl std::str::FromStr for Vary {
@@ -57,6 +67,8 @@ pub struct Variant {
     via: Option<(usize, String)>,
     /// Each name with its value, and that value's number among those given.
     values: Vec<(String, String, usize)>,
+    /// Variables that are set, and that the values already stand for.
+    unnamed: Vec<(String, String)>,
     /// The rank count of a command that does not vary it.
     ranks: Option<usize>,
 }
@@ -109,6 +121,11 @@ impl Variant {
         variant
     }
 
+    /// Sets these variables, and is recorded under the name alone.
+    pub fn tuned(&self, name: &str, variables: Vec<(String, String)>) -> Self {
+        Self { unnamed: variables, ..self.with(TUNING, name, 0) }
+    }
+
     fn value(&self, wanted: &str) -> Option<&str> {
         self.values.iter().find(|(name, ..)| name == wanted).map(|(_, value, _)| value.as_str())
     }
@@ -136,14 +153,19 @@ impl Variant {
 
     /// The flags to append to the command.
     pub fn arguments(&self) -> impl Iterator<Item = std::ffi::OsString> {
-        let is_flag = |name: &str| !is_variable(name) && (name != "ranks" || !self.launcher_takes_ranks());
+        let is_flag = |name: &str| {
+            !is_variable(name) && name != TUNING && (name != "ranks" || !self.launcher_takes_ranks())
+        };
         let set = self.values.iter().filter(move |(name, value, _)| is_flag(name) && !value.is_empty());
         set.map(|(name, value, _)| format!("--{}={value}", name.replace('_', "-")).into())
     }
 
-    pub(super) fn variables(&self) -> Vec<(String, String)> {
+    pub fn variables(&self) -> Vec<(String, String)> {
         let variables = self.values.iter().filter(|(name, ..)| is_variable(name));
-        variables.map(|(name, value, _)| (name.clone(), value.clone())).collect()
+        variables
+            .map(|(name, value, _)| (name.clone(), value.clone()))
+            .chain(self.unnamed.iter().cloned())
+            .collect()
     }
 
     /// Each secret, with the words that stand for it. They are numbered, so that variants stay apart.
@@ -153,7 +175,9 @@ impl Variant {
             .via
             .iter()
             .flat_map(|(number, via)| assignments(via).map(|(name, value)| (name, value, *number)));
+        let unnamed = self.unnamed.iter().map(|(name, value)| (name.as_str(), value.as_str(), 0));
         let secrets = varied
+            .chain(unnamed)
             .chain(in_via)
             .filter(|(name, value, _)| is_secret(&name.replace('-', "_")) && !value.is_empty());
         secrets.map(|(_, value, number)| (value, format!("[secret {}]", number + 1))).collect()

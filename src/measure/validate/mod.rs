@@ -5,7 +5,7 @@ mod spot;
 mod timed;
 mod values;
 
-pub use spot::spot;
+pub use spot::{spot, too_small};
 pub use timed::TimedData;
 
 use crate::backend::Backend;

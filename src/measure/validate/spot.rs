@@ -2,7 +2,7 @@
 
 use super::encoding::encode;
 use crate::backend::Spot;
-use crate::model::{Case, OperationId, Origin, ReduceOp, Side};
+use crate::model::{Case, Collective, OperationId, Origin, ReduceOp, Side};
 
 /// With more ranks than this, a sum of one-byte elements can wrap or round to any marker.
 const MOST_RANKS_OF_BYTES: usize = 100;
@@ -24,9 +24,11 @@ pub fn spot(case: &Case, operation: OperationId, world_rank: usize, tile: &[u8])
     }
     let spot = |side, offset, marker, judges: bool, needs_single_call| {
         let failure = judges.then(|| {
-            format!("{case} did nothing in a timed call: rank {world_rank}'s output was not written")
+            format!(
+                "{case} did nothing in a timed call: rank {world_rank}'s output did not change as it must"
+            )
         });
-        Some(Spot { operation, side, offset, marker, failure, needs_single_call })
+        Some(Spot { operation, side, offset, marker, failure, too_small: None, needs_single_call })
     };
     let is_remote = |origin| origin != Origin::Rank(rank) || case.collective.is_point_to_point();
     let segments = case.segments(rank);
@@ -57,5 +59,16 @@ pub fn spot(case: &Case, operation: OperationId, world_rank: usize, tile: &[u8])
             }
         }
         None => spot(Side::Output, remote?.output.start, number(0), true, false),
+    }
+}
+
+/// Every call of an in-place all_reduce at least doubles the smallest value, which its sum starts from.
+/// Returns the bits of what one call fewer than `calls` would make of it on two ranks.
+pub fn too_small(case: &Case, calls: u32) -> Option<u64> {
+    let grows =
+        case.collective == Collective::AllReduce && case.in_place() && case.op == ReduceOp::Sum && calls > 1;
+    match case.dtype.float_bits().filter(|_| grows) {
+        Some((_, mantissa_bits)) => Some(u64::from(calls) << mantissa_bits),
+        None => 1u64.checked_shl(calls.saturating_sub(1)).filter(|_| grows),
     }
 }

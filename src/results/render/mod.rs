@@ -20,6 +20,7 @@ mod report;
 mod settings;
 pub mod text;
 pub mod trend;
+pub mod tuning;
 mod warnings;
 
 pub use fb5::fb5;

@@ -11,7 +11,8 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 pub use self::nightly::{Expected, Nightly};
-use self::rank_test::{Design, Shift, Tester};
+use self::rank_test::{Design, Shift};
+pub use self::rank_test::{Sample, Tester};
 use self::sides::Matched;
 pub use self::sides::{Measured, Sides, Unjudged};
 use super::evidence::copies;

@@ -1,0 +1,68 @@
+//! Intel MPI: the presets of `I_MPI_ADJUST_*`, which take ranges of sizes and rank counts.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use super::{Candidate, Library, Rule, Written, mpi_name, output, tool, variables};
+use crate::model::{Collective, Result};
+use crate::results::analysis::grouped;
+
+pub struct IntelMpi {
+    /// The highest preset of each collective.
+    pub presets: BTreeMap<Collective, u32>,
+}
+
+fn variable(collective: Collective) -> Option<String> {
+    mpi_name(collective).map(|name| format!("I_MPI_ADJUST_{}", name.to_ascii_uppercase()))
+}
+
+impl IntelMpi {
+    pub fn ask(library: &Path) -> Result<Self> {
+        let (info, mut presets) = (tool(library, "impi_info")?, BTreeMap::new());
+        for (&collective, variable) in
+            Collective::ALL.iter().filter_map(|each| Some((each, variable(*each)?)))
+        {
+            let root = info.ancestors().nth(2).unwrap_or(&info);
+            let help = output(Command::new(&info).args(["-v", &variable]).env("I_MPI_ROOT", root))?;
+            let highest = help
+                .split_once("range: 0-")
+                .and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+            presets.extend(highest.map(|highest| (collective, highest)));
+        }
+        Ok(Self { presets })
+    }
+}
+
+impl Library for IntelMpi {
+    fn candidates(&self, collective: Collective) -> Vec<Candidate> {
+        let Some((variable, &highest)) = variable(collective).zip(self.presets.get(&collective)) else {
+            return Vec::new();
+        };
+        let candidate = |id: String| Candidate {
+            name: format!("preset {id}"),
+            variables: variables([(&variable, &id)]),
+            id,
+        };
+        (1..=highest).map(|id| candidate(id.to_string())).collect()
+    }
+
+    fn has_ranges(&self) -> bool {
+        true
+    }
+
+    fn write(&self, rules: &[Rule]) -> Written {
+        let condition = |rule: &Rule| {
+            let (Rule { ranks, candidate, .. }, bytes) = (rule, rule.share_bytes());
+            Some((
+                variable(rule.collective)?,
+                format!("{}:{}-{}@{ranks}-{ranks}", candidate.id, bytes.start(), bytes.end()),
+            ))
+        };
+        let variables = grouped(rules.iter().filter_map(condition)).into_iter();
+        Written {
+            variables: variables.map(|(name, conditions)| (name, conditions.join(";"))).collect(),
+            file: None,
+        }
+    }
+}
