@@ -25,6 +25,7 @@ fn assert_named(report: &serde_json::Value, wrapper: &Path, library: &str) {
     assert!(text(&backend["details"]["library"]).contains(library), "{backend}");
 }
 
+const WAYS: [&str; 2] = ["LD_PRELOAD", "COLLBENCH_MPI_LIB"];
 const ALL_REDUCE: &str = "--backend mpi --collective all_reduce --size 4K --format json";
 
 #[test]
@@ -32,7 +33,7 @@ const ALL_REDUCE: &str = "--backend mpi --collective all_reduce --size 4K --form
 fn an_mpi_wrapper_is_named_however_it_is_loaded() {
     let folder = tempfile::tempdir().unwrap();
     let wrapper = build(folder.path(), "broken_mpi", "mpicc.openmpi");
-    for way in ["LD_PRELOAD", "COLLBENCH_MPI_LIB"] {
+    for way in WAYS {
         assert_named(&validated(open_mpi(2, ALL_REDUCE).env(way, &wrapper)), &wrapper, "libmpi.so.40");
     }
 }
@@ -63,4 +64,38 @@ fn a_preloaded_ucc_profiler_is_called_and_named() {
     let mut command = collbench(&format!("--backend ucc --ranks 2 --collective all_reduce {TINY} --iters 2"));
     let outcome = run(command.env("LD_PRELOAD", &wrapper)).expect_message("the profiler saw a post");
     assert_named(&outcome.json(), &wrapper, "libucc.so");
+}
+
+/// Runs `run` and `replay` on the broken MPI, loaded in each of the ways, and expects exit 4.
+fn assert_caught(fault: &str, flags: &str, ways: &[&str], message: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let wrapper = build(folder.path(), "broken_mpi", "mpicc.openmpi");
+    let step = "[[step]]\ncollective = 'all_reduce'\nsize = '4K'\nrepeat = 3\n";
+    std::fs::write(folder.path().join("step.toml"), step).unwrap();
+    for way in ways {
+        for what in ["run --collective all_reduce --size 4K", "replay step.toml"] {
+            let mut command = open_mpi(2, &format!("{what} --backend mpi {flags}"));
+            command.current_dir(&folder).env(way, &wrapper).env("MPI_DOUBLE_FAULT", fault);
+            run(&mut command).expect_code(4).expect_message(message);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn calls_that_do_nothing_are_caught_by_default() {
+    assert_caught("idle", "", &WAYS, "did nothing in a timed call");
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_rare_wrong_element_is_caught_when_every_call_is_validated() {
+    assert_caught("spoil", "--validate every", &WAYS, "rank 1's output at index 438");
+}
+
+/// The soak ends at the first check that meets the fault, which is long before its time is up.
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_rare_wrong_element_does_not_survive_a_soak() {
+    assert_caught("spoil", "--duration 100s", &WAYS[..1], "rank 1's output at index 438");
 }

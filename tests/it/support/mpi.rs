@@ -34,6 +34,7 @@ pub fn open_mpi(ranks: usize, arguments: &str) -> Command {
     command
 }
 
+#[cfg_attr(feature = "linked-mpi", allow(dead_code))]
 pub fn intel_mpi(ranks: usize, arguments: &str) -> Command {
     let mut command = under(peer("intel-mpi/bin/mpiexec.hydra"), ranks, arguments);
     command.env("I_MPI_ROOT", peer("intel-mpi"));
