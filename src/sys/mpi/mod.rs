@@ -126,6 +126,7 @@ impl<H: Handle> Mpi<H> {
         let table = Table::<H>::new(installation.symbols)?;
         let (basics, world) = (table.basics, table.constant("MPI_COMM_WORLD")?);
         let (funneled, mut provided) = (table.constant("MPI_THREAD_FUNNELED")?, 0);
+        crate::sys::pmi::hand_over_to_mpi()?;
         // SAFETY: this is the first and only initialisation, and null arguments are allowed.
         let code = unsafe {
             (basics.MPI_Init_thread)(std::ptr::null_mut(), std::ptr::null_mut(), funneled, &mut provided)
