@@ -14,7 +14,7 @@ pub struct Flags {
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
     /// table, json, csv, markdown or html
-    #[arg(long, default_value = "table")]
+    #[arg(long, default_value = "table", value_parser = Format::parse_general)]
     format: Format,
     /// Join cases that differ in these fields, such as dtype or world_size; `statistic` compares means
     #[arg(long, value_name = "FIELD", value_delimiter = ',')]

@@ -124,7 +124,8 @@ fn of_launch(report: &Report) -> Vec<(Name, String)> {
     settings
 }
 
-/// One line per setting that differs, between runs or between the launches of one.
+/// One line per setting that differs, between runs or between the launches of one, unless the runs
+/// are named by it.
 pub fn differences(runs: &[Run]) -> Vec<String> {
     let line = |setting: Setting| {
         let values = setting.values.iter().map(|values| match &values[..] {
@@ -136,5 +137,12 @@ pub fn differences(runs: &[Run]) -> Vec<String> {
         let parts = groups.iter().map(|(value, names)| format!("{value} in {}", text::some_of(names)));
         format!("{}: {}", setting.name, text::some_of(parts))
     };
-    of_runs(runs).into_iter().filter(|setting| setting.differs).map(line).collect()
+    let is_in_names = |setting: &Setting| {
+        let key = setting.name.trim_start_matches("config ");
+        setting.values.iter().zip(runs).all(|(values, run)| match &values[..] {
+            [value] => run.name.split(' ').any(|word| word.split_once('=') == Some((key, value))),
+            values => values.is_empty(),
+        })
+    };
+    of_runs(runs).into_iter().filter(|setting| setting.differs && !is_in_names(setting)).map(line).collect()
 }

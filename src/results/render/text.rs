@@ -87,7 +87,7 @@ pub fn factor(ratio: f64) -> String {
 pub fn wrapped(line: &str, indent: &str, width: Option<usize>) -> String {
     let Some(width) = width else { return format!("{indent}{line}\n") };
     let words: Vec<_> = line.split(' ').collect();
-    let is_number = |word: &str| word.chars().all(|c| c.is_ascii_digit() || c == '.');
+    let is_number = |word: &str| word.parse::<f64>().is_ok();
     let mut lines = Vec::<String>::new();
     for piece in words.chunk_by(|word, _| is_number(word)).map(|words| words.join(" ")) {
         match lines.last_mut() {

@@ -2,9 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use indexmap::IndexSet;
+
 use super::ranking::{SWEEP_RISK, pool, risk_per_pair};
 use super::ratio::Ratio;
 use super::{Row, Winner, grouped};
+
+/// If a sweep has more different ties than this, those that share two columns become one finding.
+const MOST_EXACT_TIES: usize = 3;
 
 /// What some sizes of one sweep have in common.
 pub struct Finding<'a> {
@@ -21,7 +26,7 @@ pub enum Outcome {
     WinsOverall(usize),
     /// The column has the lowest figure, and there are too few launches for a test.
     Lowest(usize),
-    /// No column wins. The number tells apart ties that have no column in common.
+    /// No column wins. The number tells the ties of a sweep apart.
     Tie(usize),
 }
 
@@ -34,6 +39,9 @@ pub fn findings<'a>(rows: &'a [Row<'a>], overall: Winner) -> Vec<Finding<'a>> {
             return vec![Finding { rows, outcome: Outcome::WinsOverall(column) }];
         }
     }
+    let members = |row: &Row| BTreeSet::from_iter(row.ranking.best.iter().copied());
+    let tied = rows.iter().filter(|row| row.ranking.winner == Winner::Tie);
+    let exact_ties = IndexSet::<_>::from_iter(tied.map(|row| members(row)));
     let mut outcomes = Vec::new();
     let (mut ties, mut always_tied) = (0, BTreeSet::new());
     for same_leader in rows.chunk_by(|a, b| a.ranking.best[0] == b.ranking.best[0]) {
@@ -46,6 +54,9 @@ pub fn findings<'a>(rows: &'a [Row<'a>], overall: Winner) -> Vec<Finding<'a>> {
                     Outcome::Wins(leader)
                 }
                 Winner::Column { .. } => Outcome::Lowest(leader),
+                _ if exact_ties.len() <= MOST_EXACT_TIES => {
+                    Outcome::Tie(exact_ties.get_index_of(&members(row)).unwrap_or_default())
+                }
                 _ => {
                     always_tied.retain(|column| row.ranking.best.contains(column));
                     if always_tied.len() < 2 {

@@ -96,7 +96,10 @@ fn describe(setup: &Setup, aspects: &[Aspect], siblings: &[Setup], is_short: boo
             (_, None) => format!("{name} unset"),
         }
     };
-    Vec::from_iter(aspects.iter().map(part)).join(" ")
+    // What is unset goes without saying, unless nothing else would name the column.
+    let has_any = aspects.iter().any(|aspect| setup.contains_key(aspect));
+    let named = aspects.iter().filter(|aspect| !has_any || setup.contains_key(aspect));
+    Vec::from_iter(named.map(part)).join(" ")
 }
 
 /// The text from the first to the last of its parts that some other text lacks, or else all of it.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::ratio::Ratio;
+use super::ratio::{self, Ratio};
 use super::{Row, grouped};
 use crate::results::analysis::evidence::Readings;
 
@@ -42,35 +42,38 @@ pub fn risk_per_pair(risk: f64, columns: usize) -> f64 {
 /// the fields by Benjamini and Hochberg's rule, so two equal columns gain nothing from a slow third.
 pub fn rank(fields: &[Field], risk: f64) -> Vec<Ranking> {
     let orders: Vec<_> = fields.iter().map(fastest_first).collect();
-    let tests = orders.iter().flat_map(|order| {
-        order.iter().filter_map(|rival| Some((pair(order[0].column, rival.column), rival.p_value?)))
+    let tests = orders.iter().enumerate().flat_map(|(field, order)| {
+        let tested =
+            order.iter().filter_map(|rival| Some((rival.column, rival.ratio.filter(Ratio::is_testable)?)));
+        tested.map(move |(rival, ratio)| (pair(order[0].column, rival), (field, ratio)))
     });
     let tests = grouped(tests);
     let widest = orders.iter().map(Vec::len).max().unwrap_or(0);
     let risk = risk_per_pair(risk, widest).min(risk / tests.len().max(1) as f64);
     let step = risk / orders.iter().filter(|order| order.len() > 1).count() as f64;
-    let limit = |mut p_values: Vec<f64>| {
-        p_values.sort_by(f64::total_cmp);
-        let passing = (1..=p_values.len()).rfind(|&count| p_values[count - 1] <= step * count as f64);
-        step * passing.unwrap_or(0) as f64
-    };
-    let limits: BTreeMap<_, _> = tests.into_iter().map(|(pair, p_values)| (pair, limit(p_values))).collect();
-    let ranking = |order: &Vec<Entrant>| {
-        let loses = |rival: &Entrant| {
-            rival.is_slower
-                && rival.p_value.is_some_and(|p| p <= limits[&pair(order[0].column, rival.column)])
-        };
+    let mut told_apart = BTreeSet::new();
+    for (pair, tests) in tests {
+        let (fields, ratios): (Vec<_>, Vec<_>) = tests.into_iter().unzip();
+        let mut p_values: Vec<_> = ratio::p_values(&ratios).into_iter().zip(fields).collect();
+        p_values.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let passing = (1..=p_values.len()).rfind(|&count| p_values[count - 1].0 <= step * count as f64);
+        told_apart.extend(p_values[..passing.unwrap_or(0)].iter().map(|&(_, field)| (field, pair)));
+    }
+    let ranking = |(field, order): (usize, &Vec<Entrant>)| {
+        let loses = |rival: &Entrant| told_apart.contains(&(field, pair(order[0].column, rival.column)));
+        let is_untested =
+            |rival: &&Entrant| rival.ratio.is_some_and(|ratio| ratio.value > 1.0 && !ratio.is_testable());
         let best: Vec<_> = order.iter().filter(|entrant| !loses(entrant)).collect();
         let winner = match &best[..] {
             _ if order.len() < 2 => Winner::Uncontested,
-            [first, rest @ ..] if rest.iter().all(|rival| rival.is_slower && rival.p_value.is_none()) => {
+            [first, rest @ ..] if rest.iter().all(is_untested) => {
                 Winner::Column { column: first.column, proven: rest.is_empty() }
             }
             _ => Winner::Tie,
         };
         Ranking { winner, best: best.iter().map(|entrant| entrant.column).collect() }
     };
-    orders.iter().map(ranking).collect()
+    orders.iter().enumerate().map(ranking).collect()
 }
 
 fn pair(one: usize, other: usize) -> [usize; 2] {
@@ -80,8 +83,8 @@ fn pair(one: usize, other: usize) -> [usize; 2] {
 /// One column, set against the fastest.
 struct Entrant {
     column: usize,
-    is_slower: bool,
-    p_value: Option<f64>,
+    /// The fastest column itself has none.
+    ratio: Option<Ratio>,
 }
 
 fn fastest_first(field: &Field) -> Vec<Entrant> {
@@ -90,14 +93,13 @@ fn fastest_first(field: &Field) -> Vec<Entrant> {
     timed.sort_by(|a, b| a.0.total_cmp(&b.0));
     let entrant = |&(_, column, readings): &(f64, usize, &Readings)| {
         let ratio = Ratio::of(readings, timed[0].2).filter(|_| column != timed[0].1);
-        let is_slower = ratio.is_some_and(|ratio| ratio.value > 1.0);
-        Entrant { column, is_slower, p_value: ratio.and_then(|ratio| ratio.p_value()) }
+        Entrant { column, ratio }
     };
     timed.iter().map(entrant).collect()
 }
 
-/// One figure per launch for several rows together: the median of its latencies, each taken over
-/// that row's mean. Only the columns that have all the rows take part.
+/// One figure per launch for several rows together: the geometric mean of its latencies, each taken
+/// over that row's mean and without outliers. Only the columns that have all the rows take part.
 pub fn pool(rows: &[&Row]) -> BTreeMap<usize, Readings> {
     let timed = |row: &&Row| -> BTreeSet<usize> {
         let cells = row.cells.iter().filter(|(_, cell)| cell.latency_us.is_some_and(f64::is_normal));
@@ -113,9 +115,9 @@ pub fn pool(rows: &[&Row]) -> BTreeMap<usize, Readings> {
         let of_rows = rows.iter().zip(&means).flat_map(|(row, mean)| {
             row.cells[column].latencies.all().iter().map(move |each| (each.launch, each.value / mean))
         });
-        let mut figures: Vec<_> = of_rows.collect();
-        figures.sort_by_key(|&(launch, _)| launch);
-        (*column, Readings::new(figures))
+        let launches = grouped(of_rows).sorted_by(|a, _, b, _| a.cmp(b));
+        let typical = |shares: Vec<f64>| Readings::new(shares.into_iter().enumerate()).typical();
+        (*column, Readings::new(launches.filter_map(|(launch, shares)| Some((launch, typical(shares)?)))))
     };
     columns.iter().map(pooled).collect()
 }

@@ -5,6 +5,7 @@
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
+use crate::model::median;
 use crate::results::analysis::evidence::{Reading, Readings};
 
 /// A coarse clock can give every launch the same figure, so tests assume at least this much noise.
@@ -13,6 +14,8 @@ const LEAST_DEVIATION: f64 = 0.005;
 const OVERLAP_FACTOR: f64 = 1.25;
 /// A gap of this factor between all the launches of two columns needs no test.
 const PLAIN_GAP: f64 = 10.0;
+/// The noise of a case is judged among this many cases around it.
+const NEIGHBOURS: usize = 5;
 /// No estimate of the launches that would settle a question goes beyond this.
 pub const MOST_LAUNCHES: usize = 100;
 
@@ -79,6 +82,21 @@ pub fn interval(readings: &Readings) -> Option<[f64; 2]> {
     Some(Estimate::of(readings.without_outliers().map(|reading| reading.value.ln()))?.interval())
 }
 
+/// For each ratio of two columns in neighbouring cases, the chance that equal columns would lie as
+/// far apart. A few launches often agree by luck, so no case counts as much quieter than its neighbours.
+pub fn p_values(ratios: &[Ratio]) -> Vec<f64> {
+    let p_value = |(index, ratio): (usize, &Ratio)| {
+        let first = index.saturating_sub(NEIGHBOURS / 2).min(ratios.len().saturating_sub(NEIGHBOURS));
+        let near = ratios[first..].iter().take(NEIGHBOURS).filter_map(|near| Some(near.estimate?.variance));
+        match (ratio.estimate, median(near)) {
+            (Some(_), _) if ratio.is_plain => 0.0,
+            (Some(own), Some(usual)) => Estimate { variance: own.variance.max(usual / 2.0), ..own }.p_value(),
+            _ => 1.0,
+        }
+    };
+    ratios.iter().enumerate().map(p_value).collect()
+}
+
 impl Ratio {
     pub fn of(readings: &Readings, base: &Readings) -> Option<Self> {
         let (typical, base_typical) = (readings.typical()?, base.typical()?);
@@ -107,9 +125,9 @@ impl Ratio {
         self.estimate.map(Estimate::interval)
     }
 
-    /// The chance that equal columns would lie this far apart.
-    pub fn p_value(&self) -> Option<f64> {
-        self.estimate.map(|estimate| if self.is_plain { 0.0 } else { estimate.p_value() })
+    /// A test needs two launches on each side.
+    pub fn is_testable(&self) -> bool {
+        self.estimate.is_some()
     }
 
     /// How many more launches of each side would bring the p-value under `risk`, if the gap stayed.
@@ -154,19 +172,26 @@ mod tests {
     #[test]
     fn one_launch_gives_no_interval_and_zero_no_ratio() {
         let ratio = independent(&[300.0], &[1.5, 1.5]).unwrap();
-        assert_eq!((ratio.value, ratio.interval(), ratio.p_value()), (200.0, None, None));
+        assert_eq!((ratio.value, ratio.interval(), ratio.is_testable()), (200.0, None, false));
         assert_eq!(independent(&[3.0], &[0.0]), None);
     }
 
     #[test]
     fn two_modes_that_both_columns_show_are_no_difference() {
         let ratio = independent(&[7.0, 7.1, 7.0, 6.9, 3.0], &[3.0, 3.1, 2.9, 3.0, 7.0]).unwrap();
-        assert!(ratio.value > 2.0 && ratio.p_value().unwrap() > 0.05, "{ratio:?}");
+        assert!(ratio.value > 2.0 && p_values(&[ratio])[0] > 0.05, "{ratio:?}");
+    }
+
+    #[test]
+    fn a_case_that_is_quiet_by_luck_takes_on_the_noise_of_its_neighbours() {
+        let noisy = independent(&[24.0, 33.0, 24.5], &[32.0, 24.2, 33.0]).unwrap();
+        let lucky = independent(&[24.0, 24.1, 24.5], &[32.0, 32.2, 33.0]).unwrap();
+        assert!(p_values(&[lucky])[0] < 1e-4 && p_values(&[noisy, lucky, noisy])[1] > 0.05);
     }
 
     #[test]
     fn one_tick_of_the_clock_is_no_difference() {
-        assert!(independent(&[10.01; 3], &[10.0; 3]).unwrap().p_value().unwrap() > 0.5);
+        assert!(p_values(&[independent(&[10.01; 3], &[10.0; 3]).unwrap()])[0] > 0.5);
     }
 
     #[test]
@@ -176,7 +201,7 @@ mod tests {
             independent(&Vec::from_iter(base.iter().map(|us| us * 1.05)), &base).unwrap()
         };
         let needed = 4 + ratio(4).launches_to_settle(0.01).unwrap();
-        assert!(ratio(needed).p_value().unwrap() < 0.01 && ratio(needed / 2).p_value().unwrap() > 0.01);
+        assert!(p_values(&[ratio(needed)])[0] < 0.01 && p_values(&[ratio(needed / 2)])[0] > 0.01);
     }
 
     #[test]

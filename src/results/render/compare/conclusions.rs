@@ -99,9 +99,8 @@ fn confidence(comparison: &Comparison) -> Option<String> {
     let contested = comparison.rows.iter().filter(|row| row.ranking.winner != Winner::Uncontested);
     let counts: Vec<_> = contested.flat_map(|row| row.cells.values().map(|cell| cell.launches())).collect();
     Some(match (*counts.iter().min()?, *counts.iter().max()?) {
-        (1, _) => {
-            "One launch cannot show its own noise. Measure with --repeat 5 to learn what is real.".to_owned()
-        }
+        (1, _) => "One launch cannot show its own noise. Compare folders of several, as --repeat 5 makes."
+            .to_owned(),
         (least, most) => format!(
             "This rests on {} launches of each. Equal columns are told apart in under 5% of such comparisons.",
             span(least.to_string(), most.to_string())

@@ -25,7 +25,7 @@ pub fn summary(comparison: &Comparison) -> Vec<String> {
     let describe = |column: &Column| {
         let code = column.setup.get(&Aspect::Library).map_or(column.backend, String::as_str);
         let via = text::optional(column.setup.get(&Aspect::Via).map(|command| format!(" via {command}")));
-        let code = if code == column.name { String::new() } else { format!("{code}; ") };
+        let code = if column.variant.contains(code) { String::new() } else { format!("{code}; ") };
         (format!("{code}{}", text::count(column.launches.len(), "launch")), via)
     };
     // The variants of one backend share a line where they have nothing else to say.
