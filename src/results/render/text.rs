@@ -7,6 +7,8 @@ use unicode_width::UnicodeWidthStr;
 pub const DASH: &str = "-";
 /// A longer list is cut short.
 const SHOWN: usize = 6;
+/// A setting up to this long is repeated in each name of a list.
+const LONGEST_REPEATED: usize = 12;
 
 /// At least three significant digits, and every digit before the point.
 pub fn figure(value: f64) -> String {
@@ -108,12 +110,12 @@ pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
-/// Says the setting that names share only once: `A=1`, `A=2` and `A=3` become `A=1`, `2` and `3`.
+/// Says a long setting that names share only once: after `NAME=1`, `NAME=2` becomes `2`.
 pub fn without_repeated_setting<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let mut names = Vec::from_iter(names);
     let setting = |name: &'a str| name.rfind('=').map(|end| &name[..=end]);
     if let Some((first, rest)) = names.split_first_mut()
-        && let Some(shared) = setting(first)
+        && let Some(shared) = setting(first).filter(|shared| shared.len() > LONGEST_REPEATED)
         && rest.iter().all(|name| setting(name) == Some(shared))
     {
         rest.iter_mut().for_each(|name| *name = &name[shared.len()..]);
