@@ -1,5 +1,6 @@
 //! A backend made from a library whose calls return when they are done, timed by the host clock.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::timeline::Timeline;
@@ -131,6 +132,30 @@ impl<L: Library> Backend for Blocking<L> {
         let (operation, _) = &mut self.operations[operation];
         let start = operation.layout().side(side).start;
         operation.memory().read(start + offset, bytes)
+    }
+
+    fn repeat(
+        &mut self,
+        operation: OperationId,
+        side: Side,
+        range: Range<usize>,
+        period: usize,
+    ) -> Result<bool> {
+        let (operation, _) = &mut self.operations[operation];
+        let start = operation.layout().side(side).start;
+        operation.memory().repeat(start + range.start..start + range.end, period)
+    }
+
+    fn repeats(
+        &mut self,
+        operation: OperationId,
+        side: Side,
+        range: Range<usize>,
+        period: usize,
+    ) -> Result<bool> {
+        let (operation, _) = &mut self.operations[operation];
+        let start = operation.layout().side(side).start;
+        operation.memory().repeats(start + range.start..start + range.end, period)
     }
 
     fn execute(&mut self, program: &Program, passes: usize) -> Result<Vec<u64>> {

@@ -15,6 +15,7 @@ mod timeline;
 mod ucc;
 mod vendor;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,7 +30,7 @@ use crate::model::{
 };
 
 /// An open backend on one rank. Every rank makes the same calls in the same order, apart from
-/// `write` and `read`, which are local.
+/// those that access a buffer, which are local.
 pub trait Backend {
     fn info(&self) -> BackendInfo;
 
@@ -61,6 +62,16 @@ pub trait Backend {
     /// Untimed access to an operation's buffers. In place, the two sides overlap.
     fn write(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &[u8]) -> Result<()>;
     fn read(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &mut [u8]) -> Result<()>;
+
+    /// Copies the first `period` bytes of a range over the rest of it, if the device can do that itself.
+    fn repeat(&mut self, _: OperationId, _: Side, _: Range<usize>, _period: usize) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Whether the device has itself found a range to consist of copies of its first `period` bytes.
+    fn repeats(&mut self, _: OperationId, _: Side, _: Range<usize>, _period: usize) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Plays the program, waits for all of it, and returns the time of each mark of each pass, in
     /// nanoseconds. Only differences within one pass have a meaning.
@@ -125,6 +136,18 @@ pub struct Tuning {
     /// Whether every timed call finds its input newly written, which follows from the method.
     #[serde(skip)]
     pub rewrites_inputs: bool,
+    /// The most calls in one graph. This field and those below are set only by `nccl-tests`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub graph_calls: Option<usize>,
+    /// How many consecutive calls are made as one group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub aggregate: Option<usize>,
+    /// The GPUs that the ranks of a host take in turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<Range<usize>>,
+    /// Whether the host waits for each call and times it, which follows from `-z`.
+    #[serde(skip)]
+    pub blocking: bool,
 }
 
 impl Default for Tuning {
@@ -137,6 +160,10 @@ impl Default for Tuning {
             register: None,
             pages: Pages::Huge,
             rewrites_inputs,
+            graph_calls: None,
+            aggregate: None,
+            gpus: None,
+            blocking: false,
         }
     }
 }

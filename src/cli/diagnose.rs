@@ -11,9 +11,9 @@ use crate::model::{DType, DeviceKind, Error, Result, exit, parse_bytes};
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
-    /// The message that bandwidths are measured with
-    #[arg(long, value_name = "BYTES", default_value = "4M", value_parser = parse_bytes)]
-    size: u64,
+    /// The message that bandwidths are measured with [default: 4M on a CPU, 128M on a GPU]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    size: Option<u64>,
     /// Side of the square matrices [default: 256 on a CPU, 4096 on a GPU]
     #[arg(long, value_name = "N", value_parser = count(1 << 20))]
     mm_dim: Option<usize>,
@@ -44,8 +44,10 @@ pub fn execute(flags: Flags) -> Result<u8> {
         return Err(Error::usage("diagnose takes one --backend at a time"));
     };
     let element = DType::Float32.size() as u64;
+    // A smaller message would cross NVLink in about the time that it takes to start a kernel.
+    let size = flags.size.unwrap_or(if device == DeviceKind::Cpu { 4 << 20 } else { 128 << 20 });
     let experiment = Options {
-        size: (flags.size / element).max(1) * element,
+        size: (size / element).max(1) * element,
         mm_dim: flags.mm_dim.unwrap_or(if device == DeviceKind::Cpu { 256 } else { 4096 }),
         inject_delay: flags.job.inject_delay,
         rounds: flags.rounds,

@@ -21,6 +21,9 @@ pub struct Method {
     pub budget: Option<Time>,
     pub warmup: u64,
     pub timing: Timing,
+    /// In pipelined timing, the most iterations between two barriers, which only `nccl-tests` limits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub longest_burst: Option<u64>,
     pub buffers: Buffers,
     pub validate: Validation,
     #[serde(flatten)]
@@ -39,6 +42,7 @@ impl Method {
             budget: None,
             warmup: 0,
             timing,
+            longest_burst: None,
             buffers: Buffers::Hot,
             validate: Validation::Off,
             like: Likeness::default(),
@@ -56,6 +60,7 @@ impl Method {
             like: Likeness { like, .. },
             length: _,
             budget: _,
+            longest_burst: _,
             warmup: _,
             validate: _,
             inject_delay: _,

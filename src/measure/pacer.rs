@@ -54,7 +54,8 @@ impl<'a> Pacer<'a> {
         let longest_burst = match method.timing {
             Timing::Isolated => 1,
             Timing::Pipelined => {
-                safe_calls.map_or(BLOCK_ITERATIONS, |calls| BLOCK_ITERATIONS.min(calls as u64))
+                let limits = safe_calls.map(|calls| calls as u64).into_iter().chain(method.longest_burst);
+                limits.fold(BLOCK_ITERATIONS, u64::min)
             }
         };
         Self { method, longest_burst, accounts: vec![Account::default(); backends], turn: 0 }

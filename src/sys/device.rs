@@ -24,6 +24,16 @@ pub unsafe trait Memory {
         }
         Ok(())
     }
+
+    /// Copies the first `period` bytes of `range` over the rest, if a GPU can do that itself.
+    fn repeat(&mut self, _range: Range<usize>, _period: usize) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Whether a GPU has itself found `range` to consist of copies of its first `period` bytes.
+    fn repeats(&mut self, _range: Range<usize>, _period: usize) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 // SAFETY: the buffer owns its mapping, which never moves.

@@ -3,6 +3,7 @@
 
 #[path = "../cuda_double/build.rs"]
 mod double;
+mod rules;
 
 use std::os::unix::fs::symlink;
 use std::process::Command;
@@ -111,8 +112,7 @@ fn groups_graphs_and_fresh_buffers_validate() {
         validated(
             4,
             &format!("--collective all --placement both --size 300 --iters 3 --warmup 1 {flags}"),
-            // From 2.27, graphs can meet the registration of a buffer that an earlier case has freed.
-            &[("CUDA_DOUBLE_NCCL_VERSION", "22602")],
+            &[],
         );
     }
     validated(
@@ -251,16 +251,28 @@ fn nccl_is_found_in_the_wheels_of_python() {
 #[test]
 #[ignore = "needs Python"]
 fn gpu_check_passes_on_one_gpu_and_fails_on_wrong_data() {
+    let saved = tempfile::tempdir().unwrap();
     let gpu_check = |settings: &[(&str, &str)]| {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/gpu-check"));
-        command.args([BINARY, "--tiny"]);
+        command.args([BINARY, "--tiny", "--save"]).arg(saved.path());
         with_double(command, settings)
     };
     let printed = gpu_check(&[("CUDA_DOUBLE_GPUS", "1")]).expect_code(0).stdout;
     let verdict =
         |printed: &str, check| printed.lines().find(|line| line.contains(check)).unwrap()[..14].to_owned();
-    assert_eq!(verdict(&printed, "every case, 3 ranks").trim(), "ok");
-    assert_eq!(verdict(&printed, "a killed rank").trim(), "ok");
+    for check in [
+        "every case, 3 ranks",
+        "a killed rank",
+        "the gate",
+        "diagnose",
+        "replay",
+        "nccl-tests' flags",
+        "symmetric registration",
+    ] {
+        assert_eq!(verdict(&printed, check).trim(), "ok", "{printed}");
+    }
+    let folder = saved.path().read_dir().unwrap().next().unwrap().unwrap().path();
+    assert_eq!(std::fs::read_to_string(folder.join("verdicts.txt")).unwrap(), printed);
     assert_eq!(verdict(&printed, "collectives beside PyTorch").trim(), "not available");
     let printed =
         gpu_check(&[("CUDA_DOUBLE_GPUS", "2"), ("CUDA_DOUBLE_FAULT", "1:corrupt:1")]).expect_code(1).stdout;

@@ -25,12 +25,14 @@ pub struct CallSequence {
 }
 
 impl CallSequence {
-    pub fn new(case: &Case, rank: usize, version: Version) -> Self {
+    /// With registered memory NCCL finds a peer's buffers by the offsets of the rank's own, so the
+    /// ranks must then be `alike`: each has room for both sides, as if it were the root.
+    pub fn new(case: &Case, rank: usize, version: Version, alike: bool) -> Self {
         match case.collective {
             Barrier => {
                 let sum = Case { grouping: case.grouping, ..Case::new(AllReduce, case.ranks, 1) };
                 let algorithm = Algorithm::composed("ncclAllReduce of one element");
-                Self { layout: case.layout(rank), algorithm, ..Self::new(&sum, rank, version) }
+                Self { layout: case.layout(rank), algorithm, ..Self::new(&sum, rank, version, alike) }
             }
             // NCCL's messages would overwrite data that has not been sent yet. So this runs out of
             // place, with the two sides swapped, from a copy of the input.
@@ -43,8 +45,24 @@ impl CallSequence {
                 let algorithm = Algorithm::composed(format!("a copy, then {}", calls.algorithm.name));
                 Self { layout: case.layout(rank), algorithm, ..calls }
             }
+            _ if alike && function_name(case, version).is_some() => {
+                let (own, as_root) = (case.layout(rank), Case { root: rank, ..case.clone() }.layout(rank));
+                let moved = |own: Range<usize>, to: &Range<usize>| to.start..to.start + own.len();
+                let layout = Layout {
+                    input: moved(own.input, &as_root.input),
+                    output: moved(own.output, &as_root.output),
+                };
+                Self { layout, ..Self::over(case, rank, version, as_root) }
+            }
             _ => Self::over(case, rank, version, case.layout(rank)),
         }
+    }
+
+    /// Rounds of messages that belong to no case, in a buffer of this many bytes.
+    pub fn of_messages(rounds: Vec<Exchange>, bytes: usize) -> Self {
+        let (actions, layout) =
+            (rounds.into_iter().map(Action::Exchange).collect(), Layout { input: 0..0, output: 0..0 });
+        Self { actions, dtype: DType::UInt8, layout, bytes, algorithm: Algorithm::default() }
     }
 
     /// Makes the calls of the case, with its input and output moved to `layout`.
@@ -124,7 +142,7 @@ mod tests {
     #[test]
     fn an_in_place_all_to_all_sends_from_a_copy() {
         let case = Case { placement: Placement::In, ..Case::new(AllToAll, 2, 1) };
-        let calls = CallSequence::new(&case, 0, Version::OLDEST);
+        let calls = CallSequence::new(&case, 0, Version::OLDEST, false);
         let parts =
             |start| [0, 1].map(|peer| Part { peer, range: start + 4 * peer..start + 4 * peer + 4 }).into();
         let exchange = Exchange { sends: parts(4096), receives: parts(0) };
@@ -137,6 +155,6 @@ mod tests {
     fn a_root_does_not_send_itself_a_share_that_is_in_place() {
         let case = Case { placement: Placement::In, ..Case::new(Gather, 2, 1) };
         let exchange = Exchange { sends: Vec::new(), receives: vec![Part { peer: 1, range: 4..8 }] };
-        assert_eq!(CallSequence::new(&case, 0, Version::OLDEST).actions, [Action::Exchange(exchange)]);
+        assert_eq!(CallSequence::new(&case, 0, Version::OLDEST, false).actions, [Action::Exchange(exchange)]);
     }
 }

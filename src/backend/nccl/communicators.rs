@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Context;
 use crate::backend::device::cuda;
-use crate::model::{Case, Error, GpuInfo, Grouping, Result};
-use crate::sys::cuda::Gpu;
+use crate::model::{Case, Error, GpuInfo, Grouping, Register, Result};
 use crate::sys::cuda::nccl::{AsyncError, Communicator, Nccl, Version};
+use crate::sys::cuda::{Buffer, Gpu};
 use crate::sys::process::{host_name, machine_id};
 
 const LONGEST_ABORT: Duration = Duration::from_secs(1);
@@ -19,13 +20,21 @@ const LONGEST_ABORT: Duration = Duration::from_secs(1);
 pub struct RankGpu {
     pub gpu: GpuInfo,
     pub compute_major: u32,
+    uuid: [u8; 16],
     version: Version,
     host: String,
     /// NCCL takes ranks with different values of NCCL_HOSTID to be on different hosts.
     host_id: Option<String>,
 }
 
+impl RankGpu {
+    fn host_for_nccl(&self) -> &str {
+        self.host_id.as_ref().unwrap_or(&self.host)
+    }
+}
+
 pub struct Communicators {
+    pub nccl: Arc<Nccl>,
     /// Indexed by world rank.
     pub members: Vec<RankGpu>,
     rank: usize,
@@ -33,10 +42,11 @@ pub struct Communicators {
 }
 
 impl Communicators {
-    pub fn join(context: &Context, nccl: &Arc<Nccl>, gpu: Gpu) -> Result<Self> {
+    pub fn join(context: &Context, nccl: Arc<Nccl>, gpu: Gpu) -> Result<Self> {
         let members = context.control.all_gather(RankGpu {
             gpu: cuda::describe(gpu)?,
             compute_major: gpu.compute_major()?,
+            uuid: gpu.uuid()?,
             version: nccl.version,
             host: format!("{} {}", host_name(), machine_id()),
             host_id: std::env::var("NCCL_HOSTID").ok(),
@@ -45,13 +55,22 @@ impl Communicators {
         let rank = context.place.rank;
         let id = context.control.broadcast((rank == 0).then(|| nccl.unique_id()).transpose()?)?;
         context.progress.enter_calls(1);
-        let world = Communicator::join(nccl, &id, rank, members.len())?;
-        Ok(Self { members, rank, by_grouping: HashMap::from([(Grouping::World, world)]) })
+        let world = Communicator::join(&nccl, &id, rank, members.len())?;
+        Ok(Self { nccl, members, rank, by_grouping: HashMap::from([(Grouping::World, world)]) })
     }
 
     /// Whether some ranks take turns on one GPU.
     pub fn shares_a_gpu(&self) -> bool {
-        first_duplicate(&self.members, |member| (&member.host, &member.gpu.bus_id)).is_some()
+        first_duplicate(&self.members, |member| (&member.host, member.uuid)).is_some()
+    }
+
+    /// Lists the ranks on each host.
+    pub fn hosts(&self) -> Vec<Vec<usize>> {
+        let mut hosts = IndexMap::<_, Vec<usize>>::new();
+        for (rank, member) in self.members.iter().enumerate() {
+            hosts.entry(member.host_for_nccl()).or_default().push(rank);
+        }
+        hosts.into_values().collect()
     }
 
     /// Makes the communicator of this rank's group, unless an earlier case has.
@@ -66,7 +85,12 @@ impl Communicators {
     }
 
     pub fn get(&self, grouping: Grouping) -> Result<&Communicator> {
-        self.by_grouping.get(&grouping).ok_or_else(|| Error::failure("the NCCL communicator was aborted"))
+        self.by_grouping.get(&grouping).ok_or_else(aborted)
+    }
+
+    /// See [`Communicator::register`].
+    pub fn register(&mut self, grouping: Grouping, buffer: &Buffer, register: Register) -> Result<bool> {
+        self.by_grouping.get_mut(&grouping).ok_or_else(aborted)?.register(buffer, register)
     }
 
     pub fn async_error(&self) -> Option<AsyncError> {
@@ -95,6 +119,10 @@ impl Communicators {
     }
 }
 
+fn aborted() -> Error {
+    Error::failure("the NCCL communicator was aborted")
+}
+
 /// Finds mixed versions and shared GPUs, for which NCCL's own messages name neither the cause nor the remedy.
 fn check(members: &[RankGpu]) -> Result<()> {
     let version = members[0].version;
@@ -105,9 +133,7 @@ fn check(members: &[RankGpu]) -> Result<()> {
         )));
     }
     let sharing_allowed = std::env::var("NCCL_MULTI_RANK_GPU_ENABLE").is_ok_and(|value| value == "1");
-    match first_duplicate(members, |member| {
-        (member.host_id.as_ref().unwrap_or(&member.host), &member.gpu.bus_id)
-    }) {
+    match first_duplicate(members, |member| (member.host_for_nccl(), member.uuid)) {
         Some((first, second)) if !sharing_allowed => Err(Error::failure(format!(
             "ranks {first} and {second} have the same GPU, and NCCL needs one each; \
              start fewer ranks on that host, or check CUDA_VISIBLE_DEVICES"

@@ -1,144 +1,145 @@
 //! NCCL, one process per GPU, timed by CUDA events.
 
+mod align;
+mod arena;
+mod batch;
 mod calls;
 mod communicators;
-mod operation;
+mod limits;
+mod queue;
+mod resources;
+mod start;
 mod streams;
+mod wait;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::ops::Range;
 
+use arena::Arena;
+use batch::Batched;
 use calls::CallSequence;
-use communicators::Communicators;
-use operation::Operation;
+use resources::{Operation, Resources};
 use streams::Streams;
 
 use super::{Backend, Context, Entry, Prepared, Switch};
-use crate::backend::device::cuda::{self, Matmuls};
 use crate::job::Needs;
 use crate::model::{
-    BackendInfo, Case, ClockKind, Collective, DType, DeviceKind, Grouping, Kernel, KernelId, Lane,
-    OperationId, Program, Result, Side, Step,
+    BackendInfo, Case, DType, DeviceKind, Grouping, Kernel, KernelId, Lane, OperationId, Program, Result,
+    Side, Step,
 };
-use crate::results::console;
-use crate::sys::cuda::Gpu;
-use crate::sys::cuda::nccl::{Nccl, Version};
+use crate::sys::cuda::nccl::Nccl;
+use crate::sys::cuda::{Buffer, CompareKernel, Gpu, Stream};
 
 pub static ENTRY: Entry = Entry {
     devices: &[DeviceKind::Cuda],
-    switches: &[Switch::CudaGraph],
-    variables: &["NCCL_", "CUDA_DEVICE_", "CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING"],
+    switches: &[Switch::CudaGraph, Switch::Register],
+    variables: &["NCCL_", "CUDA_DEVICE_", "CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING", "LD_PRELOAD"],
     // NCCL places its threads near each GPU, within the CPUs that it is left.
     needs: Needs { unpinned: true, ..Needs::NONE },
-    ..Entry::new("nccl", probe, open)
+    ..Entry::new("nccl", start::probe, start::open)
 };
 
-const HOPPER: u32 = 9;
-const SHARED_GPU: &str = "ranks take turns on one GPU, so the times say nothing about NCCL";
-
-fn probe() -> Result<String> {
-    let driver = cuda::driver()?;
-    let Nccl { version, file, .. } = Nccl::load()?;
-    Ok(format!(
-        "NCCL {version} ({file}), CUDA {} driver, GPUs: {}",
-        driver.cuda_version(),
-        driver.gpu_count()
-    ))
-}
-
-fn open(context: &Context) -> Result<Box<dyn Backend>> {
-    let place = context.place;
-    let gpu = cuda::select(cuda::driver()?, place)?;
-    let nccl = Arc::new(Nccl::load()?);
-    let streams = Streams::new(gpu)?;
-    let barrier =
-        CallSequence::new(&Case::new(Collective::Barrier, place.world_size, 0), place.rank, nccl.version);
-    let align = Operation::new(barrier, Grouping::World, &[], gpu, streams.of(Lane::Main))?;
-    let communicators = Communicators::join(context, &nccl, gpu)?;
-    if place.rank == 0 && communicators.shares_a_gpu() {
-        console::tell(format_args!("warning: {SHARED_GPU}"));
-    }
-    let resources = Resources { communicators, operations: Vec::new(), matmuls: Matmuls::default(), align };
-    let mut backend = Box::new(NcclBackend { context: context.clone(), gpu, nccl, resources, streams });
-    match backend.run_once(Step::Align) {
-        Ok(()) => Ok(backend),
-        Err(error) => {
-            // Freeing memory waits for the GPU, which may never finish.
-            std::mem::forget(backend);
-            Err(error)
-        }
-    }
-}
-
-/// What the steps of a program act on.
-struct Resources {
-    communicators: Communicators,
-    operations: Vec<Operation>,
-    matmuls: Matmuls,
-    /// The barrier that aligns the ranks.
-    align: Operation,
-}
+/// Room in the arena for an operation's tile and padding.
+const ARENA_SLACK: usize = 128 << 10;
 
 struct NcclBackend {
+    info: BackendInfo,
     context: Context,
     gpu: Gpu,
-    nccl: Arc<Nccl>,
     /// This field comes before the streams, which its cuBLAS handles use.
     resources: Resources,
+    /// Without graphs or registration, each operation has an allocation of its own.
+    arena: Option<Arena>,
+    compare: Option<CompareKernel>,
     streams: Streams,
+    warnings: BTreeSet<String>,
 }
 
 impl NcclBackend {
-    fn calls(&self, case: &Case) -> CallSequence {
-        CallSequence::new(case, case.grouping.rank_in_group(self.context.place.rank), self.nccl.version)
+    fn nccl(&self) -> &Nccl {
+        &self.resources.communicators.nccl
     }
 
-    /// NCCL connects ranks and loads kernels on first use, which must be neither timed nor captured.
-    fn run_once(&mut self, step: Step) -> Result<()> {
+    fn calls(&self, case: &Case) -> CallSequence {
+        let rank = case.grouping.rank_in_group(self.context.place.rank);
+        CallSequence::new(case, rank, self.nccl().version, self.arena.is_some())
+    }
+
+    fn most_on_any_rank(&self, bytes: usize) -> Result<usize> {
+        Ok(self.context.control.all_gather(bytes)?.into_iter().fold(0, usize::max))
+    }
+
+    /// Finds zeroed memory for an operation, and registers it if that was asked for.
+    fn allocate(&mut self, bytes: usize, grouping: Grouping) -> Result<Buffer> {
+        let shared_bytes = if self.arena.is_some() { self.most_on_any_rank(bytes)? } else { bytes };
+        let (stream, communicators) = (self.streams.of(Lane::Main), &mut self.resources.communicators);
+        let Some(arena) = &mut self.arena else { return Buffer::zeroed(self.gpu, bytes, stream) };
+        let [block, slot] = arena.take(shared_bytes, |size| communicators.nccl.allocate(self.gpu, size))?;
+        if let Some(register) = self.context.tuning.register
+            && !communicators.register(grouping, &block, register)?
+        {
+            self.warnings.insert(limits::not_registered(register));
+        }
+        slot.zero(stream)?;
+        slot.part(0, bytes)
+    }
+
+    /// Finds a range of one side of an operation in its buffer.
+    fn locate(
+        &self,
+        operation: OperationId,
+        side: Side,
+        range: Range<usize>,
+    ) -> (&Buffer, Range<usize>, &Stream) {
+        let Operation { calls, buffer, .. } = &self.resources.operations[operation];
+        let start = calls.layout.side(side).start;
+        (buffer, start + range.start..start + range.end, self.streams.of(Lane::Main))
+    }
+
+    fn run_once(&mut self, step: Step, as_graph: bool) -> Result<()> {
         let mut program = Program::default();
         program.push(Lane::Main, step);
-        self.execute(&program, 1).map(drop)
+        self.play(&program, 1, as_graph).map(drop)
+    }
+
+    fn play(&mut self, program: &Program, passes: usize, as_graphs: bool) -> Result<Vec<u64>> {
+        let Self { context, gpu, resources, streams, .. } = self;
+        gpu.make_current()?;
+        let batched = Batched::new(program, &context.tuning, |each| resources.operations[each].case_bytes);
+        let captured = if as_graphs {
+            resources.capture(&batched.batches, streams.of(Lane::Main), context)
+        } else {
+            Ok(())
+        };
+        captured.and_then(|()| streams.play(&batched, passes, context, resources)).inspect_err(|_| {
+            // An abort waits until no graph refers to the communicator.
+            resources.graphs.clear();
+            resources.communicators.abort(*gpu);
+        })
     }
 }
 
 impl Backend for NcclBackend {
     fn info(&self) -> BackendInfo {
-        let details = [
-            ("library", Some(self.nccl.file.clone())),
-            ("nccl_version", Some(self.nccl.version.to_string())),
-            ("cuda_driver_api", Some(self.gpu.driver.cuda_version())),
-            ("driver_version", cuda::driver_release()),
-            ("warning", self.resources.communicators.shares_a_gpu().then(|| SHARED_GPU.to_owned())),
-        ];
-        let known = details.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-        BackendInfo {
-            name: ENTRY.name.to_owned(),
-            implementation: format!("NCCL {}", self.nccl.version),
-            device: DeviceKind::Cuda,
-            clock: ClockKind::CudaEvent,
-            details: BTreeMap::from_iter(known),
-            gpus: self.resources.communicators.members.iter().map(|member| member.gpu.clone()).collect(),
-        }
+        self.info.clone()
     }
 
     fn declines(&self, case: &Case) -> Option<String> {
-        let (version, dtype) = (self.nccl.version, case.dtype);
-        let before_hopper =
-            self.resources.communicators.members.iter().any(|member| member.compute_major < HOPPER);
-        if !(dtype.is_float8() && case.collective.reduces()) {
-            None
-        } else if version < Version::FLOAT8 {
-            Some(format!("reducing {dtype} needs NCCL {}, and this is {version}", Version::FLOAT8))
-        } else if before_hopper {
-            Some(format!("NCCL reduces {dtype} only on compute capability {HOPPER}.0 and later"))
-        } else {
-            None
-        }
+        let oldest = self.resources.communicators.members.iter().map(|member| member.compute_major).min()?;
+        limits::declines(case, self.nccl().version, oldest)
     }
 
     fn scratch_bytes(&self, case: &Case) -> usize {
-        let calls = self.calls(case);
-        calls.bytes - calls.layout.bytes()
+        let layout = case.layout(case.grouping.rank_in_group(self.context.place.rank));
+        self.calls(case).bytes - layout.bytes() + if self.arena.is_some() { ARENA_SLACK } else { 0 }
+    }
+
+    fn reserve(&mut self, bytes: usize) -> Result<()> {
+        let bytes = self.most_on_any_rank(bytes)?;
+        if let Some(arena) = &mut self.arena {
+            arena.expected_bytes = bytes;
+        }
+        Ok(())
     }
 
     fn free_device_bytes(&mut self) -> Result<Option<u64>> {
@@ -153,14 +154,20 @@ impl Backend for NcclBackend {
         let calls = self.calls(&Case { dtype: wire_dtype.unwrap_or(case.dtype), ..case.clone() });
         let operation = self.resources.operations.len();
         let algorithm = calls.algorithm.clone();
-        let stream = self.streams.of(Lane::Main);
-        self.resources.operations.push(Operation::new(calls, case.grouping, tile, self.gpu, stream)?);
-        self.run_once(Step::Call { operation })?;
+        let tile = &tile[..tile.len().min(calls.layout.input.len())];
+        let buffer = self.allocate(calls.bytes + tile.len(), case.grouping)?;
+        buffer.write(calls.bytes, tile, self.streams.of(Lane::Main))?;
+        self.resources.operations.push(Operation {
+            calls,
+            grouping: case.grouping,
+            case_bytes: case.bytes(),
+            buffer,
+        });
+        self.warnings.extend(limits::unaligned_shares(case));
+        // NCCL connects ranks and loads kernels on first use, which must be neither timed nor captured.
+        self.run_once(Step::Call { operation }, false)?;
         if self.context.tuning.cuda_graph {
-            let (prepared, stream) = (&mut self.resources.operations[operation], self.streams.of(Lane::Main));
-            prepared.graph = Some(stream.capture(|| prepared.call(&self.resources.communicators, stream))?);
-            // The first replay uploads the graph.
-            self.run_once(Step::Call { operation })?;
+            self.run_once(Step::Call { operation }, true)?;
         }
         Ok(Prepared {
             wire_dtype: wire_dtype.map(|dtype| dtype.to_string()),
@@ -174,26 +181,61 @@ impl Backend for NcclBackend {
     }
 
     fn write(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &[u8]) -> Result<()> {
-        let Operation { calls, buffer, .. } = &self.resources.operations[operation];
-        buffer.write(calls.layout.side(side).start + offset, bytes, self.streams.of(Lane::Main))
+        let (buffer, range, stream) = self.locate(operation, side, offset..offset);
+        buffer.write(range.start, bytes, stream)
     }
 
     fn read(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let Operation { calls, buffer, .. } = &self.resources.operations[operation];
-        buffer.read(calls.layout.side(side).start + offset, bytes, self.streams.of(Lane::Main))
+        let (buffer, range, stream) = self.locate(operation, side, offset..offset);
+        buffer.read(range.start, bytes, stream)
+    }
+
+    fn repeat(
+        &mut self,
+        operation: OperationId,
+        side: Side,
+        range: Range<usize>,
+        period: usize,
+    ) -> Result<bool> {
+        let (buffer, range, stream) = self.locate(operation, side, range);
+        buffer.repeat(range, period, stream)?;
+        stream.synchronize().map(|()| true)
+    }
+
+    fn repeats(
+        &mut self,
+        operation: OperationId,
+        side: Side,
+        range: Range<usize>,
+        period: usize,
+    ) -> Result<bool> {
+        let (buffer, range, stream) = self.locate(operation, side, range);
+        self.compare.as_ref().map_or(Ok(false), |compare| compare.repeats(buffer, range, period, stream))
     }
 
     fn execute(&mut self, program: &Program, passes: usize) -> Result<Vec<u64>> {
-        self.gpu.make_current()?;
-        self.streams.play(program, passes, &self.context, &self.resources).inspect_err(|_| {
-            // An abort waits until no graph refers to the communicator.
-            self.resources.operations.iter_mut().for_each(|operation| operation.graph = None);
-            self.resources.communicators.abort(self.gpu);
-        })
+        let has = |wanted: fn(&(Lane, Step)) -> bool| program.steps().iter().any(wanted);
+        let overlaps =
+            has(|(lane, _)| *lane == Lane::Side) && has(|(_, step)| matches!(step, Step::Call { .. }));
+        if overlaps && std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").is_ok_and(|count| count.trim() == "1") {
+            self.warnings.insert(limits::ONE_CONNECTION.to_owned());
+        }
+        self.play(program, passes, self.context.tuning.cuda_graph)
+    }
+
+    fn take_warnings(&mut self) -> Result<Vec<String>> {
+        if self.streams.take_expired_gates() > 0 {
+            self.warnings.insert(limits::expired_gates());
+        }
+        Ok(std::mem::take(&mut self.warnings).into_iter().collect())
     }
 
     fn release(&mut self) -> Result<()> {
+        self.resources.graphs.clear();
         self.resources.operations.clear();
+        if let Some(arena) = &mut self.arena {
+            arena.reset();
+        }
         self.resources.matmuls.clear();
         Ok(())
     }
@@ -201,7 +243,7 @@ impl Backend for NcclBackend {
     fn close(mut self: Box<Self>) -> Result<()> {
         self.release()?;
         // No rank may close its connections while another still has data to receive.
-        if let Err(error) = self.run_once(Step::Align) {
+        if let Err(error) = self.run_once(Step::Align, false) {
             std::mem::forget(self);
             return Err(error);
         }

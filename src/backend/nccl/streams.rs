@@ -5,78 +5,21 @@
 //! and neither gets far ahead of the GPU: a launch into a full queue would block, and nothing would
 //! watch for errors.
 
-use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::Resources;
+use super::batch::Batched;
+use super::queue::Queue;
+use super::resources::Resources;
+use super::wait::Waiter;
 use crate::backend::Context;
-use crate::model::{Error, Lane, Player, Program, Result, Step};
-use crate::sys::cuda::nccl::AsyncError;
+use crate::model::{Lane, OperationId, Player, Result, Step};
 use crate::sys::cuda::{Event, Gpu, SpinKernel, Stream};
 
-/// Work is counted in units of one small kernel. A checkpoint is an event that follows this much
-/// work, and shows that the GPU is making progress.
-const WORK_PER_CHECKPOINT: usize = 32;
-const CHECKPOINTS_IN_FLIGHT: usize = 4;
+/// These weigh large work in the units of [`Queue::add_work`].
 const BYTES_PER_LAUNCH: usize = 1 << 20;
 const FLOPS_PER_LAUNCH: f64 = 1e10;
 /// A refill is a run of copies that double in size.
 const LAUNCHES_PER_REFILL: usize = 16;
-
-/// A sleep could let a queue of short launches run dry, so short waits for room spin.
-const LONGEST_SPIN: Duration = Duration::from_millis(1);
-const POLL_INTERVAL: Duration = Duration::from_micros(50);
-/// An asynchronous error may only be the result of another rank's death. Reporting it late lets the job
-/// hear of the cause first, and so name the right rank.
-const OWN_ERROR_GRACE: Duration = Duration::from_millis(500);
-const REMOTE_ERROR_GRACE: Duration = Duration::from_secs(5);
-
-struct Queue {
-    stream: Stream,
-    waiting: VecDeque<Step>,
-    checkpoints: Vec<Event>,
-    recorded: usize,
-    reached: usize,
-    work_since_checkpoint: usize,
-}
-
-impl Queue {
-    fn new(gpu: Gpu) -> Result<Self> {
-        Ok(Self {
-            stream: Stream::new(gpu)?,
-            waiting: VecDeque::new(),
-            checkpoints: (0..CHECKPOINTS_IN_FLIGHT).map(|_| Event::untimed(gpu)).collect::<Result<_>>()?,
-            recorded: 0,
-            reached: 0,
-            work_since_checkpoint: 0,
-        })
-    }
-
-    /// Whether the stream may take more work now.
-    fn make_room(&mut self) -> Result<bool> {
-        if self.work_since_checkpoint >= WORK_PER_CHECKPOINT {
-            if self.recorded - self.reached == CHECKPOINTS_IN_FLIGHT {
-                return Ok(false);
-            }
-            self.stream.record(&self.checkpoints[self.recorded % CHECKPOINTS_IN_FLIGHT])?;
-            self.recorded += 1;
-            self.work_since_checkpoint = 0;
-        }
-        Ok(true)
-    }
-
-    /// Whether the GPU has passed another checkpoint.
-    fn has_moved(&mut self) -> Result<bool> {
-        let oldest = &self.checkpoints[self.reached % CHECKPOINTS_IN_FLIGHT];
-        let moved = self.reached < self.recorded && oldest.is_reached()?;
-        self.reached += usize::from(moved);
-        Ok(moved)
-    }
-
-    fn forget_checkpoints(&mut self) {
-        (self.reached, self.work_since_checkpoint) = (self.recorded, 0);
-    }
-}
 
 pub struct Streams {
     gpu: Gpu,
@@ -101,10 +44,15 @@ impl Streams {
         &self.queues[lane as usize].stream
     }
 
+    /// Counts the gates that have opened by themselves since the last call.
+    pub fn take_expired_gates(&self) -> u64 {
+        self.spin.take_expired()
+    }
+
     /// See [`crate::backend::Backend::execute`].
     pub fn play(
         &mut self,
-        program: &Program,
+        Batched { program, batches }: &Batched,
         passes: usize,
         context: &Context,
         resources: &Resources,
@@ -116,9 +64,11 @@ impl Streams {
             streams: self,
             context,
             resources,
+            batches,
             steps_per_pass: program.steps().iter().filter(|(_, step)| !is_refill(step)).count(),
             steps_taken: 0,
-            marked: vec![false; program.marks()],
+            marked: vec![false; if context.tuning.blocking { 0 } else { program.marks() }],
+            began: Instant::now(),
             unreached_marks: [None; 2],
             calls_since_mark: 0,
             times: Vec::with_capacity(program.marks() * passes),
@@ -137,6 +87,7 @@ struct StreamPlayer<'a> {
     streams: &'a mut Streams,
     context: &'a Context,
     resources: &'a Resources,
+    batches: &'a [Vec<OperationId>],
     /// Refills are not counted, as they come in some passes only.
     steps_per_pass: usize,
     steps_taken: usize,
@@ -145,11 +96,15 @@ struct StreamPlayer<'a> {
     /// Each lane's latest mark, until the GPU is seen to have passed it.
     unreached_marks: [Option<usize>; 2],
     calls_since_mark: usize,
+    began: Instant,
     times: Vec<u64>,
 }
 
 impl Player for StreamPlayer<'_> {
     fn perform(&mut self, lane: Lane, step: Step) -> Result<()> {
+        if self.context.tuning.blocking {
+            return self.perform_and_wait(step);
+        }
         self.streams.queues[lane as usize].waiting.push_back(step);
         if is_refill(&step) {
             return Ok(());
@@ -160,6 +115,19 @@ impl Player for StreamPlayer<'_> {
 }
 
 impl StreamPlayer<'_> {
+    /// With blocking calls there is no gate, and the marks are the host's.
+    fn perform_and_wait(&mut self, step: Step) -> Result<()> {
+        match step {
+            Step::Mark { .. } => self.times.push(self.began.elapsed().as_nanos() as u64),
+            Step::Await { .. } => {}
+            step => {
+                self.streams.queues[Lane::Main as usize].waiting.push_back(step);
+                self.run_waiting_steps()?;
+            }
+        }
+        Ok(())
+    }
+
     fn run_pass(&mut self) -> Result<()> {
         self.marked.fill(false);
         self.unreached_marks = [None; 2];
@@ -174,7 +142,7 @@ impl StreamPlayer<'_> {
 
     fn run_waiting_steps(&mut self) -> Result<()> {
         self.streams.queues.iter_mut().for_each(Queue::forget_checkpoints);
-        let (mut all_enqueued, mut last_move) = (false, Instant::now());
+        let (mut all_enqueued, mut waiter) = (false, Waiter::new(self.context));
         loop {
             self.feed_both_lanes()?;
             let Streams { queues: [main, side], spin, end_of_pass, .. } = &mut *self.streams;
@@ -190,9 +158,9 @@ impl StreamPlayer<'_> {
             }
             if main.has_moved()? | side.has_moved()? | (!all_enqueued && self.has_drained()?) {
                 self.context.progress.tick();
-                last_move = Instant::now();
+                waiter = Waiter::new(self.context);
             } else {
-                self.pause(last_move.elapsed(), all_enqueued)?;
+                waiter.pause(&self.resources.communicators)?;
             }
         }
     }
@@ -233,7 +201,7 @@ impl StreamPlayer<'_> {
         }
         let Streams { queues, spin, marks, .. } = &mut *self.streams;
         let queue = &mut queues[lane as usize];
-        let Resources { communicators, operations, matmuls, align } = self.resources;
+        let Resources { communicators, operations, matmuls, align, .. } = self.resources;
         let Some(&step) = queue.waiting.front() else { return Ok(false) };
         let per_pass = self.marked.len();
         let ready = match step {
@@ -269,54 +237,29 @@ impl StreamPlayer<'_> {
             }
             Step::Refill { operation, .. } => {
                 operations[operation].refill(stream)?;
-                queue.work_since_checkpoint += LAUNCHES_PER_REFILL;
+                queue.add_work(LAUNCHES_PER_REFILL);
             }
-            Step::Call { operation } => {
+            Step::Call { operation: batch } => {
                 // Calls timed together are a test of throughput, which the rate of launches limits
                 // too. A head start would hide that in short runs only.
                 self.calls_since_mark += 1;
                 if self.calls_since_mark == 2 {
                     spin.open_gate();
                 }
-                let operation = &operations[operation];
-                self.context.progress.enter_calls(1);
-                operation.call(communicators, stream)?;
-                queue.work_since_checkpoint += 1 + operation.calls.bytes / BYTES_PER_LAUNCH;
+                let batch = &self.batches[batch];
+                self.context.progress.enter_calls(batch.len() as u64);
+                self.resources.launch(batch, stream)?;
+                queue.add_work(
+                    batch.iter().map(|&each| 1 + operations[each].calls.bytes / BYTES_PER_LAUNCH).sum(),
+                );
             }
             Step::Compute { count: 0, .. } => {}
             Step::Compute { kernel, count } => {
                 let flops = matmuls.enqueue(kernel, lane as usize)?;
-                queue.work_since_checkpoint += 1 + (flops / FLOPS_PER_LAUNCH) as usize;
+                queue.add_work(1 + (flops / FLOPS_PER_LAUNCH) as usize);
                 queue.waiting.push_front(Step::Compute { kernel, count: count - 1 });
             }
         }
         Ok(true)
-    }
-
-    /// Checks for errors, then waits a little for a GPU that has shown no progress for `stalled`.
-    fn pause(&self, stalled: Duration, all_enqueued: bool) -> Result<()> {
-        let Context { progress, timeout, crowded, .. } = self.context;
-        if let Some(AsyncError { error, is_remote }) = self.resources.communicators.async_error() {
-            let grace = if is_remote { REMOTE_ERROR_GRACE } else { OWN_ERROR_GRACE };
-            let noticed = Instant::now();
-            while !progress.is_cancelled() && noticed.elapsed() < grace {
-                std::thread::sleep(Duration::from_millis(5));
-            }
-            return Err(error);
-        }
-        if progress.is_cancelled() {
-            return Err(Error::failure("the job ended while the GPU was still working"));
-        }
-        // The watchdog, which can tell which rank is stuck, normally cancels first.
-        if stalled > timeout.saturating_mul(2) {
-            return Err(Error::failure(format!("the GPU made no progress for {stalled:.0?}; see --timeout")));
-        }
-        if all_enqueued || *crowded || stalled > LONGEST_SPIN {
-            std::thread::sleep(POLL_INTERVAL);
-        } else {
-            // NCCL's proxy thread may need this core.
-            std::thread::yield_now();
-        }
-        Ok(())
     }
 }

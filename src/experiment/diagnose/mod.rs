@@ -2,6 +2,8 @@
 
 mod probe;
 
+use std::collections::BTreeSet;
+
 use crate::job::Session;
 use crate::measure::Delay;
 use crate::measure::{OpenBackend, check_memory};
@@ -29,7 +31,7 @@ impl Options {
 
 /// Returns, on rank 0, whether a suspect was found.
 pub fn run(session: &Session, options: &Options, open: &mut OpenBackend) -> Result<bool> {
-    let mut prober = Prober { session, options, open };
+    let mut prober = Prober { session, options, open, warnings: BTreeSet::new() };
     if let Some(reason) = session.control.all_gather(prober.obstacle())?.into_iter().flatten().next() {
         return Err(Error::failure(format!("{reason}; choose another --backend")));
     }
@@ -39,6 +41,7 @@ pub fn run(session: &Session, options: &Options, open: &mut OpenBackend) -> Resu
         while let Some(probe) = session.control.broadcast::<Option<Probe>>(None)? {
             session.control.gather(prober.measure(&probe)?)?;
         }
+        session.control.gather(prober.warnings)?;
         return Ok(false);
     }
 
@@ -60,13 +63,15 @@ pub fn run(session: &Session, options: &Options, open: &mut OpenBackend) -> Resu
     session.record(|report| report.diagnosis = Some(survey.clone()))?;
     let findings = stragglers::investigate(&setup, &survey, &mut leader)?;
     session.control.broadcast(Some(None::<Probe>))?;
+    let warnings: BTreeSet<String> =
+        session.control.gather(leader.0.warnings)?.into_iter().flatten().flatten().collect();
 
     let found = !findings.suspects.is_empty();
     survey.cleared = findings.cleared;
     session.record(|report| {
         report.diagnosis = Some(survey);
         report.suspects = findings.suspects;
-        report.warnings.extend(findings.warnings);
+        report.warnings.extend(findings.warnings.into_iter().chain(warnings));
     })?;
     Ok(found)
 }

@@ -1,5 +1,7 @@
 //! The measurements of `diagnose`, each as a program.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::Options;
@@ -7,7 +9,9 @@ use crate::job::Session;
 use crate::measure::validate::{TimedData, Validator};
 use crate::measure::{Need, OpenBackend};
 use crate::model::Lane::{Main, Side};
-use crate::model::{Case, Collective, Kernel, OperationId, Pattern, Phase, Placement, Program, Result, Step};
+use crate::model::{
+    Case, ClockKind, Collective, Kernel, OperationId, Pattern, Phase, Placement, Program, Result, Step,
+};
 use crate::results::analysis::stragglers::Pair;
 
 const TINY_BYTES: u64 = 8;
@@ -48,6 +52,8 @@ pub struct Prober<'a> {
     pub session: &'a Session,
     pub options: &'a Options,
     pub open: &'a mut OpenBackend,
+    /// What the backend has said about this rank's measurements.
+    pub warnings: BTreeSet<String>,
 }
 
 impl Prober<'_> {
@@ -85,6 +91,7 @@ impl Prober<'_> {
         let program = self.program(probe)?;
         self.session.progress.enter(Phase::Measure, stage);
         let marks = self.open.backend.execute(&program, probe.passes())?;
+        self.warnings.extend(self.open.backend.take_warnings()?);
         self.open.backend.release()?;
         // An odd mark at the start of a pass only forks the lanes.
         let spans = marks.chunks(program.marks()).flat_map(|pass| pass.as_rchunks().1);
@@ -94,9 +101,18 @@ impl Prober<'_> {
     fn program(&mut self, probe: &Probe) -> Result<Program> {
         let rank = self.session.place.rank;
         let mut program = Program::default();
+        // A stream would time its waits for the host, unless the steps are queued behind a barrier's
+        // gate. An untimed call must follow it, as a slow link lets its two ends leave at different times.
+        let on_stream = self.open.info.clock == ClockKind::CudaEvent;
+        if on_stream && !matches!(probe, Probe::Matmul(_)) {
+            program.push(Main, Step::Align);
+        }
         match probe {
             Probe::RoundTrip(pairs) => {
                 let operation = self.checked(&self.between(Collective::PingPong, pairs, TINY_BYTES))?;
+                if on_stream {
+                    program.push(Main, Step::Call { operation });
+                }
                 timed(&mut program, &[Step::Call { operation }]);
             }
             Probe::Transfer(pairs) => {
@@ -104,8 +120,13 @@ impl Prober<'_> {
                 let back: Vec<Pair> = pairs.iter().map(|&(from, to)| (to, from)).collect();
                 let request = self.prepared(&self.between(Collective::SendRecv, &back, TINY_BYTES))?;
                 let message = self.between(Collective::SendRecv, pairs, self.options.size);
-                let operations = [request, self.checked(&message)?];
-                timed(&mut program, &operations.map(|operation| Step::Call { operation }));
+                let calls = [request, self.checked(&message)?].map(|operation| Step::Call { operation });
+                // On a stream the request is the untimed call, and the start mark follows it at once.
+                let (untimed, calls) = calls.split_at(on_stream.into());
+                for &call in untimed {
+                    program.push(Main, call);
+                }
+                timed(&mut program, calls);
             }
             Probe::Matmul(ranks) => {
                 let matmul = self.open.backend.prepare_kernel(&Kernel::Matmul(self.options.matmul()))?;

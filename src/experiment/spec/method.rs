@@ -44,7 +44,7 @@ settings! {
     /// Put the shm backend's buffers in shared memory
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = METHOD)]
     shared_buffers: bool,
-    /// Replay captured NCCL launches
+    /// Capture NCCL's calls in CUDA graphs: one call, or a whole pipelined burst
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = METHOD)]
     cuda_graph: bool,
     /// Register NCCL's buffers: local or symmetric
@@ -124,6 +124,7 @@ impl MethodSettings {
             buffers: if self.validate() == Validation::Every { Buffers::Fresh } else { self.buffers() },
             validate: self.validate(),
             like: Likeness::default(),
+            longest_burst: None,
             inject_delay: job.inject_delay,
             samples,
         })
@@ -164,6 +165,7 @@ impl MethodSettings {
             register: self.register,
             pages: self.pages(),
             rewrites_inputs: (method.buffers, method.timing) == (Buffers::Fresh, Timing::Isolated),
+            ..Tuning::default()
         })
     }
 }

@@ -5,6 +5,8 @@ mod spot;
 mod timed;
 mod values;
 
+use std::ops::Range;
+
 pub use spot::{spot, too_small};
 pub use timed::TimedData;
 
@@ -63,7 +65,9 @@ impl Validator<'_> {
         Ok(self.case.collective.has_data().then_some(Validated(())))
     }
 
-    fn chunks(&self, side: Side) -> Vec<Chunk> {
+    /// Each stretch of the side, in pieces. The first piece is one period, from which a GPU can fill
+    /// or check the others itself.
+    fn stretches(&self, side: Side, period: usize) -> Vec<(Range<usize>, impl Iterator<Item = Chunk>)> {
         let rank = self.case.grouping.rank_in_group(self.world_rank);
         let stretches = match side {
             Side::Input => vec![(0..self.case.input_bytes(rank), Origin::Rank(rank), 0)],
@@ -72,16 +76,20 @@ impl Validator<'_> {
                 segments.map(|each| (each.output, each.origin, each.input_offset)).collect()
             }
         };
-        let mut chunks = Vec::new();
-        for (range, origin, input_offset) in stretches {
-            chunks.extend(range.clone().step_by(CHUNK_BYTES).map(|offset| Chunk {
+        let element = self.case.dtype.size();
+        let in_pieces = |(range, origin, input_offset): (Range<usize>, Origin, usize)| {
+            let Range { start, end } = range;
+            let first = (start < end).then_some((start, period));
+            let rest = (start + period..end).step_by(CHUNK_BYTES).map(|offset| (offset, CHUNK_BYTES));
+            let chunks = first.into_iter().chain(rest).map(move |(offset, bytes)| Chunk {
                 offset,
-                bytes: CHUNK_BYTES.min(range.end - offset),
+                bytes: bytes.min(end - offset),
                 origin,
-                first_element: (input_offset + offset - range.start) / self.case.dtype.size(),
-            }));
-        }
-        chunks
+                first_element: (input_offset + offset - start) / element,
+            });
+            (range, chunks)
+        };
+        stretches.into_iter().map(in_pieces).collect()
     }
 
     /// Writes a round's inputs and poisons the output, which goes first, because in place the input is
@@ -89,16 +97,22 @@ impl Validator<'_> {
     pub fn load(&self, backend: &mut dyn Backend, round: u64) -> Result<()> {
         let values = self.values(round);
         let mut bytes = Vec::new();
+        let period = values.period_bytes();
         for side in [Side::Output, Side::Input] {
-            for chunk in self.chunks(side) {
-                bytes.resize(chunk.bytes, 0);
-                values.write(chunk.origin, chunk.first_element, &mut bytes);
-                if side == Side::Output {
-                    // The complement is wrong at every position, whatever the type.
-                    bytes.iter_mut().for_each(|byte| *byte = !*byte);
+            for (range, chunks) in self.stretches(side, period) {
+                for (index, chunk) in chunks.enumerate() {
+                    if index == 1 && backend.repeat(self.operation, side, range.clone(), period)? {
+                        break;
+                    }
+                    bytes.resize(chunk.bytes, 0);
+                    values.write(chunk.origin, chunk.first_element, &mut bytes);
+                    if side == Side::Output {
+                        // The complement is wrong at every position, whatever the type.
+                        bytes.iter_mut().for_each(|byte| *byte = !*byte);
+                    }
+                    backend.write(self.operation, side, chunk.offset, &bytes)?;
+                    self.progress.tick();
                 }
-                backend.write(self.operation, side, chunk.offset, &bytes)?;
-                self.progress.tick();
             }
         }
         Ok(())
@@ -106,18 +120,25 @@ impl Validator<'_> {
 
     fn check_side(&self, backend: &mut dyn Backend, values: &Values, side: Side) -> Result<()> {
         let mut actual = Vec::new();
-        for chunk in self.chunks(side) {
-            actual.resize(chunk.bytes, 0);
-            backend.read(self.operation, side, chunk.offset, &mut actual)?;
-            if let Some(wrong) = values.first_wrong(chunk.origin, chunk.first_element, &actual) {
-                let index = chunk.offset / self.case.dtype.size() + wrong.index;
-                let buffer = if side == Side::Output { "output" } else { "input, which must not change," };
-                return Err(Error::wrong_data(format!(
-                    "{} returned wrong data: rank {}'s {buffer} at index {index}: expected {}, actual {}",
-                    self.case, self.world_rank, wrong.expected, wrong.actual
-                )));
+        let period = values.period_bytes();
+        for (range, chunks) in self.stretches(side, period) {
+            for (index, chunk) in chunks.enumerate() {
+                if index == 1 && backend.repeats(self.operation, side, range.clone(), period)? {
+                    break;
+                }
+                actual.resize(chunk.bytes, 0);
+                backend.read(self.operation, side, chunk.offset, &mut actual)?;
+                if let Some(wrong) = values.first_wrong(chunk.origin, chunk.first_element, &actual) {
+                    let index = chunk.offset / self.case.dtype.size() + wrong.index;
+                    let buffer =
+                        if side == Side::Output { "output" } else { "input, which must not change," };
+                    return Err(Error::wrong_data(format!(
+                        "{} returned wrong data: rank {}'s {buffer} at index {index}: expected {}, actual {}",
+                        self.case, self.world_rank, wrong.expected, wrong.actual
+                    )));
+                }
+                self.progress.tick();
             }
-            self.progress.tick();
         }
         Ok(())
     }

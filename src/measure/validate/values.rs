@@ -64,6 +64,11 @@ impl Values {
         Self { period, dtype, op, seed, largest_draw, draw_sign, fixed: (0..case.ranks).map(fixed).collect() }
     }
 
+    /// Every stretch of values repeats after this many bytes.
+    pub fn period_bytes(&self) -> usize {
+        self.period * self.dtype.size()
+    }
+
     /// Writes the elements from `first` onwards of a rank's input or of the reduction. A
     /// floating-point average, which may not be representable, is written as its sum.
     pub fn write(&self, origin: Origin, first: usize, bytes: &mut [u8]) {

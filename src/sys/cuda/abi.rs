@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::process::Command;
 
-use super::cublas;
 use super::library::OPEN_FLAGS;
 use super::nccl::{Nccl, Version, api};
+use super::{api as driver, cublas};
 use crate::model::{DType, MatmulType, ReduceOp};
 use crate::sys::vendor::SharedLibrary;
 use crate::sys::vendor::header_check::{assert_in_c, peer, signatures};
@@ -26,6 +26,7 @@ fn prove(header: &Path, claims: &[String]) {
     std::fs::write(folder.path().join("nv/target"), "").unwrap();
     let mut cc = Command::new("cc");
     cc.arg("-I").arg(folder.path()).arg("-I").arg(peer("nvidia-cu13/nvidia/cu13/include"));
+    cc.args(["-Duchar=unsigned char", "-Dulonglong=unsigned long long"]);
     assert_in_c(&mut cc, &["cuda.h", header.to_str().unwrap()], claims);
 }
 
@@ -47,9 +48,31 @@ fn nccl_claims(version: Version) -> Vec<String> {
     claims.extend(ReduceOp::ALL.iter().map(|&op| format!("{} == {}", c_name(op.name()), api::operator(op))));
     claims.extend(signatures(api::Version::DECLARATIONS).chain(signatures(api::Since218::DECLARATIONS)));
     if version >= Version::ALL_TO_ALL {
-        claims.extend(signatures(api::Since228::DECLARATIONS));
+        claims.extend(
+            [api::Since219::DECLARATIONS, api::Since227::DECLARATIONS, api::Since228::DECLARATIONS]
+                .into_iter()
+                .flat_map(signatures),
+        );
+        claims.extend(sizes(&["ncclWindow_t"], size_of::<api::ncclWindow_t>()));
+        claims.push(format!("NCCL_WIN_COLL_SYMMETRIC == {}", api::SYMMETRIC_WINDOW));
     }
     claims
+}
+
+#[test]
+#[ignore = "needs NVIDIA's wheels and a C compiler"]
+fn the_driver_is_declared_as_in_its_header() {
+    let mut claims = sizes(
+        &["CUresult", "CUdevice", "CUdevice_attribute", "CUstreamCaptureMode"],
+        size_of::<driver::CUresult>(),
+    );
+    let handles = ["CUcontext", "CUevent", "CUfunction", "CUgraph", "CUgraphExec", "CUmodule", "CUstream"];
+    claims.extend(sizes(&handles, size_of::<driver::CUstream>()));
+    claims.extend(sizes(&["CUdeviceptr"], size_of::<driver::CUdeviceptr>()));
+    claims.extend(sizes(&["CUuuid"], size_of::<driver::CUuuid>()));
+    claims.extend(driver::CONSTANTS.iter().map(|claim| claim.to_string()));
+    claims.extend(signatures(driver::Basics::DECLARATIONS).chain(signatures(driver::Api::DECLARATIONS)));
+    prove(Path::new("cuda.h"), &claims);
 }
 
 #[test]
@@ -91,12 +114,15 @@ fn cublas_is_declared_as_in_its_header() {
 
 #[test]
 #[ignore = "needs NVIDIA's ptxas"]
-fn the_spin_kernel_assembles_from_turing_to_blackwell() {
-    for architecture in ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"] {
+fn the_kernels_assemble_from_turing_to_blackwell() {
+    let architectures = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"];
+    for (architecture, kernel) in
+        architectures.into_iter().flat_map(|each| [(each, "spin"), (each, "compare")])
+    {
         let binary = tempfile::NamedTempFile::new().unwrap();
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/src/sys/cuda/spin.ptx");
+        let source = format!("{}/src/sys/cuda/{kernel}.ptx", env!("CARGO_MANIFEST_DIR"));
         let mut ptxas = Command::new(peer("nvidia-nvcc/nvidia/cu13/bin/ptxas"));
-        let output = ptxas.args([source, "-arch", architecture, "-o"]).arg(binary.path()).output().unwrap();
+        let output = ptxas.args([&source, "-arch", architecture, "-o"]).arg(binary.path()).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 }

@@ -1,39 +1,77 @@
 //! Device memory. Every access is checked against the allocation's bounds.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ops::Range;
+use std::sync::Arc;
 
-use cudarc::driver::sys;
-
+use super::api::CUdeviceptr;
 use super::driver::call;
-use super::{Gpu, Stream};
+use super::{CompareKernel, Gpu, Stream};
 use crate::model::{Error, Result};
 use crate::sys::device::Memory;
 
+struct Allocation {
+    start: CUdeviceptr,
+    /// The function that frees it, if the driver did not allocate it.
+    free: Option<unsafe extern "C" fn(*mut c_void) -> c_int>,
+}
+
+/// All or part of an allocation, which is freed with its last buffer.
+#[derive(Clone)]
 pub struct Buffer {
-    start: sys::CUdeviceptr,
+    start: CUdeviceptr,
     size: usize,
+    allocation: Arc<Allocation>,
 }
 
 impl Buffer {
     pub fn zeroed(gpu: Gpu, size: usize, stream: &Stream) -> Result<Self> {
+        let buffer = Self::new(gpu, size)?;
+        buffer.zero(stream).map(|()| buffer)
+    }
+
+    pub fn new(gpu: Gpu, size: usize) -> Result<Self> {
         gpu.make_current()?;
-        // The driver refuses to allocate nothing.
-        let (mut start, allocated) = (0, size.max(1));
-        // SAFETY: the call writes one address.
-        unsafe { call!(cuMemAlloc_v2(&mut start, allocated)) }
+        let mut start = 0;
+        // SAFETY: the call writes one address. The driver refuses to allocate nothing.
+        unsafe { call!(cuMemAlloc_v2(&mut start, size.max(1))) }
             .map_err(|error| error.context(format_args!("cannot take {size} bytes of GPU memory")))?;
-        let buffer = Self { start, size };
-        // SAFETY: the range is the allocation just made.
-        unsafe { call!(cuMemsetD8Async(start, 0, allocated, stream.0)) }?;
-        stream.synchronize().map(|()| buffer)
+        Ok(Self { start, size, allocation: Arc::new(Allocation { start, free: None }) })
+    }
+
+    /// # Safety
+    /// `start` must be a new allocation of `size` bytes on the GPU, which `free` frees.
+    pub(super) unsafe fn adopt(
+        start: *mut c_void,
+        size: usize,
+        free: unsafe extern "C" fn(*mut c_void) -> c_int,
+    ) -> Self {
+        let start = start as CUdeviceptr;
+        Self { start, size, allocation: Arc::new(Allocation { start, free: Some(free) }) }
+    }
+
+    pub fn part(&self, offset: usize, size: usize) -> Result<Self> {
+        Ok(Self { start: self.locate(offset, size)?, size, allocation: Arc::clone(&self.allocation) })
+    }
+
+    pub fn shares_allocation_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.allocation, &other.allocation)
+    }
+
+    /// Waits for the stream.
+    pub fn zero(&self, stream: &Stream) -> Result<()> {
+        if self.size > 0 {
+            // SAFETY: the range is the buffer's own.
+            unsafe { call!(cuMemsetD8Async(self.start, 0, self.size, stream.0)) }?;
+        }
+        stream.synchronize()
     }
 
     pub fn size(&self) -> usize {
         self.size
     }
 
-    fn locate(&self, offset: usize, bytes: usize) -> Result<sys::CUdeviceptr> {
+    pub(super) fn locate(&self, offset: usize, bytes: usize) -> Result<CUdeviceptr> {
         match offset.checked_add(bytes) {
             Some(end) if end <= self.size => Ok(self.start + offset as u64),
             _ => Err(Error::failure(format!(
@@ -97,15 +135,23 @@ impl Buffer {
     }
 }
 
-impl Drop for Buffer {
+impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: the allocation is owned by `self`, and the host holds no reference into it.
-        unsafe { sys::cuMemFree_v2(self.start) };
+        // SAFETY: no buffer refers to the allocation any more, and it goes back to where it came from.
+        unsafe {
+            match self.free {
+                Some(free) => _ = free(self.start as *mut c_void),
+                None => _ = call!(cuMemFree_v2(self.start)),
+            }
+        }
     }
 }
 
 /// A buffer with a stream of its own, for the libraries whose calls block.
 pub struct CudaMemory {
+    gpu: Gpu,
+    /// Loaded on first use, as most buffers are never validated.
+    compare: Option<CompareKernel>,
     buffer: Buffer,
     stream: Stream,
 }
@@ -113,7 +159,7 @@ pub struct CudaMemory {
 impl CudaMemory {
     pub fn new(gpu: Gpu, bytes: usize) -> Result<Self> {
         let stream = Stream::new(gpu)?;
-        Ok(Self { buffer: Buffer::zeroed(gpu, bytes, &stream)?, stream })
+        Ok(Self { gpu, compare: None, buffer: Buffer::zeroed(gpu, bytes, &stream)?, stream })
     }
 }
 
@@ -137,5 +183,19 @@ unsafe impl Memory for CudaMemory {
 
     fn fill(&mut self, range: Range<usize>, tile: &[u8]) -> Result<()> {
         self.buffer.fill(range, tile, &self.stream)
+    }
+
+    fn repeat(&mut self, range: Range<usize>, period: usize) -> Result<bool> {
+        self.buffer.repeat(range, period, &self.stream)?;
+        self.stream.synchronize().map(|()| true)
+    }
+
+    fn repeats(&mut self, range: Range<usize>, period: usize) -> Result<bool> {
+        if self.compare.is_none() {
+            self.compare = CompareKernel::new(self.gpu, &self.stream)?;
+        }
+        self.compare
+            .as_ref()
+            .map_or(Ok(false), |compare| compare.repeats(&self.buffer, range, period, &self.stream))
     }
 }

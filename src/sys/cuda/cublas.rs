@@ -4,8 +4,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use cudarc::driver::sys::CUstream;
-
+use super::api::CUstream;
 use super::driver::text;
 use super::library::{OPEN_FLAGS, candidates};
 use super::{Buffer, Gpu, Stream};

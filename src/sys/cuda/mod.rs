@@ -2,15 +2,19 @@
 
 #[cfg(test)]
 mod abi;
+mod api;
 mod buffer;
+mod compare;
 pub mod cublas;
 mod driver;
 mod library;
+mod module;
 pub mod nccl;
 mod spin;
 mod stream;
 
 pub use buffer::{Buffer, CudaMemory};
+pub use compare::CompareKernel;
 pub use driver::{Driver, Gpu, Startup};
 pub use spin::SpinKernel;
 pub use stream::{Event, Graph, Stream};

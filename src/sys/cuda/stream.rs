@@ -1,15 +1,15 @@
 //! Streams, events and graphs.
 
+use std::ffi::c_uint;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags, CUstreamCaptureMode};
-
 use super::Gpu;
-use super::driver::{call, check};
+use super::api::*;
+use super::driver::{api, call, check};
 use crate::model::Result;
 
 /// A queue of GPU work that never waits for the default stream.
-pub struct Stream(pub(super) sys::CUstream);
+pub struct Stream(pub(super) CUstream);
 
 // SAFETY: a stream belongs to its context, not to a thread.
 unsafe impl Send for Stream {}
@@ -19,7 +19,7 @@ impl Stream {
         gpu.make_current()?;
         let mut stream = null_mut();
         // SAFETY: the call writes one handle.
-        unsafe { call!(cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
+        unsafe { call!(cuStreamCreate(&mut stream, CU_STREAM_NON_BLOCKING)) }?;
         Ok(Self(stream))
     }
 
@@ -40,10 +40,11 @@ impl Stream {
         unsafe { call!(cuStreamWaitEvent(self.0, event.0, 0)) }
     }
 
-    /// Turns what `enqueue` puts on this stream into a graph, without running it.
+    /// Turns what `enqueue` puts on this stream into a graph, without running it. The graph is uploaded
+    /// now, which would otherwise slow its first launch.
     pub fn capture(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Graph> {
         // NCCL's own threads make calls that a global capture would forbid.
-        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        let mode = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the handle is alive.
         unsafe { call!(cuStreamBeginCapture_v2(self.0, mode)) }?;
         let enqueued = enqueue();
@@ -55,7 +56,9 @@ impl Stream {
             let instantiated = call!(cuGraphInstantiateWithFlags(&mut graph, template, 0));
             instantiated.and(call!(cuGraphDestroy(template)))?;
         }
-        Ok(Graph(graph))
+        let graph = Graph(graph);
+        // SAFETY: both handles are alive.
+        unsafe { call!(cuGraphUpload(graph.0, self.0)) }.map(|()| graph)
     }
 
     pub fn replay(&self, graph: &Graph) -> Result<()> {
@@ -67,34 +70,34 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: the handle is not used again, and the driver lets queued work finish.
-        unsafe { sys::cuStreamDestroy_v2(self.0) };
+        let _ = unsafe { call!(cuStreamDestroy_v2(self.0)) };
     }
 }
 
-pub struct Event(sys::CUevent);
+pub struct Event(CUevent);
 
 impl Event {
     pub fn timed(gpu: Gpu) -> Result<Self> {
-        Self::new(gpu, CUevent_flags::CU_EVENT_DEFAULT)
+        Self::new(gpu, CU_EVENT_DEFAULT)
     }
 
     /// Cheaper for the stream, as it takes no time stamp.
     pub fn untimed(gpu: Gpu) -> Result<Self> {
-        Self::new(gpu, CUevent_flags::CU_EVENT_DISABLE_TIMING)
+        Self::new(gpu, CU_EVENT_DISABLE_TIMING)
     }
 
-    fn new(gpu: Gpu, flags: CUevent_flags) -> Result<Self> {
+    fn new(gpu: Gpu, flags: c_uint) -> Result<Self> {
         gpu.make_current()?;
         let mut event = null_mut();
         // SAFETY: the call writes one handle.
-        unsafe { call!(cuEventCreate(&mut event, flags as u32)) }.map(|()| Self(event))
+        unsafe { call!(cuEventCreate(&mut event, flags)) }.map(|()| Self(event))
     }
 
     /// Also true of an event that was never recorded.
     pub fn is_reached(&self) -> Result<bool> {
         // SAFETY: the handle is alive.
-        match unsafe { sys::cuEventQuery(self.0) } {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+        match unsafe { (api().cuEventQuery)(self.0) } {
+            CUDA_ERROR_NOT_READY => Ok(false),
             status => check("work on the GPU", status).map(|()| true),
         }
     }
@@ -111,16 +114,16 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the handle is not used again, and a pending event is freed once it is reached.
-        unsafe { sys::cuEventDestroy_v2(self.0) };
+        let _ = unsafe { call!(cuEventDestroy_v2(self.0)) };
     }
 }
 
 /// Captured launches. NCCL cannot free a communicator while a graph refers to it.
-pub struct Graph(sys::CUgraphExec);
+pub struct Graph(CUgraphExec);
 
 impl Drop for Graph {
     fn drop(&mut self) {
         // SAFETY: the handle is not used again, and a running graph is freed once it ends.
-        unsafe { sys::cuGraphExecDestroy(self.0) };
+        let _ = unsafe { call!(cuGraphExecDestroy(self.0)) };
     }
 }

@@ -1,6 +1,7 @@
 //! Whether this host has a usable GPU, and which one a rank takes.
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::model::{Error, GpuInfo, Place, Result};
@@ -12,7 +13,7 @@ const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub fn gpu_count() -> Result<usize> {
     Ok(match start()? {
         Startup::Ready(driver) => driver.gpu_count(),
-        Startup::NoDriver | Startup::NoDevice => 0,
+        Startup::NoDriver | Startup::Stub(_) | Startup::NoDevice => 0,
     })
 }
 
@@ -21,12 +22,20 @@ pub fn driver() -> Result<Driver> {
     let reason = match (start()?, std::env::var(VISIBLE_DEVICES)) {
         (Startup::Ready(driver), _) => return Ok(driver),
         (Startup::NoDriver, _) => "no driver (libcuda.so.1) is installed".to_owned(),
+        (Startup::Stub(file), _) => only_a_stub(&file),
         (Startup::NoDevice, Ok(list)) => format!("{VISIBLE_DEVICES}={list:?} shows none"),
         (Startup::NoDevice, Err(_)) => "the driver sees none".to_owned(),
     };
     Err(Error::failure(format!(
         "no NVIDIA GPU: {reason}; run where `nvidia-smi` lists one, or use a CPU backend"
     )))
+}
+
+fn only_a_stub(file: &Path) -> String {
+    format!(
+        "{} is the CUDA toolkit's stub, and hides any driver until it is off LD_LIBRARY_PATH",
+        file.display()
+    )
 }
 
 fn start() -> Result<Startup> {
@@ -40,6 +49,9 @@ fn start() -> Result<Startup> {
     match startup {
         Startup::NoDriver if !hidden && has_device_node(Path::new("/dev")) => {
             Err(unusable(&"the driver's libcuda.so.1 cannot be loaded"))
+        }
+        Startup::Stub(file) if !hidden && has_device_node(Path::new("/dev")) => {
+            Err(unusable(&only_a_stub(&file)))
         }
         Startup::NoDevice if !hidden && has_driverless_gpu(Path::new("/sys/bus/pci/devices")) => {
             Err(unusable(&"the kernel module has not taken it"))
@@ -72,9 +84,21 @@ fn has_driverless_gpu(pci_devices: &Path) -> bool {
     })
 }
 
-/// Opens the GPU of this rank. Where a scheduler shows each rank one GPU, that is the one.
-pub fn select(driver: Driver, place: Place) -> Result<Gpu> {
-    let ordinal = place.local_rank % driver.gpu_count();
+/// Chooses this rank's GPU from those given, or else from all that it sees. Where a scheduler shows
+/// each rank one GPU, that is the one.
+pub fn ordinal(driver: Driver, place: Place, among: Option<Range<usize>>) -> Result<usize> {
+    let (seen, among) = (driver.gpu_count(), among.unwrap_or(0..driver.gpu_count()));
+    if among.end > seen {
+        let last = among.end - 1;
+        return Err(Error::failure(format!("GPU {last} was asked for, but only {seen} are visible")));
+    }
+    Ok(among.start + place.local_rank % among.len())
+}
+
+/// Opens the GPU that [`ordinal`] chooses.
+pub fn select(place: Place, among: Option<Range<usize>>) -> Result<Gpu> {
+    let driver = driver()?;
+    let ordinal = ordinal(driver, place, among)?;
     driver.open(ordinal).map_err(|error| error.context(format_args!("cannot open GPU {ordinal}")))
 }
 

@@ -5,7 +5,7 @@ mod matmul;
 
 use std::sync::Arc;
 
-pub use discovery::{describe, driver, driver_release, gpu_count, select};
+pub use discovery::{describe, driver, driver_release, gpu_count, ordinal, select};
 pub use matmul::Matmuls;
 
 use super::{Device, Memory, Multiplier};
@@ -19,7 +19,7 @@ const LONGEST_BATCH: usize = 512;
 
 /// This rank's GPU, made current on the calling thread.
 pub fn open(place: Place) -> Result<Arc<dyn Device>> {
-    let gpu = select(driver()?, place)?;
+    let gpu = select(place, None)?;
     Ok(Arc::new(Cuda { gpu, info: describe(gpu)? }))
 }
 

@@ -4,20 +4,21 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use cudarc::driver::sys::CUstream;
-
 use crate::model::{DType, ReduceOp};
+use crate::sys::cuda::api::CUstream;
 use crate::sys::vendor::functions;
 
 pub type ncclResult_t = c_int;
 pub type ncclDataType_t = c_int;
 pub type ncclRedOp_t = c_int;
 pub type ncclComm_t = *mut c_void;
+pub type ncclWindow_t = *mut c_void;
 type ncclConfig_t = c_void;
 
 pub const SUCCESS: ncclResult_t = 0;
 pub const REMOTE_ERROR: ncclResult_t = 6;
 pub const IN_PROGRESS: ncclResult_t = 7;
+pub const SYMMETRIC_WINDOW: c_int = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -80,6 +81,18 @@ functions!(Since218 {
     fn ncclReduce(
         *const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, c_int, ncclComm_t, CUstream
     ) -> ncclResult_t;
+});
+
+functions!(Since219 {
+    fn ncclMemAlloc(*mut *mut c_void, usize) -> ncclResult_t;
+    fn ncclMemFree(*mut c_void) -> ncclResult_t;
+    fn ncclCommRegister(ncclComm_t, *mut c_void, usize, *mut *mut c_void) -> ncclResult_t;
+    fn ncclCommDeregister(ncclComm_t, *mut c_void) -> ncclResult_t;
+});
+
+functions!(Since227 {
+    fn ncclCommWindowRegister(ncclComm_t, *mut c_void, usize, *mut ncclWindow_t, c_int) -> ncclResult_t;
+    fn ncclCommWindowDeregister(ncclComm_t, ncclWindow_t) -> ncclResult_t;
 });
 
 functions!(Since228 {

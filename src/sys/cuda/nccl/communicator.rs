@@ -1,11 +1,11 @@
 //! A communicator, and the calls that it enqueues.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::{Nccl, api};
-use crate::model::{Collective, DType, Error, Exchange, ReduceOp, Result};
+use crate::model::{Collective, DType, Error, Exchange, Part, ReduceOp, Register, Result};
 use crate::sys::cuda::{Buffer, Stream};
 
 /// Calls a function of a table and turns its status into an error that names it.
@@ -42,6 +42,8 @@ pub struct Communicator {
     handle: api::ncclComm_t,
     rank: usize,
     ranks: usize,
+    /// Each buffer is kept for as long as NCCL has it registered.
+    registered: Vec<(Buffer, Register, *mut c_void)>,
 }
 
 // SAFETY: any thread may use a communicator, one at a time, and this type is not `Sync`.
@@ -54,7 +56,7 @@ impl Communicator {
         let (id, mut handle) = (api::ncclUniqueId(id), null_mut());
         // SAFETY: the call writes one handle.
         unsafe { call!(nccl, nccl.api, ncclCommInitRank(&mut handle, ranks as c_int, id, rank as c_int)) }?;
-        Ok(Self { nccl: Arc::clone(nccl), handle, rank, ranks })
+        Ok(Self { nccl: Arc::clone(nccl), handle, rank, ranks, registered: Vec::new() })
     }
 
     /// Every rank calls this, and becomes member `rank` of the `ranks` that name the same group.
@@ -62,7 +64,37 @@ impl Communicator {
         let (nccl, color, key, mut handle) = (&self.nccl, group as c_int, rank as c_int, null_mut());
         // SAFETY: the parent is alive, and a null configuration inherits the parent's.
         unsafe { call!(nccl, nccl.api, ncclCommSplit(self.handle, color, key, &mut handle, null_mut())) }?;
-        Ok(Self { nccl: Arc::clone(nccl), handle, rank, ranks })
+        Ok(Self { nccl: Arc::clone(nccl), handle, rank, ranks, registered: Vec::new() })
+    }
+
+    /// Registers a whole allocation, unless that has been done. Every rank calls this together. The
+    /// result is false if NCCL has declined, which it does in silence.
+    pub fn register(&mut self, buffer: &Buffer, register: Register) -> Result<bool> {
+        if let Some((.., known)) =
+            self.registered.iter().find(|(each, ..)| each.shares_allocation_with(buffer))
+        {
+            return Ok(!known.is_null());
+        }
+        let (nccl, comm, size, mut handle) = (&self.nccl, self.handle, buffer.size(), null_mut());
+        let start = buffer.pointer(0, size)?;
+        // SAFETY: the communicator is alive, the range is the buffer's, and the call writes one handle.
+        unsafe {
+            match (register, &nccl.memory_api, &nccl.window_api) {
+                (Register::Local, Some(api), _) => {
+                    call!(nccl, api, ncclCommRegister(comm, start, size, &mut handle))
+                }
+                (Register::Symmetric, _, Some(windows)) => {
+                    call!(
+                        nccl,
+                        windows,
+                        ncclCommWindowRegister(comm, start, size, &mut handle, api::SYMMETRIC_WINDOW)
+                    )
+                }
+                _ => Ok(()),
+            }
+        }?;
+        self.registered.push((buffer.clone(), register, handle));
+        Ok(!handle.is_null())
     }
 
     pub fn enqueue(&self, arguments: &CollectiveArguments, buffer: &Buffer, stream: &Stream) -> Result<()> {
@@ -84,7 +116,7 @@ impl Communicator {
         let (nccl, api, comm, stream) = (&self.nccl, &self.nccl.api, self.handle, stream.0);
         // SAFETY: the handles are alive, and both ranges were checked to lie in the buffer.
         unsafe {
-            match (collective, &nccl.newer_api) {
+            match (collective, &nccl.all_to_all_api) {
                 (AllReduce, _) => call!(nccl, api, ncclAllReduce(from, to, count, dtype, op, comm, stream)),
                 (Reduce, _) => call!(nccl, api, ncclReduce(from, to, count, dtype, op, root, comm, stream)),
                 (Broadcast, _) => call!(nccl, api, ncclBroadcast(from, to, count, dtype, root, comm, stream)),
@@ -115,9 +147,7 @@ impl Communicator {
         let (nccl, api, comm, stream) = (&self.nccl, &self.nccl.api, self.handle, stream.0);
         let sends = exchange.sends.iter().map(|part| (true, part));
         let mut messages = sends.chain(exchange.receives.iter().map(|part| (false, part)));
-        // SAFETY: the call takes no arguments.
-        unsafe { call!(nccl, api, ncclGroupStart()) }?;
-        let posted = messages.try_for_each(|(is_send, part)| {
+        let post = |(is_send, part): (bool, &Part)| {
             let at = buffer.pointer(part.range.start, part.range.len())?;
             let (count, peer) = (part.range.len() / dtype.size(), part.peer as c_int);
             let dtype = api::data_type(dtype);
@@ -128,9 +158,8 @@ impl Communicator {
                     false => call!(nccl, api, ncclRecv(at, count, dtype, peer, comm, stream)),
                 }
             }
-        });
-        // SAFETY: this ends the group begun above, which must happen even after an error.
-        posted.and(unsafe { call!(nccl, api, ncclGroupEnd()) })
+        };
+        nccl.group(|| messages.try_for_each(post))
     }
 
     pub fn async_error(&self) -> Option<AsyncError> {
@@ -142,8 +171,21 @@ impl Communicator {
     }
 
     pub fn destroy(self) -> Result<()> {
+        let (nccl, comm) = (&self.nccl, self.handle);
+        for &(_, register, handle) in self.registered.iter().filter(|(.., handle)| !handle.is_null()) {
+            // SAFETY: the handle came from registering in this way with this communicator.
+            unsafe {
+                match (register, &nccl.memory_api, &nccl.window_api) {
+                    (Register::Local, Some(api), _) => call!(nccl, api, ncclCommDeregister(comm, handle)),
+                    (Register::Symmetric, _, Some(api)) => {
+                        call!(nccl, api, ncclCommWindowDeregister(comm, handle))
+                    }
+                    _ => Ok(()),
+                }
+            }?;
+        }
         // SAFETY: the handle is alive, and is consumed.
-        unsafe { call!(self.nccl, self.nccl.api, ncclCommDestroy(self.handle)) }
+        unsafe { call!(nccl, nccl.api, ncclCommDestroy(comm)) }
     }
 
     /// Ends the kernels that wait for other ranks. It can itself block.

@@ -4,13 +4,15 @@ pub(super) mod api;
 mod communicator;
 
 use std::ffi::c_int;
+use std::path::PathBuf;
 
 pub use communicator::{AsyncError, CollectiveArguments, Communicator};
 
 use super::driver::text;
 use super::library::{OPEN_FLAGS, candidates};
-use crate::model::{Error, Result};
-use crate::sys::vendor::{Search, SharedLibrary, file_of};
+use super::{Buffer, Gpu};
+use crate::model::{Error, Register, Result};
+use crate::sys::vendor::{Search, SharedLibrary, file_of, wrappers};
 
 /// NCCL's version code, as in 22809 for 2.28.9.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -21,6 +23,14 @@ impl Version {
     pub const FLOAT8: Self = Self(22400);
     /// Added all-to-all, gather and scatter.
     pub const ALL_TO_ALL: Self = Self(22800);
+
+    /// The first version that can register buffers in this way.
+    pub fn first_with(register: Register) -> Self {
+        match register {
+            Register::Local => Self(21900),
+            Register::Symmetric => Self(22700),
+        }
+    }
 }
 
 impl std::fmt::Display for Version {
@@ -34,8 +44,12 @@ impl std::fmt::Display for Version {
 pub struct Nccl {
     pub version: Version,
     pub file: String,
+    /// The preloaded files that take some of its calls.
+    pub wrappers: Vec<PathBuf>,
     api: api::Since218,
-    newer_api: Option<api::Since228>,
+    memory_api: Option<api::Since219>,
+    window_api: Option<api::Since227>,
+    all_to_all_api: Option<api::Since228>,
 }
 
 impl Nccl {
@@ -46,7 +60,12 @@ impl Nccl {
             flags: OPEN_FLAGS,
             remedy: "install libnccl2, or nvidia-nccl-cu12 or nvidia-nccl-cu13 with pip",
         };
-        search.find(candidates(&["nvidia/nccl/lib/libnccl.so.2"]), Self::bind)
+        // A profiler may wrap any call that does work, but has no reason to wrap this one.
+        search.find_unless_preloaded(
+            "ncclGetErrorString",
+            candidates(&["nvidia/nccl/lib/libnccl.so.2"]),
+            Self::bind,
+        )
     }
 
     pub(super) fn bind(library: SharedLibrary) -> Result<Self> {
@@ -61,9 +80,40 @@ impl Nccl {
                 Version::OLDEST
             )));
         }
-        let newer_api = (version >= Version::ALL_TO_ALL).then(|| api::Since228::bind(find)).transpose()?;
-        let file = file_of(get_version as _).unwrap_or_default().display().to_string();
-        Ok(Self { version, file, api: api::Since218::bind(find)?, newer_api })
+        let has = |register| version >= Version::first_with(register);
+        let base = api::Since218::bind(find)?;
+        let file = file_of(base.ncclGetErrorString as _);
+        Ok(Self {
+            version,
+            wrappers: wrappers(base.addresses(), file.as_deref()),
+            file: file.unwrap_or_default().display().to_string(),
+            api: base,
+            memory_api: has(Register::Local).then(|| api::Since219::bind(find)).transpose()?,
+            window_api: has(Register::Symmetric).then(|| api::Since227::bind(find)).transpose()?,
+            all_to_all_api: (version >= Version::ALL_TO_ALL)
+                .then(|| api::Since228::bind(find))
+                .transpose()?,
+        })
+    }
+
+    /// Allocates the kind of memory that NCCL can register, if this version has one.
+    pub fn allocate(&self, gpu: Gpu, size: usize) -> Result<Buffer> {
+        let Some(api) = &self.memory_api else { return Buffer::new(gpu, size) };
+        gpu.make_current()?;
+        let mut start = std::ptr::null_mut();
+        // SAFETY: the call writes one address.
+        self.check("ncclMemAlloc", unsafe { (api.ncclMemAlloc)(&mut start, size) })
+            .map_err(|error| error.context(format_args!("cannot take {size} bytes of GPU memory")))?;
+        // SAFETY: NCCL has just allocated that many bytes.
+        Ok(unsafe { Buffer::adopt(start, size, api.ncclMemFree) })
+    }
+
+    /// Makes one launch of all the calls that `enqueue` makes, so that they progress together.
+    pub fn group(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<()> {
+        // SAFETY: the call takes no arguments.
+        self.check("ncclGroupStart", unsafe { (self.api.ncclGroupStart)() })?;
+        // SAFETY: this ends the group begun above, which must happen even after an error.
+        enqueue().and(self.check("ncclGroupEnd", unsafe { (self.api.ncclGroupEnd)() }))
     }
 
     /// What every rank needs to join one communicator. The caller starts listening for them.
@@ -77,6 +127,11 @@ impl Nccl {
     fn check(&self, call: &str, status: api::ncclResult_t) -> Result<()> {
         if status == api::SUCCESS {
             return Ok(());
+        }
+        if status == api::IN_PROGRESS {
+            return Err(Error::failure(format!(
+                "{call} did not wait for its result; unset NCCL_COMM_BLOCKING"
+            )));
         }
         // SAFETY: both return static strings, and the second ignores its communicator.
         let (kind, detail) = unsafe {
