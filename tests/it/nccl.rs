@@ -4,6 +4,7 @@
 #[path = "../cuda_double/build.rs"]
 mod double;
 mod rules;
+mod stand_in;
 
 use std::os::unix::fs::symlink;
 use std::process::Command;

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use serde_json::{Value, json};
+
 use crate::support::{BINARY, collbench, run};
 
 fn rows(stdout: &str) -> Vec<Vec<&str>> {
@@ -45,7 +47,7 @@ fn shares_round_down_to_16_bytes_and_may_be_empty() {
 fn a_missing_in_place_form_is_labelled() {
     let stdout =
         run(&mut collbench("nccl-tests sendrecv -b 1K -e 1K -g 2 --backend gloo")).expect_code(0).stdout;
-    assert!(stdout.contains("second out-of-place run"), "{stdout}");
+    assert!(stdout.contains("second run out of place"), "{stdout}");
     assert_eq!(rows(&stdout)[0][12], "N/A");
 }
 
@@ -65,7 +67,7 @@ fn without_nccl_no_health_check_can_pass() {
 
 #[test]
 fn a_flag_that_cannot_be_honoured_is_refused_by_name() {
-    for flag in ["-m 4", "-G 2", "-z 1", "-N 0", "-J out.json", "-R 1"] {
+    for flag in ["-u 4", "-N 0", "-i 0 -b 8", "-G 2 --backend gloo", "-R 1 --backend gloo"] {
         run(&mut collbench(&format!("nccl-tests all_reduce {flag}")))
             .expect_code(2)
             .expect_message(&flag[..2]);
@@ -79,6 +81,88 @@ fn the_report_saves_the_settings_as_run_does() {
         crate::support::collbench("nccl-tests reduce --backend shm -g 2 -b 8 -e 8 -z 3 --json x.json");
     run(command.current_dir(&folder)).expect_code(0);
     let text = std::fs::read_to_string(folder.path().join("x.json")).unwrap();
-    let config = &serde_json::from_str::<serde_json::Value>(&text).unwrap()["config"];
-    assert!(config["root"] == serde_json::json!([0]) && config["buffers"] == "fresh", "{config}");
+    let config = &serde_json::from_str::<Value>(&text).unwrap()["config"];
+    assert!(config["root"] == json!([0]) && config["buffers"] == "fresh", "{config}");
+}
+
+#[test]
+fn the_command_lines_of_public_health_checks_run() {
+    for (line, sizes) in [
+        ("all_reduce --minbytes 8 --maxbytes 16 --stepbytes 0 --stepfactor 2 --warmup 1", &["8", "16"][..]),
+        ("broadcast -b 8 -e 8 -r -1", &["8", "8"]),
+        ("all_reduce -b 8 -e 8 --blocking=1", &["8"]),
+        ("all_reduce -b 8 -e 8 --agg_iters=10 --blocking=1", &["8"]),
+    ] {
+        let stdout =
+            run(&mut collbench(&format!("nccl-tests {line} -g 2 -n 2 --backend gloo"))).expect_code(0).stdout;
+        assert_eq!(Vec::from_iter(rows(&stdout).iter().map(|row| row[0])), sizes, "{stdout}");
+    }
+}
+
+#[test]
+fn a_sweep_is_lowered_to_the_memory_of_the_host() {
+    let line = "nccl-tests all_reduce -b 1K -e 16384G -f 17179869184 -g 2 -n 1 --backend gloo";
+    let stdout = run(&mut collbench(line)).expect_code(0).stdout;
+    assert!(stdout.contains("# Reducing maxBytes to ") && rows(&stdout).len() == 1, "{stdout}");
+}
+
+#[test]
+fn only_the_lines_of_nccl_tests_match_what_scripts_search_for() {
+    // The first is crowded on most hosts, the second skips float8, and the third has no bandwidth.
+    let crowd = std::thread::available_parallelism().unwrap().get().min(16) + 1;
+    for (flags, ranks) in [("sendrecv", crowd), ("all_reduce -d float,f8e4m3", 2), ("all_reduce", 1)] {
+        let line = format!("nccl-tests {flags} -b 8 -e 8 -n 1 -g {ranks} --backend gloo");
+        let outcome = run(&mut collbench(&line)).expect_code(0);
+        let printed = outcome.stdout + &outcome.stderr;
+        let count = |pattern| printed.matches(pattern).count();
+        assert_eq!([" on ", "bandwidth", "out-of-place", "FAILED"].map(count), [ranks, 1, 1, 0], "{printed}");
+    }
+}
+
+#[test]
+fn the_json_file_repeats_the_table_and_replaces_no_file() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("out.json"), "kept").unwrap();
+    let mut command = collbench("nccl-tests all_gather -b 1K -e 1K -g 2 -n 3 -J out.json --backend gloo");
+    let stdout = run(command.current_dir(&folder).env("NCCL_API_TOKEN", "secret")).expect_code(0).stdout;
+    assert!(stdout.contains("# Writing JSON output to out.json.0\n"), "{stdout}");
+    let [kept, text] =
+        ["out.json", "out.json.0"].map(|name| std::fs::read_to_string(folder.path().join(name)).unwrap());
+    assert!(kept == "kept" && !text.contains("secret"), "{text}");
+    let saved: Value = serde_json::from_str(&text).unwrap();
+    let (row, printed) = (&saved["results"][0], &rows(&stdout)[0]);
+    assert_eq!(
+        json!([row["size"], row["count"], row["actual_iterations"], row["in_place"]["nwrong"]]),
+        json!([1024, 128, 3, 0.0])
+    );
+    assert!(
+        (row["out_of_place"]["time"].as_f64().unwrap() - printed[5].parse::<f64>().unwrap()).abs() <= 0.5
+    );
+    assert_eq!(
+        json!([saved["out_of_bounds"]["okay"], saved["collbench"]["backend"]]),
+        json!(["true", "gloo"])
+    );
+}
+
+#[test]
+fn alltoallv_takes_its_traffic_from_the_variables_of_nccl_tests() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("matrix.txt"), "0 100 7\r\n50 10 7\r\n7 7 7\r\n").unwrap();
+    let alltoallv = |flags: &str, variables: &[(&str, &str)]| {
+        let mut command = collbench(&format!("nccl-tests alltoallv {flags} -n 1 --backend gloo"));
+        run(command.current_dir(&folder).envs(variables.iter().copied()))
+    };
+    let size_and_count =
+        |stdout: String| rows(&stdout).iter().map(|row| format!("{} {}", row[0], row[1])).collect::<Vec<_>>();
+    // Three shares of 320 bytes are sent as 0, 320 and 640.
+    assert_eq!(
+        size_and_count(alltoallv("-b 8 -e 1000 -i 992 -g 3", &[]).expect_code(0).stdout),
+        ["0 0", "960 80"]
+    );
+    let matrix =
+        [("NCCL_TESTS_ALLTOALLV_MATRIX_FILE", "matrix.txt"), ("NCCL_TESTS_ALLTOALLV_MATRIX_SCALE", "2")];
+    // Rank 1 receives 192 and 16 bytes.
+    assert_eq!(size_and_count(alltoallv("-b 1K -e 1K -g 2", &matrix).expect_code(0).stdout), ["208 0"]);
+    alltoallv("-b 64 -e 64 -g 2", &matrix).expect_code(2).expect_message("at least 208 bytes");
+    alltoallv("-b 1K -e 1K -g 4", &matrix).expect_code(2).expect_message("too few for 4 ranks");
 }

@@ -1,12 +1,12 @@
-//! nccl-tests' flags, variables and program names.
+//! nccl-tests' flags and program names.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
-use crate::backend::BackendKind;
+use crate::backend::{BackendKind, Switch};
 use crate::experiment::spec::{List, parse_bytes_or_zero};
 use crate::job::launcher::LaunchFlags;
-use crate::model::{Collective, DType, DeviceKind, Error, Grouping, ReduceOp, Result, parse_bytes};
+use crate::model::{Collective, DType, DeviceKind, Error, ReduceOp, Result};
+use crate::results::render::nccl_tests::Settings;
 
 /// nccl-tests' programs, without `_perf`, and the collective of each.
 const PROGRAMS: &[(&str, Collective)] = &[
@@ -18,6 +18,7 @@ const PROGRAMS: &[(&str, Collective)] = &[
     ("gather", Collective::Gather),
     ("scatter", Collective::Scatter),
     ("alltoall", Collective::AllToAll),
+    ("alltoallv", Collective::AllToAllV),
     ("sendrecv", Collective::SendRecv),
 ];
 
@@ -29,17 +30,28 @@ fn parse_program(text: &str) -> Result<(&'static str, Collective), String> {
     })
 }
 
+/// nccl-tests takes -1 for every root.
+fn parse_roots(text: &str) -> Result<List<usize>, String> {
+    if text.trim() == "-1" { Ok(List::All) } else { text.parse() }
+}
+
+// Like getopt, clap then takes any start of a long name that only one flag has.
 #[derive(Debug, clap::Args)]
-#[command(rename_all = "snake_case", args_override_self = true, allow_negative_numbers = true)]
+#[command(
+    rename_all = "snake_case",
+    args_override_self = true,
+    allow_negative_numbers = true,
+    infer_long_args = true
+)]
 pub struct Flags {
-    /// all_reduce, reduce, broadcast, all_gather, reduce_scatter, gather, scatter, alltoall or sendrecv
+    /// all_reduce, reduce, broadcast, all_gather, reduce_scatter, gather, scatter, alltoall, alltoallv or sendrecv
     #[arg(value_parser = parse_program, value_name = "COLLECTIVE")]
     pub program: (&'static str, Collective),
     #[arg(short = 'b', long, default_value = "32M", value_parser = parse_bytes_or_zero)]
     pub minbytes: u64,
     #[arg(short = 'e', long, default_value = "32M", value_parser = parse_bytes_or_zero)]
     pub maxbytes: u64,
-    #[arg(short = 'i', long, default_value = "1M", value_parser = parse_bytes)]
+    #[arg(short = 'i', long, default_value = "1M", value_parser = parse_bytes_or_zero)]
     pub stepbytes: u64,
     /// Above 1, replaces --stepbytes
     #[arg(short = 'f', long, default_value_t = 1)]
@@ -52,6 +64,9 @@ pub struct Flags {
     pub nthreads: u16,
     #[arg(short = 'n', long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     pub iters: u32,
+    /// Calls in each iteration, which nccl makes in one group
+    #[arg(short = 'm', long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub agg_iters: u16,
     #[arg(short = 'w', long, default_value_t = 1)]
     pub warmup_iters: u32,
     /// Times to run the whole sweep
@@ -61,18 +76,28 @@ pub struct Flags {
     pub datatype: List<DType>,
     #[arg(short = 'o', long, default_value = "sum")]
     pub op: List<ReduceOp>,
-    #[arg(short = 'r', long, default_value = "0")]
+    /// -1 or all takes each rank in turn
+    #[arg(short = 'r', long, default_value = "0", value_parser = parse_roots)]
     pub root: List<usize>,
     /// 0 turns validation off
     #[arg(short = 'c', long, default_value_t = 1)]
     pub check: u32,
-    /// 0: back to back. 3: an untimed barrier between iterations
-    #[arg(short = 'z', long, default_value_t = 0)]
+    /// After each iteration: 0 go on, 1 wait for all ranks, 2 wait, 3 wait and then an untimed barrier
+    #[arg(short = 'z', long, default_value_t = 0, value_parser = clap::value_parser!(u32).range(0..=3))]
     pub blocking: u32,
+    /// Capture the iterations in a CUDA graph, and launch it this many times
+    #[arg(short = 'G', long, default_value_t = 0)]
+    pub cudagraph: u16,
+    /// Register the buffers with NCCL: 1 local, 2 symmetric
+    #[arg(short = 'R', long, default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=2))]
+    pub local_register: u8,
+    /// Also write the table as nccl-tests' JSON
+    #[arg(short = 'J', long, value_name = "FILE.json", value_parser = |text: &str| Ok::<_, String>(PathBuf::from(text)))]
+    pub output_file: Option<PathBuf>,
     /// Across ranks: 0 rank 0, 1 mean, 2 min, 3 max
     #[arg(short = 'a', long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(0..=3))]
     pub average: u8,
-    /// Seconds without progress; 0 means 60, not for ever
+    /// Seconds without progress, once start-up is over; 0 means 60, not for ever
     #[arg(short = 'T', long, default_value_t = 0)]
     pub timeout: u32,
     /// Ranks are processes, so they always start in parallel
@@ -114,109 +139,101 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    'm' agg_iters = "1", 'G' cudagraph = "0", 'I' per_iter_timing = "0", 'K' per_iter_skip = "0",
-    'J' output_file = "", 'C' report_cputime = "0", 'S' report_timestamps = "0", 'M' memory = "0",
-    'R' local_register = "0", 'u' unalign = "0", 'y' stream_null = "0", 'D' device_implementation = "0",
+    'I' per_iter_timing = "0", 'K' per_iter_skip = "0", 'C' report_cputime = "0", 'S' report_timestamps = "0",
+    'M' memory = "0", 'u' unalign = "0", 'y' stream_null = "0", 'D' device_implementation = "0",
     'V' device_cta_count = "16", 'x' cta_policy = "",
 }
 
 impl Flags {
-    pub fn refuse_unsupported(&self) -> Result<()> {
-        let refusal = if let Some(flag) = self.unsupported.first_used() {
+    /// Refuses what cannot be honoured, and returns notes on what is done in another way than nccl-tests'.
+    pub fn check(&mut self) -> Result<Vec<String>> {
+        if let Some(refusal) = self.refusal() {
+            return Err(Error::usage(refusal));
+        }
+        self.output_file.take_if(|path| path.as_os_str().is_empty());
+        let mut notes = Vec::new();
+        if self.ranks_per_process() > 1 {
+            notes.push("-g and -t start one process per rank".to_owned());
+        }
+        if self.blocking > 0 && self.cudagraph > 0 {
+            notes.push(format!("-z {} is ignored, because a graph cannot wait for the host", self.blocking));
+            self.blocking = 0;
+        }
+        if self.blocking == 1 {
+            notes.push(
+                "Each iteration counts until its slowest rank has ended, but without the barrier's own cost"
+                    .to_owned(),
+            );
+        }
+        Ok(notes)
+    }
+
+    fn refusal(&self) -> Option<String> {
+        let lacks = |switch| !self.backend.switches.contains(&switch);
+        let is_sweep = self.minbytes < self.maxbytes;
+        Some(if let Some(flag) = self.unsupported.first_used() {
             format!(
-                "{flag} is not supported; drop it, or see `collbench run --help` for --json, --cuda-graph and percentiles"
+                "{flag} is not supported; drop it, or see `collbench run --help` for percentiles and samples"
             )
-        } else if !matches!(self.blocking, 0 | 3) {
-            format!(
-                "-z (--blocking) {} is not supported; use -z 0, or -z 3 to wait after each iteration",
-                self.blocking
-            )
+        } else if self.cudagraph > 0 && lacks(Switch::CudaGraph) {
+            "-G (--cudagraph) applies only to --backend nccl".to_owned()
+        } else if self.local_register > 0 && lacks(Switch::Register) {
+            "-R (--local_register) applies only to --backend nccl".to_owned()
         } else if self.run_cycles == 0 {
             "-N (--run_cycles) 0 is not supported; give a count, or use `collbench run --duration`".to_owned()
         } else if self.minbytes > self.maxbytes {
             format!("-b {} is above -e {}; give both ends of the sweep", self.minbytes, self.maxbytes)
-        } else if variable("NCCL_TESTS_DEVICE").is_some() {
-            "NCCL_TESTS_DEVICE is not supported; choose GPUs with CUDA_VISIBLE_DEVICES".to_owned()
+        } else if is_sweep && self.stepbytes == 0 && self.stepfactor <= 1 {
+            "-i (--stepbytes) 0 would never reach -e; give -f 2 as well".to_owned()
         } else {
-            return Ok(());
-        };
-        Err(Error::usage(refusal))
+            return None;
+        })
     }
-}
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
+    pub fn ranks_per_process(&self) -> usize {
+        usize::from(self.ngpus) * usize::from(self.nthreads)
+    }
 
-/// NCCL_TESTS_MIN_BW, in GB/s.
-pub fn least_bandwidth() -> Result<Option<f64>> {
-    let parse = |text: String| {
-        let bandwidth = text.trim().parse().ok().filter(|bandwidth: &f64| bandwidth.is_finite());
-        bandwidth
-            .ok_or_else(|| Error::usage(format!("NCCL_TESTS_MIN_BW must be a number of GB/s, not {text:?}")))
-    };
-    variable("NCCL_TESTS_MIN_BW").map(parse).transpose()
-}
+    /// The timed calls of each case.
+    pub fn calls(&self) -> u64 {
+        u64::from(self.iters) * u64::from(self.agg_iters) * u64::from(self.cudagraph.max(1))
+    }
 
-/// NCCL_TESTS_SPLIT, or the older NCCL_TESTS_SPLIT_MASK in the same form.
-pub fn split() -> Option<String> {
-    let mask = variable("NCCL_TESTS_SPLIT_MASK")
-        .map(|mask| format!("AND 0x{}", mask.trim().trim_start_matches("0x")));
-    mask.or_else(|| variable("NCCL_TESTS_SPLIT"))
-}
+    /// Whether the ranks meet between iterations.
+    pub fn has_barriers(&self) -> bool {
+        matches!(self.blocking, 1 | 3)
+    }
 
-/// The grouping that puts together the ranks to which `split` gives one colour.
-pub fn grouping(split: &str, world_size: usize) -> Result<Grouping> {
-    let refuse = |cause: &str| Error::usage(format!("NCCL_TESTS_SPLIT={split:?} {cause}"));
-    let lower = split.trim().to_ascii_lowercase();
-    let (operator, operand) = lower.split_at(lower.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
-    let operand = match (operand.strip_prefix("0x"), operand.strip_prefix("0b")) {
-        (Some(hex), _) => usize::from_str_radix(hex, 16),
-        (_, Some(binary)) => usize::from_str_radix(binary, 2),
-        _ => operand.parse(),
-    };
-    let colour: fn(usize, usize) -> usize = match (operator.trim(), &operand) {
-        ("and" | "&", Ok(_)) => |rank, operand| rank & operand,
-        ("or" | "|", Ok(_)) => |rank, operand| rank | operand,
-        ("mod" | "%", Ok(1..)) => |rank, operand| rank % operand,
-        ("div" | "/", Ok(1..)) => |rank, operand| rank / operand,
-        _ => return Err(refuse("must be AND, OR, MOD or DIV and a number")),
-    };
-    let operand = operand.unwrap_or_default();
-    let mut group_of_colour = HashMap::new();
-    let mut group_of = |rank| {
-        let next = group_of_colour.len();
-        *group_of_colour.entry(colour(rank, operand)).or_insert(next)
-    };
-    let groups: Vec<usize> = (0..world_size).map(&mut group_of).collect();
-    let count = group_of_colour.len();
-    let fits = |grouping: &Grouping| {
-        grouping.ranks_per_group(world_size).is_ok()
-            && (0..world_size).all(|rank| grouping.group_of(rank) == groups[rank])
-    };
-    [Grouping::World, Grouping::Size(world_size / count), Grouping::Stride(count)]
-        .into_iter()
-        .find(fits)
-        .ok_or_else(|| refuse("must make equal groups of consecutive or evenly spaced ranks"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn splits_become_sizes_or_strides() {
-        for (split, expected) in [
-            ("AND 0x7", Grouping::Stride(8)),
-            ("MOD 8", Grouping::Stride(8)),
-            ("OR 0b111", Grouping::Size(8)),
-            ("/4", Grouping::Size(4)),
-            ("AND 0", Grouping::World),
-        ] {
-            assert_eq!(grouping(split, 16), Ok(expected), "{split}");
-        }
-        for split in ["AND 2", "MOD 3", "DIV 0", "XOR 1", "MOD", "é"] {
-            assert!(grouping(split, 16).is_err(), "{split}");
+    pub fn settings(&self) -> Settings {
+        let Self {
+            minbytes,
+            maxbytes,
+            stepbytes,
+            stepfactor,
+            warmup_iters,
+            iters,
+            agg_iters,
+            check,
+            cudagraph,
+            blocking,
+            ..
+        } = *self;
+        let (nthreads, ngpus, parallel_init) =
+            (self.nthreads.into(), self.ngpus.into(), self.parallel_init > 0);
+        Settings {
+            nthreads,
+            ngpus,
+            minbytes,
+            maxbytes,
+            stepbytes,
+            stepfactor,
+            warmup_iters,
+            iters,
+            agg_iters,
+            check,
+            cudagraph,
+            blocking,
+            parallel_init,
         }
     }
 }

@@ -1,57 +1,41 @@
-//! `collbench nccl-tests`: nccl-tests' flags, sizes, timing method and table.
+//! `collbench nccl-tests`: nccl-tests' flags, timing methods and table.
 
 mod flags;
+mod output;
+mod variables;
 
 pub use flags::Flags;
 
 use std::path::Path;
 use std::time::Duration;
 
-use serde::Serialize;
+use indexmap::IndexSet;
 
 use super::measuring;
+use crate::backend::Switch;
+use crate::experiment::nccl_tests::{Test, Traffic};
 use crate::experiment::spec::{JobSettings, List, MethodSettings, Spec};
-use crate::experiment::sweep::Point;
 use crate::job::{self, Session};
-use crate::measure::{Interleaving, Method, Monitor, OpenBackend, Time, Validation, drive};
+use crate::measure::{Monitor, OpenBackend, Time, Validation, drive};
 use crate::model::{
-    Buffers, Case, Collective, DType, Error, Grouping, Placement, ReduceOp, Result, Size, Timing, exit,
+    Buffers, Collective, DType, DeviceKind, Error, ReduceOp, Register, Report, Result, Timing, exit,
 };
 use crate::results::console;
-use crate::results::render::nccl_tests::{self as table, Across};
+use crate::results::render::nccl_tests::{Across, Heading, Row, harmless};
+use crate::sys::cuda::nccl::{Nccl, Version};
+use output::Output;
 
-const MOST_ROWS: usize = 50_000;
-/// The GPU memory that nccl-tests leaves free.
-const RESERVED_BYTES: u64 = 1 << 30;
+const MOST_RESULT_WARNINGS: usize = 5;
+const SHORT_BURSTS: &str = "# Some rows ran in shorter bursts than asked, with untimed barriers between: at most \
+    4096 calls, and no more than an in-place sum takes to overflow\n";
 
 /// The collective that a program name such as `all_reduce_perf` or `all_reduce_perf_mpi` asks for.
 pub fn collective_of_link(program: &Path) -> Option<&str> {
     program.file_name()?.to_str()?.trim_end_matches("_mpi").strip_suffix("_perf")
 }
 
-/// What `nccl-tests` adds to the spec.
-#[derive(Serialize)]
-struct Test<'a> {
-    collective: [Collective; 1],
-    /// The first size, the last, the step and the factor.
-    sweep: [u64; 4],
-    dtype: Vec<DType>,
-    op: Vec<ReduceOp>,
-    root: &'a List<usize>,
-    run_cycles: usize,
-    blocking: u32,
-    split: Option<String>,
-    #[serde(flatten)]
-    method: Method,
-    /// The flags also say how the table is printed.
-    #[serde(skip)]
-    flags: &'a Flags,
-    #[serde(skip)]
-    least_bandwidth: Option<f64>,
-}
-
-pub fn execute(flags: Flags) -> Result<u8> {
-    flags.refuse_unsupported()?;
+pub fn execute(mut flags: Flags) -> Result<u8> {
+    let mut notes = flags.check()?;
     let settings = JobSettings {
         backend: Some(List::Of(vec![flags.backend.to_string()])),
         device: flags.device,
@@ -59,177 +43,155 @@ pub fn execute(flags: Flags) -> Result<u8> {
         json: flags.json.clone(),
         ..JobSettings::default()
     };
+    let spec = spec(&flags, &settings, &mut notes)?;
+    let least_bandwidth = variables::least_bandwidth()?;
+    let mut job = measuring::job("nccl-tests", &spec, &settings, &flags.launch);
+    job.default_ranks = 1;
+    job.ranks_per_process = flags.ranks_per_process();
+    // In nccl-tests, -T limits waits for the GPU and never the start-up.
+    job.timeout_given = false;
+    // The rows are printed as they come, and a failed run has no footer.
+    job.present = Box::new(warn);
+    job::execute(job, |session| {
+        spec.setup
+            .with_backends(session, |backends| run(&flags, &spec, session, backends, notes, least_bandwidth))
+    })
+}
+
+fn spec(flags: &Flags, settings: &JobSettings, notes: &mut Vec<String>) -> Result<Spec<Test>> {
+    let group = u64::from(flags.agg_iters);
     let method = MethodSettings {
-        iters: Some(flags.iters.into()),
+        iters: Some(flags.calls()),
         warmup: Some(flags.warmup_iters.into()),
         // nccl-tests moves through its buffers, so that no iteration finds its data in a cache.
         buffers: Some(Buffers::Fresh),
         validate: Some(if flags.check > 0 { Validation::On } else { Validation::Off }),
+        cuda_graph: Some(flags.cudagraph > 0),
+        register: register(flags, notes),
         ..MethodSettings::default()
     };
-    let timing = if flags.blocking == 0 { Timing::Pipelined } else { Timing::Isolated };
-    let Spec { setup, experiment: method, notes } = method.spec(&settings, timing)?;
+    let timing = if flags.has_barriers() && group == 1 { Timing::Isolated } else { Timing::Pipelined };
+    let Spec { mut setup, experiment: mut method, notes: spec_notes } = method.spec(settings, timing)?;
+    method.longest_burst = (flags.has_barriers() && group > 1).then_some(group);
+    let tuning = &mut setup.tuning;
+    tuning.aggregate = (group > 1).then_some(group as usize);
+    tuning.graph_calls = tuning.cuda_graph.then_some(flags.iters as usize * group as usize);
+    tuning.blocking = flags.blocking > 0;
+    // Only the backend that calls NCCL itself can group calls, wait after them, or choose its GPU.
+    let is_nccl = flags.backend.switches.contains(&Switch::Register);
+    if group > 1 && !is_nccl {
+        notes.push(format!("{} has no groups of calls, so -m only multiplies -n", flags.backend));
+    }
+    match (variables::first_gpu()?, setup.device[0]) {
+        (None, _) => {}
+        (Some(first), _) if is_nccl => tuning.gpus = Some(first..first + flags.ranks_per_process()),
+        (Some(_), DeviceKind::Cpu) => notes.push("NCCL_TESTS_DEVICE has no effect without GPUs".to_owned()),
+        (Some(_), _) => {
+            return Err(Error::usage(
+                "NCCL_TESTS_DEVICE applies only to --backend nccl; use CUDA_VISIBLE_DEVICES",
+            ));
+        }
+    }
+    let traffic =
+        (flags.program.1 == Collective::AllToAllV).then(|| variables::traffic(notes)).transpose()?;
+    if matches!(traffic, Some(Traffic::Matrix { .. })) && flags.minbytes != flags.maxbytes {
+        return Err(Error::usage("an alltoallv matrix fixes the size, so -b and -e must be equal"));
+    }
     let experiment = Test {
         collective: [flags.program.1],
         sweep: [flags.minbytes, flags.maxbytes, flags.stepbytes, flags.stepfactor],
         dtype: flags.datatype.or_all(DType::ALL),
         op: flags.op.or_all(ReduceOp::ALL),
-        root: &flags.root,
+        root: flags.root.clone(),
         run_cycles: flags.run_cycles,
         blocking: flags.blocking,
-        split: flags::split(),
+        split: variables::split(),
+        traffic,
         method,
-        flags: &flags,
-        least_bandwidth: flags::least_bandwidth()?,
     };
-    let spec = Spec { setup, experiment, notes };
-    let mut job = measuring::job("nccl-tests", &spec, &settings, &flags.launch);
-    job.default_ranks = 1;
-    job.ranks_per_process = usize::from(flags.ngpus) * usize::from(flags.nthreads);
-    // The rows are printed as they come, and a failed run has no footer.
-    job.present = Box::new(|report| {
-        report.warnings.iter().for_each(|warning| console::tell(format_args!("warning: {warning}")));
-        Ok(())
+    Ok(Spec { setup, experiment, notes: spec_notes })
+}
+
+/// Like nccl-tests, this falls back to the best registration that the installed NCCL has.
+fn register(flags: &Flags, notes: &mut Vec<String>) -> Option<Register> {
+    let choices = &[Register::Local, Register::Symmetric][..usize::from(flags.local_register)];
+    let asked = *choices.last()?;
+    // An NCCL that does not load is reported when the backend opens.
+    let Ok(Nccl { version, .. }) = Nccl::load() else { return Some(asked) };
+    let best = choices.iter().copied().rfind(|&register| version >= Version::first_with(register));
+    if best != Some(asked) {
+        let instead = best.map_or("no".to_owned(), |register| register.to_string());
+        notes.push(format!(
+            "NCCL {version} is too old for -R {}, so there is {instead} registration",
+            flags.local_register
+        ));
+    }
+    best
+}
+
+fn run(
+    flags: &Flags,
+    Spec { setup, experiment: test, .. }: &Spec<Test>,
+    session: &Session,
+    backends: &mut [OpenBackend],
+    mut notes: Vec<String>,
+    least_bandwidth: Option<f64>,
+) -> Result<u8> {
+    let ((program, collective), world_size) = (flags.program, session.place.world_size);
+    let grouping = test.grouping(world_size)?;
+    let ranks = grouping.ranks_per_group(world_size).map_err(Error::usage)?;
+    let (sizes, devices) = test.fit_memory(session, &mut backends[0], setup.tuning.gpus.clone())?;
+    if *sizes.end() < flags.maxbytes {
+        notes.push(format!("Reducing maxBytes to {} due to memory limitation", sizes.end()));
+    }
+    let points = test.points(sizes, world_size, &backends[0], &mut notes)?;
+    let heading = Heading { program, settings: flags.settings(), grouping, devices, notes };
+    let mut output =
+        session.read(|report| Output::begin(report, heading, flags.output_file.as_deref())).transpose()?;
+
+    let across = match flags.blocking {
+        1 => Across::SlowestEachTime,
+        _ => [Across::Rank0, Across::Mean, Across::Min, Across::Max][usize::from(flags.average)],
+    };
+    let whole_burst = test.method.longest_burst.unwrap_or(flags.calls());
+    let (mut out_of_place, mut was_cut_short) = (None, false);
+    let swept = drive(session, backends, &test.method, &points, &mut Monitor::new(false), |result| {
+        was_cut_short |= result.longest_burst.is_some_and(|burst| burst < whole_burst);
+        let Some((first, output)) = out_of_place.take().zip(output.as_mut()) else {
+            out_of_place = Some(result.clone());
+            return Ok(());
+        };
+        let count = test.count(result.requested_bytes, result.dtype.unwrap_or(DType::Float32), ranks);
+        output.row(&Row::new([&first, result], collective, ranks, count, across))
     });
-    job::execute(job, |session| {
-        spec.setup.with_backends(session, |backends| spec.experiment.run(session, backends))
-    })
+    let Some(output) = output else { return swept.map(|()| exit::DONE) };
+    if was_cut_short {
+        console::print(SHORT_BURSTS)?;
+    }
+    let totals = output.finish(swept, least_bandwidth)?;
+    if totals.passed != Some(false) {
+        return Ok(exit::DONE);
+    }
+    let failure =
+        format!("the average busbw, {:.4} GB/s, is below 90% of NCCL_TESTS_MIN_BW", totals.average_busbw);
+    console::tell(&failure);
+    session.record(|report| report.limit_failures.push(failure))?;
+    Ok(exit::CHECK_FAILED)
 }
 
-impl Test<'_> {
-    fn run(&self, session: &Session, backends: &mut [OpenBackend]) -> Result<u8> {
-        let (flags, world_size) = (&self.flags, session.place.world_size);
-        let grouping =
-            self.split.as_ref().map_or(Ok(Grouping::World), |split| flags::grouping(split, world_size))?;
-        let mut notes = Vec::new();
-        if flags.ngpus > 1 || flags.nthreads > 1 {
-            notes.push("-g and -t start one process per rank".to_owned());
-        }
-        let free =
-            session.control.all_gather(backends[0].backend.free_device_bytes()?)?.into_iter().flatten().min();
-        let fitting = free.map_or(u64::MAX, |free| free.saturating_sub(RESERVED_BYTES) / 3);
-        if flags.maxbytes > fitting {
-            notes.push(format!("Reducing maxBytes to {fitting} due to memory limitation"));
-        }
-        let rows = self.rows(grouping, world_size, flags.maxbytes.min(fitting))?;
-        let points = points(&rows, &backends[0], &mut notes);
-
-        let (name, collective) = flags.program;
-        let heading =
-            session.read(|report| table::heading(report, name, &self.settings_line(), grouping, &notes));
-        console::print(&heading.unwrap_or_default())?;
-
-        let across = [Across::Rank0, Across::Mean, Across::Min, Across::Max][usize::from(flags.average)];
-        let ranks = grouping.ranks_per_group(world_size).map_err(Error::usage)?;
-        let (mut out_of_place, mut bandwidths, mut was_interrupted) = (None, Vec::new(), false);
-        drive(session, backends, &self.method, &points, &mut Monitor::new(false), |result| {
-            bandwidths.push(table::figures(result, collective, ranks, across).busbw);
-            was_interrupted |= result.longest_burst.is_some_and(|burst| burst < flags.iters.into());
-            match out_of_place.take() {
-                None => out_of_place = Some(result.clone()),
-                Some(first) => console::print(&table::row([&first, result], collective, ranks, across))?,
-            }
-            Ok(())
-        })?;
-        if session.place.rank != 0 {
-            return Ok(exit::DONE);
-        }
-        if was_interrupted {
-            console::print(
-                "# Some rows ran in shorter bursts than -n, with untimed barriers between: at most 4096 \
-                 iterations, and no more than an in-place sum takes to overflow\n",
-            )?;
-        }
-        let average = bandwidths.iter().sum::<f64>() / bandwidths.len() as f64;
-        let passed = self.least_bandwidth.map(|least| average >= 0.9 * least);
-        console::print(&table::footer(name, average, passed))?;
-        if passed != Some(false) {
-            return Ok(exit::DONE);
-        }
-        let failure = format!("the average busbw, {average:.4} GB/s, is below 90% of NCCL_TESTS_MIN_BW");
-        console::tell(&failure);
-        session.record(|report| report.limit_failures.push(failure))?;
-        Ok(exit::CHECK_FAILED)
+/// Scripts often read standard error together with the table.
+fn warn(report: &Report) -> Result<()> {
+    // The table has no percentiles to warn about.
+    let of_results = report.results.iter().flat_map(|result| &result.warnings);
+    let of_results: IndexSet<&String> = of_results.filter(|warning| !warning.contains("p99")).collect();
+    for warning in report.warnings.iter().chain(of_results.iter().copied().take(MOST_RESULT_WARNINGS)) {
+        console::tell(format_args!("warning: {}", harmless(warning)));
     }
-
-    /// The out-of-place case of each row.
-    fn rows(&self, grouping: Grouping, world_size: usize, largest: u64) -> Result<Vec<(Case, Size)>> {
-        let (flags, collective) = (&self.flags, self.flags.program.1);
-        let ranks = grouping.ranks_per_group(world_size).map_err(Error::usage)?;
-        let ops = if collective.reduces() { &self.op[..] } else { &[ReduceOp::Sum] };
-        let roots =
-            if collective.has_root() { flags.root.or_all(&(0..ranks).collect::<Vec<_>>()) } else { vec![0] };
-        if let Some(root) = roots.iter().find(|&&root| root >= ranks) {
-            return Err(Error::usage(format!("-r {root} is not one of the {ranks} ranks")));
-        }
-        let next = |&size: &u64| match flags.stepfactor {
-            0 | 1 => size.checked_add(flags.stepbytes),
-            factor => size.checked_mul(factor).map(|next| next.max(1)),
-        };
-        let sizes = || std::iter::successors(Some(flags.minbytes), next).take_while(|&size| size <= largest);
-        let mut rows = Vec::new();
-        for &dtype in &self.dtype {
-            for (&op, &root) in ops.iter().flat_map(|op| roots.iter().map(move |root| (op, root))) {
-                let row = |bytes: u64| {
-                    let mut count = bytes as usize / dtype.size();
-                    if collective.divides_size() {
-                        let unit = 16 / dtype.size();
-                        count = count / ranks / unit * unit;
-                    }
-                    let case = Case {
-                        dtype,
-                        op,
-                        root,
-                        grouping,
-                        placement: Placement::Out,
-                        ..Case::new(collective, ranks, count)
-                    };
-                    (case, Size::of(collective, bytes))
-                };
-                let cycles = (0..flags.run_cycles.min(MOST_ROWS + 1)).flat_map(|_| sizes());
-                rows.extend(cycles.take(MOST_ROWS + 1 - rows.len()).map(row));
-            }
-        }
-        match rows.len() {
-            0 => Err(Error::failure(format!("-b {} does not fit in GPU memory; lower it", flags.minbytes))),
-            1..=MOST_ROWS => Ok(rows),
-            _ => Err(Error::usage(format!("the sweep has over {MOST_ROWS} rows; use -f 2 or a larger -i"))),
-        }
+    if of_results.len() > MOST_RESULT_WARNINGS {
+        console::tell(format_args!(
+            "further warnings, which --json would save: {}",
+            of_results.len() - MOST_RESULT_WARNINGS
+        ));
     }
-
-    fn settings_line(&self) -> String {
-        let Flags { nthreads, ngpus, minbytes, maxbytes, warmup_iters, iters, check, .. } = &self.flags;
-        let step = match self.flags.stepfactor {
-            0 | 1 => format!("{}(bytes)", self.flags.stepbytes),
-            factor => format!("{factor}(factor)"),
-        };
-        format!(
-            "nThread {nthreads} nGpus {ngpus} minBytes {minbytes} maxBytes {maxbytes} step: {step} \
-             warmup iters: {warmup_iters} iters: {iters} agg iters: 1 validation: {check} graph: 0"
-        )
-    }
-}
-
-/// Makes two points of each row. Where one is skipped, so is the other.
-fn points(rows: &[(Case, Size)], open: &OpenBackend, notes: &mut Vec<String>) -> Vec<Point> {
-    let mut points = Vec::new();
-    for (first, size) in rows {
-        let second = Case { placement: Placement::In, ..first.clone() };
-        let note = match (open.declines(first), open.declines(&second)) {
-            (None, None) => None,
-            (Some(reason), _) => Some(format!("Skipped: {reason}")),
-            (None, Some(reason)) => {
-                Some(format!("The in-place columns are a second out-of-place run: {reason}"))
-            }
-        };
-        let cases = [first.clone(), if note.is_some() { first.clone() } else { second }];
-        points.extend(
-            cases.map(|case| Point {
-                collective: Some((case, size.clone())),
-                interleaving: Interleaving::NONE,
-            }),
-        );
-        notes.extend(note.filter(|note| !notes.contains(note)));
-    }
-    points
+    Ok(())
 }
