@@ -1,12 +1,12 @@
 """Checks a collbench binary on this host's GPUs, and ends within 8 minutes.
 
+It keeps every report, with what NVML, NCCL and PyTorch say on this host, in a new folder.
 Exits 0 if no check failed, 1 if one did, and 3 if the nccl backend does not work here.
 """
 
 import argparse
-import os
 import re
-import sys
+import shlex
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -14,12 +14,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from .. import Failed
+from .. import Failed, require
 from ..collbench import Report, executable, read
-from .launches import Host
+from . import commands, records
+from .launches import PEERS, PYTHON, Host, NotAvailable, require_python, require_torch, require_validated
 
-PYTHON = os.environ.get("COLLBENCH_PYTHON") or sys.executable
-TORCH_LOOP = Path(__file__).parents[1] / "peers" / "torch_cuda_loop.py"
 TOTAL_SECONDS = 460
 SECONDS_PER_CHECK = 120
 ONCE = "--iters 1 --warmup 0"
@@ -31,25 +30,65 @@ MATMULS = "--mode compute --num-compute 10"
 MATMUL_AIM = 0.97
 LARGE_AIM = 1 / 1.03
 SMALL_AIM = 1.0
-
-
-class NotAvailable(Exception):
-    """This host lacks what a check needs."""
+LONGEST_VALIDATION_S = 10
 
 
 @dataclass
 class Sizes:
     large_bytes: int
+    huge_bytes: int
     mm_dim: int
+    diagnose_flags: str
+    workload: str
 
 
 def validates(host: Host, flags: str, ranks: int, backend: str = "nccl") -> str:
     report = host.measure(f"--backend {backend} --device cuda {flags}", ranks, by_launcher=backend == "mpi")
-    # A barrier has no data to check.
-    results = [result for result in report["results"] if result["collective"] != "barrier"]
-    if report["status"] != "complete" or not results or not all(each["validated"] for each in results):
-        raise Failed("the report is incomplete, or a result was not validated")
-    return f"{len(results)} cases validated, {len(report['skipped'])} skipped"
+    return f"{require_validated(report)} cases validated, {len(report['skipped'])} skipped"
+
+
+def warnings_with(report: Report, words: str) -> list[str]:
+    return [warning for result in report["results"] for warning in result["warnings"] if words in warning]
+
+
+def gate_holds(host: Host) -> str:
+    """With one rank, nothing but a fault in the gate can make it expire or fail to."""
+    flags = "--backend nccl --collective all_reduce --size 64 --iters 3 --warmup 0"
+    expired = warnings_with(host.measure(flags, 1), "to queue some iterations")
+    require(not expired, "".join(expired))
+    blocked = host.measure(flags, 1, variables={"CUDA_LAUNCH_BLOCKING": "1"})
+    require(warnings_with(blocked, "CUDA_LAUNCH_BLOCKING"), "a gate that had to expire was not reported")
+    return "it holds, and reports when it cannot"
+
+
+def validates_quickly(host: Host, sizes: Sizes) -> str:
+    flags = f"--backend nccl --collective all_reduce --placement out --size {sizes.huge_bytes} {ONCE}"
+    report = host.measure(flags, 1)
+    require_validated(report)
+    seconds = (report["results"][0]["finished_unix_ms"] - report["results"][0]["started_unix_ms"]) / 1000
+    finding = f"a case of {sizes.huge_bytes} bytes takes {seconds:.1f} s"
+    require(seconds < LONGEST_VALIDATION_S, finding)
+    return finding
+
+
+def registers(host: Host, kind: str, ranks: int) -> str:
+    flags = f"--backend nccl --collective all --placement both --size 4100,64K --register {kind} {ONCE}"
+    try:
+        report = host.measure(flags, ranks)
+    except Failed as failure:
+        if refusal := re.search(r"registration needs NCCL.*", str(failure)):
+            raise NotAvailable(refusal[0]) from None
+        raise
+    cases = require_validated(report)
+    if declined := warnings_with(report, "NCCL declined"):
+        raise NotAvailable(declined[0])
+    return f"{cases} cases validated"
+
+
+def needs_no_all_reduce(host: Host) -> str:
+    flags = f"--backend nccl --collective sendrecv --size 4100 {ONCE}"
+    require_validated(host.measure(flags, 2, variables={"NCCL_ALGO": "PAT"}))
+    return "the ranks align under NCCL_ALGO=PAT"
 
 
 def shows_a_late_rank(host: Host) -> str:
@@ -81,20 +120,10 @@ def survives_a_killed_rank(host: Host) -> str:
     return f"the others named it and exited 3 after {time.monotonic() - killed:.1f} s"
 
 
-def require_python(host: Host, what: str, script: str) -> None:
-    if not host.ask(PYTHON, "-c", script)[0]:
-        raise NotAvailable(f"{PYTHON} has no {what}; set COLLBENCH_PYTHON")
-
-
-def require_torch(host: Host) -> None:
-    script = "import torch; assert torch.cuda.is_available() and torch.distributed.is_nccl_available()"
-    require_python(host, "PyTorch with CUDA and NCCL", script)
-
-
 def beside_torch(host: Host, ranks: int, ours: dict[str, tuple[float, float]]) -> str:
     """`ours` maps each of torch_cuda_loop.py's cases to our microseconds and the aim."""
     path = host.new_file()
-    host.run_ranks([PYTHON, TORCH_LOOP, path, *ours], ranks)
+    host.run_ranks([PYTHON, PEERS / "torch_cuda_loop.py", path, *ours], ranks)
     theirs = read(path)
     lines = [
         f"{case}: {us:.1f} us, PyTorch {theirs[case]:.1f} us, speed {theirs[case] / us:.3f}x (aim {aim:.2f}x)"
@@ -168,29 +197,57 @@ def checks(host: Host, sizes: Sizes) -> Iterator[tuple[str, Callable[[], str]]]:
         flags = f"--collective all --dtype all --op all --placement both --size 4100 {ONCE}"
         yield f"every case, {ranks} ranks", partial(validates, host, flags, ranks)
     yield "a killed rank", partial(survives_a_killed_rank, host)
+    yield "the gate", partial(gate_holds, host)
+    yield "NVML's answers", partial(records.saves_nvml, host)
+    yield "NCCL's logs", partial(records.saves_nccl_logs, host)
+    yield "PyTorch's records", partial(records.saves_torch_records, host)
+    yield "diagnose", partial(commands.diagnoses, host, sizes.diagnose_flags)
+    yield "replay", partial(commands.replays, host, sizes.workload)
+    yield "nccl-tests' flags", partial(commands.stands_in, host)
+    yield "beside nccl-tests", partial(commands.matches_nccl_tests, host, sizes.large_bytes)
     yield "matmuls beside PyTorch", partial(matmuls_keep_up, host, sizes)
     yield "collectives beside PyTorch", partial(collectives_keep_up, host, sizes)
     most = worlds[-1]
     small = "--size 4100 --iters 5 --warmup 1"
     with_matmuls = f"--collective all_reduce,all_to_all {small} --num-compute 3 --mm-dim {sizes.mm_dim // 4}"
+    # Starting NCCL on many GPUs is slow, so only the checks that gain from them use them all.
     for name, flags, ranks in [
         ("every root", f"--collective all --root all --placement both --size 4100 {ONCE}", most),
         ("large buffers", f"--collective all --size {sizes.large_bytes // 4} {ONCE}", most),
-        ("CUDA graphs", f"--collective all --cuda-graph {small}", most),
-        ("pipelined, fresh buffers", f"--collective all --timing pipelined --buffers fresh {small}", most),
-        ("sub-groups", f"--collective all --group-stride 2 {small}", max(4, most - most % 2)),
-        ("comms-compute", f"--mode comms-compute {with_matmuls}", most),
-        ("overlap", f"--mode overlap {with_matmuls}", most),
+        ("CUDA graphs", f"--collective all --placement both --cuda-graph --timing pipelined {small}", most),
+        ("pipelined, fresh buffers", f"--collective all --timing pipelined --buffers fresh {small}", 2),
+        ("sub-groups", f"--collective all --group-stride 2 {small}", 4),
+        ("comms-compute", f"--mode comms-compute {with_matmuls}", 2),
+        ("overlap", f"--mode overlap {with_matmuls}", 2),
     ]:
         yield name, partial(validates, host, flags, ranks)
+    yield "local registration", partial(registers, host, "local", 2)
+    yield "symmetric registration", partial(registers, host, "symmetric", most)
+    yield "validation's speed", partial(validates_quickly, host, sizes)
+    yield "no all_reduce", partial(needs_no_all_reduce, host)
     yield "an injected delay", partial(shows_a_late_rank, host)
     for backend in ["torch-nccl", "xla", "mpi", "ucc"]:
         yield f"{backend} on CUDA", partial(other_backend_validates, host, backend)
 
 
+def say(host: Host, line: str) -> None:
+    print(line, flush=True)
+    with (host.folder / "verdicts.txt").open("a") as verdicts:
+        print(line, file=verdicts)
+
+
+def choose_sizes(is_tiny: bool, folder: Path) -> Sizes:
+    if not is_tiny:
+        return Sizes(256 << 20, 4 << 30, 4096, "", "dlrm")
+    workload = folder / "tiny.toml"
+    workload.write_text('step = [{ collective = "all_reduce", size = "4K" }, { matmul = [8, 8, 8] }]\n')
+    return Sizes(1 << 16, 1 << 20, 32, "--size 64K --mm-dim 8", shlex.quote(str(workload)))
+
+
 def run_checks(host: Host, sizes: Sizes, end: float) -> bool:
     passed = True
     for name, check in checks(host, sizes):
+        host.check = name
         host.deadline = min(end, time.monotonic() + SECONDS_PER_CHECK)
         try:
             if time.monotonic() >= end:
@@ -200,7 +257,7 @@ def run_checks(host: Host, sizes: Sizes, end: float) -> bool:
             verdict, detail = "not available", str(reason)
         except Failed as failure:
             verdict, detail, passed = "FAILED", str(failure), False
-        print(f"{verdict:<14}{name:<28}" + detail.replace("\n", "\n" + " " * 42), flush=True)
+        say(host, f"{verdict:<14}{name:<28}" + detail.replace("\n", "\n" + " " * 42))
     return passed
 
 
@@ -208,22 +265,31 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=executable, help="the collbench to check")
     parser.add_argument("--tiny", action="store_true", help="use tiny sizes, to try the script itself")
+    parser.add_argument(
+        "--save", type=Path, default=Path(), metavar="DIR", help="where to make the new folder"
+    )
     arguments = parser.parse_args()
     binary = arguments.binary
-    sizes = Sizes(1 << 16, 32) if arguments.tiny else Sizes(256 << 20, 4096)
     started = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="gpu-check-") as folder:
-        host = Host(binary, Path(folder), started + SECONDS_PER_CHECK)
-        try:
-            _, finding = host.ask(binary, "doctor", "--backend", "nccl")
-        except Failed as failure:
-            finding = f"collbench doctor {failure}"
-        print(finding, flush=True)
-        if not (count := re.search(r"GPUs: (\d+)$", finding)):
-            return 3
-        host.gpus = int(count[1])
-        if host.gpus == 1:
-            print("Ranks take turns on the one GPU, which checks correctness only.")
-        passed = run_checks(host, sizes, started + TOTAL_SECONDS)
-    print(f"{'PASSED' if passed else 'FAILED'} in {time.monotonic() - started:.0f} s")
+    try:
+        arguments.save.mkdir(parents=True, exist_ok=True)
+        folder = Path(
+            tempfile.mkdtemp(prefix=time.strftime("gpu-check-%Y%m%d-"), dir=arguments.save)
+        ).resolve()
+    except OSError as error:
+        raise Failed(f"cannot make a folder in {arguments.save}: {error.strerror}; see --save") from None
+    host = Host(binary, folder, started + SECONDS_PER_CHECK)
+    try:
+        _, finding = host.ask(binary, "doctor", "--backend", "nccl")
+    except Failed as failure:
+        finding = f"collbench doctor {failure}"
+    say(host, finding)
+    if not (count := re.search(r"GPUs: (\d+)$", finding)):
+        return 3
+    host.gpus = int(count[1])
+    if host.gpus == 1:
+        say(host, "Ranks take turns on the one GPU, which checks correctness only.")
+    passed = run_checks(host, choose_sizes(arguments.tiny, folder), started + TOTAL_SECONDS)
+    verdict = "PASSED" if passed else "FAILED"
+    say(host, f"{verdict} in {time.monotonic() - started:.0f} s; the files are in {folder}")
     return 0 if passed else 1
