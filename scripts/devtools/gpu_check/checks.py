@@ -216,6 +216,7 @@ def checks(host: Host, sizes: Sizes) -> Iterator[tuple[str, Callable[[], str]]]:
         ("large buffers", f"--collective all --size {sizes.large_bytes // 4} {ONCE}", most),
         ("CUDA graphs", f"--collective all --placement both --cuda-graph --timing pipelined {small}", most),
         ("pipelined, fresh buffers", f"--collective all --timing pipelined --buffers fresh {small}", 2),
+        ("every call validated", f"--collective all --validate every {small}", 2),
         ("sub-groups", f"--collective all --group-stride 2 {small}", 4),
         ("comms-compute", f"--mode comms-compute {with_matmuls}", 2),
         ("overlap", f"--mode overlap {with_matmuls}", 2),
