@@ -104,7 +104,6 @@ impl Session {
     }
 
     /// On rank 0, looks at the report without saving it. Elsewhere it returns `None`.
-    #[allow(dead_code)]
     pub fn read<T>(&self, look: impl FnOnce(&Report) -> T) -> Option<T> {
         self.writer.as_ref().map(|writer| writer.read(look))
     }

@@ -81,12 +81,6 @@ impl Progress {
         let _ = self.startup_timeout.set(timeout);
     }
 
-    /// Counts the rest of this phase as start-up, in which a library may be slow and show no progress.
-    #[allow(dead_code)]
-    pub fn expect_slow_start(&self) {
-        self.starting.store(true, Relaxed);
-    }
-
     /// The longest wait without progress that is allowed just now, where the job's own is `timeout`.
     pub fn allowance(&self, timeout: Duration) -> Duration {
         let startup = self.startup_timeout.get().filter(|_| self.starting.load(Relaxed));

@@ -129,7 +129,6 @@ impl Control {
 
     /// The control of a job with one rank.
     #[cfg(test)]
-    #[allow(dead_code)]
     pub fn alone() -> Arc<Self> {
         let rendezvous = Rendezvous::on_this_host(String::new());
         let config = JoinConfig { rank: 0, world_size: 1, rendezvous, timeout: Duration::from_secs(60) };

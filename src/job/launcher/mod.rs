@@ -63,7 +63,6 @@ pub struct LaunchFlags {
 
 impl LaunchFlags {
     /// Takes from `fallback` each flag that was not given.
-    #[allow(dead_code)]
     pub fn or(self, fallback: Self) -> Self {
         Self {
             ranks: self.ranks.or(fallback.ranks),

@@ -12,7 +12,6 @@ use std::os::fd::RawFd;
 use std::sync::OnceLock;
 use std::time::Instant;
 
-#[allow(unused_imports)]
 pub use pmix::hand_over_to_mpi;
 
 use crate::model::Result;

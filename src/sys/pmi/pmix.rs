@@ -77,7 +77,6 @@ pub fn share(name: &str, value: Option<&str>, deadline: Instant) -> Result<Strin
 /// Open MPI 5 learns its name from its own call of `PMIx_Init`, but skips that call if PMIx has started.
 /// Disconnecting first, or connecting from another process, makes some versions of PMIx crash or hang. So
 /// the name is put where that call would have put it, if that place holds exactly its initial value.
-#[allow(dead_code)]
 pub fn hand_over_to_mpi() -> Result<()> {
     #[repr(C)]
     #[derive(PartialEq)]
