@@ -16,7 +16,9 @@ pub const LASTING_NIGHTS: usize = 3;
 /// No series is taken to be steadier than this, so that rounded figures do not look exact.
 pub(super) const LEAST_SPREAD: f64 = 0.002;
 /// A night is a spike if it lies this many standard deviations from the nights around it.
-const SPIKE_DEVIATIONS: f64 = 3.5;
+const SPIKE_DEVIATIONS: f64 = 4.0;
+/// Levelling spikes makes a series look steadier than it is, so the tests spend only this share of their chance.
+const CHANCE_SHARE: f64 = 0.2;
 /// A split is worth testing from this many standard errors on.
 const PROPOSAL_ERRORS: f64 = 3.0;
 
@@ -49,7 +51,8 @@ pub fn lasting_changes(values: &[f64], least_shift: f64, chance: f64) -> Levels 
     let sums = Sums::new(&levelled);
     let mut bounds = propose(&sums, count, spread);
     // Any night could have been chosen, and either direction, so the chance is split over them all.
-    let critical = student((count - 2) as f64, chance / (2 * (count + 1 - 2 * LASTING_NIGHTS)) as f64);
+    let critical =
+        student((count - 2) as f64, CHANCE_SHARE * chance / (2 * (count + 1 - 2 * LASTING_NIGHTS)) as f64);
     let strength = |around: &[usize]| {
         let (before, after) = (around[0]..around[1], around[1]..around[2]);
         let variance = (sums.squares(&before) + sums.squares(&after)) / (around[2] - around[0] - 2) as f64;
@@ -76,6 +79,11 @@ pub fn lasting_changes(values: &[f64], least_shift: f64, chance: f64) -> Levels 
         }
         bounds = kept;
     }
+    for index in 1..bounds.len() - 1 {
+        let (first, end) = (bounds[index - 1], bounds[index + 1]);
+        let levels = [first..bounds[index], bounds[index]..end].map(|stretch| sums.mean(&stretch));
+        bounds[index] = first + first_changed(&values[first..end], levels, spread);
+    }
     let stretches = || bounds.windows(2).map(|ends| ends[0]..ends[1]);
     let squares: f64 = stretches().map(|stretch| sums.squares(&stretch)).sum();
     Levels {
@@ -84,6 +92,26 @@ pub fn lasting_changes(values: &[f64], least_shift: f64, chance: f64) -> Levels 
         spikes: (0..count).filter(|&night| (values[night] - levelled[night]).abs() > least_shift).collect(),
         spread: Some((squares / (count + 1 - bounds.len()) as f64).sqrt()),
     }
+}
+
+/// Dates a change between two levels by the median of its likelihood over the nights. Where several
+/// nights are about equally likely, that is the middle one. A spike counts for neither level.
+fn first_changed(values: &[f64], [old, new]: [f64; 2], spread: f64) -> usize {
+    let misfit =
+        |value: f64, level: f64| ((value - level) / spread).abs().min(SPIKE_DEVIATIONS).powi(2) / 2.0;
+    let running = values.iter().scan(0.0, |sum, &value| {
+        *sum += misfit(value, new) - misfit(value, old);
+        Some(*sum)
+    });
+    let logs: Vec<f64> = running.take(values.len() - LASTING_NIGHTS).skip(LASTING_NIGHTS - 1).collect();
+    let highest = logs.iter().copied().fold(f64::MIN, f64::max);
+    let weights = || logs.iter().map(|log| (log - highest).exp());
+    let mut rest = weights().sum::<f64>() / 2.0;
+    let middle = weights().position(|weight| {
+        rest -= weight;
+        rest <= 0.0
+    });
+    LASTING_NIGHTS + middle.unwrap_or_default()
 }
 
 /// Whether each stretch has enough nights on its own side of the midpoint between the two. Two odd

@@ -6,8 +6,9 @@ use crate::results::analysis::evidence::robust_deviation;
 
 /// With fewer nights than this, their spread is no more than a guess.
 pub const FEWEST_NIGHTS: usize = 5;
-/// One night in this many may be set aside as a spike. More than that is how the host behaves.
-const NIGHTS_PER_SPIKE: usize = 20;
+/// One spike in this many nights may be set aside. More than that is how the host behaves, and a
+/// margin that ignored them would fail unchanged programs as often.
+const NIGHTS_PER_SPIKE: usize = 40;
 /// A night is set aside only if an ordinary one would lie so far out with less than this chance.
 const SPIKE_CHANCE: f64 = 0.001;
 /// The latest nights need less, since a night that failed the gate must be among them.
@@ -55,7 +56,17 @@ impl Forecast {
         let first_latest = values.len() - suspects.len();
         let mut earlier: Vec<_> = (0..first_latest).filter(|&night| distances[night] > far).collect();
         earlier.sort_by(|&a, &b| distances[b].total_cmp(&distances[a]));
-        suspects.extend(earlier.into_iter().take((values.len() / NIGHTS_PER_SPIKE).max(1)));
+        for &night in earlier.iter().take((values.len() / NIGHTS_PER_SPIKE).max(1)) {
+            // A spike may last two nights.
+            suspects.push(night);
+            suspects.extend(earlier.iter().find(|other| other.abs_diff(night) == 1));
+        }
+        suspects.sort_unstable();
+        suspects.dedup();
+        // Too few other nights could not show that the suspects are odd.
+        if values.len() < suspects.len() + starts.len() + LASTING_NIGHTS {
+            suspects.retain(|&night| night >= first_latest);
+        }
 
         let others = Self::fit(values, &stretches, suspects.clone());
         let [limit, latest_limit] =

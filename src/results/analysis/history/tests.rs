@@ -63,11 +63,20 @@ fn thirty_percent_fails_on_its_first_night_and_its_next_two() {
 
 #[test]
 fn neither_an_old_spike_nor_an_old_change_hides_a_slowdown() {
-    for (nights, factor) in [(9..10, 4.0), (0..20, 2.0), (0..20, 0.5)] {
+    for (nights, factor) in [(9..10, 4.0), (9..11, 4.0), (0..20, 2.0), (0..20, 0.5)] {
         let series = |seed| scaled(scaled(noise(seed, 31), nights.clone(), factor), 30..31, 1.3);
         let caught = count(100, |seed| failing(&[series(seed)])[0]);
         assert!(caught >= 90, "{caught} in 100, after x{factor} on nights {nights:?}");
     }
+}
+
+#[test]
+fn a_host_that_often_spikes_does_not_fail_for_one_more() {
+    let spiky = |seed| {
+        (0..=60).step_by(15).fold(noise(seed, 61), |values, night| scaled(values, night..night + 1, 2.0))
+    };
+    let alarms = count(100, |seed| failing(&[spiky(seed)])[0]);
+    assert!(alarms <= 25, "{alarms} of 100 spikes failed");
 }
 
 #[test]
@@ -92,6 +101,8 @@ fn steady_series_and_spikes_are_no_change() {
 #[test]
 fn a_bad_week_in_ten_years_is_two_changes() {
     assert_eq!(changes(&scaled(noise(1, 3650), 2000..2007, 1.5)), [2000, 2007]);
+    let spike_before_step = scaled(scaled(noise(2, 30), 13..14, 3.0), 15..30, 1.5);
+    assert_eq!(changes(&spike_before_step), [15]);
     assert_eq!(changes(&scaled(vec![1.0; 6], 3..6, 1.1)), [3]);
     assert_eq!(changes(&scaled(vec![1.0; 40], 20..40, 1.03)), [0; 0]);
 }
