@@ -45,6 +45,7 @@ fn shown(launches: &[Value], format: &str) -> String {
 fn prometheus_gets_base_units_and_each_series_once() {
     let mut failed = launch("d", "MPICH 4", 8.0);
     (failed["status"], failed["results"]) = (json!("failed"), json!([]));
+    failed["warnings"] = json!(["left out a row"]);
     let like =
         [launch("a", "MPICH 4", 8.0), launch("b", "MPICH 4", 8.0), launch("c", "MPICH 4", 900.0), failed];
     let metrics = shown(&like, "prometheus");
@@ -54,6 +55,7 @@ fn prometheus_gets_base_units_and_each_series_once() {
         format!("collbench_busbw_bytes_per_second{{{case}}} 2000000000"),
         format!("collbench_sustained_busbw_bytes_per_second{{{case}}} 1000000000"),
         "collbench_launches 4".into(),
+        "collbench_warnings 1".into(),
         "collbench_launches_incomplete 1".into(),
         "collbench_launch_start_time_seconds 1767225600".into(),
     ] {

@@ -39,12 +39,15 @@ const CASE_GAUGES: [(&str, &str, Figure); 4] = [
 
 type Count = fn(&Report) -> usize;
 
-const LAUNCH_COUNTS: [(&str, &str, Count); 4] = [
+const LAUNCH_COUNTS: [(&str, &str, Count); 5] = [
     ("launches", "Launches that the figures come from.", |_| 1),
     ("launches_incomplete", "Launches that failed or were cut short.", |r| {
         (r.status != Status::Complete).into()
     }),
     ("limit_failures", "Configured limits that were missed.", |r| r.limit_failures.len()),
+    ("warnings", "Reasons to doubt a launch or one of its results.", |r| {
+        r.warnings.len() + r.results.iter().map(|result| result.warnings.len()).sum::<usize>()
+    }),
     ("skipped_cases", "Cases that were asked for and not run.", |r| r.skipped.len()),
 ];
 

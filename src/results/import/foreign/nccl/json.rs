@@ -31,7 +31,11 @@ fn read(document: &Value) -> Result<Run> {
     if let Some(code) = document["nccl_version"].as_u64() {
         super::name_library(&mut run, code);
     }
-    run.started = document["start_time"].as_str().and_then(|text| time::parse(text).ok());
+    if let Some(text) = document["start_time"].as_str() {
+        run.started = time::parse(text).ok();
+        run.warnings
+            .extend(run.started.is_none().then(|| format!("left out the unreadable start_time {text:?}")));
+    }
     read_config(&mut run, &document["config"]);
     for (index, row) in list(&document["results"]).iter().enumerate() {
         if read_row(&mut run, row, document["config"]["iterations"].as_u64()).is_none() {
