@@ -113,9 +113,9 @@ def otava_finder(least_magnitude: float) -> Finder:
     return find
 
 
-def trend_rates(finders: dict[str, Finder], trials: int) -> None:
+def trend_rates(finders: dict[str, Finder], lengths: list[int], trials: int) -> None:
     print(f"trend, one case; a step of {STEP - 1:.0%} counts as dated if a change lies within one night")
-    for nights in TREND_NIGHTS:
+    for nights in lengths:
         firsts = [
             random.Random(trial).randint(MARGIN_NIGHTS, nights - MARGIN_NIGHTS) for trial in range(trials)
         ]
@@ -142,6 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=executable)
     parser.add_argument("--trials", type=int, default=100, help="of each kind (default 100)")
+    parser.add_argument("--nights", type=int, nargs="+", default=TREND_NIGHTS, help="of the trend's series")
     parser.add_argument("--only", choices=["gate", "trend"])
     parser.add_argument("--without-otava", action="store_true")
     arguments = parser.parse_args()
@@ -159,4 +160,4 @@ def main() -> None:
             name = f"Otava {importlib.metadata.version('apache-otava')}"
             finders |= {name: otava_finder(0), f"{name} from 5%": otava_finder(0.05)}
         if arguments.only != "gate":
-            trend_rates(finders, arguments.trials)
+            trend_rates(finders, arguments.nights, arguments.trials)

@@ -36,7 +36,7 @@ fn saved(launches: &[Value]) -> TempDir {
 }
 
 fn shown(launches: &[Value], format: &str) -> String {
-    run(collbench(&format!("show runs.json --format {format}")).current_dir(&saved(launches)))
+    run(collbench(&format!("show runs.json --format {format}")).current_dir(saved(launches).path()))
         .expect_code(0)
         .stdout
 }
