@@ -11,7 +11,7 @@ pub fn multiply(shape: &Matmul, left: &[f32], right: &[f32], product: &mut [f32]
     // SAFETY: the assertion shows that the strides stay within each slice, and `product` is
     // borrowed exclusively.
     unsafe {
-        gemm::gemm(
+        gemm_f32::gemm::f32::get_gemm_fn()(
             m,
             n,
             k,
@@ -30,7 +30,7 @@ pub fn multiply(shape: &Matmul, left: &[f32], right: &[f32], product: &mut [f32]
             false,
             false,
             false,
-            gemm::Parallelism::None,
+            gemm_common::Parallelism::None,
         );
     }
 }
