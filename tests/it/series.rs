@@ -162,3 +162,12 @@ fn the_manuals_series_run_across_hosts() {
     let sizes = Vec::from_iter(scaling["cases"].as_array().unwrap().iter().map(|case| &case["world_size"]));
     assert_eq!(sizes, [2, 3, 4, 6]);
 }
+
+#[test]
+fn a_launcher_that_fails_after_a_complete_job_is_reported() {
+    let folder = tempfile::tempdir().unwrap();
+    let (outcome, reports) =
+        series(folder.path(), collbench(QUICK).args(["--via", r#"sh -c '"$@"; exit 9' sh"#]));
+    outcome.expect_code(3).expect_message("its launcher ended with exit status: 9");
+    assert_eq!(reports[0]["results"][0]["validated"], true);
+}

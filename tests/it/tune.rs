@@ -56,3 +56,10 @@ fn what_cannot_be_tuned_is_refused_with_the_remedy() {
         run(collbench(&format!("{TUNE} {flags}")).current_dir(&folder)).expect_code(2).expect_message(remedy);
     }
 }
+
+#[test]
+fn an_earlier_tuning_is_not_taken_for_the_default() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = collbench(&format!("{TUNE} --vary KNOB=1,2"));
+    run(command.env("KNOB", "1").current_dir(&folder)).expect_code(2).expect_message("unset KNOB");
+}

@@ -16,6 +16,8 @@ use crate::results::render::text;
 
 /// A candidate that makes no progress for this many times the default's longest launch has hung.
 const HUNG_FACTOR: u32 = 5;
+/// After this many launches have been disturbed twice in a row, none is repeated.
+const MOST_DISTURBED: usize = 3;
 const LEAST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What one launch is to measure, in place of what the command line says.
@@ -112,7 +114,13 @@ impl Launcher for SeriesLauncher {
             .map(|&longest| LEAST_TIMEOUT.max(longest * HUNG_FACTOR));
         let (variant, started) = (self.variants[&ranks].tuned(name, variables.clone()), Instant::now());
         let trial = Trial { collective, sizes: sizes.iter().map(|&size| size.max(1)).collect(), timeout };
-        let report = self.run(&variant, &format!("{collective} on {ranks} ranks, {name}"), &trial)?.report;
+        let what = format!("{collective} on {ranks} ranks, {name}");
+        let is_disturbed = |report: &Report| report.results.iter().any(|result| result.disturbed);
+        let mut report = self.run(&variant, &what, &trial)?.report;
+        // One disturbed launch could put a good candidate out of the race. On a host that is always busy, a second is no better.
+        if is_disturbed(&report) && report.fault.is_none() && self.disturbed < MOST_DISTURBED {
+            report = self.run(&variant, &what, &trial)?.report;
+        }
         if variables.is_empty() {
             let longest = self.longest.entry(collective).or_default();
             *longest = started.elapsed().max(*longest);
@@ -138,7 +146,7 @@ impl Launcher for SeriesLauncher {
                 .collect::<Option<_>>()
                 .ok_or_else(|| "a size was not measured".to_owned()),
         };
-        self.disturbed += usize::from(report.results.iter().any(|result| result.disturbed));
+        self.disturbed += usize::from(is_disturbed(&report));
         if report.status == Status::Complete && name != GUIDELINES_NAME {
             self.evidence.push(report);
         }

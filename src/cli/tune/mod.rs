@@ -10,7 +10,7 @@ use super::replay::Source;
 use super::{run, series};
 use crate::experiment::spec::{ConfigFile, List, Settings, Spec, Sweep, parse_duration};
 use crate::experiment::tune::libraries::{self, Candidate};
-use crate::experiment::tune::{Group, tune};
+use crate::experiment::tune::{Group, tune, variable_names};
 use crate::job::Outputs;
 use crate::job::series::{Series, Variant};
 use crate::measure::{Time, Validation};
@@ -127,6 +127,14 @@ fn search_and_write(
         return Err(Error::usage(format!(
             "tune knows the settings of Open MPI, MPICH, Intel MPI, UCC and NCCL, and this is {name}; choose --backend mpi, \
              ucc or nccl, or give candidates of your own, as in --vary NAME=A,B"
+        )));
+    }
+    let mut inherited = variable_names(library.as_deref(), &own, &groups);
+    inherited.retain(|name| std::env::var_os(name).is_some());
+    if !inherited.is_empty() {
+        return Err(Error::usage(format!(
+            "the default launches would inherit what tune is to choose, as from an earlier tuning.env; run `unset {}` first",
+            inherited.join(" ")
         )));
     }
     let (written, mut outcome) =

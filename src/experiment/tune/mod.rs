@@ -82,22 +82,23 @@ pub fn tune(
         let mut winners = tuner.search(library, &base.variables, groups)?;
         let found;
         (rules, found) = tuner.prove(library, &base.variables, &mut winners)?;
-        if !rules.is_empty() {
-            written = with_base(&base.variables, library.write(&rules));
-            tuner.outcome.caveats.extend(library.caveat().map(str::to_owned));
-            // With a shared setting too, the gain is still to be given against the true default.
-            let whole = if base.variables.is_empty() {
-                None
-            } else {
-                tuner.confirm(&Vec::new(), &written, groups)?
-            };
-            if whole.is_none() && !base.variables.is_empty() {
-                tuner
-                    .outcome
-                    .caveats
-                    .push(format!("The gains are those of the rules alone, over {}.", base.name));
+        let ruled = with_base(&base.variables, library.write(&rules));
+        // On top of a shared setting, the rules have not yet met the true default.
+        let proof = match (rules.is_empty(), base.variables.is_empty()) {
+            (true, _) => None,
+            (false, true) => Some(found),
+            (false, false) => tuner.confirm(&Vec::new(), &ruled, groups)?,
+        };
+        match proof {
+            Some(proof) if base.variables.is_empty() || !proof.iter().any(|each| each.loses) => {
+                (written, verdicts) = (ruled, proof);
+                tuner.outcome.caveats.extend(library.caveats(&rules).into_iter().map(str::to_owned));
             }
-            verdicts = whole.unwrap_or(found);
+            _ => tuner.outcome.removed.extend(
+                rules
+                    .drain(..)
+                    .map(|rule| format!("{}: it did not hold up beside {}", describe(&rule), base.name)),
+            ),
         }
         if !rules.is_empty() && !library.has_ranges() {
             tuner.outcome.caveats.push("This library's variables hold at every size and rank count, including those that were not measured.".to_owned());
@@ -113,6 +114,19 @@ pub fn tune(
     tuner.outcome.gains = verdicts.iter().map(gain).collect();
     tuner.check_guidelines(groups)?;
     Ok((written, tuner.outcome))
+}
+
+/// The variables that a tuning may set.
+pub fn variable_names(library: Option<&dyn Library>, own: &[Candidate], groups: &[Group]) -> Vec<String> {
+    let of_library = library.into_iter().flat_map(|library| {
+        groups
+            .iter()
+            .flat_map(|group| library.candidates(group.collective))
+            .chain(library.shared_candidates())
+    });
+    let set = own.iter().cloned().chain(of_library).flat_map(|candidate| candidate.variables);
+    let file = library.and_then(|library| library.write(&[]).file).map(|file| file.variable.to_owned());
+    text::distinct(set.map(|(name, _)| name).chain(file))
 }
 
 fn with_base(base: &Variables, written: Written) -> Written {
@@ -190,13 +204,13 @@ impl Tuner<'_> {
                 break;
             }
             if attempt == CONFIRMATIONS {
-                self.outcome.removed.extend(
+                self.outcome.untried.extend(
                     rules.iter().map(|rule| format!("{}: the results kept changing", describe(rule))),
                 );
                 break;
             }
-            let ruled = winners.iter().filter(|each| !each.rules().is_empty());
-            let groups = Vec::from_iter(ruled.map(Winners::group_to_confirm));
+            // What the rules need may also slow a collective that has none.
+            let groups = Vec::from_iter(winners.iter().map(Winners::group_to_confirm));
             let Some(verdicts) = self.confirm(base, &with_base(base, library.write(&rules)), &groups)? else {
                 break;
             };
@@ -207,21 +221,25 @@ impl Tuner<'_> {
                     verdict.gain.collective == rule.collective
                         && (verdict.gain.ranks == rule.ranks || !library.has_ranges())
                 };
-                let (inside, outside): (Vec<_>, Vec<_>) = verdicts
-                    .iter()
-                    .filter(is_like)
-                    .partition(|each| each.is_under(rule) || !library.has_ranges());
+                let inside = Vec::from_iter(
+                    verdicts
+                        .iter()
+                        .filter(is_like)
+                        .filter(|each| each.is_under(rule) || !library.has_ranges()),
+                );
                 let own = winners.iter_mut().find(|each| each.is_of(rule)).expect("the rule came from there");
                 let losses =
                     Vec::from_iter(inside.iter().filter(|each| each.loses).map(|each| each.gain.bytes));
                 // A loss where no rule applies comes from what the rules need, such as a component being off.
-                let side_effect = outside
+                let side_effect = verdicts
                     .iter()
                     .find(|each| each.loses_surely && !rules.iter().any(|rule| each.is_under(rule)));
                 if let Some(Verdict { gain, .. }) = side_effect {
-                    self.outcome
-                        .removed
-                        .push(fails(format!("with it, {} was slower", text::size(gain.bytes))));
+                    self.outcome.removed.push(fails(format!(
+                        "with it, {} of {} was slower",
+                        gain.collective,
+                        text::size(gain.bytes)
+                    )));
                     own.remove(rule);
                 } else if !inside.iter().any(|each| each.wins) {
                     self.outcome

@@ -3,11 +3,13 @@
 use super::libraries::{Candidate, Variables};
 use super::{Group, Tuner};
 use crate::job::series::balanced;
-use crate::model::{Error, Result, median};
+use crate::model::{Error, Result};
 use crate::results::render::text;
 
 /// After each round but the last, a candidate stays in if it is among this many fastest at some size.
 const PLACES: [usize; 2] = [3, 2];
+
+const CLEARLY_SLOWER: f64 = 0.8;
 
 /// How the candidates that finished a race did.
 pub struct Standings {
@@ -25,8 +27,9 @@ struct Entrant {
 
 impl Entrant {
     fn gains(&self, default: &Self) -> Vec<f64> {
+        // Other work can only add to a time, so the shortest of a few launches is the least misleading.
         let typical =
-            |of: &Self, size: usize| median(of.rounds.iter().map(|round| round[size])).unwrap_or(f64::NAN);
+            |of: &Self, size: usize| of.rounds.iter().map(|round| round[size]).fold(f64::INFINITY, f64::min);
         (0..self.rounds[0].len()).map(|size| typical(default, size) / typical(self, size)).collect()
     }
 }
@@ -79,10 +82,10 @@ impl Tuner<'_> {
             self.outcome.tried += if round == 0 { field.len() - 1 } else { 0 };
             if let Some(&places) = PLACES.get(round) {
                 let gains = Vec::from_iter(field[1..].iter().map(|each| each.gains(&field[0])));
-                // Half of the least gain is enough here, since one launch may be unlucky.
+                // One launch may be unlucky, so at first a candidate need only not be clearly slower than the default.
+                let least = if round == 0 { CLEARLY_SLOWER } else { self.least_gain.sqrt() };
                 let is_placed = |size: usize, gain: f64| {
-                    gain >= self.least_gain.sqrt()
-                        && gains.iter().filter(|other| other[size] > gain).count() < places
+                    gain >= least && gains.iter().filter(|other| other[size] > gain).count() < places
                 };
                 let mut stays = gains.iter().map(|own| {
                     own.iter().enumerate().any(|(size, &gain)| is_placed(size, gain))

@@ -138,11 +138,9 @@ impl Tuner<'_> {
             let standings =
                 self.race(base, candidates, &[Group { sizes, ..winners.group.clone() }], until)?;
             self.outcome.tried = tried;
-            let was_cut_short = self.outcome.untried.drain(untried..).count() > 0;
-            if was_cut_short {
-                break;
+            if self.outcome.untried.drain(untried..).count() == 0 {
+                winners.by_size.extend(Winners::of(&standings, self.least_gain).by_size);
             }
-            winners.by_size.extend(Winners::of(&standings, self.least_gain).by_size);
             // A candidate that has now failed is not safe at the sizes that it won either.
             for winner in winners.by_size.values_mut() {
                 winner.take_if(|each| standings.failed.contains(each));

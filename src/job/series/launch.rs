@@ -116,6 +116,18 @@ pub fn run(series: &mut Series, variant: &Variant, arguments: &[OsString], title
         (_, status) => format!("ended with {} before rank 0 had reported", status.unwrap_or_default()),
     };
     let mut launched = heard.conclude(series, started_at, &fate, status.and_then(|status| status.code()));
+    if launched.code == exit::DONE
+        && series.interruption().is_none()
+        && (hung || !status.is_some_and(|status| status.success()))
+    {
+        let ending = status
+            .filter(|_| !hung)
+            .map_or("did not end".to_owned(), |status| format!("ended with {status}"));
+        let warning = format!("the job was complete, but then its launcher {ending}");
+        console::tell(format_args!("{variant}: {warning}"));
+        launched.report.warnings.push(warning);
+        launched.code = exit::RUN_FAILED;
+    }
     check_ranks(variant, &mut launched);
     Ok(launched)
 }

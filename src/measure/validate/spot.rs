@@ -62,13 +62,18 @@ pub fn spot(case: &Case, operation: OperationId, world_rank: usize, tile: &[u8])
     }
 }
 
-/// Every call of an in-place all_reduce at least doubles the smallest value, which its sum starts from.
-/// Returns the bits of what one call fewer than `calls` would make of it on two ranks.
+/// An in-place all_reduce sum starts from the smallest value, and every call multiplies it by the rank
+/// count. Returns the bits of a power of two that `calls` calls exceed, and that one fewer hardly can.
 pub fn too_small(case: &Case, calls: u32) -> Option<u64> {
-    let grows =
-        case.collective == Collective::AllReduce && case.in_place() && case.op == ReduceOp::Sum && calls > 1;
-    match case.dtype.float_bits().filter(|_| grows) {
-        Some((_, mantissa_bits)) => Some(u64::from(calls) << mantissa_bits),
-        None => 1u64.checked_shl(calls.saturating_sub(1)).filter(|_| grows),
+    if case.collective != Collective::AllReduce || !case.in_place() || case.op != ReduceOp::Sum || calls < 2 {
+        return None;
+    }
+    // A narrow float may stop growing after a few ranks have been added.
+    let is_narrow = case.dtype.float_bits().is_some() && case.dtype.size() < 4;
+    let doublings =
+        ((f64::from(calls) - 0.5) * if is_narrow { 1.0 } else { (case.ranks as f64).log2() }) as u32;
+    match case.dtype.float_bits() {
+        Some((_, mantissa_bits)) => Some(u64::from(doublings + 1) << mantissa_bits),
+        None => 1u64.checked_shl(doublings),
     }
 }

@@ -223,3 +223,12 @@ fn some_rank_watches_every_case_that_moves_data() {
         }
     }
 }
+
+#[test]
+fn a_burst_of_sums_with_one_idle_call_stays_too_small() {
+    for ranks in [2, 4, 8] {
+        let case = Case::new(Collective::AllReduce, ranks, 1);
+        let after = |calls| u64::from((f32::MIN_POSITIVE * (ranks as f32).powi(calls)).to_bits());
+        assert!((after(19)..after(20)).contains(&too_small(&case, 20).unwrap()), "{ranks}");
+    }
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use super::{Candidate, Library, Rule, Written, mpi_name, output, tool, variables};
+use super::{Candidate, Library, Rule, Written, commutative_only, mpi_name, output, tool, variables};
 use crate::model::{Collective, Result};
 use crate::results::analysis::grouped;
 
@@ -64,5 +64,9 @@ impl Library for IntelMpi {
             variables: variables.map(|(name, conditions)| (name, conditions.join(";"))).collect(),
             file: None,
         }
+    }
+
+    fn caveats(&self, rules: &[Rule]) -> Vec<&'static str> {
+        Vec::from_iter(commutative_only(rules))
     }
 }

@@ -68,8 +68,8 @@ pub trait Library {
     fn write(&self, rules: &[Rule]) -> Written;
 
     /// What a user of these rules must know.
-    fn caveat(&self) -> Option<&'static str> {
-        None
+    fn caveats(&self, _rules: &[Rule]) -> Vec<&'static str> {
+        Vec::new()
     }
 }
 
@@ -136,6 +136,14 @@ fn mpi_name(collective: Collective) -> Option<&'static str> {
         Collective::Barrier => "barrier",
         _ => return None,
     })
+}
+
+/// A rule overrides the library's own check that an algorithm suits the operator.
+fn commutative_only(rules: &[Rule]) -> Option<&'static str> {
+    rules.iter().any(|rule| rule.collective.reduces()).then_some(
+        "Do not use these rules in a program that reduces with its own non-commutative operator, from MPI_Op_create: \
+         a forced algorithm can then give wrong results. MPI's built-in operators are safe.",
+    )
 }
 
 fn variables<const N: usize>(pairs: [(&str, &str); N]) -> Variables {

@@ -83,7 +83,7 @@ impl Library for Nccl {
         }
     }
 
-    fn caveat(&self) -> Option<&'static str> {
-        Some("Open MPI's mpirun passes NCCL's variables on only with -x.")
+    fn caveats(&self, _: &[Rule]) -> Vec<&'static str> {
+        vec!["Open MPI's mpirun passes NCCL's variables on only with -x."]
     }
 }

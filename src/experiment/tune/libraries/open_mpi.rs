@@ -5,7 +5,10 @@ use std::fmt::Write;
 use std::path::Path;
 use std::process::Command;
 
-use super::{Candidate, Library, Rule, RulesFile, Variables, Written, mpi_name, output, tool, variables};
+use super::{
+    Candidate, Library, Rule, RulesFile, Variables, Written, commutative_only, mpi_name, output, tool,
+    variables,
+};
 use crate::model::{Collective, Result};
 
 /// The rules file numbers the collectives in this order.
@@ -114,12 +117,13 @@ impl Library for OpenMpi {
         Written { variables: self.required(), file: Some(file) }
     }
 
-    fn caveat(&self) -> Option<&'static str> {
-        Some(match self.han_outranks {
-            true => {
-                "The rules file must have the same path on every host. The rules need the han component off, which also changes the collectives and sizes that were not measured."
-            }
-            false => "The rules file must have the same path on every host.",
-        })
+    fn caveats(&self, rules: &[Rule]) -> Vec<&'static str> {
+        let han = "The rules need the han component off, which also changes the collectives and sizes that were not measured.";
+        let caveats = [
+            commutative_only(rules),
+            Some("The rules file must have the same path on every host."),
+            self.han_outranks.then_some(han),
+        ];
+        caveats.into_iter().flatten().collect()
     }
 }

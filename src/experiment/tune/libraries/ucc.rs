@@ -61,7 +61,7 @@ impl Library for Ucc {
         }
     }
 
-    fn caveat(&self) -> Option<&'static str> {
-        Some("Open MPI's mpirun passes UCC_TL_UCP_TUNE on only with -x.")
+    fn caveats(&self, _: &[Rule]) -> Vec<&'static str> {
+        vec!["Open MPI's mpirun passes UCC_TL_UCP_TUNE on only with -x."]
     }
 }
