@@ -43,11 +43,9 @@ impl OpenBackend {
             program.push(Lane::Main, Step::Align);
             program.mark(Lane::Main);
             let marks = self.backend.execute(&program, TRIES)?;
-            let mut times =
-                Vec::from_iter(marks.as_chunks().0.iter().map(|[start, end]| end.saturating_sub(*start)));
-            times.sort_unstable();
-            // The lower quartile leaves out waits for a core, which a transfer could hide in.
-            self.closing_allowance = Some(times[TRIES / 4]);
+            // The shortest leaves out waits for a core, in which a transfer could hide.
+            self.closing_allowance =
+                marks.as_chunks().0.iter().map(|[start, end]| end.saturating_sub(*start)).min();
         }
         Ok(self.closing_allowance.unwrap_or(0))
     }
