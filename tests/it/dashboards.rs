@@ -135,3 +135,15 @@ fn promtool_accepts_the_export() {
         assert_ne!(check(&metrics.replace("=\"", "=\"\"")).code, Some(0));
     }
 }
+
+#[test]
+fn launches_with_different_tuning_variables_are_separate_series() {
+    let launches = [("Ring", 10.0), ("Tree", 40.0)].map(|(name, p50)| {
+        let mut launch = launch(name, "MPICH 4", p50);
+        launch["environment"] = json!({"NCCL_ALGO": name, "NCCL_PROTO": "LL", "NCCL_COMM_ID": name});
+        launch
+    });
+    assert!(shown(&launches, "prometheus").contains(r#"settings="NCCL_ALGO=Tree",statistic="p50"} 0.00004"#));
+    let entries: Value = serde_json::from_str(&shown(&launches, "benchmark-action")).unwrap();
+    assert_eq!([&entries[0]["value"], &entries[1]["value"]], [10.0, 40.0]);
+}

@@ -343,3 +343,27 @@ fn a_planted_delay_is_caught_in_real_launches() {
 fn the_commands_may_be_mpirun() {
     planted_delay_is_caught("mpirun.openmpi -n 2", "mpi");
 }
+
+#[test]
+fn a_kind_of_pages_that_the_candidate_lost_is_missing() {
+    let sides = Sides::new(12, &[1.0]);
+    sides.edit("old", |report| report["results"][0]["pages"] = json!(["huge", "normal"][number(report) % 2]));
+    sides.edit("new", |report| report["results"][0]["pages"] = json!("normal"));
+    assert!(sides.verdicts("", 1).contains("missing"));
+}
+
+#[test]
+fn settings_side_by_side_are_judged_apart_and_one_that_changed_is_not() {
+    let sides = Sides::new(12, &[1.0]);
+    for side in ["old", "new"] {
+        sides.edit(side, |report| {
+            let launch = format!("{side}{}", number(report));
+            report["environment"] = json!({"NCCL_PROTO": side, "NCCL_PORT": launch});
+        });
+    }
+    assert_eq!(sides.verdicts("", 0), "unchanged");
+    for side in ["old", "new"] {
+        sides.edit(side, |report| report["results"][0]["cuda_graph"] = json!(number(report) % 2 == 1));
+    }
+    assert_eq!(sides.verdicts("", 0), "unchanged unchanged");
+}

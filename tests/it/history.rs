@@ -264,3 +264,46 @@ fn logs_get_their_time_from_a_flag_their_path_or_their_lines() {
     );
     assert!(trend["notes"].to_string().contains("undated.log"), "{}", trend["notes"]);
 }
+
+#[test]
+fn an_old_accepted_time_covers_no_candidate() {
+    let nights = Nights::steady(20, 1);
+    assert_eq!(nights.verdicts(launch(22, 0, &[10.0]), "--accept 2026-01-21", 0), "accepted");
+    nights.gate(launch(200, 0, &[10.0]), "--accept 2026-01-21").expect_code(1).expect_message("too old");
+}
+
+#[test]
+fn a_new_algorithm_is_judged_against_the_latest_of_those_that_took_turns() {
+    let using = |night, factor, name: &str| {
+        let mut launch = launch(night, 0, &[factor]);
+        launch["results"][0]["algorithm"] = json!(name);
+        launch
+    };
+    let nights = Nights::new((0..20).map(|night| using(night, 1.0, ["ring", "tree"][night / 2 % 2])));
+    assert_eq!(nights.verdicts(using(20, 10.0, "naive"), "", 1), "regressed");
+    assert_eq!(nights.verdicts(using(20, 1.0, "naive"), "--threshold 15", 0), "unchanged");
+}
+
+#[test]
+fn tuning_variables_that_run_side_by_side_are_separate_series() {
+    let night = |night, [ring, tree]: [f64; 2], protocol: &str| {
+        [(0, "Ring", ring), (1, "Tree", tree)].map(|(minute, name, factor)| {
+            let mut launch = launch(night, minute, &[factor]);
+            launch["environment"] = json!({"NCCL_ALGO": name, "NCCL_PROTO": protocol});
+            launch
+        })
+    };
+    let nights = Nights::new((0..10).flat_map(|number| night(number, [1.0, 4.0], "LL")));
+    let gate = nights.judged(json!(night(10, [2.0, 2.0], "Simple")), "", 1);
+    assert_eq!(column(&gate["cases"], "verdict"), "regressed improved");
+    assert_eq!(column(&gate["cases"], "variant"), "NCCL_ALGO=Ring NCCL_ALGO=Tree");
+}
+
+#[test]
+fn a_candidate_of_several_nights_is_refused() {
+    let nights = Nights::steady(20, 1);
+    let stale = json!([launch(10, 30, &[0.34]), launch(20, 0, &[3.0])]);
+    nights.gate(stale, "").expect_code(2).expect_message("spans several nights");
+    let batch = json!([launch(20, 0, &[3.0]), launch(20, 30, &[3.0])]);
+    assert_eq!(nights.verdicts(batch, "--night-gap 0", 1), "regressed");
+}

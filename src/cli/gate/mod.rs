@@ -127,7 +127,8 @@ fn judge(flags: &Flags, junit_file: Option<&JunitFile>) -> Result<u8> {
         true => Gate::judge(&baseline, &candidate, &rules, look)?,
         false => {
             let history = History::new(&baseline, &candidate, flags.gap.night_gap);
-            Gate::against_history(history, &nightly(flags, &candidate), &rules)?
+            let nightly = nightly(flags, &history);
+            Gate::against_history(history, &nightly, &rules)?
         }
     };
     gate.strict = flags.strict;
@@ -145,15 +146,25 @@ fn load(paths: &[PathBuf], hints: &Hints, turn: Option<usize>) -> Result<Vec<Lau
 }
 
 /// An accepted time after tonight would let every night pass until then, so it does not count yet.
-fn nightly(flags: &Flags, candidate: &[Launch]) -> Nightly {
-    let started = candidate.iter().filter_map(|launch| time::started(&launch.report)).max();
+/// One long before tonight would do the same for as long as no night is stored.
+fn nightly(flags: &Flags, history: &History) -> Nightly {
+    let started = history.tonight.iter().filter_map(|launch| time::started(&launch.report)).max();
     let tonight = started.unwrap_or_else(|| std::time::SystemTime::now().into());
     let (accepted, later): (Vec<Time>, _) = flags.accept.iter().partition(|&&time| time <= tonight);
     for time in later {
         let [time, tonight] = [time, tonight].map(time::rfc3339);
         console::tell(format_args!("--accept {time} has no effect yet: the candidate started at {tonight}"));
     }
-    Nightly { recent_nights: flags.nights.into(), accepted }
+    let accepted_since = tonight - history.accepted_span();
+    let is_unused = |time: Time| history.launches.last().is_some_and(|last| last.started < time);
+    for &time in accepted.iter().filter(|&&time| time < accepted_since && is_unused(time)) {
+        let [time, tonight] = [time, tonight].map(time::rfc3339);
+        console::tell(format_args!(
+            "--accept {time} is too old to cover a candidate of {tonight}, and the history has no complete \
+             night since, so the earlier nights are the baseline; store each night's reports in the history"
+        ));
+    }
+    Nightly { recent_nights: flags.nights.into(), accepted, accepted_since }
 }
 
 fn too_few(gate: &Gate) -> Error {

@@ -1,7 +1,10 @@
 //! Sorts the results of many launches into series: one case, measured in one way.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 
+use super::compare::{SETUP_FLAGS, flag_value, is_tuning_variable};
 use super::evidence::Readings;
 use super::grouped;
 use super::rules::Rules;
@@ -41,6 +44,8 @@ named_enum! {
         Library = "library",
         Implementation = "implementation",
         Algorithm = "algorithm",
+        /// Tuning variables and flags, which have a value only beside other results.
+        Settings = "settings",
     }
 }
 
@@ -62,12 +67,54 @@ impl Aspect {
             }
             Self::Implementation => implementation.to_owned(),
             Self::Algorithm => result.algorithm.clone().unwrap_or_default(),
+            Self::Settings => String::new(),
         }
     }
 
     pub fn values(self, entries: &[Entry]) -> Vec<String> {
-        entries.iter().map(|entry| self.of(&entry.launch.report, entry.result)).collect()
+        match self {
+            Self::Settings => differing_settings(&results(entries)),
+            _ => entries.iter().map(|entry| self.of(&entry.launch.report, entry.result)).collect(),
+        }
     }
+}
+
+type Stated<'a> = (&'a Report, &'a CaseResult);
+
+fn results<'a>(entries: &[Entry<'a>]) -> Vec<Stated<'a>> {
+    entries.iter().map(|entry| (&entry.launch.report, entry.result)).collect()
+}
+
+fn setting((report, result): Stated, name: &str) -> Option<String> {
+    match name {
+        "cuda_graph" => result.cuda_graph.then(|| true.to_string()),
+        _ if SETUP_FLAGS.contains(&name) => flag_value(report, name),
+        _ => report.environment.get(name).cloned(),
+    }
+}
+
+/// As in `NCCL_ALGO=Ring`, or empty where it is unset.
+fn setting_text(stated: Stated, name: &str) -> String {
+    setting(stated, name).map(|value| format!("{name}={value}")).unwrap_or_default()
+}
+
+/// The tuning variables and flags that differ among these results.
+fn differing_names<'a>(results: &[Stated<'a>]) -> Vec<&'a str> {
+    let variables: BTreeSet<_> = results.iter().flat_map(|(report, _)| report.environment.keys()).collect();
+    let variables = variables.into_iter().map(String::as_str).filter(|name| is_tuning_variable(name));
+    let differs =
+        |name: &&str| results.windows(2).any(|pair| setting(pair[0], name) != setting(pair[1], name));
+    variables.chain(SETUP_FLAGS.iter().copied()).chain(["cuda_graph"]).filter(differs).collect()
+}
+
+/// For each result, its values of the settings that differ among them.
+pub fn differing_settings(results: &[Stated]) -> Vec<String> {
+    let names = differing_names(results);
+    let describe = |&stated: &Stated| {
+        let texts = names.iter().map(|name| setting_text(stated, name));
+        texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join(", ")
+    };
+    results.iter().map(describe).collect()
 }
 
 /// Results in the order of their launches.
@@ -108,8 +155,7 @@ impl Series<'_> {
     /// Splits it by each aspect in turn. `tells_apart` gets the entries of a series in which the
     /// aspect varies, and the aspect's value in each.
     pub fn split(self, tells_apart: impl Fn(Aspect, &[Entry], &[String]) -> bool) -> Vec<Self> {
-        let by_aspect = |series: Self, aspect: Aspect| {
-            let values = aspect.values(&series.entries);
+        let by_values = |series: Self, aspect: Aspect, values: Vec<String>| {
             if values.iter().all(|value| *value == values[0])
                 || !tells_apart(aspect, &series.entries, &values)
             {
@@ -120,6 +166,22 @@ impl Series<'_> {
                 Self { variant: format!("{}{comma}{value}", series.variant), entries }
             };
             grouped(values.into_iter().zip(series.entries.iter().copied())).into_iter().map(part).collect()
+        };
+        // Each setting is taken alone, so that one which merely changed does not rename the series.
+        let by_setting = |series: Self, name: &str| {
+            let values = results(&series.entries).into_iter().map(|each| setting_text(each, name)).collect();
+            by_values(series, Aspect::Settings, values)
+        };
+        let by_aspect = |series: Self, aspect: Aspect| match aspect {
+            Aspect::Settings => {
+                differing_names(&results(&series.entries)).into_iter().fold(vec![series], |parts, name| {
+                    parts.into_iter().flat_map(|series| by_setting(series, name)).collect()
+                })
+            }
+            _ => {
+                let values = aspect.values(&series.entries);
+                by_values(series, aspect, values)
+            }
         };
         Aspect::ALL.iter().fold(vec![self], |parts, &aspect| {
             parts.into_iter().flat_map(|series| by_aspect(series, aspect)).collect()
@@ -138,7 +200,8 @@ pub fn readings(entries: &[Entry], rules: &Rules) -> Readings {
 
 /// The first aspect that varies among entries that are pooled, with its values. Labels may vary.
 pub fn unlike(entries: &[Entry]) -> Option<(Aspect, Vec<String>)> {
-    let aspects = [Aspect::Variant, Aspect::Pages, Aspect::Implementation, Aspect::Algorithm];
+    let aspects =
+        [Aspect::Variant, Aspect::Pages, Aspect::Implementation, Aspect::Algorithm, Aspect::Settings];
     let mut values =
         aspects.into_iter().filter(|_| entries.len() > 1).map(|each| (each, each.values(entries)));
     values.find(|(_, values)| values.iter().any(|value| *value != values[0]))

@@ -10,7 +10,7 @@ use super::text;
 use crate::model::{CaseResult, KeyField, Report, Status};
 use crate::results::analysis::evidence::{Readings, bandwidth_from_mean, copies};
 use crate::results::analysis::grouped;
-use crate::results::analysis::series::Aspect;
+use crate::results::analysis::series::{Aspect, differing_settings};
 use crate::results::time;
 
 type Labels = Vec<(&'static str, String)>;
@@ -112,7 +112,14 @@ fn series<'a>(reports: &[&'a Report], always: &[Aspect]) -> Vec<Series<'a>> {
         let others = [Aspect::Label, Aspect::Implementation, Aspect::Algorithm];
         let varying: Vec<_> = others.into_iter().filter(varies).collect();
         let parts = grouped(results.into_iter().map(|each| (aspects(each, &varying), each))).into_iter();
-        all.extend(parts.map(|(own, results)| Series { labels: [case.clone(), own].concat(), results }));
+        for (own, results) in parts {
+            let stated: Vec<_> = results.iter().map(|&(launch, result)| (reports[launch], result)).collect();
+            let settings =
+                differing_settings(&stated).into_iter().map(|text| labels([(Aspect::Settings.name(), text)]));
+            for (settings, results) in grouped(settings.zip(results)) {
+                all.push(Series { labels: [case.clone(), own.clone(), settings].concat(), results });
+            }
+        }
     }
     all
 }

@@ -118,3 +118,23 @@ fn every_line_fits_the_width_and_no_column_goes_missing() {
         &["In every row:", "validated yes", "Left out"],
     );
 }
+
+#[test]
+fn a_rival_with_one_launch_is_no_part_of_a_tie() {
+    for (mpi_us, tcp_us, best, ending) in [
+        (10.0, 1200.0, 2, "tcp measured 120× slower, in one launch."),
+        (10.0, 30.0, 2, "× slower, in one launch."),
+        (20.0, 1200.0, 1, "tcp measured 120× slower, in one launch."),
+    ] {
+        let folder = Folder::new();
+        for index in 0..5 {
+            let results = [result("shm", 8, 10.0), result("mpi", 8, mpi_us), result("tcp", 8, tcp_us)];
+            let results = results.into_iter().take(if index == 0 { 3 } else { 2 });
+            folder.write(&format!("runs/{index}.json"), launch(results));
+        }
+        let first = &conclusions(&folder, "runs")[0];
+        assert!(first.ends_with(ending) && first.contains(["shm is fastest", " tie"][best - 1]), "{first}");
+        let comparison = folder.run("compare runs --format json").json();
+        assert_eq!(comparison["cases"][0]["best"].as_array().unwrap().len(), best);
+    }
+}

@@ -91,6 +91,11 @@ impl Finding<'_> {
         2 * tied >= self.rows.iter().filter(|row| row.cells.contains_key(&column)).count()
     }
 
+    /// Whether a column has too few launches for a test in every row.
+    pub fn has_one_launch(&self, column: usize) -> bool {
+        self.rows.iter().filter_map(|row| row.cells.get(&column)).all(|cell| cell.launches() < 2)
+    }
+
     /// The least and the greatest of one column's latency over another's.
     pub fn ratios(&self, column: usize, base: usize) -> Option<[f64; 2]> {
         let ratios = self.rows.iter().filter_map(|row| Some(row.latency_us(column)? / row.latency_us(base)?));

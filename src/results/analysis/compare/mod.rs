@@ -25,7 +25,7 @@ pub use ratio::{MOST_LAUNCHES, Ratio};
 pub use reference::{Reference, parse_link_rate};
 pub use runs::{Input, Run};
 pub use scaling::{Scaling, scaling};
-pub use setup::{Aspect, SETUP_FLAGS};
+pub use setup::{Aspect, SETUP_FLAGS, flag_value, is_tuning_variable};
 pub use sweep::{Cliff, Crossover, Fit};
 pub use table::{Cell, Row};
 

@@ -63,14 +63,21 @@ pub fn rank(fields: &[Field], risk: f64) -> Vec<Ranking> {
         let loses = |rival: &Entrant| told_apart.contains(&(field, pair(order[0].column, rival.column)));
         let is_untested =
             |rival: &&Entrant| rival.ratio.is_some_and(|ratio| ratio.value > 1.0 && !ratio.is_testable());
-        let best: Vec<_> = order.iter().filter(|entrant| !loses(entrant)).collect();
+        let is_far_behind =
+            |rival: &&Entrant| is_untested(rival) && rival.ratio.is_some_and(|ratio| ratio.is_plain());
+        let mut best: Vec<_> =
+            order.iter().filter(|entrant| !loses(entrant) && !is_far_behind(entrant)).collect();
         let winner = match &best[..] {
             _ if order.len() < 2 => Winner::Uncontested,
             [first, rest @ ..] if rest.iter().all(is_untested) => {
-                Winner::Column { column: first.column, proven: rest.is_empty() }
+                Winner::Column { column: first.column, proven: rest.is_empty() && order.iter().any(loses) }
             }
             _ => Winner::Tie,
         };
+        if winner == Winner::Tie {
+            // A tie is the outcome of a test, so a slower column that had none is no part of it.
+            best.retain(|entrant| !is_untested(entrant));
+        }
         Ranking { winner, best: best.iter().map(|entrant| entrant.column).collect() }
     };
     orders.iter().enumerate().map(ranking).collect()

@@ -130,6 +130,11 @@ impl Ratio {
         self.estimate.is_some()
     }
 
+    /// Whether all the launches of one side lie tenfold beyond all those of the other.
+    pub fn is_plain(&self) -> bool {
+        self.is_plain
+    }
+
     /// How many more launches of each side would bring the p-value under `risk`, if the gap stayed.
     pub fn launches_to_settle(&self, risk: f64) -> Option<usize> {
         let estimate = self.estimate?;

@@ -15,6 +15,10 @@ pub const SETUP_FLAGS: &[&str] =
 /// A variable with one of these words in its name tells jobs or logs apart, and tunes nothing.
 const JOB_WORDS: &[&str] = &["ID", "UUID", "JOBID", "DEBUG", "LOG", "DUMP", "DIR", "TMPDIR", "VISIBLE"];
 
+pub fn is_tuning_variable(name: &str) -> bool {
+    !name.split('_').any(|word| JOB_WORDS.contains(&word))
+}
+
 /// A way in which setups differ. A column is named by the earliest kinds that tell it from the others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Aspect {
@@ -91,12 +95,17 @@ pub fn of_variant(report: &Report, ignored: &[KeyField]) -> Setup {
     set.filter_map(|(name, value)| Some((aspect(name)?, value.clone()))).collect()
 }
 
-pub fn of_result(report: &Report, result: &CaseResult, ignored: &[KeyField]) -> Setup {
-    let flag = |name: &&'static str| match report.config.get(*name)? {
+/// The value of a config key, unless it is unset or off.
+pub fn flag_value(report: &Report, name: &str) -> Option<String> {
+    match report.config.get(name)? {
         Value::Null | Value::Bool(false) => None,
-        Value::String(text) => Some((Aspect::Flag(name), text.clone())),
-        other => Some((Aspect::Flag(name), other.to_string())),
-    };
+        Value::String(text) => Some(text.clone()),
+        other => Some(other.to_string()),
+    }
+}
+
+pub fn of_result(report: &Report, result: &CaseResult, ignored: &[KeyField]) -> Setup {
+    let flag = |name: &&'static str| Some((Aspect::Flag(name), flag_value(report, name)?));
     let backend = report.backends.iter().find(|backend| backend.name == result.backend);
     // A result that does not state its pages asked for huge ones, if it had the choice.
     let pages = result.pages.filter(|&pages| pages != Pages::Huge);
@@ -120,7 +129,7 @@ pub fn differing_variables<'a>(reports: impl Iterator<Item = &'a Report>) -> Has
     for reports in grouped(reports.map(|report| (report.world_size, report))).values() {
         for (name, values) in grouped(reports.iter().flat_map(|report| &report.environment)) {
             let differs = values.len() < reports.len() || values.iter().any(|value| *value != values[0]);
-            if differs && !name.split('_').any(|word| JOB_WORDS.contains(&word)) {
+            if differs && is_tuning_variable(name) {
                 names.insert(name.as_str());
             }
         }

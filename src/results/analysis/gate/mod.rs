@@ -142,7 +142,7 @@ impl<'a> Gate<'a> {
         for case in series::by_case(counted.iter().copied().enumerate(), &rules.ignored)? {
             let case =
                 case.split(|aspect, entries, values| tells_apart(aspect, entries, values, first_candidate));
-            matched.add(case, first_candidate, rules);
+            matched.add(case, first_candidate, None, rules);
         }
         let Matched { cases, unjudged } = matched;
         let mut tester = look.tester(cases.iter().filter(|sides| sides.candidate.launches() > 0).count());
@@ -207,13 +207,17 @@ impl<'a> Gate<'a> {
 
 /// What differs only between the sides is the change under test. Within a side, variants are always
 /// kept apart, and libraries and algorithms where each then has its counterpart on the other side.
+/// So are settings, unless their values never recur and so only tell jobs or launches apart.
 fn tells_apart(aspect: Aspect, entries: &[Entry], values: &[String], first_candidate: usize) -> bool {
     let (baseline, candidate) =
         values.split_at(entries.partition_point(|entry| entry.number < first_candidate));
+    let candidate_results = candidate.len();
     let [baseline, candidate] = [baseline, candidate].map(HashSet::<_>::from_iter);
     match aspect {
         Aspect::Variant | Aspect::Pages => baseline.len() > 1 || candidate.len() > 1,
         Aspect::Library | Aspect::Implementation | Aspect::Algorithm => baseline == candidate,
+        Aspect::Settings if baseline.len() > 1 => candidate.is_subset(&baseline),
+        Aspect::Settings => candidate.len() > 1 && 2 * candidate.len() <= candidate_results,
         Aspect::Label => false,
     }
 }

@@ -20,6 +20,8 @@ pub struct Nightly {
     pub recent_nights: usize,
     /// The times of known changes, from each of which the level is learnt anew.
     pub accepted: Vec<Time>,
+    /// Tonight is the first night of a change only if that was accepted at this time or later.
+    pub accepted_since: Time,
 }
 
 /// What the history says of one case.
@@ -52,9 +54,12 @@ struct Past<'a> {
 
 impl<'a> Gate<'a> {
     pub fn against_history(history: History<'a>, nightly: &Nightly, rules: &'a Rules) -> Result<Self> {
+        history.check_tonight()?;
+        let latest = history.night_count().saturating_sub(LASTING_NIGHTS)..history.night_count();
+        let first_recent = history.launches.partition_point(|dated| dated.night < latest.start);
         let mut matched = Matched::default();
         for case in history.cases(rules)? {
-            matched.add(case, history.launches.len(), rules);
+            matched.add(case, history.launches.len(), Some(first_recent), rules);
         }
         let Matched { cases, mut unjudged } = matched;
         let chance = FALSE_ALARM_RATE
@@ -64,7 +69,6 @@ impl<'a> Gate<'a> {
         let tonights = pasts.iter_mut().zip(&cases).filter(|(_, sides)| sides.candidate.launches() > 0);
         share_spreads(tonights.filter_map(|(past, _)| past.forecast.as_mut()).collect());
 
-        let latest = history.night_count().saturating_sub(LASTING_NIGHTS)..history.night_count();
         let mut judged = Vec::new();
         for (sides, past) in cases.into_iter().zip(pasts) {
             if sides.candidate.launches() > 0 || past.covers(&latest) {
@@ -100,7 +104,10 @@ impl<'a> Past<'a> {
         let mut starts = lasting_changes(&values, rules.least_shift(), chance).starts;
         let first_after = |&time: &Time| nights.partition_point(|night| history.started(night) < time);
         starts.extend(nightly.accepted.iter().map(first_after));
-        let is_accepted = starts.contains(&nights.len());
+        let is_accepted = nightly
+            .accepted
+            .iter()
+            .any(|time| *time >= nightly.accepted_since && first_after(time) == nights.len());
 
         let first = nights.len().saturating_sub(nightly.recent_nights);
         starts.retain(|&start| start < nights.len());

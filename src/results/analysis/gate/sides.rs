@@ -53,7 +53,14 @@ pub enum Unjudged {
 
 impl<'a> Matched<'a> {
     /// Adds the series of one case. The candidate's launches are numbered from `first_candidate`.
-    pub fn add(&mut self, case: Vec<Series<'a>>, first_candidate: usize, rules: &Rules) {
+    /// In a history, `first_recent` is the first launch of the latest nights.
+    pub fn add(
+        &mut self,
+        case: Vec<Series<'a>>,
+        first_candidate: usize,
+        first_recent: Option<usize>,
+        rules: &Rules,
+    ) {
         let of_series = |Series { variant, mut entries }: Series<'a>| {
             let candidate =
                 entries.split_off(entries.partition_point(|entry| entry.number < first_candidate));
@@ -77,12 +84,24 @@ impl<'a> Matched<'a> {
                 sides.baseline = baseline.clone();
             }
         }
+        if let Some(replaced) = first_recent.and_then(|first| replaced(&all, first)) {
+            for sides in all.iter_mut().filter(|sides| sides.baseline.entries.is_empty()) {
+                sides.baseline = replaced.clone();
+            }
+        }
+        let is_variant = |entry: &Entry| !entry.launch.report.variant.is_empty();
+        let only_variants =
+            has_candidate && all.iter().flat_map(|sides| &sides.candidate.entries).all(is_variant);
         for sides in all {
             let reason = if sides.baseline.entries.is_empty() {
                 Unjudged::Added
             } else if sides.baseline.launches() == 0 {
                 Unjudged::Unmeasured
-            } else if has_candidate && sides.variant.is_empty() && sides.candidate.entries.is_empty() {
+            } else if only_variants
+                && sides.variant.is_empty()
+                && sides.candidate.entries.is_empty()
+                && !sides.baseline.entries.iter().any(is_variant)
+            {
                 Unjudged::Superseded
             } else {
                 self.cases.push(sides);
@@ -91,6 +110,16 @@ impl<'a> Matched<'a> {
             self.unjudged.push((reason, sides));
         }
     }
+}
+
+/// The latest series that the candidate does not repeat, whose place a new one takes. One that ended
+/// long ago serves only if the candidate continues no series at all.
+fn replaced<'a>(all: &[Sides<'a>], first_recent: usize) -> Option<Measured<'a>> {
+    let continues = all.iter().any(|sides| sides.baseline.launches() > 0 && sides.candidate.launches() > 0);
+    let ended = all.iter().filter(|sides| sides.candidate.entries.is_empty());
+    let ended = ended.filter_map(|sides| Some((sides.baseline.entries.last()?.number, &sides.baseline)));
+    let (last, baseline) = ended.max_by_key(|&(last, _)| last)?;
+    (!continues || last >= first_recent).then(|| baseline.clone())
 }
 
 impl<'a> Sides<'a> {

@@ -17,11 +17,16 @@ pub use trend::{CaseTrend, Trend};
 use super::evidence::{Readings, copies};
 use super::rules::Rules;
 use super::series::{self, Aspect, Entry, Launch, Series};
-use crate::model::{Result, Status};
+use crate::model::{Error, Result, Status};
 use crate::results::time::{self, Time};
 
 /// A pause of this length always ends a night, unless the user says otherwise.
 const LONGEST_NIGHT_GAP: Duration = Duration::from_secs(6 * 3600);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// An accepted time covers a candidate that starts within this many usual pauses of it.
+const ACCEPTED_PAUSES: u32 = 3;
+/// A first launch that lies far before this many others is a stray, and says nothing of their rhythm.
+const STRAY_AMONG: usize = 20;
 
 /// Why a launch is no part of the history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -88,8 +93,7 @@ impl<'a> History<'a> {
         launches.sort_by_key(|dated| dated.started);
 
         let starts: Vec<_> = launches.iter().map(|dated| dated.started).chain(tonight_started).collect();
-        let gaps: Vec<_> =
-            starts.windows(2).map(|pair| (pair[1] - pair[0]).to_std().unwrap_or_default()).collect();
+        let gaps = gaps(&starts);
         let night_gap = night_gap.unwrap_or_else(|| natural_night_gap(gaps.clone()));
         let mut night = 0;
         for (dated, gap) in launches.iter_mut().skip(1).zip(gaps) {
@@ -101,6 +105,36 @@ impl<'a> History<'a> {
 
     pub fn night_count(&self) -> usize {
         self.launches.last().map_or(0, |dated| dated.night + 1)
+    }
+
+    /// How long after an accepted time the first night with the change may start. It is at least a
+    /// day, because a date stands for its midnight.
+    pub fn accepted_span(&self) -> Duration {
+        let nights = self.launches.chunk_by(|a, b| a.night == b.night);
+        let mut pauses = gaps(&nights.map(|night| night[0].started).collect::<Vec<_>>());
+        pauses.sort();
+        pauses.get(pauses.len().saturating_sub(1) / 2).map_or(DAY, |&usual| DAY.max(usual * ACCEPTED_PAUSES))
+    }
+
+    /// Refuses a candidate of several nights, whose old launches would hide tonight's figures.
+    pub fn check_tonight(&self) -> Result<()> {
+        let dated = |launch: &'a Launch| Some((time::started(&launch.report)?, &launch.origin));
+        let mut tonight: Vec<_> = self.tonight.iter().copied().filter_map(dated).collect();
+        tonight.sort();
+        let later = self.left_out.iter().filter(|(reason, _)| *reason == LeftOut::AfterCandidate);
+        let later: Vec<_> = later.filter_map(|(_, launch)| time::started(&launch.report)).collect();
+        let pause = |from: Time, to: Time| (to - from).to_std().unwrap_or_default();
+        for (&(from, earlier), &(to, next)) in tonight.iter().zip(tonight.iter().skip(1)) {
+            let is_night_between = |&time: &Time| pause(from, time).min(pause(time, to)) > self.night_gap;
+            if pause(from, to) > self.night_gap.max(LONGEST_NIGHT_GAP) || later.iter().any(is_night_between) {
+                let [from, to] = [from, to].map(time::rfc3339);
+                return Err(Error::usage(format!(
+                    "the candidate spans several nights: {earlier} started at {from} and {next} at {to}; \
+                     give --candidate only tonight's reports, or raise --night-gap if they are one batch"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn night_of(&self, entry: &Entry) -> usize {
@@ -128,8 +162,14 @@ impl<'a> History<'a> {
         let mut switches = (1..values.len()).filter(|&index| values[index] != values[index - 1]);
         let (count, distinct) = (switches.clone().count(), values.iter().collect::<HashSet<_>>().len());
         let keep_recurring = count >= 2 * distinct && 4 * count >= nights.chunk_by(|a, b| a == b).count();
-        let is_deliberate = matches!(aspect, Aspect::Variant | Aspect::Pages);
-        keep_recurring || is_deliberate && switches.any(|index| nights[index] == nights[index - 1])
+        let is_deliberate = |night: usize| match aspect {
+            Aspect::Variant | Aspect::Pages => true,
+            // A setting with ever new values tells jobs apart, and one that changed on an old night is past.
+            Aspect::Settings => night == self.night_count() && 2 * distinct <= night,
+            _ => false,
+        };
+        keep_recurring
+            || switches.any(|index| nights[index] == nights[index - 1] && is_deliberate(nights[index]))
     }
 
     /// The nights on which these stored entries have a figure, each from at most `most_launches`.
@@ -151,9 +191,27 @@ impl<'a> History<'a> {
     }
 }
 
+fn gaps(starts: &[Time]) -> Vec<Duration> {
+    starts.windows(2).map(|pair| (pair[1] - pair[0]).to_std().unwrap_or_default()).collect()
+}
+
+/// Takes the gaps in order of time. A few long ones are breaks in the history, and not its rhythm,
+/// if they would leave a night that lasts a whole day or only set a stray first launch apart.
+fn natural_night_gap(mut gaps: Vec<Duration>) -> Duration {
+    if gaps.len() >= STRAY_AMONG && gaps[0] > gaps[1..].iter().sum() {
+        gaps.remove(0);
+    }
+    let night_gap = quarter_of_typical(gaps.clone());
+    let nights: Vec<Duration> = gaps.split(|&gap| gap > night_gap).map(|night| night.iter().sum()).collect();
+    if nights.len() < FEWEST_NIGHTS && nights.iter().any(|&length| length >= DAY) {
+        gaps.retain(|&gap| gap <= night_gap);
+    }
+    quarter_of_typical(gaps)
+}
+
 /// A quarter of the gap in which a typical moment of the history lies. Most of the time passes
 /// between batches, whether they are a day or a minute apart and however many launches each has.
-fn natural_night_gap(mut gaps: Vec<Duration>) -> Duration {
+fn quarter_of_typical(mut gaps: Vec<Duration>) -> Duration {
     gaps.sort();
     let (half, mut elapsed) = (gaps.iter().sum::<Duration>() / 2, Duration::ZERO);
     let typical = gaps.into_iter().find(|&gap| {

@@ -116,3 +116,12 @@ fn the_gap_between_nights_follows_the_history() {
     assert_eq!(natural_night_gap(batches(3600, 22 * 3600)), HOUR * 11 / 2);
     assert_eq!(natural_night_gap([batches(60, 86_400), vec![HOUR * 24 * 90]].concat()), HOUR * 6);
 }
+
+#[test]
+fn one_long_gap_does_not_decide_the_nights() {
+    let (month, minute) = (DAY * 30, HOUR / 60);
+    assert_eq!(natural_night_gap([vec![month], vec![HOUR; 39]].concat()), HOUR / 4);
+    assert_eq!(natural_night_gap([vec![month], vec![minute; 39]].concat()), minute / 4);
+    assert_eq!(natural_night_gap([vec![HOUR; 30], vec![month], vec![HOUR; 9]].concat()), HOUR / 4);
+    assert_eq!(natural_night_gap([vec![minute; 30], vec![DAY], vec![minute; 30]].concat()), HOUR * 6);
+}

@@ -213,6 +213,10 @@ impl Writer<'_> {
             let names = text::list(text::without_repeated_setting(
                 group.iter().map(|&column| self.short_name(column)),
             ));
+            let has_one_launch = |&column: &usize| self.finding.has_one_launch(column);
+            if group.iter().all(has_one_launch) && !has_one_launch(&base) {
+                return format!("; {names} measured {} slower, in one launch", self.factors(group, base));
+            }
             format!(
                 "; {names} {} {} slower",
                 if group.len() > 1 { "are" } else { "is" },

@@ -178,7 +178,13 @@ impl Tables<'_> {
             Winner::Column { column: winner, proven } if winner == column => {
                 ["lowest *", "wins"][usize::from(proven)]
             }
-            _ if !row.ranking.best.contains(&column) => "loses",
+            _ if !row.ranking.best.contains(&column) => {
+                if row.cells.get(&column).is_some_and(|cell| cell.launches() < 2) {
+                    "slower in one launch"
+                } else {
+                    "loses"
+                }
+            }
             Winner::Tie => "ties",
             Winner::Column { .. } => "",
         };
