@@ -38,6 +38,9 @@ fn parse_factor(text: &str) -> Result<f64, String> {
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
+    if flags.job.format().is_for_dashboards() {
+        return Err(Error::usage("a diagnosis has no form for dashboards; use --format json or csv"));
+    }
     let mut notes = Vec::new();
     let setup = flags.job.setup(&mut notes)?;
     let [device] = setup.device[..] else {

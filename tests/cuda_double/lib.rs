@@ -13,6 +13,7 @@
 //! | `CUDA_DOUBLE_INIT_STATUS` | What `cuInit` returns (0) |
 //! | `CUDA_DOUBLE_NCCL_VERSION` | NCCL's version code (22809) |
 //! | `CUDA_DOUBLE_TREE_HOP_NS` | How much later each level of the tree leaves an all_reduce (0) |
+//! | `CUDA_DOUBLE_RING_NS` | How much longer an operation takes unless it is a tree all_reduce (0) |
 //! | `CUDA_DOUBLE_CONNECT_MS` | Real time that `ncclCommInitRank` takes (0) |
 //! | `CUDA_DOUBLE_SYMMETRIC` | 0 for GPUs that have no symmetric memory (1) |
 //! | `CUDA_DOUBLE_HOST_BYTES` | The most bytes that may be copied to and from the host (no limit) |
@@ -20,12 +21,13 @@
 //! | `CUDA_DOUBLE_LOG` | A file that gets a line for each piece of work done: stream, kind, bytes and start |
 //! | `CUDA_DOUBLE_FAULT` | `RANK:KIND:N`, from that rank's Nth NCCL operation: `error`, `hang` or `corrupt` |
 //!
-//! It also obeys `NCCL_ALGO=PAT`, `NCCL_COMM_BLOCKING=0`, `NCCL_HOSTID`, `CUDA_LAUNCH_BLOCKING=1`,
+//! It also obeys `NCCL_ALGO`, `NCCL_PROTO`, `NCCL_COMM_BLOCKING=0`, `NCCL_HOSTID`, `CUDA_LAUNCH_BLOCKING=1`,
 //! `CUDA_DEVICE_MAX_CONNECTIONS=1` and `CUDA_VISIBLE_DEVICES`. A copy in a folder named `stubs` is the
 //! toolkit's stub.
 
 #![allow(non_snake_case, unsafe_code)]
 
+mod algorithm;
 pub mod cublas;
 pub mod driver;
 mod fabric;

@@ -102,11 +102,15 @@ fn collective(
     comm: usize,
     stream: usize,
 ) -> i32 {
-    // PAT has only all_gather and reduce_scatter, and from 2.24 NCCL does not fall back to a ring.
-    let needs_algorithm = matches!(kind, AllReduce { .. } | Reduce { .. } | Broadcast { .. });
-    if needs_algorithm && version() >= 22400 && variable_is("NCCL_ALGO", "PAT") {
-        return INVALID_USAGE;
-    }
+    let function = match kind {
+        AllReduce { .. } => "allreduce",
+        AllGather => "allgather",
+        ReduceScatter { .. } => "reducescatter",
+        Reduce { .. } => "reduce",
+        Broadcast { .. } => "broadcast",
+        _ => "sendrecv",
+    };
+    let Some(choice) = super::algorithm::choose(function, version()) else { return INVALID_USAGE };
     on_gpu(|gpu| {
         let element = element(dtype)?;
         let fabric = gpu.communicators.get(comm)?;
@@ -128,6 +132,7 @@ fn collective(
         if let Some((_, op)) = reduction {
             require((0..=AVERAGE).contains(&op), "an unknown operator")?;
         }
+        require(!choice.forces_ll128, "LL128 is forced, on GPUs that do not support it")?;
         let is_recent = matches!(kind, AllToAll | Gather { .. } | Scatter { .. });
         require(!is_recent || version() >= 22800, "this NCCL has no such function")?;
         require(input.is_multiple_of(element.size()) && output.is_multiple_of(element.size()), "misaligned")?;
@@ -139,7 +144,8 @@ fn collective(
         let transfer = Transfer {
             communicator: comm,
             signature: signature(gpu, stream, (kind, count, dtype, offsets))?,
-            nanoseconds: u64::from(tree_levels) * setting("TREE_HOP_NS", 0) as u64,
+            nanoseconds: u64::from(tree_levels) * setting("TREE_HOP_NS", 0) as u64
+                + if choice.is_tree { 0 } else { setting("RING_NS", 0) as u64 },
             sends: (0..ranks).map(send).collect(),
             receives: (0..ranks).map(receive).collect(),
             reduction,

@@ -269,6 +269,7 @@ fn gpu_check_passes_on_one_gpu_and_fails_on_wrong_data() {
         "replay",
         "nccl-tests' flags",
         "symmetric registration",
+        "a series, with",
     ] {
         assert_eq!(verdict(&printed, check).trim(), "ok", "{printed}");
     }
@@ -279,4 +280,24 @@ fn gpu_check_passes_on_one_gpu_and_fails_on_wrong_data() {
         gpu_check(&[("CUDA_DOUBLE_GPUS", "2"), ("CUDA_DOUBLE_FAULT", "1:corrupt:1")]).expect_code(1).stdout;
     assert_eq!(verdict(&printed, "every case, 2 ranks").trim(), "FAILED");
     gpu_check(&[("CUDA_VISIBLE_DEVICES", "")]).expect_code(3);
+}
+
+#[test]
+#[ignore = "makes about a hundred launches"]
+fn tune_writes_the_lists_that_each_nccl_reads() {
+    for (version, line) in
+        [("22809", "export NCCL_ALGO='AllReduce:Tree'"), ("22005", "export NCCL_ALGO='Tree'")]
+    {
+        let out = tempfile::tempdir().unwrap();
+        let mut tune =
+            collbench("tune --backend nccl --ranks 2 --collective all_reduce --size 64 --iters 2 --out");
+        tune.arg(out.path());
+        let settings = [("CUDA_DOUBLE_RING_NS", "30000"), ("CUDA_DOUBLE_NCCL_VERSION", version)];
+        let said = with_double(tune, &settings).expect_code(0).stdout;
+        assert!(std::fs::read_to_string(out.path().join("tuning.env")).unwrap().contains(line), "{said}");
+        assert!(
+            said.contains("NVLS for all_reduce") == (version == "22809") && !said.contains("LL128"),
+            "{said}"
+        );
+    }
 }

@@ -40,6 +40,7 @@ class Sizes:
     mm_dim: int
     diagnose_flags: str
     workload: str
+    tune_seconds: int
 
 
 def validates(host: Host, flags: str, ranks: int, backend: str = "nccl") -> str:
@@ -203,6 +204,8 @@ def checks(host: Host, sizes: Sizes) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "PyTorch's records", partial(records.saves_torch_records, host)
     yield "diagnose", partial(commands.diagnoses, host, sizes.diagnose_flags)
     yield "replay", partial(commands.replays, host, sizes.workload)
+    yield "a series, with tune's lists", partial(commands.obeys_lists, host)
+    yield "tune", partial(commands.tunes, host, sizes.tune_seconds)
     yield "nccl-tests' flags", partial(commands.stands_in, host)
     yield "beside nccl-tests", partial(commands.matches_nccl_tests, host, sizes.large_bytes)
     yield "matmuls beside PyTorch", partial(matmuls_keep_up, host, sizes)
@@ -239,10 +242,10 @@ def say(host: Host, line: str) -> None:
 
 def choose_sizes(is_tiny: bool, folder: Path) -> Sizes:
     if not is_tiny:
-        return Sizes(256 << 20, 4 << 30, 4096, "", "dlrm")
+        return Sizes(256 << 20, 4 << 30, 4096, "", "dlrm", 40)
     workload = folder / "tiny.toml"
     workload.write_text('step = [{ collective = "all_reduce", size = "4K" }, { matmul = [8, 8, 8] }]\n')
-    return Sizes(1 << 16, 1 << 20, 32, "--size 64K --mm-dim 8", shlex.quote(str(workload)))
+    return Sizes(1 << 16, 1 << 20, 32, "--size 64K --mm-dim 8", shlex.quote(str(workload)), 1)
 
 
 def run_checks(host: Host, sizes: Sizes, end: float) -> bool:

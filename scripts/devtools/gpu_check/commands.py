@@ -1,4 +1,4 @@
-"""Checks of `diagnose`, `replay` and the stand-in for nccl-tests."""
+"""Checks of `diagnose`, `replay`, `tune` and the stand-in for nccl-tests."""
 
 import json
 import shutil
@@ -31,6 +31,26 @@ def replays(host: Host, workload: str) -> str:
     report = host.measure(f"replay {workload} --backend nccl --iters 3 --warmup 1", 2)
     require_validated(report)
     return f"a step takes {report['results'][0]['latency_us']['p50']:.0f} us"
+
+
+def tunes(host: Host, seconds: int) -> str:
+    """The time is too short for a verdict, but shows that NCCL takes the candidates and that they validate."""
+    out = host.new_file("")
+    flags = f"tune --backend nccl --ranks {max(2, host.gpus)} --collective all_reduce --size 1M --iters 3"
+    command = [host.binary, *flags.split(), "--time-limit", f"{seconds}s", "--out", str(out)]
+    printed = process.output(command, limit_s=host.seconds_left(), codes=(0, 3))
+    require("wrong data" not in printed, printed)
+    ran = {each["variant"]["tuning"] for each in map(read, out.glob("launches/*.json")) if each["results"]}
+    return f"{printed.partition(chr(10))[0]} These ran: {', '.join(sorted(ran))}"
+
+
+def obeys_lists(host: Host) -> str:
+    """A list for one collective, as `tune` writes them, leaves the other collectives their algorithms."""
+    flags = "--backend nccl --collective all_reduce,all_gather --size 1M --iters 3 --validate every"
+    flags += " --vary NCCL_ALGO=AllReduce:Tree --vary NCCL_PROTO=AllReduce:Simple"
+    report = host.measure(flags, max(2, host.gpus), by_launcher=True)
+    require(report["environment"].get("NCCL_ALGO") == "AllReduce:Tree", "the variable did not reach rank 0")
+    return f"{require_validated(report)} cases validated in every call"
 
 
 def rows(table: str) -> list[list[str]]:

@@ -15,7 +15,38 @@ use crate::model::{Mode, Result, exit};
 use crate::results::console;
 use release_test::ReleaseTest;
 
+/// `-h` shows only these flags, and `--help` shows them all.
+const COMMON_FLAGS: &[&str] = &[
+    "config",
+    "backend",
+    "collective",
+    "size",
+    "begin",
+    "end",
+    "dtype",
+    "iters",
+    "duration",
+    "like",
+    "via",
+    "vary",
+    "repeat",
+    "mode",
+    "format",
+    "json",
+    "ranks",
+    "out",
+    "workload",
+    "time_limit",
+    "threshold",
+];
+
+fn brief(flag: clap::Arg) -> clap::Arg {
+    let is_common = COMMON_FLAGS.contains(&flag.get_id().as_str());
+    flag.hide_short_help(!is_common)
+}
+
 #[derive(Debug, clap::Args)]
+#[command(mut_args = brief)]
 pub struct Flags {
     /// TOML file of settings, or a shipped one by name (quick, dlrm); flags override it
     #[arg(long, value_name = "FILE")]

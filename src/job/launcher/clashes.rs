@@ -22,10 +22,13 @@ const UNSUPPORTED: &[(&str, &str, &str)] = &[
 pub fn refuse_unsupported(variables: &Variables, launcher: Launcher, task: &Task) -> Result<()> {
     // These launchers set such variables themselves, or else run inside the one that did.
     let is_inner = task.unit == Unit::Rank && launcher != Launcher::Slurm;
-    if is_inner && !(launcher.is_guess() && task.is_lone_task()) {
+    if is_inner && !((launcher.is_guess() || launcher == Launcher::Flux) && task.is_lone_task()) {
         return Ok(());
     }
     let is_harmless = |name| match name {
+        "PMIX_RANK" if launcher == Launcher::Flux => {
+            variables.peek("PMIX_NAMESPACE").is_none_or(|space| !space.starts_with("prte"))
+        }
         "PMIX_RANK" => variables.peek("PMIX_NAMESPACE").is_some_and(|space| space.starts_with("slurm.pmix")),
         "PET_RDZV_ENDPOINT" => task.count != Some(1) || variables.peek("PET_NNODES").is_none_or(|n| n == "1"),
         _ => false,

@@ -182,8 +182,10 @@ fn ignored_launcher(variables: &Variables, flags: &LaunchFlags) -> Option<String
     if flags.launcher != Some(Launcher::None) || flags.nodes.is_some() {
         return None;
     }
-    let (launcher, Found::Task(task)) = table::detect(variables, &LaunchFlags::default()).ok()? else {
-        return None;
+    let (launcher, task) = match table::detect(variables, &LaunchFlags::default()) {
+        Ok((launcher, Found::Task(task))) => (launcher, task),
+        Ok(_) => return None,
+        Err(_) => return Some("a launcher's variables are set, and with --launcher none each process that it started runs a separate job".to_owned()),
     };
     let count = task.count.filter(|&count| count > 1)?;
     Some(format!(
