@@ -34,7 +34,7 @@ def replays(host: Host, workload: str) -> str:
 
 
 def tunes(host: Host, seconds: int) -> str:
-    """The time is too short for a verdict, but shows that NCCL takes the candidates and that they validate."""
+    """This is too short for a verdict, but shows that NCCL takes the candidates and that they validate."""
     out = host.new_file("")
     flags = f"tune --backend nccl --ranks {max(2, host.gpus)} --collective all_reduce --size 1M --iters 3"
     command = [host.binary, *flags.split(), "--time-limit", f"{seconds}s", "--out", str(out)]
