@@ -124,7 +124,7 @@ fn bad_flags_are_refused_with_their_cause() {
         ("--collective gather --size small", "[sizes.gather]"),
         ("--colective all_reduce", "--collective"),
         ("--backend nickel", "choose from nccl"),
-        ("--iters 0", "line 1, `iters = \"many\"`: invalid value"),
+        ("--iters 0", "--iters"),
         ("-b 1M -e 1K", "after its end"),
         ("--size 1K -e 2K", "cannot be used with"),
         ("--collective reduce --root 2", "no rank 2"),
@@ -166,7 +166,7 @@ fn bad_configs_are_refused_with_their_cause() {
     let deep = format!("size = {}", "[".repeat(5000));
     for (text, cause) in [
         ("itres = 5", "unknown key \"itres\""),
-        ("iters = \"many\"", "--iters"),
+        ("iters = \"many\"", "line 1, `iters = \"many\"`: invalid value"),
         ("size = [", "not valid TOML"),
         (&deep, "not valid TOML"),
         ("[sizes.all_reduce]\nSmall = 8", "fixed preset"),
