@@ -34,7 +34,7 @@ def tune(binary: str, launcher: Command, flags: str, sizes: Sequence[int], out: 
     started = time.monotonic()
     via = ["--via", shlex.join(map(str, launcher))] if launcher else []
     flags += f" --collective all_reduce --size {','.join(map(str, sizes))} --out {out}"
-    print(output([binary, "tune", *via, *flags.split()]).replace(f"{out}/", ""), end="")
+    print(output([binary, "tune", *via, *flags.split()], codes=(0, 3)).replace(f"{out}/", ""), end="")
     print(f"Tuning took {time.monotonic() - started:.0f} s.\n", flush=True)
     return re.findall("(?m)^export .*", (out / "tuning.env").read_text())
 
