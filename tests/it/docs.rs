@@ -34,7 +34,15 @@ fn commands(page: &Path) -> Vec<String> {
     let lines =
         lines.map(|line| line.replace("--config dlrm", "--config dlrm --size small --iters 1 --warmup 0"));
     let is_ours = |line: &String| line.starts_with("collbench ") || line.starts_with("mpirun ");
-    lines.filter(is_ours).filter(|line| !ELSEWHERE.iter().any(|words| line.contains(words))).collect()
+    let (elsewhere, mut here): (Vec<_>, Vec<_>) =
+        lines.filter(is_ours).partition(|line| ELSEWHERE.iter().any(|words| line.contains(words)));
+    // Nor can a command run that only reads the folder which one of those saves.
+    let reads = |line: &str, other: &String| {
+        line.strip_prefix("collbench compare ")
+            .is_some_and(|folder| other.ends_with(&format!("--json {folder}")))
+    };
+    here.retain(|line| !elsewhere.iter().any(|other| reads(line, other)));
+    here
 }
 
 /// Runs a page's commands in order, in a folder of their own. Returns their number.

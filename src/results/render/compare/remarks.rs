@@ -135,8 +135,8 @@ pub fn outliers(comparison: &Comparison, facets: &Facets, least_factor: f64) -> 
     });
     let mut found: Vec<_> = found.filter(|(distance, ..)| *distance >= least_factor.ln()).collect();
     found.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let line = |((column, launch), cases): ((usize, usize), Vec<(&Row, f64, f64)>)| {
-        let (row, us, typical) = cases[0];
+    let line = |((column, launch), cases): ((usize, usize), Vec<_>)| {
+        let (row, us, typical): (&Row, f64, f64) = cases[0];
         let extent = if cases.len() > 1 { format!(" in {} cases", cases.len()) } else { String::new() };
         format!(
             "{} is an outlier{extent}, with {} µs against {} µs for {}",
