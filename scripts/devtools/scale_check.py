@@ -29,8 +29,10 @@ def soak(binary: str) -> None:
 
 
 def checkpoints(binary: str) -> None:
-    print("A sweep of 5,000 sizes with --json, over the same without: five alternating pairs")
-    sweep = [binary, "--backend", "gloo", "--collective", "all_reduce", "--format", "csv"]
+    print(
+        "A sweep of 5,000 sizes of 10 iterations with --json, over the same without: five alternating pairs"
+    )
+    sweep = [binary, "--backend", "gloo", "--collective", "all_reduce", "--iters", "10", "--format", "csv"]
     sweep += ["--size", ",".join(str(4 * count) for count in range(1, 5001))]
     with tempfile.TemporaryDirectory() as folder:
         saving = [*sweep, "--json", f"{folder}/report.json"]

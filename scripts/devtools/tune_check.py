@@ -43,13 +43,13 @@ def sourced(out: Path) -> Command:
     return ["sh", "-c", '. "$0" && exec "$@"', out / "tuning.env"]
 
 
-def gain(binary: str, count: int, sizes: Sequence[int], out: Path) -> None:
+def gain(binary: str, count: int, out: Path) -> None:
     program = out / "all_reduce"
     output(["mpicc.openmpi", "-O2", REPOSITORY / "tests/fixtures/tune/all_reduce.c", "-o", program])
-    tried = sorted({*sizes, 1024, 500000})
+    tried = sorted({*SIZES, 1024, 500000})
     with hosts("tune", count, RATE) as network, network.mpirun() as mpirun:
         launcher = [*mpirun, "-n", str(count)]
-        tune(binary, launcher, "--backend mpi", sizes, out)
+        tune(binary, launcher, "--backend mpi", SIZES, out)
 
         def times(before: Command) -> list[float]:
             return [float(us) for us in output([*before, *launcher, program, *map(str, tried)]).split()[1::2]]
@@ -84,10 +84,10 @@ def obeys(binary: str, library: str, out: Path) -> None:
     ):
         launcher = [*mpirun, "-n", "5", *(["env", "UCX_TLS=self,tcp"] if library == "ucc" else [])]
         flags = f"{backend} --iters 2 --warmup 1"
-        if not tune(binary, launcher, flags, SIZES[-2:], out) and library in PLANTED:
+        if not tune(binary, launcher, flags, SIZES[-1:], out) and library in PLANTED:
             print(f"Again, with {PLANTED[library]} as the default:")
             launcher += ["env", PLANTED[library]]
-            tune(binary, launcher, flags, SIZES[-2:], out)
+            tune(binary, launcher, flags, SIZES[-1:], out)
         # Each rank sources the file, so no launcher has to pass the variables on.
         commands = [[*launcher, *before, binary, *backend.split()] for before in [[], sourced(out)]]
         plain, tuned = (busiest_host(network, command, SIZES[-1]) for command in commands)
@@ -108,7 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary", type=executable)
     parser.add_argument(
-        "parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}, or short: gain at one size"
+        "parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}, or short: the bytes under Open MPI 4"
     )
     arguments = parser.parse_args()
     require(set(arguments.parts) <= {*parts, "short"}, f"the parts are {', '.join(parts)} and short")
@@ -117,9 +117,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             if part == "gain":
                 for count in [5, 6]:
-                    gain(arguments.binary, count, SIZES, Path(folder))
+                    gain(arguments.binary, count, Path(folder))
             elif part == "short":
-                gain(arguments.binary, 5, SIZES[-1:], Path(folder))
+                obeys(arguments.binary, "openmpi", Path(folder))
             elif part == "same":
                 same(arguments.binary, 20, Path(folder))
             else:

@@ -168,5 +168,5 @@ fn a_framework_short_of_cores_is_not_pinned_and_is_warned_of() {
     command.args("--backend gloo,torch-gloo --collective barrier --iters 1 --format json".split(' '));
     let report = run(command.env("COLLBENCH_PYTHON", peer("python/bin/python"))).json();
     assert_eq!(report["ranks"][0]["cpu_affinity"], report["ranks"][ranks - 1]["cpu_affinity"]);
-    assert!(report["warnings"].to_string().contains("on torch-gloo and xla, more busy threads"));
+    assert!(report["warnings"].to_string().contains("on torch-gloo, more busy threads"));
 }

@@ -36,11 +36,20 @@ def replays(host: Host, workload: str) -> str:
 def tunes(host: Host, seconds: int) -> str:
     """This is too short for a verdict, but shows that NCCL takes the candidates and that they validate."""
     out = host.new_file("")
-    flags = f"tune --backend nccl --ranks {max(2, host.gpus)} --collective all_reduce --size 1M --iters 3"
-    command = [host.binary, *flags.split(), "--time-limit", f"{seconds}s", "--out", str(out)]
+    flags = "tune --backend nccl --collective all_reduce --size 1M --iters 3"
+    command = [
+        host.binary,
+        *flags.split(),
+        *host.series_flags(),
+        "--time-limit",
+        f"{seconds}s",
+        "--out",
+        str(out),
+    ]
     printed = process.output(command, limit_s=host.seconds_left(), codes=(0, 3))
     require("wrong data" not in printed, printed)
     ran = {each["variant"]["tuning"] for each in map(read, out.glob("launches/*.json")) if each["results"]}
+    require("probe" in ran, f"no launch gave a result: {printed}")
     return f"{printed.partition(chr(10))[0]} These ran: {', '.join(sorted(ran))}"
 
 
@@ -48,7 +57,9 @@ def obeys_lists(host: Host) -> str:
     """A list for one collective, as `tune` writes them, leaves the other collectives their algorithms."""
     flags = "--backend nccl --collective all_reduce,all_gather --size 1M --iters 3 --validate every"
     flags += " --vary NCCL_ALGO=AllReduce:Tree --vary NCCL_PROTO=AllReduce:Simple"
-    report = host.measure(flags, max(2, host.gpus), by_launcher=True)
+    path = host.new_file()
+    process.output([*host.command(flags, path), *host.series_flags()], limit_s=host.seconds_left())
+    report = read(path)
     require(report["environment"].get("NCCL_ALGO") == "AllReduce:Tree", "the variable did not reach rank 0")
     return f"{require_validated(report)} cases validated in every call"
 

@@ -63,6 +63,14 @@ class Host:
 
         return process.start_all(process.as_ranks(command, ranks, sharing), self.seconds_left())
 
+    def series_flags(self) -> list[str]:
+        """The flags with which a series or `tune` starts a rank on each GPU, or two on the only one."""
+        if self.gpus > 1:
+            return ["--ranks", str(self.gpus)]
+        ranks = process.as_ranks([], 2, lambda rank: {**OVER_LOOPBACK, "NCCL_HOSTID": f"gpu-check-{rank}"})
+        script = "".join(f'{shlex.join(map(str, rank))} "$@" & ' for rank in ranks) + "wait"
+        return ["--via", shlex.join(["sh", "-c", script, "sh"])]
+
     def run_ranks(
         self,
         command: Command,
