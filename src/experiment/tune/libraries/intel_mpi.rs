@@ -1,12 +1,11 @@
-//! Intel MPI: the presets of `I_MPI_ADJUST_*`, which take ranges of sizes and rank counts.
+//! Intel MPI: the presets of `I_MPI_ADJUST_*`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use super::{Candidate, Library, Rule, Written, commutative_only, mpi_name, output, tool, variables};
+use super::{Candidate, Library, Rule, commutative_only, mpi_name, output, tool, variables};
 use crate::model::{Collective, Result};
-use crate::results::analysis::grouped;
 
 pub struct IntelMpi {
     /// The highest preset of each collective.
@@ -47,23 +46,9 @@ impl Library for IntelMpi {
         (1..=highest).map(|id| candidate(id.to_string())).collect()
     }
 
+    /// Its manual describes ranges of sizes and ranks, but 2021.19 applies the preset outside them too.
     fn has_ranges(&self) -> bool {
-        true
-    }
-
-    fn write(&self, rules: &[Rule]) -> Written {
-        let condition = |rule: &Rule| {
-            let (Rule { ranks, candidate, .. }, bytes) = (rule, rule.share_bytes());
-            Some((
-                variable(rule.collective)?,
-                format!("{}:{}-{}@{ranks}-{ranks}", candidate.id, bytes.start(), bytes.end()),
-            ))
-        };
-        let variables = grouped(rules.iter().filter_map(condition)).into_iter();
-        Written {
-            variables: variables.map(|(name, conditions)| (name, conditions.join(";"))).collect(),
-            file: None,
-        }
+        false
     }
 
     fn caveats(&self, rules: &[Rule]) -> Vec<&'static str> {

@@ -64,8 +64,12 @@ pub trait Library {
     /// all have the same candidate.
     fn has_ranges(&self) -> bool;
 
-    /// The rules of a collective and rank count are in ascending order of size.
-    fn write(&self, rules: &[Rule]) -> Written;
+    /// The rules of a collective and rank count are in ascending order of size. Without ranges, the
+    /// variables that force each candidate are all that there is to write.
+    fn write(&self, rules: &[Rule]) -> Written {
+        let forced = rules.iter().flat_map(|rule| rule.candidate.variables.iter().cloned());
+        Written { variables: indexmap::IndexSet::<_>::from_iter(forced).into_iter().collect(), file: None }
+    }
 
     /// What a user of these rules must know.
     fn caveats(&self, _rules: &[Rule]) -> Vec<&'static str> {

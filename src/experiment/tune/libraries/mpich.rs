@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::{Candidate, Library, Rule, Written, mpi_name, variables};
+use super::{Candidate, Library, mpi_name, variables};
 use crate::model::{Collective, Error, Result};
 
 pub struct Mpich {
@@ -64,10 +64,5 @@ impl Library for Mpich {
 
     fn has_ranges(&self) -> bool {
         false
-    }
-
-    fn write(&self, rules: &[Rule]) -> Written {
-        let forced = rules.iter().flat_map(|rule| rule.candidate.variables.iter().cloned());
-        Written { variables: indexmap::IndexSet::<_>::from_iter(forced).into_iter().collect(), file: None }
     }
 }

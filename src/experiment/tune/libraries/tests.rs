@@ -43,7 +43,7 @@ fn mpichs_algorithms_are_read_with_or_without_line_ends() {
 }
 
 #[test]
-fn ucc_and_intel_mpi_get_each_size_as_they_count_it() {
+fn ucc_gets_each_size_as_it_counts_it_and_intel_mpi_gets_a_plain_preset() {
     let algorithms = "cl/x algorithms:\n  Reduce_scatter\n    0 : no : -\ntl/ucp algorithms:\n  Reduce_scatter\n    0 :   ring : a\n    1 : knomial : b\n  Other\n    0 : no : -";
     let ucc = ucc::Ucc { algorithms: algorithms.to_owned() };
     let candidates = ucc.candidates(Collective::ReduceScatter);
@@ -56,13 +56,9 @@ fn ucc_and_intel_mpi_get_each_size_as_they_count_it() {
     );
 
     let intel = intel_mpi::IntelMpi { presets: [(Collective::AllGather, 2)].into() };
-    let [first, second] = &intel.candidates(Collective::AllGather)[..] else { panic!() };
-    let rules = [(40..=80, first), (81..=400, second)]
-        .map(|(bytes, each)| rule(Collective::AllGather, 4, bytes, each));
-    assert_eq!(
-        intel.write(&rules).variables,
-        variables([("I_MPI_ADJUST_ALLGATHER", "1:10-20@4-4;2:21-100@4-4")])
-    );
+    let [_, second] = &intel.candidates(Collective::AllGather)[..] else { panic!() };
+    let rules = [4, 8].map(|ranks| rule(Collective::AllGather, ranks, 40..=400, second));
+    assert_eq!(intel.write(&rules).variables, variables([("I_MPI_ADJUST_ALLGATHER", "2")]));
 }
 
 #[test]
