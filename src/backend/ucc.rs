@@ -107,7 +107,7 @@ impl Library for UccLibrary {
                 return Algorithm::composed("UCC bcast, then a copy at the root");
             }
             Scatter => return Algorithm::composed("UCC scatterv with equal counts"),
-            SendRecv | PingPong | Incast | Multicast => {
+            SendRecv | PingPong | Incast | Multicast | Stream => {
                 return Algorithm::composed("one two-rank UCC bcast for each message");
             }
             Broadcast => "bcast".to_owned(),

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Length, Method};
-use crate::model::{Case, Like, median, named_enum};
+use crate::model::{Case, Collective, Like, median, named_enum};
 
 /// IMB repeats a case until this many bytes have been sent, within its limits.
 const IMB_VOLUME: u64 = 40 << 20;
@@ -48,6 +48,13 @@ impl Method {
                 let iterations = (IMB_VOLUME / bytes.max(1)).clamp(1, 1000);
                 // It also makes as many calls again, untimed, to see whether they fit its time limit.
                 (iterations, 1 + iterations + iterations / 10)
+            }
+            Like::Osu if case.collective == Collective::Stream => {
+                if bytes <= OSU_SMALL_BYTES {
+                    (100, 10)
+                } else {
+                    (20, 2)
+                }
             }
             Like::Osu if bytes <= OSU_SMALL_BYTES => (1000, 100),
             Like::Osu => (100, 10),

@@ -77,7 +77,8 @@ impl Method {
     pub fn copies(&self, case: &Case) -> usize {
         match (self.timing, self.buffers) {
             (Timing::Pipelined, Buffers::Fresh) => {
-                (POOL_BYTES / case.bytes().max(1)).clamp(1, LARGEST_POOL) as usize
+                (POOL_BYTES / case.message_buffers() as u64 / case.bytes().max(1)).clamp(1, LARGEST_POOL)
+                    as usize
             }
             _ => 1,
         }

@@ -130,7 +130,9 @@ impl<'a> Tally<'a> {
             Timing::Pipelined => result.longest_burst = Some(self.longest_burst as u64),
         }
         result.samples_us = self.method.samples.then(|| self.samples_us.clone());
-        match self.method.like.statistic(&result.rank_mean_us) {
+        // The tools rate a stream by its senders, which finish last. Idle ranks must not count.
+        let slowest = result.latency_us.mean.filter(|_| result.window.is_some());
+        match self.method.like.statistic(&result.rank_mean_us).map(|us| slowest.unwrap_or(us)) {
             Some(us) => (result.latency_us, result.histogram) = (Latency::mean_only(us), None),
             None => result.warnings.extend(self.warnings.thin_tail()),
         }

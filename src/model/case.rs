@@ -10,7 +10,8 @@ pub enum Pattern {
     /// Even shares, or the usual pairs of a point-to-point collective.
     Standard,
     /// The (source, destination) pairs of a point-to-point collective. No rank may be in two
-    /// pairs of a pingpong, or the source of two pairs outside a multicast.
+    /// pairs of a pingpong, the source of two pairs outside a multicast, or the destination of two
+    /// pairs of a stream.
     Pairs(Arc<[(usize, usize)]>),
     /// The counts of an all_to_allv.
     Splits(Arc<Splits>),
@@ -32,9 +33,16 @@ pub struct Case {
     /// Elements in one rank's share where the size is divided, else in one buffer or message.
     pub count: usize,
     pub pattern: Pattern,
+    /// The messages that each pair of a stream has in flight. It is 1 for any other collective.
+    pub window: usize,
+    /// Whether each of those has buffers of its own. In OSU and IMB they all share one on each side.
+    pub spread: bool,
 }
 
 impl Case {
+    /// The window of OSU.
+    pub const USUAL_WINDOW: usize = 64;
+
     /// A float32 sum over the whole world from root 0, in the collective's default placement.
     pub fn new(collective: Collective, ranks: usize, count: usize) -> Self {
         Self {
@@ -47,6 +55,8 @@ impl Case {
             ranks,
             count: if collective.has_data() { count } else { 0 },
             pattern: Pattern::Standard,
+            window: if collective == Collective::Stream { Self::USUAL_WINDOW } else { 1 },
+            spread: false,
         }
     }
 
@@ -108,6 +118,7 @@ impl Case {
             Collective::PingPong if ranks > 1 => vec![(root, (root + 1) % ranks)],
             Collective::Incast => others.map(|rank| (rank, root)).collect(),
             Collective::Multicast => others.map(|rank| (root, rank)).collect(),
+            Collective::Stream => (0..ranks / 2).map(|rank| (rank, rank + ranks / 2)).collect(),
             _ => Vec::new(),
         }
     }

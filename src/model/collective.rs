@@ -18,12 +18,16 @@ named_enum! {
         PingPong = "pingpong",
         Incast = "incast",
         Multicast = "multicast",
+        Stream = "stream",
     }
 }
 
 use Collective::*;
 
 impl Collective {
+    /// What `--collective all` means. A stream moves a whole window of each size, so it must be named.
+    pub const USUAL: &[Self] = Self::ALL.split_last().unwrap().1;
+
     pub fn has_data(self) -> bool {
         self != Barrier
     }
@@ -43,7 +47,7 @@ impl Collective {
 
     /// Whether it is a set of messages between chosen pairs of ranks.
     pub fn is_point_to_point(self) -> bool {
-        matches!(self, SendRecv | PingPong | Incast | Multicast)
+        matches!(self, SendRecv | PingPong | Incast | Multicast | Stream)
     }
 
     /// Whether no rank can finish before every rank has started.
@@ -54,7 +58,7 @@ impl Collective {
     /// Whether a rank can finish while data that it sent is still on its way, and so whether data
     /// can reach a rank before it has started without any rank's own time showing it.
     pub fn is_one_way(self) -> bool {
-        !self.synchronises() && self != PingPong
+        !self.synchronises() && !matches!(self, PingPong | Stream)
     }
 
     pub fn default_placement(self) -> Placement {
@@ -77,7 +81,7 @@ impl Collective {
             // An iteration is a whole round trip, so the message crosses twice.
             PingPong => 2.0,
             AllGather | ReduceScatter | Gather | Scatter | AllToAll | AllToAllV => others,
-            Reduce | Broadcast | Barrier | SendRecv | Incast | Multicast => 1.0,
+            Reduce | Broadcast | Barrier | SendRecv | Incast | Multicast | Stream => 1.0,
         }
     }
 

@@ -36,13 +36,13 @@ impl KeyField {
         #[rustfmt::skip]
         let CaseResult {
             collective, size_name, bytes, dtype, op, root, group, pattern, placement, buffers, timing, mode,
-            compute, latency_us, backend, device, like,
+            compute, latency_us, backend, device, like, window,
             // These say how the case was carried out, and tell the columns of a comparison apart.
             algorithm: _, implementation: _, clock: _, cuda_graph: _, pages: _, wire_dtype: _,
             // These are figures, and facts about them.
             requested_bytes: _, iterations: _, rank_mean_us: _, algbw_gb_per_s: _, busbw_gb_per_s: _,
             sustained_busbw_gb_per_s: _, validated: _, disturbed: _, overlap: _, step: _, longest_burst: _,
-            started_unix_ms: _, finished_unix_ms: _, histogram: _, samples_us: _, warnings: _,
+            messages_per_s: _, started_unix_ms: _, finished_unix_ms: _, histogram: _, samples_us: _, warnings: _,
         } = result;
         // Other tools' files do not state their conventions. A result that follows one leaves them
         // out of its key too, so that the two line up.
@@ -68,7 +68,11 @@ impl KeyField {
             Self::Op => text(*op),
             Self::Root => text(*root),
             Self::Group => group.clone(),
-            Self::Pattern => pattern.clone(),
+            Self::Pattern => match (pattern, window) {
+                (Some(pairs), Some(window)) => Some(format!("{pairs} window {window}")),
+                (None, Some(window)) => Some(format!("window {window}")),
+                (_, None) => pattern.clone(),
+            },
             Self::Placement => text(*placement),
             Self::Buffers => text(*buffers),
             Self::Timing => text(*timing),

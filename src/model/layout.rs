@@ -73,6 +73,23 @@ impl Case {
         self.count * self.dtype.size()
     }
 
+    /// How many messages lie side by side in a buffer of a stream.
+    pub fn message_buffers(&self) -> usize {
+        if self.spread { self.window } else { 1 }
+    }
+
+    /// The ranks that this one streams from and to.
+    fn stream_peers(&self, rank: usize) -> (Option<usize>, Option<usize>) {
+        let pairs = self.pairs();
+        let source = pairs.iter().find(|pair| pair.1 == rank).map(|pair| pair.0);
+        (source, pairs.iter().find(|pair| pair.0 == rank).map(|pair| pair.1))
+    }
+
+    /// The messages in a rank's input. The acknowledgement that it sends, one element, follows them.
+    fn streamed_bytes(&self, rank: usize) -> usize {
+        self.stream_peers(rank).1.map_or(0, |_| self.share_bytes() * self.message_buffers())
+    }
+
     pub fn input_bytes(&self, rank: usize) -> usize {
         let share = self.share_bytes();
         match self.collective {
@@ -86,6 +103,7 @@ impl Case {
             SendRecv | PingPong | Incast | Multicast => {
                 share * usize::from(self.pairs().iter().any(|&(from, _)| from == rank))
             }
+            Stream => self.streamed_bytes(rank) + self.stream_peers(rank).0.map_or(0, |_| self.dtype.size()),
         }
     }
 
@@ -142,6 +160,13 @@ impl Case {
                     .map(|(from, _)| whole(from))
                     .collect()
             }
+            Stream => {
+                let (source, destination) = self.stream_peers(rank);
+                let messages = source.map(|from| (Origin::Rank(from), 0, self.streamed_bytes(from)));
+                let acknowledgement =
+                    destination.map(|to| (Origin::Rank(to), self.streamed_bytes(to), self.dtype.size()));
+                messages.into_iter().chain(acknowledgement).collect()
+            }
         };
         let mut end = 0;
         let place = |(origin, input_offset, bytes)| {
@@ -163,6 +188,7 @@ impl Case {
         let sends = match self.collective {
             AllReduce | Reduce | ReduceScatter | Barrier => return Vec::new(),
             PingPong => return self.ping_pong(rank, input, output),
+            Stream => return self.window_then_acknowledgement(rank, input, output),
             Broadcast | Scatter if rank != self.root => Vec::new(),
             Broadcast | AllGather => everyone.map(|to| part(to, 0, share)).collect(),
             Scatter => everyone.map(|to| part(to, to * share, share)).collect(),
@@ -193,6 +219,30 @@ impl Case {
             Some((from, _)) => vec![receive(from, output.clone()), send(from, output)],
             None => Vec::new(),
         }
+    }
+
+    /// Without the acknowledgement, a sender would stop its clock while data was still on its way.
+    fn window_then_acknowledgement(
+        &self,
+        rank: usize,
+        input: Range<usize>,
+        output: Range<usize>,
+    ) -> Vec<Exchange> {
+        let (share, (source, destination)) = (self.share_bytes(), self.stream_peers(rank));
+        let window = |peer: Option<usize>, side: &Range<usize>| {
+            let starts = (0..self.window).map(|index| side.start + index % self.message_buffers() * share);
+            starts.filter_map(|start| Some(Part { peer: peer?, range: start..start + share })).collect()
+        };
+        let last_element = |peer: Option<usize>, side: &Range<usize>| {
+            Vec::from_iter(peer.map(|peer| Part { peer, range: side.end - self.dtype.size()..side.end }))
+        };
+        if source.or(destination).is_none() {
+            return Vec::new();
+        }
+        vec![
+            Exchange { sends: window(destination, &input), receives: window(source, &output) },
+            Exchange { sends: last_element(source, &input), receives: last_element(destination, &output) },
+        ]
     }
 }
 

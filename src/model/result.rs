@@ -34,6 +34,10 @@ pub struct CaseResult {
     /// The splits of an all_to_allv or the chosen pairs of ranks; null for the standard ones.
     /// For a replayed step, a digest of its operations.
     pub pattern: Option<String>,
+    /// The messages in flight between each pair of a stream. `bytes` is one of them, and `latency_us`
+    /// covers them all.
+    #[serde(default)]
+    pub window: Option<usize>,
     pub size_name: String,
     pub requested_bytes: u64,
     /// The size after rounding, which the bandwidths come from.
@@ -49,6 +53,9 @@ pub struct CaseResult {
     /// The bus bandwidth at the mean latency, which counts the stalls that the median leaves out.
     #[serde(default)]
     pub sustained_busbw_gb_per_s: Option<f64>,
+    /// The message rate of a stream, summed over its pairs.
+    #[serde(default)]
+    pub messages_per_s: Option<f64>,
     pub validated: bool,
     /// Whether something took the CPU from a rank while it was timed. The cause is among `warnings`.
     #[serde(default)]
@@ -143,6 +150,7 @@ impl CaseResult {
             like: None,
             group: None,
             pattern: None,
+            window: None,
             size_name: bytes.to_string(),
             requested_bytes: bytes,
             bytes,
@@ -152,6 +160,7 @@ impl CaseResult {
             algbw_gb_per_s: None,
             busbw_gb_per_s: None,
             sustained_busbw_gb_per_s: None,
+            messages_per_s: None,
             validated: false,
             disturbed: false,
             compute: None,
@@ -178,5 +187,17 @@ impl CaseResult {
         let latency_us = self.latency_us.typical().filter(|&us| moves_data && us > 0.0);
         self.algbw_gb_per_s = latency_us.map(|us| self.bytes as f64 / us / 1e3);
         self.busbw_gb_per_s = self.algbw_gb_per_s.map(|algbw| algbw * collective.bus_factor(ranks_per_group));
+    }
+
+    /// Sets the rates of a stream from `bytes`, `window` and the latency. The algorithm bandwidth and
+    /// the message rate are those of all pairs together, and the bus bandwidth is that of one.
+    pub fn derive_stream_rates(&mut self, pairs: usize) {
+        let per_pair = |us: Option<f64>| Some(self.window? as f64 * 1e6 / us.filter(|&us| us > 0.0)?);
+        let (typical, sustained) = (per_pair(self.latency_us.typical()), per_pair(self.latency_us.mean));
+        let gigabytes = self.bytes as f64 / 1e9;
+        self.messages_per_s = typical.map(|rate| rate * pairs as f64);
+        self.algbw_gb_per_s = self.messages_per_s.map(|rate| rate * gigabytes);
+        self.busbw_gb_per_s = typical.map(|rate| rate * gigabytes);
+        self.sustained_busbw_gb_per_s = sustained.map(|rate| rate * gigabytes);
     }
 }

@@ -67,9 +67,20 @@ impl Like {
         }
     }
 
+    pub fn window(self) -> usize {
+        match self {
+            // Before 2021.2, IMB's was 64.
+            Self::Imb => 256,
+            Self::Osu => super::Case::USUAL_WINDOW,
+            Self::Param => 100,
+        }
+    }
+
     pub fn timing(self, collective: Collective) -> Timing {
         match (self, collective) {
-            (Self::Param, _) | (_, Collective::PingPong | Collective::Barrier) => Timing::Pipelined,
+            (Self::Param, _) | (_, Collective::PingPong | Collective::Barrier | Collective::Stream) => {
+                Timing::Pipelined
+            }
             (Self::Imb, Collective::SendRecv) => Timing::Pipelined,
             _ => Timing::Isolated,
         }

@@ -104,7 +104,7 @@ fn csv_ends_with_when_where_and_how() {
         (json!("huge"), json!(true), json!(1.5));
     let csv = shown(&[launch], "csv");
     assert!(csv.contains(
-        ",warnings,started_at,hosts,collbench_version,variant,pages,disturbed,sustained_busbw_gb_per_s\n"
+        ",warnings,started_at,hosts,collbench_version,variant,pages,disturbed,sustained_busbw_gb_per_s,"
     ));
     assert!(csv.ends_with(",2026-01-01T00:00:00Z,a b,0.1.0,ranks=2,huge,true,1.5\n"), "{csv}");
 }

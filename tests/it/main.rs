@@ -25,6 +25,7 @@ mod replay;
 mod run;
 mod series;
 mod show;
+mod stream;
 mod support;
 mod torch_group;
 mod tune;

@@ -45,6 +45,8 @@ pub fn xla_declines(case: &Case, _: DeviceKind) -> Option<String> {
     let destinations: HashSet<_> = case.pairs().into_iter().map(|(_, to)| to).collect();
     if matches!(collective, Reduce | Broadcast | Gather | Scatter | AllToAllV | Incast | Multicast) {
         Some(format!("JAX has no {collective} that runs on every platform"))
+    } else if collective == Stream {
+        Some("JAX has no sends and receives that can be in flight together".to_owned())
     } else if case.in_place() && collective != AllReduce {
         Some(format!("XLA cannot run {collective} in place; use --placement out"))
     } else if collective == ReduceScatter && case.op != ReduceOp::Sum {

@@ -116,8 +116,7 @@ impl Test {
                 }
             };
             let second = if note.is_some() { first.clone() } else { second };
-            let point =
-                |case| Point { collective: Some((case, size.clone())), interleaving: Interleaving::NONE };
+            let point = |case| Point::new(Some((case, size.clone())), Interleaving::NONE);
             points.extend([first, second].map(point));
             notes.extend(note.filter(|note| !notes.contains(note)));
         }

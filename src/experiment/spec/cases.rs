@@ -36,6 +36,9 @@ pub struct Selection {
     splits: Option<Shares>,
     src_ranks: Option<Vec<usize>>,
     dst_ranks: Option<Vec<usize>>,
+    /// Absent unless stream is among the collectives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    window: Option<usize>,
     /// The method saves this, and the backends' devices say the next.
     #[serde(skip)]
     like: Option<Like>,
@@ -54,21 +57,21 @@ impl Selection {
                 Ok(())
             }
         };
-        use Collective::{AllToAllV, Incast, Multicast, PingPong, SendRecv};
+        use Collective::{AllToAllV, Incast, Multicast, PingPong, SendRecv, Stream};
         needs("--splits", settings.splits.is_some(), |&each| each == AllToAllV, "all_to_allv")?;
         needs("--skew", settings.skew.is_some(), |&each| each == AllToAllV, "all_to_allv")?;
         let (sources, destinations) = (settings.src_ranks.clone(), settings.dst_ranks.clone());
         needs(
             "--src-ranks",
             sources.is_some(),
-            |each| matches!(each, Incast | PingPong | SendRecv),
-            "incast, pingpong and sendrecv",
+            |each| matches!(each, Incast | PingPong | SendRecv | Stream),
+            "incast, pingpong, sendrecv and stream",
         )?;
         needs(
             "--dst-ranks",
             destinations.is_some(),
-            |each| matches!(each, Multicast | PingPong | SendRecv),
-            "multicast, pingpong and sendrecv",
+            |each| matches!(each, Multicast | PingPong | SendRecv | Stream),
+            "multicast, pingpong, sendrecv and stream",
         )?;
 
         let sizes =
@@ -92,6 +95,9 @@ impl Selection {
             splits: collectives.contains(&AllToAllV).then_some(shares),
             src_ranks: sources.map(|ranks| ranks.0),
             dst_ranks: destinations.map(|ranks| ranks.0),
+            window: collectives
+                .contains(&Stream)
+                .then(|| settings.window.or(settings.like.map(Like::window)).unwrap_or(settings.window())),
             collective: collectives,
         })
     }
@@ -142,7 +148,9 @@ impl Selection {
         let (mut cases, mut seen) = (Vec::new(), HashSet::new());
         for (collective, sizes) in &self.size {
             for (dtype, op, root, placement) in self.variants(*collective, &roots) {
-                let base = Case { dtype, op, root, placement, grouping, ..Case::new(*collective, ranks, 0) };
+                let window = self.window.filter(|_| *collective == Collective::Stream).unwrap_or(1);
+                let base =
+                    Case { dtype, op, root, placement, grouping, window, ..Case::new(*collective, ranks, 0) };
                 for size in sizes {
                     let pattern = self.pattern(&base, size)?;
                     let (mut case, mut size) =
@@ -185,8 +193,10 @@ impl Selection {
             (Collective::Multicast, _, Some(destinations)) => {
                 destinations.iter().map(|&to| (root, to)).collect()
             }
-            (Collective::PingPong | Collective::SendRecv, None, None) => return Ok(Pattern::Standard),
-            (Collective::PingPong | Collective::SendRecv, sources, destinations) => {
+            (Collective::PingPong | Collective::SendRecv | Collective::Stream, None, None) => {
+                return Ok(Pattern::Standard);
+            }
+            (Collective::PingPong | Collective::SendRecv | Collective::Stream, sources, destinations) => {
                 match (sources, destinations) {
                     (Some(sources), Some(destinations)) if sources.len() == destinations.len() => {
                         sources.iter().copied().zip(destinations.iter().copied()).collect()
@@ -218,6 +228,8 @@ impl Selection {
                 case.collective
             )));
         }
-        Ok(Pattern::Pairs(pairs.into()))
+        // A stream's usual pairs have one key, whether or not they are spelled out.
+        let is_usual = case.collective == Collective::Stream && pairs == case.pairs();
+        Ok(if is_usual { Pattern::Standard } else { Pattern::Pairs(pairs.into()) })
     }
 }

@@ -55,6 +55,11 @@ fn idle(Settings { sweep: given, method, .. }: &Settings, merged: &SweepSettings
             has_matrix || none(|each| each == Collective::AllToAllV),
             "without a skewed all_to_allv",
         ),
+        (
+            &[("--window", given.window.is_some())],
+            none(|each| each == Collective::Stream),
+            "without a stream",
+        ),
         (&[("--factor", given.factor.is_some())], merged.step.is_some_and(|step| step > 0), "beside --step"),
         (&[("--collective", given.collective.is_some())], merged.pt2pt.is_some(), "beside --pt2pt"),
         (&[("--log", given.log.is_some())], true, "in collbench"),

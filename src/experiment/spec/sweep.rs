@@ -12,10 +12,10 @@ use super::settings::{CASES, METHOD, OUTPUT, count, settings};
 use super::values::{List, Ranks, parse_bytes_or_zero, parse_fraction};
 use super::{ConfigFile, Settings, Spec, idle};
 use crate::experiment::sweep::Point;
-use crate::measure::{Chosen, Compute, Interleaving, Likeness, Method};
+use crate::measure::{Chosen, Compute, Interleaving, Likeness, Method, Validation};
 use crate::model::{
-    Collective, DType, DeviceKind, Error, Kernel, Like, Matmul, MatmulType, Mode, Pages, ReduceOp, Result,
-    Timing, named_enum, parse_bytes,
+    Buffers, Case, Collective, DType, DeviceKind, Error, Kernel, Like, Matmul, MatmulType, Mode, Pages,
+    ReduceOp, Result, Timing, named_enum, parse_bytes,
 };
 
 named_enum! {
@@ -28,7 +28,7 @@ const PARAM: &str = "PARAM's flags (also --b --e --f --n --w --data-type --ss --
 settings! {
     SweepSettings;
     /// all_reduce, reduce, broadcast, all_gather, reduce_scatter, gather, scatter, all_to_all,
-    /// all_to_allv, barrier, sendrecv, pingpong, incast, multicast, or all
+    /// all_to_allv, barrier, sendrecv, pingpong, incast, multicast, or all of those; stream
     #[arg(long, value_name = "LIST", help_heading = CASES)]
     collective: List<Collective> = List::Of(vec![Collective::AllToAll]),
     /// Names (small, medium, large), or bytes with an optional K, M or G [default: small]
@@ -75,12 +75,15 @@ settings! {
     /// all_to_allv's element counts, in place of its size: a row per sender, a column per receiver
     #[arg(long, value_name = "FILE", help_heading = CASES)]
     splits: PathBuf,
-    /// Senders of an incast, pingpong or sendrecv: a,b,c or first:last
+    /// Senders of an incast, pingpong, sendrecv or stream: a,b,c or first:last
     #[arg(long, value_name = "RANKS", help_heading = CASES)]
     src_ranks: Ranks,
-    /// Receivers of a multicast, pingpong or sendrecv
+    /// Receivers of a multicast, pingpong, sendrecv or stream
     #[arg(long, value_name = "RANKS", help_heading = CASES)]
     dst_ranks: Ranks,
+    /// Messages in flight between each pair of a stream
+    #[arg(long, value_name = "N", value_parser = count(4096), help_heading = CASES)]
+    window: usize = Case::USUAL_WINDOW,
     /// Follow the method of imb, osu or param, so that results line up with theirs; other flags override it
     #[arg(long, value_name = "TOOL", help_heading = METHOD)]
     like: Like,
@@ -125,7 +128,7 @@ impl SweepSettings {
         if self.pt2pt.is_some() {
             vec![Collective::PingPong]
         } else {
-            self.collective().or_all(Collective::ALL)
+            self.collective().or_all(Collective::USUAL)
         }
     }
 
@@ -204,10 +207,14 @@ impl Sweep {
     }
 
     pub fn points(&self, world_size: usize) -> Result<Vec<Point>> {
-        let point = |collective| Point { collective, interleaving: self.interleaving };
         if self.interleaving.mode == Mode::Compute {
-            return Ok(vec![point(None)]);
+            return Ok(vec![Point::new(None, self.interleaving)]);
         }
-        Ok(self.selection.cases(world_size)?.into_iter().map(Some).map(point).collect())
+        let point = |(mut case, size): (Case, _)| {
+            case.spread = case.window > 1 && self.method.buffers == Buffers::Fresh;
+            let point = Point::new(Some((case, size)), self.interleaving);
+            if self.method.validate == Validation::Off { point } else { point.with_every_message_checked() }
+        };
+        Ok(self.selection.cases(world_size)?.into_iter().map(point).collect())
     }
 }

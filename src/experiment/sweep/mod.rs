@@ -13,6 +13,8 @@ const MEDIAN_ERROR_PER_QUARTILE: f64 = 1.86;
 const REPEATABILITY: f64 = 0.03;
 /// An overlap that may be off by more than this share of the shorter side is not given.
 const LARGEST_OVERLAP_ERROR: f64 = 0.2;
+/// A stream's untimed window is cut short to about this much.
+const CHECKED_WINDOW_BYTES: usize = 16 << 20;
 
 /// One point of a sweep.
 #[derive(Clone, Debug)]
@@ -20,9 +22,25 @@ pub struct Point {
     /// The collective and the size that was asked of it. There is none in compute mode.
     pub collective: Option<(Case, Size)>,
     pub interleaving: Interleaving,
+    /// A case that is validated beside the collective, and never timed.
+    checked: Option<Case>,
 }
 
 impl Point {
+    pub fn new(collective: Option<(Case, Size)>, interleaving: Interleaving) -> Self {
+        Self { collective, interleaving, checked: None }
+    }
+
+    /// Where a stream's messages overwrite one another, only the last can be checked. This adds a
+    /// window in which each has its own data and its own buffer.
+    pub fn with_every_message_checked(self) -> Self {
+        let checked = self.case().filter(|case| case.message_buffers() < case.window).map(|case| {
+            let window = (CHECKED_WINDOW_BYTES / case.share_bytes()).clamp(2, case.window);
+            Case { window, spread: true, ..case.clone() }
+        });
+        Self { checked, ..self }
+    }
+
     fn case(&self) -> Option<&Case> {
         self.collective.as_ref().map(|(case, _)| case)
     }
@@ -39,7 +57,11 @@ impl std::fmt::Display for Point {
 
 impl Experiment for Point {
     fn collectives(&self) -> Vec<(&Case, usize)> {
-        Vec::from_iter(self.case().map(|case| (case, 1)))
+        self.case()
+            .map(|case| (case, 1))
+            .into_iter()
+            .chain(self.checked.iter().map(|case| (case, 0)))
+            .collect()
     }
 
     fn kernels(&self) -> Vec<Kernel> {
@@ -66,6 +88,7 @@ impl Experiment for Point {
             root: (case.collective.has_root() && !pairs_replace_root).then_some(case.root),
             group: (case.grouping != Grouping::World).then(|| case.grouping.to_string()),
             pattern: case.pattern_label(),
+            window: (case.collective == Collective::Stream).then_some(case.window),
             size_name: size.name.clone(),
             requested_bytes: size.bytes,
             compute,
@@ -101,6 +124,7 @@ impl Experiment for Point {
         };
         match no_bandwidth {
             Some(reason) => result.warnings.push(format!("{reason}, so there is no bandwidth")),
+            None if case.collective == Collective::Stream => result.derive_stream_rates(case.pairs().len()),
             None => {
                 let rate = |us: Option<f64>| ratio(case.bytes() as f64 / 1e3, us?).filter(|&rate| rate > 0.0);
                 result.algbw_gb_per_s = rate(result.latency_us.typical());

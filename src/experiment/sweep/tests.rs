@@ -66,10 +66,10 @@ fn measure_of(
 ) -> CaseResult {
     let compute = Compute { kernel: Kernel::Matmul(Matmul::square(100, MatmulType::Float32)), count: 3 };
     let case = Case::new(collective, clocks.len(), 250_000);
-    let point = Point {
-        collective: Some((case, Size::of(Collective::AllReduce, 1_000_000))),
-        interleaving: Interleaving { mode, compute: (mode != Mode::Comms).then_some(compute) },
-    };
+    let point = Point::new(
+        Some((case, Size::of(Collective::AllReduce, 1_000_000))),
+        Interleaving { mode, compute: (mode != Mode::Comms).then_some(compute) },
+    );
     let collectives = vec![Pool { operations: vec![0], safe_calls }];
     let handles = Handles {
         collectives,

@@ -31,7 +31,11 @@ pub fn spot(case: &Case, operation: OperationId, world_rank: usize, tile: &[u8])
         Some(Spot { operation, side, offset, marker, failure, too_small: None, needs_single_call })
     };
     let is_remote = |origin| origin != Origin::Rank(rank) || case.collective.is_point_to_point();
-    let segments = case.segments(rank);
+    let mut segments = case.segments(rank);
+    // A stream's messages say more than the acknowledgement after them.
+    if case.collective == Collective::Stream {
+        segments.truncate(1);
+    }
     let remote = segments.iter().rfind(|segment| is_remote(segment.origin) && !segment.output.is_empty());
     let is_judge = rank == if case.collective.has_root() { case.root } else { 0 };
     match case.reduction().filter(|_| case.in_place()) {

@@ -91,5 +91,7 @@ pub fn results<'a>(reports: impl IntoIterator<Item = &'a Report>) -> Grid {
         grid.words(heading, rows.iter().map(|(launch, result)| field(launch, result)));
     }
     grid.numbers("sustained_busbw_gb_per_s", rows.iter().map(|(_, r)| optional(r.sustained_busbw_gb_per_s)));
+    grid.numbers("window", rows.iter().map(|(_, r)| optional(r.window)));
+    grid.numbers("messages_per_s", rows.iter().map(|(_, r)| optional(r.messages_per_s)));
     grid
 }

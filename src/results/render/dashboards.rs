@@ -26,12 +26,13 @@ const STATISTICS: [(&str, Figure); 7] = [
     ("mean", |r| r.latency_us.mean),
 ];
 
-const CASE_GAUGES: [(&str, &str, Figure); 4] = [
+const CASE_GAUGES: [(&str, &str, Figure); 5] = [
     ("algbw_bytes_per_second", "Size over the typical latency.", |r| Some(r.algbw_gb_per_s? * 1e9)),
     ("busbw_bytes_per_second", "Bus bandwidth at the typical latency.", |r| Some(r.busbw_gb_per_s? * 1e9)),
     ("sustained_busbw_bytes_per_second", "Bus bandwidth at the mean latency.", |r| {
         Some(r.sustained_busbw_gb_per_s.or_else(|| bandwidth_from_mean(r.busbw_gb_per_s?, r))? * 1e9)
     }),
+    ("messages_per_second", "The message rate of a stream, over all its pairs.", |r| r.messages_per_s),
     ("compute_flops", "Floating-point operations a second, on each rank.", |r| {
         Some(r.compute.as_ref()?.gflop_per_s? * 1e9)
     }),

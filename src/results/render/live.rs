@@ -83,6 +83,7 @@ fn with_wide_figures(blank: &CaseResult, world_size: usize) -> CaseResult {
     let moves_data = blank.bytes > 0 && world_size > 1 && blank.collective.collective().is_some();
     result.algbw_gb_per_s = moves_data.then_some(0.000_123);
     result.busbw_gb_per_s = result.algbw_gb_per_s;
+    result.messages_per_s = blank.window.map(|_| 123_456_789.0);
     result.iterations.get_or_insert(100);
     result.algorithm.get_or_insert_with(|| "recursive-doubling".to_owned());
     result

@@ -103,6 +103,7 @@ const FIGURES: Figures = &[
     ("mean", Microseconds, Role::Extra(4), |r| r.latency_us.mean),
     ("algbw GB/s", Other, Role::Extra(3), |r| r.algbw_gb_per_s),
     ("busbw GB/s", Other, Role::Figure, |r| r.busbw_gb_per_s),
+    ("messages/s", Other, Role::Figure, |r| r.messages_per_s),
     ("matmul", Microseconds, Role::Extra(6), |r| r.compute.as_ref()?.latency_us.typical()),
     ("GFLOP/s", Other, Role::Figure, |r| r.compute.as_ref()?.gflop_per_s),
 ];

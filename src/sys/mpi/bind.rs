@@ -113,7 +113,7 @@ impl<H: Handle> Binder<'_, H> {
             SendRecv if case.pattern == Pattern::Standard => {
                 (self.rounds(mpi, Self::blocking)?, &["MPI_Sendrecv"])
             }
-            SendRecv | Incast | Multicast => {
+            SendRecv | Incast | Multicast | Stream => {
                 (self.rounds(mpi, Self::concurrent)?, &["MPI_Isend", "MPI_Irecv"])
             }
         })

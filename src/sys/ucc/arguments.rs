@@ -53,7 +53,7 @@ impl Binder<'_> {
                 let sent = self.uneven(input, |to| case.split(rank, to));
                 (ffi::COLL_TYPE_ALLTOALLV, sent, self.uneven(output, |from| case.split(from, rank)))
             }
-            SendRecv | PingPong | Incast | Multicast => return self.messages(),
+            SendRecv | PingPong | Incast | Multicast | Stream => return self.messages(),
         };
         let in_place = case.in_place()
             && match case.collective {

@@ -43,7 +43,7 @@ impl Drop for Torch {
 
 fn cases(ranks: usize) -> Vec<Case> {
     let mut cases = Vec::new();
-    for &collective in Collective::ALL {
+    for &collective in Collective::USUAL {
         // Beyond 2 MiB per rank, Gloo's rings take more than two segments per rank.
         let large = if matches!(collective, Collective::AllReduce | Collective::Reduce) {
             800_000 * ranks

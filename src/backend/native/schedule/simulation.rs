@@ -66,6 +66,9 @@ pub fn cases(ranks: usize, count: usize) -> Vec<Case> {
             let mut case = Case { dtype: DType::UInt64, placement, ..Case::new(collective, ranks, count) };
             case.root = random.usize(..ranks);
             case.op = if random.bool() { ReduceOp::Sum } else { ReduceOp::Avg };
+            if collective == Collective::Stream {
+                (case.window, case.spread) = (3, true);
+            }
             if collective == Collective::AllToAllV {
                 let splits = Splits::from_fn(ranks, String::new(), |_, _| random.usize(..=count));
                 case.pattern = Pattern::Splits(Arc::new(splits));

@@ -69,7 +69,7 @@ class TorchOperation(Operation):
             return self.native(name, self.output, self.input, op=op)
         if collective == "all_to_all":
             return self.native("all_to_all_single", self.output, self.input)
-        if collective in ("sendrecv", "pingpong", "incast", "multicast"):
+        if collective in ("sendrecv", "pingpong", "incast", "multicast", "stream"):
             rounds = in_turn([self.exchange(each) for each in case["exchanges"]])
             return rounds, [
                 "dist.send and dist.recv" if collective == "pingpong" else "dist.batch_isend_irecv"

@@ -71,6 +71,8 @@ pub fn tidy(comparison: &Comparison) -> Grid {
         .words("best", cells.iter().map(|(row, column, _)| row.ranking.best.contains(column)))
         .numbers("outliers", cells.iter().map(|(.., cell)| cell.latencies.outliers().count()))
         .numbers("disturbed", cells.iter().map(|(.., cell)| cell.disturbed_launches()));
+    let message_rates = cells.iter().map(|(.., cell)| optional(cell.figure(|result| result.messages_per_s)));
+    grid.numbers("messages_per_s", message_rates);
     grid
 }
 

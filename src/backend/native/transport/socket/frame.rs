@@ -55,7 +55,11 @@ pub fn next_slot(collective: Collective, tag: &mut u32) -> u64 {
         Collective::Broadcast => 6,
         Collective::Barrier => 7,
         Collective::AllToAll | Collective::AllToAllV => 8,
-        Collective::SendRecv | Collective::PingPong | Collective::Incast | Collective::Multicast => return 0,
+        Collective::SendRecv
+        | Collective::PingPong
+        | Collective::Incast
+        | Collective::Multicast
+        | Collective::Stream => return 0,
     };
     let used = std::mem::replace(tag, tag.wrapping_add(1));
     kind << 56 | u64::from(used) << 24
