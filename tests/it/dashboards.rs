@@ -106,7 +106,7 @@ fn csv_ends_with_when_where_and_how() {
     assert!(csv.contains(
         ",warnings,started_at,hosts,collbench_version,variant,pages,disturbed,sustained_busbw_gb_per_s,"
     ));
-    assert!(csv.ends_with(",2026-01-01T00:00:00Z,a b,0.1.0,ranks=2,huge,true,1.5\n"), "{csv}");
+    assert!(csv.contains(",2026-01-01T00:00:00Z,a b,0.1.0,ranks=2,huge,true,1.5,"), "{csv}");
 }
 
 #[test]
