@@ -20,11 +20,15 @@ pub mod fuzz {
 
     /// Whatever can be read can also be printed, saved and read again.
     pub fn reports(text: &str) {
-        let hints = Hints { collective: Some(Collective::AllToAll), world_size: Some(4), ..Hints::default() };
-        let Ok(Some(reports)) = import::parse(text, &hints) else { return };
+        // The length chooses the flags and the file's name, so that inference is reached too.
+        let (collective, world_size) = ((text.len() % 3 == 1).then_some(Collective::AllToAll), Some(4));
+        let hints =
+            Hints { collective, world_size: world_size.filter(|_| text.len() % 5 > 1), ..Hints::default() };
+        let name = ["", "1-000-tcp-all_reduce-8.log"][text.len() % 2];
+        let Ok(Some(reports)) = import::parse(text, name, &hints) else { return };
         let inputs = [Input { path: String::new(), reports: &reports }];
         render::reports(&inputs, Format::ALL[text.len() % Format::ALL.len()]);
         render::comparison(&Comparison::new(&inputs, &[]), Format::Table);
-        assert!(matches!(import::parse(&render::json(&reports), &hints), Ok(Some(_))));
+        assert!(matches!(import::parse(&render::json(&reports), name, &hints), Ok(Some(_))));
     }
 }

@@ -1,5 +1,8 @@
 //! `collbench import` on every format, clean and as real logs arrive.
 
+mod identity;
+mod tools;
+
 use std::path::PathBuf;
 
 use crate::support::{Outcome, collbench, run};
@@ -17,6 +20,12 @@ const FIXTURES: &[(&str, &str)] = &[
     ("param-2022.log", ""),
     ("param-2026.log", ""),
     ("fb5.log", "--world-size 4"),
+    ("rccl.log", ""),
+    ("osu-bandwidth.txt", "--world-size 6"),
+    ("imb-pairs.txt", ""),
+    ("ucc-perftest.txt", "--world-size 4"),
+    ("mscclpp.txt", ""),
+    ("all-reduce-bench.txt", ""),
 ];
 
 fn fixture(name: &str) -> String {
@@ -84,7 +93,7 @@ fn nccl_runs_share_a_report_and_give_the_printed_busbw() {
 fn old_nccl_logs_need_their_collective_and_refuse_a_wrong_one() {
     let text = fixture("nccl-2021-alltoall.log");
     refused(&text, "", "add --collective");
-    refused(&text, "--collective all_reduce", "does not fit all_reduce on 4 ranks");
+    refused(&text, "--collective all_reduce", "cannot be all_reduce");
     let found = rows(&import(&text, "--collective all_to_all")[0], &format!("{FIGURES} validated"));
     assert_eq!(
         [&found[0], &found[5]],
@@ -206,8 +215,9 @@ fn osu_sizes_become_ours() {
 }
 
 #[test]
-fn osu_latency_is_doubled_and_its_bandwidth_test_is_left_out_aloud() {
-    let report = &import(fixture("osu-latency.txt"), "--world-size 8")[0];
+fn osu_latency_is_doubled_and_a_test_with_no_counterpart_is_left_out_aloud() {
+    let text = fixture("osu-latency.txt").replace("MPI Bandwidth", "MPI_Put Bandwidth");
+    let report = &import(text, "--world-size 8")[0];
     assert_eq!(rows(report, FIGURES), ["pingpong 1000 2.50 0.80"]);
     let warnings = report["warnings"].to_string();
     assert!(
@@ -222,11 +232,7 @@ fn osu_rows_survive_log_lines_and_a_one_sided_test_is_no_pingpong() {
     let noisy = clean.replace("\n2000 ", "\n# a remark\n3 more processes have sent a message\n2000 ");
     let [clean, noisy] = [clean, noisy].map(|text| import(text, "--world-size 4").remove(0));
     assert_eq!((&noisy["results"], &noisy["status"]), (&clean["results"], &clean["status"]));
-    refused(
-        fixture("osu-latency.txt").replace("MPI Latency", "MPI_Put Latency"),
-        "",
-        "like its MPI_Put Latency",
-    );
+    refused(fixture("osu-latency.txt").replace("MPI ", "MPI_Put "), "", "like its MPI_Put Latency");
 }
 
 #[test]

@@ -19,7 +19,8 @@ const LARGEST_LOG_BYTES: u64 = 256 << 20;
 /// `--samples` can make a report far larger than any log.
 pub const LARGEST_REPORT_BYTES: u64 = 4 << 30;
 const EMPTY: &str = "the file is empty";
-const UNRECOGNISED: &str = "not a collbench report, nor output of nccl-tests, OSU, IMB, PARAM or FB5";
+const UNRECOGNISED: &str = "not a collbench report, nor output of nccl-tests, rccl-tests, OSU, IMB, PARAM, FB5, \
+    ucc_perftest, MSCCL++ or all_reduce_bench";
 
 /// What a foreign file may omit. Whatever the file does state wins.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -34,9 +35,12 @@ pub struct Hints {
     /// The element type
     #[arg(long, value_name = "TYPE")]
     pub dtype: Option<DType>,
-    /// The backend that PARAM or the FB5 driver used
+    /// The backend that PARAM or the FB5 driver used, or rccl for a bare table of rccl-tests
     #[arg(long, value_name = "NAME")]
     pub backend: Option<String>,
+    /// The messages in flight in a bandwidth test, if that was not the tool's default
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub window: Option<u32>,
 }
 
 /// The reports that one PATH argument holds: a report, a folder of them, or another tool's output.
@@ -107,7 +111,7 @@ fn is_large_report(path: &Path) -> bool {
 fn load_file(path: &Path, hints: &Hints) -> Result<Option<Vec<Report>>> {
     let text = read_text(path, if is_large_report(path) { LARGEST_REPORT_BYTES } else { LARGEST_LOG_BYTES })?;
     let named_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    let parsed = match parse(&text, hints) {
+    let parsed = match parse(&text, &path.file_name().unwrap_or_default().to_string_lossy(), hints) {
         Ok(None) if named_json && text.trim().is_empty() => Err(Error::usage(EMPTY)),
         // It may be a report that was cut off before its format field.
         Ok(None) if named_json => serde_json::from_str::<serde_json::Value>(&text)
@@ -118,10 +122,10 @@ fn load_file(path: &Path, hints: &Hints) -> Result<Option<Vec<Report>>> {
     parsed.map_err(|error| error.context(path.display()))
 }
 
-/// `None` if the text is in no format that we know.
-pub fn parse(text: &str, hints: &Hints) -> Result<Option<Vec<Report>>> {
+/// `None` if the text is in no format that we know. The file's name may say what its text does not.
+pub fn parse(text: &str, file_name: &str, hints: &Hints) -> Result<Option<Vec<Report>>> {
     match report::parse(text)? {
-        None => foreign::parse(text, hints),
+        None => foreign::parse(text, file_name, hints),
         reports => Ok(reports),
     }
 }
@@ -140,12 +144,13 @@ mod tests {
             folder.read_dir().unwrap().map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap());
         let mut texts: Vec<_> = files.collect();
         texts.sort();
-        texts.push(serde_json::to_string_pretty(&parse(&texts[0], &hints(4)).unwrap()).unwrap());
+        texts.push(serde_json::to_string_pretty(&parse(&texts[0], "", &hints(3)).unwrap()).unwrap());
         texts.iter().map(|text| text.split_inclusive([' ', '\n']).map(str::to_owned).collect()).collect()
     }
 
     fn hints(world_size: u32) -> Hints {
-        Hints { collective: Some(Collective::AllToAll), world_size: Some(world_size), ..Hints::default() }
+        let collective = world_size.is_multiple_of(2).then_some(Collective::AllToAll);
+        Hints { collective, world_size: Some(world_size).filter(|&size| size > 1), ..Hints::default() }
     }
 
     const HOSTILE: &[&str] = &[
@@ -187,7 +192,7 @@ mod tests {
             }
             let text = words.concat();
             let text = &text[..text.floor_char_boundary((text.len() as f64 * kept) as usize)];
-            if let Ok(Some(reports)) = parse(text, &hints(ranks)) {
+            if let Ok(Some(reports)) = parse(text, "", &hints(ranks)) {
                 let saved = serde_json::to_string(&reports).unwrap();
                 prop_assert_eq!(report::parse(&saved), Ok(Some(reports)));
             }

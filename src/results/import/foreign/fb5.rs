@@ -2,18 +2,22 @@
 
 use serde_json::Value;
 
+use super::limit::Limit;
 use super::log::{Figure, Line};
 use super::param;
 use super::run::{Row, Run};
-use crate::model::{Collective, DType, Latency, Phase, Timing};
+use crate::model::{Collective, DType, Latency, Phase, Result, Timing};
 
+/// A real record has about 500 bytes, and parsed JSON takes many times its size.
+const LONGEST_RECORD: usize = 1 << 20;
 const OWN_METHOD: &str =
     "An FB5 log that collbench wrote: percentiles over iterations of the slowest rank, rounded.";
 
-pub fn parse(lines: &[Line]) -> Vec<Run> {
+pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
     let mut runs: Vec<Run> = Vec::new();
     let mut started_unix_ms = None;
-    for line in lines.iter().filter(|line| line.text.starts_with('{')) {
+    for line in lines.iter().filter(|line| line.text.starts_with('{') && line.text.len() < LONGEST_RECORD) {
+        limit.count(runs.len(), runs.last())?;
         let record: Value = serde_json::from_str(&line.text).unwrap_or_default();
         match (record["key"].as_str(), runs.last_mut()) {
             (Some("header"), _) => {
@@ -31,7 +35,26 @@ pub fn parse(lines: &[Line]) -> Vec<Run> {
     for run in runs.iter_mut().filter(|run| run.rows.is_empty()) {
         run.fail(Phase::Measure, "the log is truncated: it has no whole run_stop line");
     }
-    runs
+    Ok(runs)
+}
+
+/// The log itself names no backend. In a folder, collbench calls it `...-BACKEND-COLLECTIVE-SIZE.log`.
+pub fn name_backend(run: &mut Run, file_name: &str) {
+    let Some(collective) = run.collective.filter(|_| run.method == OWN_METHOD) else { return };
+    run.warnings.push(
+        "an FB5 log omits the type and the other settings, so logs that differ only in them count as repeats"
+            .into(),
+    );
+    let Some((start, _)) = file_name.rsplit_once(&format!("-{collective}-")) else { return };
+    let parts: Vec<_> = start.split('-').collect();
+    let is_index = |part: &&str| part.len() >= 3 && part.bytes().all(|byte| byte.is_ascii_digit());
+    let backend = match (parts.iter().rposition(is_index), &parts[..]) {
+        (Some(index), _) => &parts[index + 1..],
+        (None, [.., "torch", _]) => &parts[parts.len() - 2..],
+        (None, [_, .., _]) => &parts[parts.len() - 1..],
+        _ => &[],
+    };
+    run.backend = Some(backend.join("-")).filter(|name| !name.is_empty());
 }
 
 /// From a header's `config`, such as `comms_allreduce_small`.
@@ -39,7 +62,13 @@ fn new_run(config: &str, line: usize) -> Run {
     let name = config.strip_prefix("comms_").and_then(|rest| rest.split('_').next());
     let is_named = |collective: &Collective| name == Some(&collective.name().replace('_', ""));
     let collective = Collective::ALL.iter().copied().find(is_named);
-    let unusable = collective.is_none().then(|| format!("its config {config:?} names no collective"));
+    let unusable = match collective {
+        None => Some(format!("its config {config:?} names no collective")),
+        Some(Collective::Stream) => {
+            Some("it lacks the window and the pairs of its stream; use the report".into())
+        }
+        Some(_) => None,
+    };
     Run { line, tool: "FB5", method: param::METHOD, collective, unusable, ..Run::default() }
 }
 

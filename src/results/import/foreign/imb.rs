@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use super::limit::Limit;
 use super::log::{Cells, Line};
 use super::osu::mpi_dtype;
-use super::run::{Row, Run};
-use crate::model::{Collective, DType, Phase, ReduceOp, Timing};
+use super::run::{Pairing, Row, Run};
+use crate::model::{Collective, DType, Phase, ReduceOp, Result, Timing};
 
 const METHOD: &str = "t_avg: the mean over ranks of each rank's mean. Per-rank sizes are multiplied by the number \
-    of ranks, a ping-pong's half round trip is doubled, and overlap is recomputed from the printed times.";
+    of ranks, a ping-pong's half round trip is doubled, and overlap is recomputed from the printed times. A \
+    stream's time is the slowest rank's and comes from its rate, and its window is the version's default unless \
+    the file or --window gives it.";
 /// What IMB prints in place of the figures of a size that it did not run.
 const NOT_RUN: [&str; 3] = ["time-out", "out-of-mem", "int-overflow"];
 
@@ -29,12 +32,13 @@ struct Table {
     groups: BTreeMap<usize, usize>,
 }
 
-pub fn parse(lines: &[Line]) -> Vec<Run> {
+pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
     let mut runs: Vec<Run> = Vec::new();
     let mut banner = Banner::default();
     // `None` outside a launch's tables.
     let mut table: Option<Table> = None;
     for line in lines {
+        limit.count(runs.len(), runs.last())?;
         let comment = line.comment().unwrap_or_default();
         if comment.starts_with("Intel") && comment.contains("MPI Benchmark") {
             cut_off(&mut runs, table.take());
@@ -56,7 +60,8 @@ pub fn parse(lines: &[Line]) -> Vec<Run> {
     cut_off(&mut runs, table);
     // Another program's log may have a line that starts with `# Benchmarking`.
     runs.retain(|run| run.world_size.is_some() || run.version.is_some() || !run.rows.is_empty());
-    runs
+    super::jobs::refuse_mixed_tables(&mut runs);
+    Ok(runs)
 }
 
 fn cut_off(runs: &mut [Run], open_table: Option<Table>) {
@@ -77,8 +82,22 @@ impl Banner {
         }
     }
 
+    /// The year and the update, as in `2021.7` or `2019 Update 6`.
+    fn release(&self) -> Option<(u32, u32)> {
+        let mut numbers = self.version.as_ref()?.split([' ', '.']).filter_map(|word| word.parse().ok());
+        Some((numbers.next()?, numbers.next().unwrap_or(0)))
+    }
+
+    fn window(&self) -> Option<usize> {
+        let after_flag = self.command.as_ref()?.split_once("-window_size")?.1;
+        after_flag.split([' ', '=']).find(|word| !word.is_empty())?.parse().ok().filter(|&window| window > 0)
+    }
+
     /// Collectives have a barrier between calls unless the command turned it off.
     fn timing(&self, collective: Collective) -> Option<Timing> {
+        if collective == Collective::Stream {
+            return Some(Timing::Pipelined);
+        }
         let command = self.command.as_ref()?;
         if collective.is_point_to_point() {
             Some(Timing::Pipelined)
@@ -89,30 +108,38 @@ impl Banner {
 }
 
 fn new_run(name: &str, banner: &Banner, line: usize) -> Run {
-    let plain = name.trim_start_matches("Multi-");
-    let collective: Option<Collective> = plain.strip_prefix('I').unwrap_or(plain).parse().ok();
-    let release =
-        banner.version.as_ref().and_then(|version| version.split([' ', '.']).next()?.parse::<u32>().ok());
-    let is_reduce_scatter = collective == Some(Collective::ReduceScatter);
-    let unusable = if collective.is_none() {
-        Some(format!("collbench has no measurement like {name}"))
-    } else if is_reduce_scatter && release.is_none() {
-        Some(format!("the size of {name} changed meaning in IMB 2019, and the file's banner is missing"))
-    } else {
-        None
-    };
-    Run {
+    let mut run = Run {
         line,
         tool: "IMB",
         version: banner.version.clone(),
         method: METHOD,
         backend: Some("mpi".into()),
-        timing: collective.and_then(|collective| banner.timing(collective)),
-        collective,
-        size_is_share: !is_reduce_scatter || release >= Some(2019),
-        unusable,
         ..Run::default()
+    };
+    let (plain, release) = (name.trim_start_matches("Multi-"), banner.release());
+    if let "Uniband" | "Biband" = plain {
+        run.collective = Some(Collective::Stream);
+        run.pairing = Some(if plain == "Biband" { Pairing::BothWays } else { Pairing::OneWay });
+        (run.window, run.usual_window) =
+            (banner.window(), Some(if release >= Some((2021, 2)) { 256 } else { 64 }));
+        if release.is_none() {
+            run.warnings
+                .push("the banner is missing, so unless --window is given the window is taken as 64".into());
+        }
+    } else {
+        run.name_mpi_call(plain.strip_prefix('I').unwrap_or(plain));
     }
+    let changed_in_2019 = run.collective == Some(Collective::ReduceScatter) && run.pattern.is_none();
+    run.unusable = if run.collective.is_none() {
+        Some(format!("collbench has no measurement like {name}"))
+    } else if changed_in_2019 && release.is_none() {
+        Some(format!("the size of {name} changed meaning in IMB 2019, and the file's banner is missing"))
+    } else {
+        None
+    };
+    run.timing = run.collective.and_then(|collective| banner.timing(collective));
+    run.size_is_share = !changed_in_2019 || release >= Some((2019, 0));
+    run
 }
 
 impl Table {
@@ -161,8 +188,12 @@ impl Table {
 fn read_row(run: &mut Run, cells: &Cells, banner: &Banner) -> Option<Row> {
     let collective = run.collective?;
     let bytes = if collective.has_data() { cells.integer(&["#bytes"])? } else { 0 };
-    let printed_us = cells.figure(&["t_pure[usec]", "t_avg[usec]", "t[usec]"])?.value;
-    let mut row = Row::new(bytes, printed_us * if collective == Collective::PingPong { 2.0 } else { 1.0 });
+    let mut row = if collective == Collective::Stream {
+        Row::of_stream(bytes, cells.figure(&["Mbytes/sec"])?, cells.figure(&["Msg/sec"]))
+    } else {
+        let printed_us = cells.figure(&["t_pure[usec]", "t_avg[usec]", "t[usec]"])?.value;
+        Row::new(bytes, printed_us * if collective == Collective::PingPong { 2.0 } else { 1.0 })
+    };
     if let Some(overall) = cells.figure(&["t_ovrl[usec]"]) {
         row.add_overlap(cells.figure(&["t_CPU[usec]"])?.value, overall.value);
     }

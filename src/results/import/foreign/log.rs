@@ -2,7 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use crate::model::stable_hash;
+use super::limit::{MOST_LINES, exceeded};
+use super::{all_reduce_bench, ucc};
+use crate::model::{Result, stable_hash};
 use crate::results::time::{self, Time};
 
 /// How tools and launchers announce that a run died.
@@ -22,17 +24,30 @@ const FAILURE_SIGNS: &[&str] = &[
     "Traceback (most recent call last)",
 ];
 
+/// How the line of column headings starts, for each tool but IMB and PARAM.
+const TABLE_HEADINGS: &[&str] = &[
+    "size count ",
+    "bytes N ",
+    "Size ",
+    "Avg Latency",
+    "Overall(us)",
+    ucc::HEADING,
+    all_reduce_bench::HEADING,
+];
+
 pub struct Line<'a> {
     /// Lines are numbered from 1.
     pub number: usize,
     /// The text has no prefixes or colours, and single spaces between words.
     pub text: String,
-    raw: &'a str,
+    pub raw: &'a str,
+    /// The first prefix that is no time, such as `node-a:` or `[1,0]`. It is empty if there is none.
+    pub speaker: &'a str,
     /// Whether the file ends in this line, with no line end.
     pub unterminated: bool,
 }
 
-impl Line<'_> {
+impl<'a> Line<'a> {
     pub fn words(&self) -> Vec<&str> {
         self.text.split(' ').collect()
     }
@@ -46,6 +61,23 @@ impl Line<'_> {
     pub fn after(&self, label: &str) -> Option<&str> {
         let word = self.text.split_once(label)?.1.split_whitespace().next()?;
         Some(word.trim_matches([',', '\'', '}']))
+    }
+
+    /// The word after a label such as `Collective:`, which `text` has lost as a prefix.
+    pub fn labelled(&self, label: &str) -> Option<&'a str> {
+        self.raw
+            .split_once(label)?
+            .1
+            .split(|c: char| c.is_whitespace() || c.is_control())
+            .find(|word| !word.is_empty())
+    }
+
+    /// Whether it holds the column headings of any tool's table.
+    pub fn opens_table(&self) -> bool {
+        let text = self.comment().unwrap_or(&self.text);
+        TABLE_HEADINGS.iter().any(|start| text.starts_with(start))
+            || text.contains("#repetitions")
+            || text.starts_with("COMMS-RES") && text.contains("(B)")
     }
 
     /// Whether it begins as a table's row does, unlike `3 more processes have sent help message`.
@@ -69,14 +101,40 @@ impl Line<'_> {
 }
 
 /// The lines that hold anything.
-pub fn lines(text: &str) -> Vec<Line<'_>> {
-    let lines = text.split_inclusive('\n').enumerate().map(|(index, raw)| Line {
+pub fn lines(text: &str) -> Result<Vec<Line<'_>>> {
+    let filled = || text.split_inclusive('\n').enumerate().filter(|(_, raw)| !raw.trim().is_empty());
+    let count = filled().take(MOST_LINES + 1).count();
+    if count > MOST_LINES {
+        return Err(exceeded(MOST_LINES, "lines"));
+    }
+    let mut lines = Vec::with_capacity(count);
+    let all = filled().map(|(index, raw)| Line {
         number: index + 1,
         text: bare_text(raw),
         raw,
+        speaker: speaker(raw),
         unterminated: !raw.ends_with('\n'),
     });
-    lines.filter(|line| !line.text.is_empty()).collect()
+    lines.extend(all.filter(|line| !line.text.is_empty()));
+    Ok(lines)
+}
+
+fn speaker(raw: &str) -> &str {
+    let holds_time = |prefix: &str| {
+        prefix
+            .as_bytes()
+            .windows(5)
+            .any(|part| matches!(part, [b':', b'0'..=b'9', b'0'..=b'9', b':', b'0'..=b'9']))
+    };
+    let mut text = raw.trim();
+    while let Some(rest) = without_prefix(text) {
+        let prefix = text[..text.len() - rest.len()].trim_end();
+        if !holds_time(prefix) && prefix != ">" {
+            return prefix;
+        }
+        text = rest.trim_start();
+    }
+    ""
 }
 
 fn bare_text(raw: &str) -> String {
@@ -96,7 +154,7 @@ fn bare_text(raw: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// Removes `[3]`, `[rank3]:`, `3:`, `node-a:` or a CI log's `2026-01-01T10:00:00Z`.
+/// Removes `[3]`, `[rank3]:`, `3:`, `node-a:`, a quotation's `>` or a CI log's `2026-01-01T10:00:00Z`.
 fn without_prefix(text: &str) -> Option<&str> {
     if text.starts_with('[') {
         return text.split_once(']').map(|(_, rest)| rest.strip_prefix(':').unwrap_or(rest));
@@ -106,7 +164,7 @@ fn without_prefix(text: &str) -> Option<&str> {
         word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('T') && time::parse(word).is_ok();
     // PARAM's settings line starts with a label that looks like a host's.
     let is_label = word.ends_with(':') && !word.starts_with(['#', '{']) && word != "backend:";
-    (is_time || is_label).then_some(rest)
+    (is_time || is_label || word == ">").then_some(rest)
 }
 
 /// A hash of the bare lines, so that a copy of a file has the same launch ids however it was saved.

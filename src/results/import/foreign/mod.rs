@@ -1,82 +1,133 @@
 //! Other tools' output. Each parser states what a file says as [`Run`]s, which become reports here.
 
+mod all_reduce_bench;
 mod fb5;
+mod identify;
 mod imb;
+mod jobs;
+mod limit;
 mod log;
 mod nccl;
 mod osu;
 mod param;
+mod row;
 mod run;
+mod ucc;
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
 
+use indexmap::IndexSet;
+
+use self::identify::{Refusal, identify};
+use self::limit::Limit;
+use self::log::Line;
 use self::run::Run;
 use super::Hints;
-use crate::model::{CaseKey, Error, Fault, Phase, Report, Result, Status};
+use crate::model::{CaseKey, Collective, Error, Fault, Phase, Report, Result, Status};
+
+type Parser = fn(&[Line], &mut Limit) -> Result<Vec<Run>>;
+const PARSERS: [Parser; 7] = [
+    nccl::text::parse,
+    osu::parse,
+    imb::parse,
+    param::parse,
+    fb5::parse,
+    ucc::parse,
+    all_reduce_bench::parse,
+];
 
 /// `None` if the text is in no format that we know.
-pub fn parse(text: &str, hints: &Hints) -> Result<Option<Vec<Report>>> {
-    let lines = log::lines(text);
-    let mut runs = nccl::json::parse(text)?;
+pub fn parse(text: &str, file_name: &str, hints: &Hints) -> Result<Option<Vec<Report>>> {
+    let mut limit = Limit::default();
+    let mut runs = nccl::json::parse(text, &mut limit)?;
+    let lines = log::lines(text)?;
+    let fingerprint = log::fingerprint(&lines);
     if runs.is_empty() {
-        for parse in [nccl::text::parse, osu::parse, imb::parse, param::parse, fb5::parse] {
-            runs.extend(parse(&lines));
-        }
-        for run in &mut runs {
-            let first_line = lines.binary_search_by_key(&run.line, |line| line.number).ok();
-            run.started = first_line.and_then(|index| lines[index].time()).or(run.started);
+        for job in jobs::split(lines) {
+            for parse in PARSERS {
+                for mut run in parse(&job.lines, &mut limit)? {
+                    let first_line = job.lines.binary_search_by_key(&run.line, |line| line.number).ok();
+                    run.started = first_line.and_then(|index| job.lines[index].time()).or(run.started);
+                    run.job.clone_from(&job.name);
+                    fb5::name_backend(&mut run, file_name);
+                    runs.push(run);
+                }
+            }
         }
     }
     if runs.is_empty() {
         return Ok(None);
     }
     runs.sort_by_key(|run| run.line);
-    let (usable, unusable): (Vec<Run>, Vec<Run>) = runs.into_iter().partition(|run| run.unusable.is_none());
-    let left_out: Vec<_> = unusable.iter().filter_map(Run::why_unusable).collect();
-    if usable.is_empty() {
-        return Err(Error::usage(left_out[0].clone()));
-    }
-    let mut reports = merge(convert(usable, hints)?);
+    let (reports, left_out) = convert(runs, file_name, hints, &mut limit)?;
+    let mut reports = merge(reports);
     reports[0].warnings.extend(left_out.iter().map(|why| format!("left out: {why}")));
-    let fingerprint = log::fingerprint(&lines);
     for (index, report) in reports.iter_mut().enumerate() {
         report.launch_id = Some(format!("imported-{fingerprint:016x}-{index}"));
     }
     Ok(Some(reports))
 }
 
+/// At least one report, and why the other runs were left out.
+///
 /// A run that died before it named its collective cannot have a report. Its error marks the last
 /// report as failed instead, so that the rows of the other runs are kept.
-fn convert(runs: Vec<Run>, hints: &Hints) -> Result<Vec<Report>> {
-    let (mut reports, mut empty_run) = (Vec::new(), None);
-    for run in runs {
-        let has_rows = !run.rows.is_empty();
-        match run.into_report(hints) {
-            Ok(report) => reports.push(report),
-            Err(error) if has_rows => return Err(error),
-            Err(error) => empty_run = empty_run.or(Some(error)),
+fn convert(
+    runs: Vec<Run>,
+    file_name: &str,
+    hints: &Hints,
+    limit: &mut Limit,
+) -> Result<(Vec<Report>, Vec<String>)> {
+    let (mut reports, mut unusable, mut refused, mut died) = (Vec::new(), Vec::new(), Vec::new(), None);
+    for mut run in runs {
+        let place = run.place();
+        if let Some(why) = &run.unusable {
+            unusable.push(format!("{place}: {why}"));
+            continue;
+        }
+        if run.rows.is_empty() {
+            let left_out = run.warnings.last().cloned();
+            run.fail(Phase::Measure, left_out.as_deref().unwrap_or("the output ends before its first row"));
+        }
+        // One flag cannot give the ranks of every test in a sweep of OSU's point-to-point folder.
+        let is_optional = run.collective == Some(Collective::PingPong) || run.pattern.is_some();
+        match (identify(&run, hints, file_name), &run.fault) {
+            (Ok(identity), _) => reports.push(run.into_report(identity, hints, limit)?),
+            (Err(_), Some((_, cause))) if run.rows.is_empty() => {
+                died.get_or_insert(format!("{place}: it has no results: {cause}"));
+            }
+            (Err(Refusal::Unstated(why)), _) if !is_optional => return Err(Error::usage(why).context(place)),
+            (Err(Refusal::Unstated(why) | Refusal::Misfit(why)), _) => {
+                refused.push(format!("{place}: {why}"))
+            }
         }
     }
-    if let Some(error) = empty_run {
-        let Some(report) = reports.last_mut() else { return Err(error) };
-        report.status = Status::Failed;
-        report.fault.get_or_insert(Fault::unattributed(Phase::Measure, None, error.message));
+    let has_results = reports.iter().any(|report| !report.results.is_empty());
+    let Some(last) = reports.last_mut().filter(|_| has_results || refused.is_empty()) else {
+        return Err(Error::usage(refused.into_iter().chain(died).chain(unusable).next().unwrap_or_default()));
+    };
+    if let Some(cause) = died {
+        last.status = Status::Failed;
+        last.fault.get_or_insert(Fault::unattributed(Phase::Measure, None, cause));
     }
-    Ok(reports)
+    Ok((reports, [unusable, refused].concat()))
 }
 
 /// Runs of different cases with the same settings share a report. A case's next run starts a new one.
 fn merge(runs: Vec<Report>) -> Vec<Report> {
     /// A run may join only this many of the latest reports, so that many runs do not take quadratic time.
     const OPEN_REPORTS: usize = 64;
-    let mut merged: Vec<(Report, HashSet<CaseKey>)> = Vec::new();
+    let mut merged: Vec<(Report, HashSet<u64>)> = Vec::new();
+    // A whole key is as large as its result.
+    let hasher = RandomState::new();
     for run in runs {
         let keys: HashSet<_> =
-            run.results.iter().map(|each| CaseKey::new(each, run.world_size, &[])).collect();
+            run.results.iter().map(|each| hasher.hash_one(CaseKey::new(each, run.world_size, &[]))).collect();
         let oldest_open = merged.len().saturating_sub(OPEN_REPORTS);
         let shared = merged[oldest_open..].iter_mut().find(|(report, held)| {
-            (report.world_size, &report.source, &report.config, &report.ranks)
-                == (run.world_size, &run.source, &run.config, &run.ranks)
+            (report.world_size, &report.source, &report.config, &report.ranks, &report.label)
+                == (run.world_size, &run.source, &run.config, &run.ranks, &run.label)
                 && (report.fault.is_none() || run.fault.is_none())
                 && held.is_disjoint(&keys)
         });
@@ -87,12 +138,14 @@ fn merge(runs: Vec<Report>) -> Vec<Report> {
         held.extend(keys);
         report.started_at = report.started_at.take().or(run.started_at);
         report.results.extend(run.results);
-        let new_warnings: Vec<_> =
-            run.warnings.into_iter().filter(|w| !report.warnings.contains(w)).collect();
-        report.warnings.extend(new_warnings);
+        report.warnings.extend(run.warnings);
         if run.fault.is_some() {
             (report.status, report.fault) = (Status::Failed, run.fault);
         }
     }
-    merged.into_iter().map(|(report, _)| report).collect()
+    let tidy = |(mut report, _): (Report, _)| {
+        report.warnings = report.warnings.into_iter().collect::<IndexSet<_>>().into_iter().collect();
+        report
+    };
+    merged.into_iter().map(tidy).collect()
 }

@@ -1,8 +1,9 @@
 //! The `COMMS-RES` tables of PARAM's comms.py.
 
+use super::limit::Limit;
 use super::log::{Cells, Figure, Line};
 use super::run::{Row, Run};
-use crate::model::{Collective, DType, ReduceOp, Timing};
+use crate::model::{Collective, DType, ReduceOp, Result, Timing};
 
 pub const METHOD: &str = "PARAM's p50 is the median over ranks of each rank's mean, so it is saved as a mean. \
     Its other percentiles are over ranks too, and are left out. Sizes are as printed.";
@@ -10,12 +11,13 @@ const TAG: &str = "COMMS-RES";
 const UNLIKE: &str = "collbench has no measurement like";
 const TIME: &[&str] = &["Latency(us):p50", "Time(us):p50", "pingPongLatency(us):p50"];
 
-pub fn parse(lines: &[Line]) -> Vec<Run> {
+pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
     let mut runs: Vec<Run> = Vec::new();
     // What the lines above the next table have said.
     let mut stated = Run { tool: "PARAM", method: METHOD, ..Run::default() };
     let (mut headings, mut dtype) = (Vec::new(), None);
     for line in lines {
+        limit.count(runs.len(), runs.last())?;
         if !line.text.starts_with(TAG) {
             read_settings(&mut stated, &mut dtype, line);
             if let Some(run) = runs.last_mut() {
@@ -39,7 +41,7 @@ pub fn parse(lines: &[Line]) -> Vec<Run> {
             run.add_row(read_row(&headings, rest, dtype), line);
         }
     }
-    runs
+    Ok(runs)
 }
 
 fn read_settings(run: &mut Run, dtype: &mut Option<DType>, line: &Line) {
@@ -66,8 +68,10 @@ fn read_settings(run: &mut Run, dtype: &mut Option<DType>, line: &Line) {
     }
 }
 
+/// The table does not show whether the shares of an all_gather_v or reduce_scatter_v were equal.
 fn collective(name: &str) -> Option<Collective> {
-    if name == "pt2pt" { Some(Collective::PingPong) } else { name.parse().ok() }
+    let named = || name.parse().ok().filter(|&each| each != Collective::Stream && !name.ends_with("_v"));
+    if name == "pt2pt" { Some(Collective::PingPong) } else { named() }
 }
 
 fn unlike(name: &str) -> Option<String> {

@@ -1,11 +1,12 @@
 //! One run of another tool as its file states it, and its conversion to our meanings.
 
-use std::ops::RangeInclusive;
-
-use super::log::{Figure, Line};
+use super::identify::{Clues, Identity, overruled};
+use super::limit::{Limit, MOST_RANKS};
+use super::log::Line;
+pub use super::row::Row;
 use crate::model::{
-    CaseResult, Collective, DeviceKind, Error, Fault, Grouping, Latency, Mode, OverlapResult, Phase,
-    RankInfo, Report, Result, Size, Source, Status, Timing,
+    Case, CaseResult, Collective, DeviceKind, Error, Fault, Grouping, Latency, Pattern, Phase, RankInfo,
+    Report, Result, Size, Source, Status, Timing,
 };
 use crate::results::import::Hints;
 use crate::results::time::{self, Time};
@@ -22,12 +23,27 @@ pub struct Run {
     pub version: Option<String>,
     pub method: &'static str,
     pub backend: Option<String>,
+    /// Whether nothing but the layout of the table says that it is NCCL's.
+    pub may_be_rccl: bool,
     pub implementation: Option<String>,
+    pub algorithm: Option<String>,
     pub device: Option<DeviceKind>,
     pub timing: Option<Timing>,
     pub cuda_graph: bool,
     pub collective: Option<Collective>,
     pub world_size: Option<usize>,
+    /// Whether `world_size` is the length of a list of ranks that ends in an ellipsis.
+    pub is_list_cut: bool,
+    pub clues: Clues,
+    /// Tells a call such as Allgatherv from the plain collective.
+    pub pattern: Option<&'static str>,
+    /// Set where each rank of the first half is paired with one of the second.
+    pub pairing: Option<Pairing>,
+    /// The window that the file states, and the one that the tool has by default.
+    pub window: Option<usize>,
+    pub usual_window: Option<usize>,
+    /// The prefix of its lines, if other jobs share the log.
+    pub job: Option<String>,
     /// By world rank, where the file lists them.
     pub hosts: Vec<String>,
     pub group_of_rank: Vec<usize>,
@@ -41,38 +57,10 @@ pub struct Run {
     pub unusable: Option<String>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Row {
-    /// Its backend, collective, size and bandwidths are settled last.
-    pub result: CaseResult,
-    /// The tool's own algorithm and bus bandwidths, which show whether our bus factor is its one.
-    pub bandwidths: Option<(RangeInclusive<f64>, Figure)>,
-}
-
-impl Row {
-    /// A time that was printed as 0 is below the tool's resolution, and so unknown.
-    pub fn new(bytes: u64, mean_us: f64) -> Self {
-        let mut result = CaseResult::new("", "".to_owned().into(), bytes);
-        result.latency_us = if mean_us > 0.0 { Latency::mean_only(mean_us) } else { Latency::default() };
-        Self { result, bandwidths: None }
-    }
-
-    /// Marks the row as a non-blocking test's, whose mean is of the collective alone.
-    pub fn add_overlap(&mut self, compute_us: f64, together_us: f64) {
-        let result = &mut self.result;
-        result.mode = Mode::Overlap;
-        result.warnings.push("the mean is of the non-blocking collective alone, without the compute".into());
-        result.overlap =
-            result.latency_us.mean.and_then(|us| OverlapResult::new(us, compute_us, together_us));
-    }
-
-    /// `None` if the printed figures are too coarse to tell.
-    fn fits_bus_factor(&self, factor: f64) -> Option<bool> {
-        const SLACK: f64 = 1.002;
-        let (algbw, busbw) = self.bandwidths.as_ref().filter(|(_, bus)| bus.value > 10.0 * bus.rounding)?;
-        let busbw = busbw.range();
-        Some(algbw.start() * factor <= busbw.end() * SLACK && algbw.end() * factor * SLACK >= *busbw.start())
-    }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pairing {
+    OneWay,
+    BothWays,
 }
 
 impl Run {
@@ -84,6 +72,17 @@ impl Run {
     pub fn note_failure(&mut self, line: &Line) {
         if let Some(cause) = line.failure() {
             self.fail(Phase::Measure, cause);
+        }
+    }
+
+    /// Takes the collective from MPI's name for it. The benchmarks of the `v` and `_block` calls use
+    /// equal counts, so they move the same data as the plain calls, but often by another algorithm.
+    pub fn name_mpi_call(&mut self, name: &str) {
+        let of_equal_counts = || name.strip_suffix('v').or(name.strip_suffix("_block"))?.parse().ok();
+        self.collective = name.parse().ok().filter(|&each| each != Collective::Stream);
+        if self.collective.is_none() {
+            self.collective = of_equal_counts().filter(|each: &Collective| each.divides_size());
+            self.pattern = Some(if name.ends_with('v') { "equal counts" } else { "block" });
         }
     }
 
@@ -99,53 +98,77 @@ impl Run {
         self.fail(Phase::Measure, format!("the row on line {line} is cut off or damaged, and was left out"));
     }
 
-    pub fn why_unusable(&self) -> Option<String> {
-        Some(format!("the {} run at line {}: {}", self.tool, self.line, self.unusable.as_ref()?))
+    pub fn place(&self) -> String {
+        format!("the {} run at line {}", self.tool, self.line)
     }
 
-    pub fn into_report(mut self, hints: &Hints) -> Result<Report> {
-        let place = format!("the {} run at line {}", self.tool, self.line);
-        if self.rows.is_empty() {
-            let left_out = self.warnings.last().cloned();
-            self.fail(Phase::Measure, left_out.as_deref().unwrap_or("the output ends before its first row"));
-        }
-        let hinted = self.collective.is_none() || self.world_size.is_none();
-        let (collective, world_size) = self.identify(hints).map_err(|error| error.context(&place))?;
+    fn shares(&self, collective: Collective, ranks: usize) -> u64 {
+        if self.size_is_share && collective.divides_size() { ranks as u64 } else { 1 }
+    }
+
+    /// If some printed bus bandwidths do not fit: whether most do not, and a sentence that says so.
+    pub fn busbw_misfits(&self, collective: Collective, ranks: usize) -> Option<(bool, String)> {
+        let factor = collective.bus_factor(ranks) * self.shares(collective, ranks) as f64;
+        let fits = || self.rows.iter().filter_map(|row| row.fits_bus_factor(factor));
+        let (misfits, all) = (fits().filter(|&fits| !fits).count(), fits().count());
+        let doubt = || {
+            format!(
+                "the printed busbw of {misfits} of {all} results does not fit {collective} on {ranks} ranks"
+            )
+        };
+        // One rank has no bus bandwidth, but some tools print one for it.
+        let is_exempt = ranks == 1 && !self.clues.tell_ranks;
+        (misfits > 0 && !is_exempt).then(|| (2 * misfits > all, doubt()))
+    }
+
+    pub fn into_report(mut self, identity: Identity, hints: &Hints, limit: &mut Limit) -> Result<Report> {
+        let Identity { collective, world_size, warnings } = identity;
+        let error = |place, cause| Error::usage(format!("{place}: {cause}"));
+        let place = self.place();
+        self.warnings.extend(warnings);
         let (group, ranks) = groups(&self.group_of_rank, world_size);
-
-        let factor = collective.bus_factor(ranks);
-        let fits: Vec<bool> = self.rows.iter().filter_map(|row| row.fits_bus_factor(factor)).collect();
-        let misfits = fits.iter().filter(|&&fits| !fits).count();
-        if misfits > 0 && ranks > 1 {
-            let doubt = format!(
-                "the printed busbw of {misfits} of {} results does not fit {collective} on {ranks} ranks",
-                fits.len()
-            );
-            if hinted && 2 * misfits > fits.len() {
-                return Err(Error::usage(format!("{place}: {doubt}; check --collective and --world-size")));
-            }
-            self.warnings.push(doubt);
+        self.warnings.extend(self.busbw_misfits(collective, ranks).map(|(_, doubt)| doubt));
+        if self.pairing.is_some() && !(2..=MOST_RANKS).contains(&ranks) {
+            return Err(error(
+                &place,
+                format!("a test of pairs needs from 2 to {MOST_RANKS} ranks, not {ranks}"),
+            ));
         }
+        let (pairs, pattern) = self.pairs(collective, ranks);
+        let window = self.window.or(hints.window.map(|window| window as usize)).or(self.usual_window);
+        self.warnings.extend(overruled("--window", self.window, hints.window.map(|window| window as usize)));
+        let stated_dtype =
+            self.rows.iter().find_map(|row| row.result.dtype).filter(|_| collective.has_data());
+        self.warnings.extend(overruled("--dtype", stated_dtype, hints.dtype));
+        let backend = self.settle_backend(hints.backend.as_deref());
+        let texts = [Some(&backend), pattern.as_ref(), self.implementation.as_ref(), self.algorithm.as_ref()];
+        limit.count_text(
+            texts.into_iter().flatten().map(String::len).sum::<usize>().saturating_mul(self.rows.len()),
+        )?;
 
-        let shares = if self.size_is_share && collective.divides_size() { ranks as u64 } else { 1 };
-        let backend = self.backend.as_deref().or(hints.backend.as_deref()).unwrap_or(UNKNOWN_BACKEND);
-        let mut report = Report::new("import", world_size);
-        for Row { mut result, .. } in self.rows {
+        let shares = self.shares(collective, ranks);
+        let convert = |Row { mut result, .. }| {
             let bytes = result.bytes.checked_mul(shares);
-            let bytes = bytes.ok_or_else(|| Error::usage(format!("{place}: a size exceeds 2^64 bytes")))?;
+            let bytes = bytes.ok_or_else(|| error(&place, "a size exceeds 2^64 bytes".into()))?;
             (result.bytes, result.requested_bytes) = (bytes, bytes);
             result.size_name = Size::of(collective, bytes).name;
-            result.backend = backend.to_owned();
+            result.backend.clone_from(&backend);
             result.collective = collective.into();
             result.dtype = result.dtype.or(hints.dtype).filter(|_| collective.has_data());
             result.op = result.op.filter(|_| collective.reduces());
             result.root = result.root.filter(|_| collective.has_root());
-            result.group.clone_from(&group);
-            result.implementation.clone_from(&self.implementation);
+            (result.group, result.pattern) = (group.clone(), pattern.clone());
+            (result.implementation, result.algorithm) = (self.implementation.clone(), self.algorithm.clone());
             (result.device, result.timing, result.cuda_graph) = (self.device, self.timing, self.cuda_graph);
-            result.derive_bandwidths(collective, ranks);
-            report.results.push(result);
-        }
+            match window.filter(|_| collective == Collective::Stream) {
+                Some(window) => derive_stream(&mut result, window, pairs),
+                None => result.derive_bandwidths(collective, ranks),
+            }
+            Ok(result)
+        };
+        let mut report = Report::new("import", world_size);
+        report.results = self.rows.into_iter().map(convert).collect::<Result<_>>()?;
+        report.results.shrink_to_fit();
         report.status = if self.fault.is_some() { Status::Failed } else { Status::Complete };
         report.fault =
             self.fault.map(|(phase, cause)| Fault::unattributed(phase, Some(collective.to_string()), cause));
@@ -156,41 +179,52 @@ impl Run {
                 self.hosts.into_iter().map(|host| RankInfo { host, ..RankInfo::default() }).collect();
         }
         report.started_at = self.started.map(time::rfc3339);
-        (report.config, report.warnings) = (self.config, self.warnings);
+        (report.label, report.config, report.warnings) = (self.job, self.config, self.warnings);
         Ok(report)
     }
 
-    /// The collective and world size, from the file or else from the user.
-    fn identify(&mut self, hints: &Hints) -> Result<(Collective, usize)> {
-        let hinted_size = hints.world_size.map(|size| size as usize);
-        self.warnings.extend(overruled("--collective", self.collective, hints.collective));
-        self.warnings.extend(overruled("--world-size", self.world_size, hinted_size));
-        let (what, flags) = match (self.collective.or(hints.collective), self.world_size.or(hinted_size)) {
-            (_, Some(0)) => return Err(Error::usage("the file says that it ran on 0 ranks")),
-            (Some(collective), Some(world_size)) => return Ok((collective, world_size)),
-            (None, Some(_)) => ("which collective it measured", "--collective NAME"),
-            (Some(_), None) => ("how many ranks it ran on", "--world-size N"),
-            (None, None) => ("its collective or its number of ranks", "--collective NAME --world-size N"),
-        };
-        let failure = self.fault.as_ref().filter(|_| self.rows.is_empty());
-        Err(Error::usage(match failure {
-            Some((_, cause)) => format!("it has no results: {cause}"),
-            None => format!("the file does not say {what}; add {flags}"),
-        }))
+    fn settle_backend(&mut self, flag: Option<&str>) -> String {
+        if self.may_be_rccl && flag == Some("rccl") {
+            super::nccl::name_rccl(self);
+        }
+        self.warnings.extend(overruled("--backend", self.backend.as_deref(), flag));
+        let backend = self.backend.as_deref().or(flag).map(str::to_owned);
+        backend.unwrap_or_else(|| {
+            let risk = "the file does not name its backend, so logs of different backends count as repeats";
+            self.warnings.push(format!("{risk}; import each with --backend NAME"));
+            UNKNOWN_BACKEND.into()
+        })
+    }
+
+    /// The number of pairs, and the `pattern` that collbench saves when it runs the same ones.
+    fn pairs(&self, collective: Collective, ranks: usize) -> (usize, Option<String>) {
+        let Some(pairing) = self.pairing else { return (0, self.pattern.map(str::to_owned)) };
+        let half = ranks / 2;
+        let senders = if pairing == Pairing::BothWays { 2 * half } else { half };
+        let pairs: Vec<_> = (0..senders).map(|rank| (rank, (rank + half) % (2 * half))).collect();
+        let usual = Case::new(collective, ranks, 0);
+        let is_usual = pairs == usual.pairs();
+        (
+            senders,
+            Case { pattern: Pattern::Pairs(pairs.into()), ..usual }.pattern_label().filter(|_| !is_usual),
+        )
     }
 }
 
-fn overruled<T: PartialEq + std::fmt::Display>(
-    flag: &str,
-    stated: Option<T>,
-    hint: Option<T>,
-) -> Option<String> {
-    let (stated, hint) = stated.zip(hint).filter(|(stated, hint)| stated != hint)?;
-    Some(format!("{flag} {hint} was not used, because the file says {stated}"))
+/// These tools print only a rate, which gives the time of a window.
+fn derive_stream(result: &mut CaseResult, window: usize, pairs: usize) {
+    let window_us = result.messages_per_s.map(|rate| window as f64 * pairs as f64 * 1e6 / rate);
+    (result.window, result.latency_us) =
+        (Some(window), window_us.map(Latency::mean_only).unwrap_or_default());
+    result.derive_stream_rates(pairs);
+    if result.bytes == 0 {
+        (result.algbw_gb_per_s, result.busbw_gb_per_s) = (None, None);
+    }
+    result.sustained_busbw_gb_per_s = None;
 }
 
 /// A result's `group`, and the ranks in the group of rank 0, whose figures the tools print.
-fn groups(group_of_rank: &[usize], world_size: usize) -> (Option<String>, usize) {
+pub fn groups(group_of_rank: &[usize], world_size: usize) -> (Option<String>, usize) {
     let size = group_of_rank.iter().filter(|&group| Some(group) == group_of_rank.first()).count();
     if group_of_rank.len() != world_size || size == world_size {
         return (None, world_size);

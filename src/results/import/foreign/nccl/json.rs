@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{CPU_TIME, Heading, OUT_OF_BOUNDS, Timed};
 use crate::model::{Error, Phase, Placement, Result};
+use crate::results::import::foreign::limit::{Limit, MOST_RANKS, MOST_RESULTS, exceeded};
 use crate::results::import::foreign::log::Figure;
 use crate::results::import::foreign::run::Run;
 use crate::results::import::report::json_error;
@@ -11,12 +12,27 @@ use crate::results::time;
 
 const NEWEST_VERSION: u64 = 3;
 
-pub fn parse(text: &str) -> Result<Vec<Run>> {
-    if !(text.trim_start().starts_with('{') && text.contains("\"nccl_version\"")) {
+pub fn parse(text: &str, limit: &mut Limit) -> Result<Vec<Run>> {
+    /// A result has at most about 15 values, with the spread of `-I`.
+    const MOST_VALUES: usize = 20 * MOST_RESULTS;
+    let has_key = |key: &str| text.contains(&format!("\"{key}\""));
+    let is_ours = || has_key("collbench") && has_key("aggregated_iterations");
+    if !(text.trim_start().starts_with('{') && (has_key("nccl_version") || is_ours())) {
         return Ok(Vec::new());
     }
-    let documents = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-    documents.map(|document| read(&document.map_err(|error| json_error(&error))?)).collect()
+    // Parsed JSON takes many times its size, so it is measured first.
+    limit.spend(text.matches("\"bus_bw\"").count())?;
+    if text.bytes().filter(|byte| b",[{".contains(byte)).count() > MOST_VALUES {
+        return Err(exceeded(MOST_VALUES, "JSON values"));
+    }
+    let mut runs = Vec::new();
+    for document in serde_json::Deserializer::from_str(text).into_iter::<Value>() {
+        let run = read(&document.map_err(|error| json_error(&error))?)?;
+        limit.spend(1)?;
+        limit.count_text(run.hosts.iter().map(|host| host.len() + size_of::<String>()).sum())?;
+        runs.push(run);
+    }
+    Ok(runs)
 }
 
 fn read(document: &Value) -> Result<Run> {
@@ -30,6 +46,10 @@ fn read(document: &Value) -> Result<Run> {
     super::name_collective(&mut run, document["args"][0].as_str().unwrap_or_default());
     if let Some(code) = document["nccl_version"].as_u64() {
         super::name_library(&mut run, code);
+    }
+    if let Some(ours) = document.get("collbench") {
+        let [version, backend, code] = ["version", "backend", "implementation"].map(|key| ours[key].as_str());
+        super::name_stand_in(&mut run, version, backend, code);
     }
     if let Some(text) = document["start_time"].as_str() {
         run.started = time::parse(text).ok();
@@ -71,9 +91,19 @@ fn read_config(run: &mut Run, config: &Value) {
     }
     let each = config["nthreads"].as_u64().zip(config["ngpus"].as_u64()).and_then(|(t, g)| t.checked_mul(g));
     let Some(each) = each.filter(|&each| each <= MOST_RANKS_PER_PROCESS) else { return };
-    for process in list(&config["devices"]) {
+    /// The longest name that DNS allows.
+    const LONGEST_HOST: usize = 255;
+    let processes = list(&config["devices"]);
+    if processes.len() * each as usize > MOST_RANKS {
+        return;
+    }
+    for process in processes {
+        let [bus, name] = ["device_hex", "device_info"].map(|key| process[key].as_str().unwrap_or_default());
+        super::name_device(run, bus, name);
         for _ in 0..each {
-            run.hosts.extend(process["hostname"].as_str().map(str::to_owned));
+            run.hosts.extend(
+                process["hostname"].as_str().filter(|host| host.len() <= LONGEST_HOST).map(str::to_owned),
+            );
             run.group_of_rank.push(process["group"].as_u64().unwrap_or(0) as usize);
         }
     }
@@ -84,6 +114,7 @@ fn read_row(run: &mut Run, row: &Value, iterations: Option<u64>) -> Option<()> {
     let root = row["root"].as_str().map_or_else(|| row["root"].to_string(), str::to_owned);
     let heading = Heading {
         bytes: row["size"].as_u64()?,
+        count: None,
         dtype: row["type"].as_str()?,
         op: row["redop"].as_str().map(str::trim),
         root: root.trim().parse().ok(),

@@ -1,11 +1,13 @@
 //! What the text and the JSON of nccl-tests share.
 
+mod clues;
 pub mod json;
+mod mscclpp;
 pub mod text;
 
 use super::log::Figure;
 use super::run::{Row, Run};
-use crate::model::{Collective, DeviceKind, Phase, Placement, Timing};
+use crate::model::{Collective, DType, DeviceKind, Phase, Placement, Timing};
 
 const METHOD: &str = "The mean of iterations queued back to back, averaged over ranks unless -a chose otherwise. \
     Sizes are as printed.";
@@ -13,14 +15,49 @@ const CPU_TIME: &str = "-C replaced the collective's time with the CPU's launch 
 const OUT_OF_BOUNDS: &str = "nccl-tests found wrong values in the output";
 
 fn new_run(line: usize) -> Run {
-    Run {
+    let mut run = Run {
         line,
         tool: "nccl-tests",
         method: METHOD,
         backend: Some("nccl".into()),
+        may_be_rccl: true,
         device: Some(DeviceKind::Cuda),
         timing: Some(Timing::Pipelined),
         ..Run::default()
+    };
+    use Collective::*;
+    let is_absent = |each| matches!(each, Barrier | PingPong | Incast | Multicast | Stream);
+    run.clues.exclude("nccl-tests has no such program", is_absent);
+    run.clues.tell_ranks = true;
+    run
+}
+
+pub fn name_rccl(run: &mut Run) {
+    if run.tool == "nccl-tests" {
+        (run.tool, run.backend) = ("rccl-tests", Some("rccl".into()));
+        run.implementation = run.implementation.take().map(|name| name.replace("NCCL", "RCCL"));
+    }
+    (run.device, run.may_be_rccl) = ("rocm".parse().ok(), false);
+}
+
+/// For the output of `collbench nccl-tests`, which any backend may have written.
+fn name_stand_in(run: &mut Run, version: Option<&str>, backend: Option<&str>, implementation: Option<&str>) {
+    (run.tool, run.may_be_rccl) = ("collbench nccl-tests", false);
+    [run.version, run.backend, run.implementation] =
+        [version, backend, implementation].map(|text| text.map(str::to_owned));
+}
+
+/// From a rank's bus id and the name of its device.
+fn name_device(run: &mut Run, bus: &str, name: &str) {
+    if bus == "cpu" {
+        if run.tool == "nccl-tests" {
+            name_stand_in(run, None, None, None);
+        }
+        run.device = Some(DeviceKind::Cpu);
+    } else if ["AMD", "Radeon", "Instinct"].iter().any(|word| name.contains(word)) {
+        name_rccl(run);
+    } else if ["NVIDIA", "Tesla", "GeForce"].iter().any(|word| name.contains(word)) {
+        run.may_be_rccl = false;
     }
 }
 
@@ -28,7 +65,7 @@ fn new_run(line: usize) -> Run {
 fn name_collective(run: &mut Run, binary: &str) {
     let file = binary.rsplit('/').next().unwrap_or(binary);
     let Some((name, _)) = file.split_once("_perf") else { return };
-    run.collective = name.parse::<Collective>().ok();
+    run.collective = name.parse().ok().filter(|&each| each != Collective::Stream);
     if run.collective.is_none() {
         run.unusable = Some(format!("collbench has no collective like {name}"));
     }
@@ -50,6 +87,8 @@ fn mark_blocking(run: &mut Run) {
 /// The cells that both placements of a row share.
 struct Heading<'a> {
     bytes: u64,
+    /// The elements of one share. It is absent where the size is of one share too.
+    count: Option<u64>,
     dtype: &'a str,
     op: Option<&'a str>,
     root: Option<usize>,
@@ -65,6 +104,19 @@ struct Timed {
     correct: Option<bool>,
     /// With `-I`: the least, p99 and greatest of each iteration's slowest rank.
     spread_us: [Option<f64>; 3],
+}
+
+/// A size that is cut into shares is its count times the number of ranks.
+fn read_shares(run: &mut Run, heading: &Heading, dtype: DType, has_busbw: bool) {
+    let Some(share) = heading.count.and_then(|count| count.checked_mul(dtype.size() as u64)) else { return };
+    // An all_to_allv's count is not one of equal shares.
+    let has_equal_shares = |each: Collective| each.divides_size() && each != Collective::AllToAllV;
+    if share > 0 && heading.bytes > share && heading.bytes.is_multiple_of(share) {
+        run.clues.exclude("its size is several times its count", |each| !each.divides_size());
+        run.clues.shares = Some((heading.bytes / share) as usize);
+    } else if share > 0 && heading.bytes == share && has_busbw {
+        run.clues.exclude("its size is not cut into shares", has_equal_shares);
+    }
 }
 
 fn add_result(run: &mut Run, heading: &Heading, timed: Timed) {
@@ -83,9 +135,8 @@ fn add_result(run: &mut Run, heading: &Heading, timed: Timed) {
         run.fail(Phase::Validate, format!("{OUT_OF_BOUNDS} at {} bytes", heading.bytes));
     }
     let mut row = Row::new(heading.bytes, timed.time_us.value);
-    let (kilobytes, time_us) = (heading.bytes as f64 / 1e3, timed.time_us.range());
-    row.bandwidths =
-        timed.busbw.map(|busbw| (kilobytes / time_us.end()..=kilobytes / time_us.start(), busbw));
+    row.set_busbw(timed.time_us, timed.busbw);
+    read_shares(run, heading, dtype, timed.busbw.is_some_and(|busbw| busbw.value > 0.0));
     let result = &mut row.result;
     (result.dtype, result.op, result.root) = (Some(dtype), op, heading.root);
     (result.placement, result.iterations) = (timed.placement, heading.iterations);

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{CPU_TIME, Heading, OUT_OF_BOUNDS, Timed};
-use crate::model::{Phase, Placement};
+use super::clues::read_clues;
+use super::{CPU_TIME, Heading, OUT_OF_BOUNDS, Timed, mscclpp};
+use crate::model::{Phase, Placement, Result};
+use crate::results::import::foreign::jobs::INTERLEAVED;
+use crate::results::import::foreign::limit::Limit;
 use crate::results::import::foreign::log::{Cells, Figure, Line};
 use crate::results::import::foreign::run::Run;
 use crate::results::time;
@@ -21,10 +24,22 @@ enum Section {
 impl Section {
     fn of(line: &Line) -> Option<Self> {
         let text = line.comment().unwrap_or(&line.text);
+        match line.comment() {
+            Some(text) if text.starts_with("collbench ") && text.contains(" backend ") => {
+                return Some(Self::Version);
+            }
+            Some(text) if text.starts_with("minBytes ") && text.contains(" iters: ") => {
+                return Some(Self::Settings);
+            }
+            _ => {}
+        }
         let openings = [
             ("nccl-tests version", Self::Version),
+            ("rccl-tests version", Self::Version),
             ("Collective test starting", Self::Name),
             ("nThread ", Self::Settings),
+            ("nThreads: ", Self::Settings),
+            (mscclpp::HEADING, Self::Table),
             ("size count type", Self::Table),
             ("bytes N type", Self::Table),
             ("Out of bounds values", Self::Footer),
@@ -33,10 +48,14 @@ impl Section {
     }
 }
 
-pub fn parse(lines: &[Line]) -> Vec<Run> {
+pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
     let mut readers: Vec<Reader> = Vec::new();
     for line in lines {
+        limit.count(readers.len(), readers.last().map(|reader| &reader.run))?;
         let section = Section::of(line);
+        if section == Some(Section::Footer) {
+            refuse_if_interleaved(&mut readers);
+        }
         let in_turn = |section| readers.last().is_some_and(|reader| reader.section < section);
         if let Some(section) = section.filter(|&section| section != Section::Footer && !in_turn(section)) {
             readers.push(Reader::new(line.number, section));
@@ -45,14 +64,27 @@ pub fn parse(lines: &[Line]) -> Vec<Run> {
             reader.read(line, section);
         }
     }
-    readers.into_iter().map(Reader::finish).collect()
+    Ok(readers.into_iter().map(Reader::finish).collect())
+}
+
+/// Before a footer is read. If the last run has had one, this one ends an earlier run that was still
+/// going, and some of the last run's rows are that one's.
+fn refuse_if_interleaved(readers: &mut [Reader]) {
+    let [earlier @ .., last] = readers else { return };
+    let open = earlier.iter_mut().rev().take_while(|reader| reader.section != Section::Footer);
+    if last.section == Section::Footer {
+        for reader in open {
+            reader.section = Section::Footer;
+            (reader.run.unusable, last.run.unusable) = (Some(INTERLEAVED.into()), Some(INTERLEAVED.into()));
+        }
+    }
 }
 
 #[derive(Default)]
-struct Columns {
-    has_root: bool,
+pub(super) struct Columns {
+    pub has_root: bool,
     /// The headings that each placement repeats.
-    timed: Vec<String>,
+    pub timed: Vec<String>,
     placements: &'static [Option<Placement>],
     us_per_unit: f64,
 }
@@ -63,6 +95,10 @@ struct Reader {
     iterations: Option<u64>,
     /// Each listed rank's host and group.
     ranks: BTreeMap<usize, (String, usize)>,
+    /// Whether a line such as `...` stands for some of them.
+    is_list_cut: bool,
+    /// Whether the line above the headings names the in-place columns alone.
+    is_only_in_place: bool,
     columns: Columns,
     /// A row so far and its line, since NCCL's log lines can split one.
     open_row: Option<(usize, Vec<String>)>,
@@ -76,6 +112,8 @@ impl Reader {
             section,
             iterations: None,
             ranks: BTreeMap::new(),
+            is_list_cut: false,
+            is_only_in_place: false,
             columns: Columns::default(),
             open_row: None,
         }
@@ -85,11 +123,22 @@ impl Reader {
         self.run.note_failure(line);
         self.section = section.unwrap_or(self.section);
         let number = |label| line.after(label).and_then(|word| word.parse::<u64>().ok());
+        if self.section < Section::Table {
+            self.read_preamble(line);
+        }
         match section {
+            Some(Section::Version) if line.text.contains("collbench ") => {
+                let named = line.text.split_once(" backend ").and_then(|(_, rest)| rest.split_once(": "));
+                let (backend, implementation) = named.unzip();
+                super::name_stand_in(&mut self.run, line.after("collbench"), backend, implementation);
+            }
             Some(Section::Version) => {
                 self.run.version = line.after("version").map(str::to_owned);
                 if let Some(code) = number("nccl-library=") {
                     super::name_library(&mut self.run, code);
+                }
+                if line.text.contains("rccl-tests") {
+                    super::name_rccl(&mut self.run);
                 }
             }
             Some(Section::Name) => super::name_collective(&mut self.run, line.after(":").unwrap_or_default()),
@@ -97,10 +146,18 @@ impl Reader {
                 let timed = line.text.split(" iters: ").nth(2).and_then(|rest| rest.split(' ').next());
                 self.iterations = timed.and_then(|word| word.parse().ok());
                 self.run.cuda_graph = number("graph:").is_some_and(|launches| launches > 0);
+                let per_process =
+                    number("nThread ").zip(number("nGpus ")).and_then(|(t, g)| t.checked_mul(g));
+                self.run.clues.ranks_per_process = per_process.unwrap_or(0) as usize;
+                if let Some(kernel) = number("kernel num:") {
+                    mscclpp::name(&mut self.run);
+                    self.run.algorithm = Some(format!("kernel {kernel}"));
+                }
                 for (key, label) in [("warmup", "warmup iters:"), ("agg_iters", "agg iters:")] {
                     self.run.config.extend(number(label).map(|value| (key.to_owned(), value.into())));
                 }
             }
+            Some(Section::Table) if line.text.contains(mscclpp::HEADING) => mscclpp::name(&mut self.run),
             Some(Section::Table) => self.read_headings(line),
             Some(Section::Footer) if number(":") != Some(0) => {
                 self.run.rows.iter_mut().for_each(|row| row.result.validated = false);
@@ -115,11 +172,40 @@ impl Reader {
                     let group = number("Group ").unwrap_or(0) as usize;
                     let rank = number("Rank ").zip(line.after(" on "));
                     self.ranks.extend(rank.map(|(rank, host)| (rank as usize, (host.to_owned(), group))));
+                    if let Some((bus, name)) =
+                        comment.split_once('[').and_then(|(_, rest)| rest.split_once(']'))
+                    {
+                        super::name_device(&mut self.run, bus, name);
+                    }
+                }
+                None if self.section == Section::Table && self.columns.timed.is_empty() => {
+                    if line.is_row() && mscclpp::read_row(&mut self.run, line, self.iterations).is_none() {
+                        self.run.fail_row(line.number);
+                    }
                 }
                 None if self.section == Section::Table => self.read_cells(line),
                 _ => {}
             },
         }
+    }
+
+    fn read_preamble(&mut self, line: &Line) {
+        let text = line.comment().unwrap_or(&line.text);
+        let run = &mut self.run;
+        if line.raw.contains("rccl-tests: Version") {
+            super::name_rccl(run);
+            run.version = line.after("Version").map(str::to_owned);
+        } else if let Some(rest) =
+            text.strip_prefix("RCCL version").filter(|_| run.tool.ends_with("ccl-tests"))
+        {
+            super::name_rccl(run);
+            let version = rest.split([' ', ':', '+', '-']).find(|word| !word.is_empty());
+            run.implementation = version.map(|version| format!("RCCL {version}"));
+        }
+        let is_ellipsis = ["..", "\u{2026}", "<snip", "(..."].iter().any(|sign| text.starts_with(sign));
+        self.is_list_cut |= is_ellipsis && !self.ranks.is_empty();
+        self.is_list_cut &= !text.starts_with("Rank ");
+        self.is_only_in_place |= text == "in-place";
     }
 
     fn read_headings(&mut self, line: &Line) {
@@ -133,7 +219,11 @@ impl Reader {
         self.columns = Columns {
             has_root: words.contains(&"root"),
             timed: ["time"].iter().chain(timed).map(|&word| word.to_owned()).collect(),
-            placements: if both { &[Some(Placement::Out), Some(Placement::In)] } else { &[None] },
+            placements: match (both, self.is_only_in_place) {
+                (true, _) => &[Some(Placement::Out), Some(Placement::In)],
+                (false, true) => &[Some(Placement::In)],
+                (false, false) => &[None],
+            },
             us_per_unit: if words.contains(&"N") { 1e3 } else { 1.0 },
         };
     }
@@ -182,6 +272,7 @@ impl Reader {
         let columns = &self.columns;
         let heading = Heading {
             bytes: row[0].parse().ok()?,
+            count: row[1].parse().ok().filter(|_| columns.us_per_unit == 1.0),
             dtype: &row[2],
             op: has_op.then(|| row[3].as_str()),
             root: row[leading - 1].parse().ok().filter(|_| columns.has_root),
@@ -203,7 +294,11 @@ impl Reader {
         let stamp = &row[leading + columns.timed.len() * columns.placements.len()..];
         self.run.started = self.run.started.or_else(|| time::parse(&stamp.join(" ")).ok());
         let groups = row[leading..].chunks(columns.timed.len()).zip(columns.placements);
-        for timed in groups.map(timed).collect::<Option<Vec<_>>>()? {
+        let timed = groups.map(timed).collect::<Option<Vec<_>>>()?;
+        if self.run.collective.is_none() {
+            read_clues(&mut self.run.clues, columns, &heading, &timed);
+        }
+        for timed in timed {
             super::add_result(&mut self.run, &heading, timed);
         }
         Some(())
@@ -223,10 +318,18 @@ impl Reader {
                 self.run.rows.iter_mut().for_each(|row| row.result.validated = false);
             }
         }
-        // A list with gaps was trimmed, so its length is not the world size.
-        if self.ranks.last_key_value().is_some_and(|(&last, _)| last == self.ranks.len() - 1) {
+        let groups_differ = self.ranks.values().any(|(_, group)| *group != 0);
+        let clues = &mut self.run.clues;
+        clues.least_ranks = self.ranks.last_key_value().map_or(0, |(&last, _)| last.saturating_add(1));
+        // A list with gaps was trimmed, and so was one that ends within a process.
+        let is_whole = clues.least_ranks == self.ranks.len()
+            && self.ranks.len().is_multiple_of(clues.ranks_per_process.max(1));
+        if is_whole && !self.ranks.is_empty() {
             self.run.world_size = Some(self.ranks.len());
+            self.run.is_list_cut = self.is_list_cut;
             (self.run.hosts, self.run.group_of_rank) = self.ranks.into_values().unzip();
+        } else if groups_differ {
+            self.run.unusable.get_or_insert("it ran in groups, and its list of ranks is incomplete".into());
         }
         self.run
     }

@@ -1,0 +1,66 @@
+//! Keeps apart jobs that wrote to one log at the same time.
+
+use indexmap::IndexMap;
+
+use super::log::Line;
+use super::run::Run;
+
+pub const INTERLEAVED: &str = "the output of several jobs is interleaved, and no prefix tells their lines \
+    apart; give each job its own log. A benchmark that was built without MPI runs as one job per process";
+
+/// The lines of one job.
+pub struct Job<'a> {
+    /// The prefix of its lines, if the log holds other jobs too.
+    pub name: Option<String>,
+    pub lines: Vec<Line<'a>>,
+}
+
+/// Only one rank of a job prints tables, so several prefixes before table headings mean several jobs.
+/// Prefixes that are no host names may be counters or job ids, and part the log only if they alternate.
+pub fn split(lines: Vec<Line<'_>>) -> Vec<Job<'_>> {
+    let mut spans: IndexMap<&str, (usize, usize)> = IndexMap::new();
+    for line in lines.iter().filter(|line| line.opens_table()) {
+        spans.entry(line.speaker).or_insert((line.number, line.number));
+    }
+    for line in lines.iter().filter(|line| spans_table(line)) {
+        spans.entry(line.speaker).and_modify(|span| span.1 = line.number);
+    }
+    let alternate = spans.values().zip(spans.values().skip(1)).any(|(earlier, later)| later.0 < earlier.1);
+    let are_hosts = spans.keys().all(|name| name.starts_with(char::is_alphabetic) && name.ends_with(':'));
+    if spans.len() < 2 || !(alternate || are_hosts) {
+        return vec![Job { name: None, lines }];
+    }
+    let name =
+        |prefix: &&str| Some(prefix.trim_matches(['[', ']', ':']).to_owned()).filter(|n| !n.is_empty());
+    let mut jobs: Vec<_> = spans.keys().map(|prefix| Job { name: name(prefix), lines: Vec::new() }).collect();
+    for line in lines {
+        // A word such as `Collective:` looks like a prefix, and belongs to the job that has none.
+        if let Some(job) = spans.get_index_of(line.speaker).or(spans.get_index_of("")) {
+            jobs[job].lines.push(line);
+        }
+    }
+    jobs
+}
+
+fn spans_table(line: &Line) -> bool {
+    line.opens_table()
+        || line.is_row()
+        || line.text.starts_with(['#', '|'])
+        || line.text.starts_with("COMMS-RES")
+}
+
+/// For tools that print each size once. A table that repeats one, after a table that stopped short
+/// of its sizes, holds the rows of both.
+pub fn refuse_mixed_tables(runs: &mut [Run]) {
+    let largest = |run: &Run| run.rows.iter().map(|row| row.result.bytes).max();
+    for index in 1..runs.len() {
+        let mut seen = std::collections::HashSet::new();
+        let repeats = !runs[index].rows.iter().all(|row| seen.insert((row.result.bytes, row.result.dtype)));
+        if repeats && largest(&runs[index - 1]) < largest(&runs[index]) {
+            let empty = runs[..index - 1].iter().rev().take_while(|run| run.rows.is_empty()).count();
+            for run in &mut runs[index - 1 - empty..=index] {
+                run.unusable = Some(INTERLEAVED.into());
+            }
+        }
+    }
+}
