@@ -1,6 +1,7 @@
 //! Environment variables, and how they are changed without racing the C library's resolver.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::{PoisonError, RwLock};
 
 static READERS: RwLock<()> = RwLock::new(());
@@ -10,9 +11,31 @@ pub fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
+/// The folders of a variable such as `PATH`.
+pub fn folders(name: &str) -> Vec<PathBuf> {
+    variable(name).map(|list| std::env::split_paths(&list).collect()).unwrap_or_default()
+}
+
+/// The virtual or conda environment that collbench is installed in. Its libraries are the ones to
+/// measure even when it is not activated, as it seldom is on the other hosts of a job.
+pub fn own_prefix() -> Option<PathBuf> {
+    let prefix = std::env::current_exe().ok()?.parent()?.parent()?.to_owned();
+    ["pyvenv.cfg", "conda-meta"].iter().any(|mark| prefix.join(mark).exists()).then_some(prefix)
+}
+
 /// The Python that runs the workers, and whose packages may hold NVIDIA's libraries.
 pub fn python() -> OsString {
-    variable("COLLBENCH_PYTHON").unwrap_or_else(|| "python3".into())
+    let own = || own_prefix().map(|prefix| prefix.join("bin/python3")).filter(|file| file.exists());
+    variable("COLLBENCH_PYTHON").or_else(|| own().map(Into::into)).unwrap_or_else(|| "python3".into())
+}
+
+/// The MPI launcher of collbench's own environment, or else the one on `PATH`.
+pub fn mpirun() -> Option<PathBuf> {
+    let first_in = |folders: Vec<PathBuf>| {
+        let files = |name| folders.iter().map(move |folder| folder.join(name));
+        ["mpirun", "mpiexec"].into_iter().flat_map(files).find(|file| file.is_file())
+    };
+    own_prefix().and_then(|prefix| first_in(vec![prefix.join("bin")])).or_else(|| first_in(folders("PATH")))
 }
 
 /// Runs C code that reads the environment without Rust's lock, as a lookup of a host name does.

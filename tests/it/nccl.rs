@@ -9,7 +9,7 @@ mod stand_in;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use crate::support::{BINARY, Outcome, collbench, run};
+use crate::support::{BINARY, Outcome, collbench, peer, run};
 use double::{DOUBLE, use_double};
 use serde_json::{Value, json};
 
@@ -240,13 +240,31 @@ fn wrong_data_exits_4() {
 fn nccl_is_found_in_the_wheels_of_python() {
     let driver_only = tempfile::tempdir().unwrap();
     symlink(DOUBLE.join("libcuda.so.1"), driver_only.path().join("libcuda.so.1")).unwrap();
-    let packages = crate::support::peer("nvidia-cu12");
+    let packages = peer("nvidia-cu12");
     let settings = [("LD_LIBRARY_PATH", driver_only.path()), ("PYTHONPATH", &packages)];
     let settings = settings.map(|(name, path)| (name, path.to_str().unwrap()));
     // The real NCCL loads, but cannot run on the double's driver.
     let outcome = with_double(collbench("doctor --backend nccl"), &settings);
     let found = outcome.stdout + &outcome.stderr;
     assert!(found.contains("NCCL 2.18.1") && found.contains("nvidia-cu12/nvidia/nccl/lib"), "{found}");
+}
+
+#[test]
+#[ignore = "needs Python and NVIDIA's wheels"]
+fn the_environment_that_holds_the_binary_supplies_nccl_without_being_activated() {
+    let folder = tempfile::tempdir().unwrap();
+    let (venv, driver_only) = (folder.path().join("venv"), folder.path());
+    symlink(DOUBLE.join("libcuda.so.1"), driver_only.join("libcuda.so.1")).unwrap();
+    run(Command::new(peer("python/bin/python")).args(["-m", "venv", "--without-pip"]).arg(&venv))
+        .expect_code(0);
+    symlink(peer("nvidia-cu12/nvidia"), venv.join("lib/python3.12/site-packages/nvidia")).unwrap();
+    // `install` writes the copy, because a file that this process has open for writing cannot be run.
+    run(Command::new("install").arg(BINARY).arg(venv.join("bin"))).expect_code(0);
+    let mut doctor = Command::new(venv.join("bin/collbench"));
+    doctor.args(["doctor", "--backend", "nccl"]);
+    let settings = [("LD_LIBRARY_PATH", driver_only.to_str().unwrap()), ("COLLBENCH_PYTHON", "")];
+    let outcome = with_double(doctor, &settings);
+    assert!((outcome.stdout + &outcome.stderr).contains("NCCL 2.18.1"));
 }
 
 #[test]

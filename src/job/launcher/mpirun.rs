@@ -1,8 +1,10 @@
 //! The `mpirun` command through which collbench starts itself for the mpi backend.
 
+use std::path::Path;
 use std::process::Command;
 
 use crate::model::{Error, Result};
+use crate::sys::environment;
 
 /// Each MPI ignores the others' settings. Binding is off because the ranks pin themselves, as they do
 /// without mpirun, and Open MPI would put both of a rank's busy threads on one core.
@@ -31,15 +33,20 @@ const ALLOCATIONS: &[&str] = &[
 
 /// Starts `ranks` processes on this host. The program and its arguments are still to be added.
 pub fn command(ranks: usize) -> Result<Command> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let candidates = |name| std::env::split_paths(&path).map(move |folder| folder.join(name));
-    let found = ["mpirun", "mpiexec"].into_iter().flat_map(candidates).find(|file| file.is_file());
-    let mut command = Command::new(found.ok_or_else(|| {
+    let mpirun = environment::mpirun().ok_or_else(|| {
         Error::failure(
-            "backend mpi is unavailable: no mpirun is on PATH; install Open MPI or MPICH, \
-             or start collbench under your own MPI launcher",
+            "backend mpi is unavailable: no mpirun is on PATH; install Open MPI or MPICH \
+             (pip install mpich), or start collbench under your own MPI launcher",
         )
-    })?);
+    })?;
+    let mut command = Command::new(&mpirun);
+    // Intel's mpirun is a script that looks for its helpers on PATH.
+    let (home, path) = (mpirun.parent().map(Path::to_owned), environment::folders("PATH"));
+    if let Some(home) = home.filter(|home| !path.contains(home))
+        && let Ok(path) = std::env::join_paths([home].into_iter().chain(path))
+    {
+        command.env("PATH", path);
+    }
     command.envs(SETTINGS.iter().copied().filter(|(name, _)| std::env::var_os(name).is_none()));
     for name in ALLOCATIONS {
         command.env_remove(name);

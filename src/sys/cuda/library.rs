@@ -10,11 +10,20 @@ use crate::sys::environment;
 pub const OPEN_FLAGS: i32 = RTLD_NOW | RTLD_LOCAL;
 
 /// Takes paths inside Python's `site-packages`, best first, whose last parts are the loader's names.
-/// Python is asked only once the loader's names have been tried.
+/// The environment that collbench is installed in comes before the system, and after `LD_LIBRARY_PATH`.
+/// Python is asked only once everything before it has been tried.
 pub fn candidates(wheel_files: &[&str]) -> impl Iterator<Item = PathBuf> {
-    let system = wheel_files.iter().filter_map(|file| Path::new(file).file_name()).map(PathBuf::from);
-    let in_folder = |folder: PathBuf| wheel_files.iter().map(move |file| folder.join(file));
-    system.chain(std::iter::once_with(python_path).flatten().flat_map(in_folder).filter(|file| file.exists()))
+    let names = || wheel_files.iter().filter_map(|file| Path::new(file).file_name()).map(PathBuf::from);
+    let in_folder = move |folder: PathBuf| names().map(move |name| folder.join(name));
+    let in_wheels = move || {
+        let in_folder = |folder: PathBuf| wheel_files.iter().map(move |file| folder.join(file));
+        std::iter::once_with(python_path).flatten().flat_map(in_folder)
+    };
+    let own = environment::own_prefix().into_iter().flat_map(move |prefix| {
+        let asked_for = environment::folders("LD_LIBRARY_PATH").into_iter().flat_map(in_folder);
+        asked_for.chain(in_wheels()).chain(in_folder(prefix.join("lib")))
+    });
+    own.filter(|file| file.exists()).chain(names()).chain(in_wheels().filter(|file| file.exists()))
 }
 
 /// Lists the folders that Python imports from, or none if there is no Python.

@@ -7,7 +7,7 @@ use libloading::os::unix::{RTLD_GLOBAL, RTLD_LAZY};
 use procfs::process::Process;
 
 use crate::model::Result;
-use crate::sys::environment::variable;
+use crate::sys::environment::{mpirun, variable};
 use crate::sys::vendor::{Search, SharedLibrary};
 
 /// The file names of the libraries that share one binary interface.
@@ -20,13 +20,13 @@ const SETTING: &str = "COLLBENCH_MPI_LIB";
 
 /// Returns the library, and a warning for each other MPI that the user may have meant.
 pub fn load<T>(bind: impl Fn(SharedLibrary) -> Result<T>) -> Result<(T, Vec<String>)> {
-    let choice = choose(launching_ancestor(), variable);
+    let choice = choose(launching_ancestor(), mpirun(), variable);
     let (candidates, remedy) = match choice.file {
         // No other library may stand in for this one, even if it fails to load.
         Some(file) => (vec![file], "load that MPI's environment"),
         None => (
             choice.names.iter().map(PathBuf::from).collect(),
-            "install Open MPI or MPICH (on Debian: apt install openmpi-bin)",
+            "install Open MPI or MPICH (pip install mpich, or on Debian: apt install openmpi-bin)",
         ),
     };
     // Open MPI's plug-ins look for its symbols in the global scope.
@@ -42,13 +42,15 @@ struct Choice {
     warnings: Vec<String>,
 }
 
-fn choose(ancestor: Option<PathBuf>, variable: impl Fn(&str) -> Option<OsString>) -> Choice {
+fn choose(
+    ancestor: Option<PathBuf>,
+    mpirun: Option<PathBuf>,
+    variable: impl Fn(&str) -> Option<OsString>,
+) -> Choice {
     let folders = |name| Vec::from_iter(std::env::split_paths(&variable(name).unwrap_or_default()));
-    let on_path = |name| folders("PATH").iter().find_map(|folder| folder.join(name).canonicalize().ok());
     // Cray's launchers are no part of its MPI, so any mpirun on PATH belongs to something else.
     let cray = variable("CRAY_MPICH_DIR").filter(|_| ancestor.is_none()).map(PathBuf::from);
-    let launcher =
-        ancestor.or_else(|| on_path("mpirun").or_else(|| on_path("mpiexec")).filter(|_| cray.is_none()));
+    let launcher = ancestor.or_else(|| mpirun?.canonicalize().ok().filter(|_| cray.is_none()));
     let launchers_family = launcher.as_deref().and_then(family_of);
     let stated = [("OMPI_COMM_WORLD_SIZE", OPEN_MPI), ("PMI_SIZE", MPICH)]
         .into_iter()
@@ -139,11 +141,13 @@ mod tests {
             std::fs::write(file, "").unwrap();
         }
         std::os::unix::fs::symlink("orterun", root.join("usr/bin/mpirun")).unwrap();
-        let choice = choose(ancestor.map(|path| root.join(path)), |name| {
-            let settings = variables.split(' ').chain(["PATH=usr/bin"]);
-            let (_, value) = settings.filter_map(|each| each.split_once('=')).find(|each| each.0 == name)?;
-            std::env::join_paths(value.split(':').map(|path| root.join(path))).ok()
-        });
+        let choice =
+            choose(ancestor.map(|path| root.join(path)), Some(root.join("usr/bin/mpirun")), |name| {
+                let settings = variables.split(' ');
+                let (_, value) =
+                    settings.filter_map(|each| each.split_once('=')).find(|each| each.0 == name)?;
+                std::env::join_paths(value.split(':').map(|path| root.join(path))).ok()
+            });
         assert_eq!(choice.file, Some(root.join(file)));
         assert_eq!(choice.warnings.len(), warning.iter().count(), "{:?}", choice.warnings);
         assert!(warning.is_none_or(|text| choice.warnings[0].contains(text)), "{:?}", choice.warnings);

@@ -7,7 +7,7 @@ use libloading::os::unix::{RTLD_LOCAL, RTLD_NOW};
 
 use super::ffi::{self, Functions, MemoryQuery, Status};
 use crate::model::{Error, Result};
-use crate::sys::environment::variable;
+use crate::sys::environment::{own_prefix, variable};
 use crate::sys::vendor::{self, Search, SharedLibrary};
 
 const SONAME: &str = "libucc.so.1";
@@ -29,9 +29,9 @@ pub struct Installation {
 
 impl Installation {
     pub fn find() -> Result<Self> {
-        let in_prefix = |name| Some(PathBuf::from(variable(name)?).join("lib").join(SONAME));
-        let installed =
-            ["HPCX_UCC_DIR", "CONDA_PREFIX"].into_iter().filter_map(in_prefix).find(|file| file.exists());
+        let named = |name| variable(name).map(PathBuf::from);
+        let prefixes = [named("HPCX_UCC_DIR"), own_prefix(), named("CONDA_PREFIX")].into_iter().flatten();
+        let installed = prefixes.map(|prefix| prefix.join("lib").join(SONAME)).find(|file| file.exists());
         SEARCH.find_unless_preloaded(
             "ucc_status_string",
             [installed.unwrap_or_else(|| SONAME.into())],
