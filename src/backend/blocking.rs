@@ -1,7 +1,7 @@
 //! A backend made from a library whose calls return when they are done, timed by the host clock.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::timeline::Timeline;
 use super::{Algorithm, Backend, Context, Entry, Prepared, Spot};
@@ -18,9 +18,17 @@ pub trait Operation {
     fn layout(&self) -> Layout;
 }
 
+/// An operation of a stream other than the first, which a thread of its own can call.
+pub trait Detached: Operation + Send {
+    /// See [`Library::call`].
+    fn call(&mut self) -> Result<()>;
+}
+
 /// A library is only ever called from the main thread.
 pub trait Library {
     type Operation: Operation;
+    /// Whether it implements [`Library::prepare_detached`].
+    const HAS_STREAMS: bool = false;
 
     fn info(&self) -> BackendInfo;
 
@@ -33,6 +41,10 @@ pub trait Library {
     }
 
     fn prepare(&mut self, case: &Case) -> Result<Self::Operation>;
+
+    fn prepare_detached(&mut self, _case: &Case) -> Result<(Box<dyn Detached>, Algorithm)> {
+        Err(Error::failure("this library has one stream"))
+    }
 
     fn algorithm(&self, _case: &Case, _operation: &Self::Operation) -> Algorithm {
         Algorithm::default()
@@ -74,12 +86,45 @@ pub fn info<'a>(
     })
 }
 
+/// The main lane refills and checks a detached operation, at times when its own lane is idle.
+type Shared = Arc<Mutex<Box<dyn Detached>>>;
+
+enum Held<O> {
+    Own(O),
+    Shared(Shared),
+}
+
+impl<O: Operation> Held<O> {
+    fn with<R>(&mut self, access: impl FnOnce(&mut dyn Operation) -> R) -> R {
+        match self {
+            Self::Own(operation) => access(operation),
+            Self::Shared(shared) => access(&mut **shared.lock().unwrap_or_else(PoisonError::into_inner)),
+        }
+    }
+
+    /// `access` gets the memory, and where the side starts in it.
+    fn side<R>(&mut self, side: Side, access: impl FnOnce(&mut dyn Memory, usize) -> R) -> R {
+        self.with(|operation| {
+            let start = operation.layout().side(side).start;
+            access(operation.memory(), start)
+        })
+    }
+
+    fn place_marker(&mut self, spot: &Spot) -> Result<()> {
+        self.side(spot.side, |memory, start| memory.write(start + spot.offset, &spot.marker))
+    }
+}
+
+fn call_shared(shared: &Shared) -> Result<()> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner).call()
+}
+
 pub struct Blocking<L: Library> {
     library: L,
     device: Arc<dyn Device>,
     progress: Arc<Progress>,
     /// Each operation has the tile that refills its input.
-    operations: Vec<(L::Operation, Vec<u8>)>,
+    operations: Vec<(Held<L::Operation>, Vec<u8>)>,
     multipliers: Vec<Box<dyn Multiplier>>,
 }
 
@@ -103,13 +148,23 @@ impl<L: Library> Backend for Blocking<L> {
         self.library.scratch_bytes(case)
     }
 
+    fn has_streams(&self) -> bool {
+        L::HAS_STREAMS
+    }
+
     fn free_device_bytes(&mut self) -> Result<Option<u64>> {
         self.device.free_bytes()
     }
 
     fn prepare(&mut self, case: &Case, tile: &[u8]) -> Result<Prepared> {
-        let operation = self.library.prepare(case)?;
-        let algorithm = self.library.algorithm(case, &operation);
+        let (operation, algorithm) = if L::HAS_STREAMS && case.stream > 0 {
+            let (operation, algorithm) = self.library.prepare_detached(case)?;
+            (Held::Shared(Arc::new(Mutex::new(operation))), algorithm)
+        } else {
+            let operation = self.library.prepare(case)?;
+            let algorithm = self.library.algorithm(case, &operation);
+            (Held::Own(operation), algorithm)
+        };
         self.operations.push((operation, tile.to_vec()));
         Ok(Prepared {
             warnings: self.library.warnings(case),
@@ -123,15 +178,11 @@ impl<L: Library> Backend for Blocking<L> {
     }
 
     fn write(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &[u8]) -> Result<()> {
-        let (operation, _) = &mut self.operations[operation];
-        let start = operation.layout().side(side).start;
-        operation.memory().write(start + offset, bytes)
+        self.operations[operation].0.side(side, |memory, start| memory.write(start + offset, bytes))
     }
 
     fn read(&mut self, operation: OperationId, side: Side, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let (operation, _) = &mut self.operations[operation];
-        let start = operation.layout().side(side).start;
-        operation.memory().read(start + offset, bytes)
+        self.operations[operation].0.side(side, |memory, start| memory.read(start + offset, bytes))
     }
 
     fn repeat(
@@ -142,8 +193,7 @@ impl<L: Library> Backend for Blocking<L> {
         period: usize,
     ) -> Result<bool> {
         let (operation, _) = &mut self.operations[operation];
-        let start = operation.layout().side(side).start;
-        operation.memory().repeat(start + range.start..start + range.end, period)
+        operation.side(side, |memory, start| memory.repeat(start + range.start..start + range.end, period))
     }
 
     fn repeats(
@@ -154,8 +204,7 @@ impl<L: Library> Backend for Blocking<L> {
         period: usize,
     ) -> Result<bool> {
         let (operation, _) = &mut self.operations[operation];
-        let start = operation.layout().side(side).start;
-        operation.memory().repeats(start + range.start..start + range.end, period)
+        operation.side(side, |memory, start| memory.repeats(start + range.start..start + range.end, period))
     }
 
     fn execute(&mut self, program: &Program, passes: usize) -> Result<Vec<u64>> {
@@ -163,33 +212,43 @@ impl<L: Library> Backend for Blocking<L> {
     }
 
     fn execute_checked(&mut self, program: &Program, passes: usize, spots: &[Spot]) -> Result<Vec<u64>> {
-        spots.iter().try_for_each(|spot| place_marker(spot, &mut self.operations[spot.operation].0))?;
-        let (main_steps, side_steps) = (program.only(Lane::Main), program.only(Lane::Side));
-        let two_lanes = !side_steps.steps().is_empty();
-        let timeline = Timeline::new(program, passes);
-        let local = |multipliers| LocalLane { timeline: &timeline, progress: &self.progress, multipliers };
+        spots.iter().try_for_each(|spot| self.operations[spot.operation].0.place_marker(spot))?;
+        let (main_steps, timeline) = (program.only(Lane::Main), Timeline::new(program, passes));
+        let others = Lane::ALL[1..].iter().map(|&lane| (lane, program.only(lane)));
+        let others = Vec::from_iter(others.filter(|(_, steps)| !steps.steps().is_empty()));
+        let shared = Vec::from_iter(self.operations.iter().map(|(operation, _)| match operation {
+            Held::Own(_) => None,
+            Held::Shared(shared) => Some(Arc::clone(shared)),
+        }));
+        let (timeline_ref, progress) = (&timeline, &*self.progress);
+        // The side lane has the kernels if there is one, and otherwise the main lane.
+        let mut multipliers = Some(&mut self.multipliers[..]);
+        let mut local = |has_kernels: bool, shared| {
+            let multipliers = multipliers.take_if(|_| has_kernels).unwrap_or_default();
+            LocalLane { timeline: timeline_ref, progress, multipliers, shared }
+        };
         let (library, operations) = (&mut self.library, &mut self.operations);
-        if two_lanes {
-            let mut side = local(&mut self.multipliers);
-            let mut main = MainLane { library, operations, spots, local: local(&mut []) };
-            std::thread::scope(|scope| {
-                let helper = scope.spawn(|| timeline.abandon_on_error(side_steps.play(passes, &mut side)));
-                let main_result = timeline.abandon_on_error(main_steps.play(passes, &mut main));
-                let panicked = |_| Err(Error::failure("the matmul thread panicked"));
-                main_result.and(helper.join().unwrap_or_else(panicked))
-            })?;
-        } else {
-            main_steps.play(
-                passes,
-                &mut MainLane { library, operations, spots, local: local(&mut self.multipliers) },
-            )?;
-        }
+        std::thread::scope(|scope| {
+            let helpers = Vec::from_iter(others.iter().map(|(lane, steps)| {
+                let mut player = local(*lane == Lane::Side, &shared[..]);
+                scope.spawn(move || timeline_ref.abandon_on_error(steps.play(passes, &mut player)))
+            }));
+            let mut main = MainLane { library, operations, spots, local: local(true, &[]) };
+            let main_result = timeline.abandon_on_error(main_steps.play(passes, &mut main));
+            let panicked = |_| Err(Error::failure("a lane's thread panicked"));
+            helpers
+                .into_iter()
+                .fold(main_result, |first, helper| first.and(helper.join().unwrap_or_else(panicked)))
+        })?;
         timeline.into_marks()
     }
 
     fn release(&mut self) -> Result<()> {
         self.multipliers.clear();
-        self.operations.drain(..).try_for_each(|(operation, _)| self.library.release(operation))
+        self.operations.drain(..).try_for_each(|(operation, _)| match operation {
+            Held::Own(operation) => self.library.release(operation),
+            Held::Shared(_) => Ok(()),
+        })
     }
 
     fn close(mut self: Box<Self>) -> Result<()> {
@@ -203,6 +262,8 @@ struct LocalLane<'a> {
     timeline: &'a Timeline,
     progress: &'a Progress,
     multipliers: &'a mut [Box<dyn Multiplier>],
+    /// By operation. It is empty on the main lane.
+    shared: &'a [Option<Shared>],
 }
 
 impl Player for LocalLane<'_> {
@@ -211,7 +272,15 @@ impl Player for LocalLane<'_> {
         match step {
             Step::Mark { slot } => self.timeline.mark(slot),
             Step::Await { slot } => self.timeline.wait_for(slot),
-            Step::Delay { nanoseconds } => self.timeline.spin(nanoseconds),
+            Step::Delay { nanoseconds } => {
+                self.timeline.spin(nanoseconds);
+                self.progress.tick();
+            }
+            Step::Call { operation } => {
+                self.progress.tick();
+                let shared = self.shared.get(operation).and_then(Option::as_ref);
+                call_shared(shared.ok_or_else(|| Error::failure("the call belongs to the main lane"))?)?;
+            }
             Step::Compute { kernel: matmul, count } if matmul < self.multipliers.len() => {
                 self.multipliers[matmul].multiply(count, self.progress)?;
             }
@@ -223,7 +292,7 @@ impl Player for LocalLane<'_> {
 
 struct MainLane<'a, L: Library> {
     library: &'a mut L,
-    operations: &'a mut [(L::Operation, Vec<u8>)],
+    operations: &'a mut [(Held<L::Operation>, Vec<u8>)],
     spots: &'a [Spot],
     local: LocalLane<'a>,
 }
@@ -234,7 +303,10 @@ impl<L: Library> Player for MainLane<'_, L> {
         match step {
             Step::Call { operation } => {
                 self.local.progress.enter_calls(1);
-                self.library.call(&mut self.operations[operation].0)
+                match &mut self.operations[operation].0 {
+                    Held::Own(operation) => self.library.call(operation),
+                    Held::Shared(shared) => call_shared(shared),
+                }
             }
             Step::Align => {
                 self.local.progress.enter_calls(1);
@@ -242,10 +314,12 @@ impl<L: Library> Player for MainLane<'_, L> {
             }
             Step::Refill { operation: number, .. } => {
                 let (operation, tile) = &mut self.operations[number];
-                let input = operation.layout().input;
-                operation.memory().fill(input, tile)?;
+                operation.with(|operation| {
+                    let input = operation.layout().input;
+                    operation.memory().fill(input, tile)
+                })?;
                 let spot = self.spots.binary_search_by_key(&number, |spot| spot.operation);
-                spot.map_or(Ok(()), |index| place_marker(&self.spots[index], operation))
+                spot.map_or(Ok(()), |index| operation.place_marker(&self.spots[index]))
             }
             _ => self.local.perform(lane, step),
         }
@@ -254,14 +328,10 @@ impl<L: Library> Player for MainLane<'_, L> {
     fn end_pass(&mut self) -> Result<()> {
         self.spots.iter().try_for_each(|spot| {
             let (operation, _) = &mut self.operations[spot.operation];
-            let start = operation.layout().side(spot.side).start;
-            spot.check(|bytes| operation.memory().read(start + spot.offset, bytes))?;
-            place_marker(spot, operation)
+            operation.side(spot.side, |memory, start| {
+                spot.check(|bytes| memory.read(start + spot.offset, bytes))
+            })?;
+            operation.place_marker(spot)
         })
     }
-}
-
-fn place_marker(spot: &Spot, operation: &mut impl Operation) -> Result<()> {
-    let start = operation.layout().side(spot.side).start;
-    operation.memory().write(start + spot.offset, &spot.marker)
 }

@@ -44,6 +44,11 @@ pub trait Backend {
         0
     }
 
+    /// Whether programs may give each [`Case::stream`] a lane of its own.
+    fn has_streams(&self) -> bool {
+        false
+    }
+
     /// Free memory of this rank's GPU; `None` on the CPU.
     fn free_device_bytes(&mut self) -> Result<Option<u64>> {
         Ok(None)

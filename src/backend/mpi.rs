@@ -170,9 +170,9 @@ impl<H: Handle> Library for MpiLibrary<H> {
     }
 
     fn prepare(&mut self, case: &Case) -> Result<Self::Operation> {
-        if let Some(op) = case.reduction().filter(|_| is_half_type(case.dtype))
-            && !self.extensions.contains_key(&(case.dtype, op))
-        {
+        // A rank that sits the call out knows only its type and operator, and must be asked too.
+        let op = case.op;
+        if is_half_type(case.dtype) && !self.extensions.contains_key(&(case.dtype, op)) {
             // Support can depend on the host's processor, and all ranks must pass the same type.
             let own = self.mpi.extension_type(case.dtype, op);
             let is_everywhere = !self.control.all_gather(own.is_some())?.contains(&false);

@@ -1,17 +1,19 @@
 //! `collbench replay`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
 
 use super::output::Output;
 use super::{measuring, series};
-use crate::experiment::replay::{Replay, Script, Workload, trace};
+use crate::experiment::replay::{Replay, Script, Source, list};
 use crate::experiment::spec::{JobSettings, MethodSettings, Spec};
 use crate::job;
-use crate::job::launcher::LaunchFlags;
+use crate::job::launcher::{LaunchFlags, MOST_RANKS};
 use crate::measure::{Method, Setup, drive};
 use crate::model::{Error, MatmulType, Result, Timing, exit};
+use crate::results::console;
+use crate::results::render::{self, Format};
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -21,6 +23,12 @@ pub struct Flags {
     /// Run every matmul in float32, or on a GPU tf32, float16 or bfloat16
     #[arg(long, value_name = "TYPE")]
     mm_dtype: Option<MatmulType>,
+    /// List the operations, groups and bytes of a step for any --ranks, and start no rank
+    #[arg(long)]
+    dry_run: bool,
+    /// The rank that --dry-run lists [default: 0]
+    #[arg(long, value_name = "N", requires = "dry_run")]
+    rank: Option<usize>,
     #[command(flatten)]
     job: JobSettings,
     #[command(flatten)]
@@ -38,70 +46,40 @@ pub(super) struct Steps {
     method: Method,
 }
 
-pub(super) enum Source {
-    Workload(Workload),
-    /// With the number of ranks that recorded it.
-    Trace(Box<Script>, usize),
-}
-
-impl Source {
-    /// A name is a shipped workload, unless a file of that name exists; `ddp/` is a folder.
-    pub fn load(path: &Path) -> Result<Self> {
-        let is_name = !path.is_file() && !path.to_string_lossy().ends_with('/');
-        if let Some(workload) = Workload::shipped(path).filter(|_| is_name) {
-            workload.map(Self::Workload)
-        } else if path.is_dir() {
-            trace::load(path).map(|(script, ranks)| Self::Trace(Box::new(script), ranks))
-        } else if path.extension().is_some_and(|extension| extension == "json" || extension == "gz") {
-            Err(Error::usage(format!(
-                "{}: a trace is one file per rank, so give their folder",
-                path.display()
-            )))
-        } else {
-            Workload::load(path).map(Self::Workload)
-        }
-    }
-
-    pub fn into_script(self, world_size: usize) -> Result<Script> {
-        match self {
-            Self::Workload(workload) => workload.script(world_size),
-            Self::Trace(script, ranks) if ranks == world_size => Ok(*script),
-            Self::Trace(_, ranks) => Err(Error::usage(format!(
-                "the trace has {ranks} ranks and this job {world_size}; start {ranks}"
-            ))),
-        }
-    }
-}
-
 impl Flags {
     pub(super) fn resolve(&self) -> Result<Spec<Steps>> {
         let Spec { setup, experiment: method, notes } = self.method.spec(&self.job, Timing::Isolated)?;
         let workload = self.workload.to_string_lossy().into_owned();
         Ok(Spec { setup, experiment: Steps { workload, mm_dtype: self.mm_dtype, method }, notes })
     }
+
+    fn source(&self) -> Result<Source> {
+        Source::load(&self.workload)
+    }
+
+    fn script(&self, source: Source, world_size: usize) -> Result<Script> {
+        let mut script = source.into_script(world_size)?;
+        if let Some(dtype) = self.mm_dtype {
+            script.set_matmul_type(dtype);
+        }
+        Ok(script)
+    }
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
-    let (spec, source) = (flags.resolve()?, Source::load(&flags.workload)?);
+    if flags.dry_run {
+        return dry_run(&flags);
+    }
+    let (spec, source) = (flags.resolve()?, flags.source()?);
     let mut job = measuring::job("replay", &spec, &flags.job, &flags.launch);
-    let recorded_ranks = if let Source::Trace(_, ranks) = source { Some(ranks) } else { None };
-    if let Some(code) = series::execute(&mut job, &flags.job, &flags.method, recorded_ranks)? {
+    if let Some(code) = series::execute(&mut job, &flags.job, &flags.method, source.world_size())? {
         return Ok(code);
     }
-    let overlaps = match &source {
-        Source::Workload(workload) => workload.overlaps(),
-        Source::Trace(script, ranks) => {
-            job.default_ranks = *ranks;
-            script.overlaps(*ranks).contains(&true)
-        }
-    };
-    job.threads_per_rank += usize::from(overlaps);
+    job.default_ranks = source.world_size().unwrap_or(job.default_ranks);
+    job.threads_per_rank = source.threads();
     job::execute(job, |session| {
         let mut monitor = Output::new(&flags.job, false).monitor(session)?;
-        let mut script = source.into_script(session.place.world_size)?;
-        if let Some(dtype) = flags.mm_dtype {
-            script.set_matmul_type(dtype);
-        }
+        let script = flags.script(source, session.place.world_size)?;
         check_matmuls(&script, &spec.setup)?;
         let digests = session.control.all_gather(script.digest())?;
         if let Some(rank) = digests.iter().position(|digest| *digest != digests[0]) {
@@ -111,13 +89,35 @@ pub fn execute(flags: Flags) -> Result<u8> {
             )));
         }
         measuring::begin(session, &spec, &flags.job)?;
-        let step = [Replay { script: &script, place: session.place }];
+        let step = [Replay::new(&script, session.place)];
 
         spec.setup.with_backends(session, |backends| {
             drive(session, backends, &spec.experiment.method, &step, &mut monitor, |_| Ok(()))
         })?;
         Ok(exit::DONE)
     })
+}
+
+fn dry_run(flags: &Flags) -> Result<u8> {
+    let format = flags.job.format();
+    if format == Format::Html || format.is_for_dashboards() {
+        return Err(Error::usage("--dry-run prints table, json, csv or markdown; choose one with --format"));
+    }
+    if flags.job.json.is_some() {
+        return Err(Error::usage("--dry-run has no report for --json; use --format json --output FILE"));
+    }
+    let source = flags.source()?;
+    let asked = flags.launch.ranks.map(|ranks| ranks.saturating_mul(flags.launch.nodes.unwrap_or(1)));
+    let (world_size, rank) = (asked.or(source.world_size()).unwrap_or(2), flags.rank.unwrap_or(0));
+    if !(1..=MOST_RANKS).contains(&world_size) {
+        return Err(Error::usage(format!("a job has 1 to {MOST_RANKS} ranks, not {world_size}")));
+    }
+    if rank >= world_size {
+        return Err(Error::usage(format!("--rank {rank}: the {world_size} ranks are numbered from 0")));
+    }
+    let listing = list(&flags.script(source, world_size)?, rank, world_size);
+    console::print_to(flags.job.output.as_deref(), &render::listing(&listing, format))?;
+    Ok(exit::DONE)
 }
 
 fn check_matmuls(script: &Script, setup: &Setup) -> Result<()> {

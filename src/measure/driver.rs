@@ -96,8 +96,10 @@ fn runnable<'a, E: Experiment>(
     for (index, experiment) in experiments.iter().enumerate().filter(|_| session.place.rank == 0) {
         let mut able = Vec::new();
         for (number, open) in backends.iter().enumerate() {
-            let declined =
-                experiment.collectives().into_iter().find_map(|(case, _)| Some((case, open.declines(case)?)));
+            let declined = experiment
+                .whole_collectives()
+                .into_iter()
+                .find_map(|case| Some((case, open.declines(case)?)));
             let declined = declined.as_ref().map(|(case, reason)| (*case, reason.as_str()));
             if declined.is_none() {
                 able.push(number);

@@ -10,6 +10,10 @@ use crate::model::{Case, CaseResult, Kernel, KernelId, OperationId, Skipped};
 pub trait Experiment: std::fmt::Display {
     /// The distinct collectives, each with how often an iteration calls it with no rewrite of its input.
     fn collectives(&self) -> Vec<(&Case, usize)>;
+    /// The same collectives as their members make them, where this rank sits some out.
+    fn whole_collectives(&self) -> Vec<&Case> {
+        self.collectives().into_iter().map(|(case, _)| case).collect()
+    }
     fn kernels(&self) -> Vec<Kernel>;
 
     /// This rank's program for `burst` iterations with no barrier between them.
@@ -35,6 +39,8 @@ pub struct Handles {
     /// Set where a barrier must follow the calls, to show when all their data had arrived. It is
     /// the nanoseconds that are allowed for that barrier itself.
     pub closing_allowance: Option<u64>,
+    /// Whether each stream's calls may have a lane of their own.
+    pub has_streams: bool,
 }
 
 /// The sets of buffers that the calls of one collective rotate through.

@@ -116,7 +116,7 @@ impl Pass {
     /// The nanoseconds of every series, row after row. A pass has one row, unless `row_per_span` is set.
     pub fn times(&self, marks: &[u64]) -> Vec<u64> {
         let rows = if self.row_per_span { self.series[0].len() } else { 1 };
-        let mut times = Vec::new();
+        let (mut times, is_step) = (Vec::new(), self.series.contains_key(&Series::Exposed));
         for (marks, row) in
             marks.chunks_exact(self.program.marks()).flat_map(|marks| (0..rows).map(move |row| (marks, row)))
         {
@@ -124,21 +124,34 @@ impl Pass {
                 if self.row_per_span { &self.series[index][row..=row] } else { &self.series[index] }
             };
             let intervals = |series| self.series[&series].iter().map(|span| span.interval(marks));
-            times.extend(self.series.keys().enumerate().map(|(index, series)| match series {
-                Series::Exposed => {
-                    let calls: u64 =
-                        self.series[&Series::Collective].iter().map(|span| span.own(marks)).sum();
-                    calls.saturating_sub(shared_time(
-                        intervals(Series::Collective),
-                        intervals(Series::Compute),
-                    ))
+            let in_flight = is_step.then(|| union(intervals(Series::Collective))).unwrap_or_default();
+            let communication: u64 = in_flight.iter().map(|(start, end)| end.saturating_sub(*start)).sum();
+            times.extend(self.series.keys().enumerate().map(|(index, series)| {
+                match series {
+                    Series::Collective if is_step => communication,
+                    Series::Exposed => communication
+                        .saturating_sub(shared_time(in_flight.iter().copied(), intervals(Series::Compute))),
+                    _ => spans(index).iter().map(|span| span.corrected(marks)).sum(),
                 }
-                _ => spans(index).iter().map(|span| span.corrected(marks)).sum(),
             }));
             times.push(spans(0).iter().map(|span| span.own(marks)).sum());
         }
         times
     }
+}
+
+/// The stretches that the intervals cover, in ascending order.
+fn union(intervals: impl Iterator<Item = (u64, u64)>) -> Vec<(u64, u64)> {
+    let mut intervals = Vec::from_iter(intervals);
+    intervals.sort_unstable();
+    intervals.dedup_by(|next, kept| {
+        let joins = next.0 <= kept.1;
+        if joins {
+            kept.1 = kept.1.max(next.1);
+        }
+        joins
+    });
+    intervals
 }
 
 /// The time that two ascending lists of intervals have in common.

@@ -101,12 +101,24 @@ impl<'a> Runner<'a> {
             session.progress.enter(Phase::Prepare, Some(format!("{} {experiment}", open.kind)));
             handles.kernels.push(open.backend.prepare_kernel(&kernel)?);
         }
+        let whole = experiment.whole_collectives();
         // A GPU's stream waits at a barrier for the host, which would then be timed.
         let can_close = open.info.clock == ClockKind::Host && method.like.like.is_none();
-        if can_close && cases.iter().any(|case| case.collective.is_one_way() && case.ranks > 1) {
+        if can_close && whole.iter().any(|case| case.collective.is_one_way() && case.ranks > 1) {
             handles.closing_allowance = Some(open.closing_allowance()?);
         }
-        let blank = CaseResult { started_unix_ms, ..blank(experiment, method, open, &described) };
+        let mut blank = CaseResult { started_unix_ms, ..blank(experiment, method, open, &described) };
+        if whole.iter().any(|case| case.stream != whole[0].stream) {
+            handles.has_streams = open.backend.has_streams();
+            if handles.has_streams {
+                session.progress.stop_counting_calls();
+            } else {
+                blank.warnings.push(format!(
+                    "{} has one call in flight at a time, so the step's streams took turns, and it may be longer than a job's",
+                    open.kind
+                ));
+            }
+        }
         let (playable, rounds, validated, losses) = Default::default();
         Ok((
             Self {

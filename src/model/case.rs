@@ -37,6 +37,9 @@ pub struct Case {
     pub window: usize,
     /// Whether each of those has buffers of its own. In OSU and IMB they all share one on each side.
     pub spread: bool,
+    /// Each stream has communicators of its own, so that calls on different ones can be in flight
+    /// together. It is below [`super::STREAMS`].
+    pub stream: usize,
 }
 
 impl Case {
@@ -57,6 +60,7 @@ impl Case {
             pattern: Pattern::Standard,
             window: if collective == Collective::Stream { Self::USUAL_WINDOW } else { 1 },
             spread: false,
+            stream: 0,
         }
     }
 
@@ -68,6 +72,27 @@ impl Case {
             _ => (bytes as usize / self.dtype.size() / shares).max(1),
         };
         Self { count, ..self }
+    }
+
+    /// Whether a rank has anything to do in the call.
+    pub fn involves(&self, world_rank: usize) -> bool {
+        let rank = self.grouping.rank_in_group(world_rank);
+        self.grouping.contains(world_rank)
+            && match &self.pattern {
+                Pattern::Pairs(pairs) => pairs.iter().any(|&(from, to)| from == rank || to == rank),
+                _ => true,
+            }
+    }
+
+    /// The case that a rank prepares. One that is in none of the groups must still help to form them,
+    /// and then has no messages to send.
+    pub fn part_of(&self, world_rank: usize) -> Self {
+        if self.grouping.contains(world_rank) {
+            return self.clone();
+        }
+        let Self { dtype, op, grouping, stream, .. } = *self;
+        let pattern = Pattern::Pairs(Arc::new([]));
+        Self { dtype, op, grouping, stream, pattern, ..Self::new(Collective::SendRecv, 1, 1) }
     }
 
     /// The size that bandwidths are computed from.

@@ -1,5 +1,14 @@
 //! Sub-groups that run the same collective side by side.
 
+use std::collections::HashSet;
+use std::hash::{Hash, Hasher};
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use super::stable_hash;
+
+/// A name lists no more ranks than this.
+const MOST_RANKS_NAMED: usize = 8;
+
 /// How the world is cut into groups of equal size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Grouping {
@@ -9,15 +18,115 @@ pub enum Grouping {
     Size(usize),
     /// Ranks that lie this far apart.
     Stride(usize),
+    /// Any other groups. A rank that is in none of them is numbered as a further group of its own.
+    Listed(&'static Groups),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Groups {
+    size: usize,
+    /// The world ranks of each group in turn.
+    members: Vec<usize>,
+    /// Each of those ranks with its position there, in order of rank.
+    positions: Vec<(usize, usize)>,
+    covers_the_world: bool,
+    digest: u64,
+}
+
+impl Hash for Groups {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.digest.hash(state);
+    }
+}
+
+impl Groups {
+    /// The group of a rank, and its number in that group.
+    fn place(&self, world_rank: usize) -> (usize, usize) {
+        match self.positions.binary_search_by_key(&world_rank, |&(rank, _)| rank) {
+            Ok(found) => (self.positions[found].1 / self.size, self.positions[found].1 % self.size),
+            Err(members_below) => (self.count() + world_rank - members_below, 0),
+        }
+    }
+
+    fn count(&self) -> usize {
+        self.members.len() / self.size
+    }
+
+    pub fn cover_the_world(&self) -> bool {
+        self.covers_the_world
+    }
+
+    pub fn members(&self) -> &[usize] {
+        &self.members
+    }
+
+    /// Each distinct value is kept until the process ends, so that a grouping can be copied freely.
+    fn kept(self) -> &'static Self {
+        static KEPT: LazyLock<Mutex<HashSet<&'static Groups>>> = LazyLock::new(Mutex::default);
+        let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+        let groups = kept.get(&self).copied().unwrap_or_else(|| Box::leak(Box::new(self)));
+        kept.insert(groups);
+        groups
+    }
 }
 
 impl Grouping {
+    /// From groups of equal size that share no rank, each in ascending order. They need not cover the world.
+    pub fn of(mut groups: Vec<Vec<usize>>, world_size: usize) -> Result<Self, String> {
+        groups.sort_unstable();
+        let size = groups.first().map_or(0, Vec::len);
+        if size == 0 || groups.iter().any(|group| group.len() != size || !group.is_sorted()) {
+            return Err("groups must be of one size, with their ranks in ascending order".to_owned());
+        }
+        let members = groups.concat();
+        let mut positions = Vec::from_iter(members.iter().copied().zip(0..));
+        positions.sort_unstable();
+        if let Some(pair) = positions.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            return Err(format!("rank {} is named twice", pair[0].0));
+        }
+        if let Some((rank, _)) = positions.last().filter(|&&(rank, _)| rank >= world_size) {
+            return Err(format!("there is no rank {rank} among {world_size} ranks"));
+        }
+        let fits = |regular: &Self| {
+            members.len() == world_size
+                && regular.ranks_per_group(world_size) == Ok(size)
+                && positions.iter().all(|&(rank, at)| regular.world_rank(at / size, at % size) == rank)
+        };
+        let regular = [Self::World, Self::Size(size), Self::Stride(groups.len())].into_iter().find(fits);
+        Ok(regular.unwrap_or_else(|| {
+            let digest = stable_hash(members.iter().chain([&size]).map(|&rank| rank as u64));
+            let covers_the_world = members.len() == world_size;
+            Self::Listed(Groups { size, members, positions, covers_the_world, digest }.kept())
+        }))
+    }
+
+    pub fn contains(self, world_rank: usize) -> bool {
+        !matches!(self, Self::Listed(groups) if groups.place(world_rank).0 >= groups.count())
+    }
+
+    /// The size of the group that a rank is in, if the world can be cut this way.
+    pub fn size_for(self, world_rank: usize, world_size: usize) -> Result<usize, String> {
+        if self.contains(world_rank) { self.ranks_per_group(world_size) } else { Ok(1) }
+    }
+
+    /// The world ranks of each group, by its index.
+    pub fn groups(self, world_size: usize) -> Vec<Vec<usize>> {
+        let mut groups = Vec::new();
+        for rank in 0..world_size {
+            let group = self.group_of(rank);
+            groups.resize(groups.len().max(group + 1), Vec::new());
+            groups[group].push(rank);
+        }
+        groups
+    }
+
     /// The ranks in each group, or why the world cannot be cut this way.
     pub fn ranks_per_group(self, world_size: usize) -> Result<usize, String> {
         match self {
             Self::World => Ok(world_size),
             Self::Size(size) if world_size.is_multiple_of(size) => Ok(size),
             Self::Stride(stride) if world_size.is_multiple_of(stride) => Ok(world_size / stride),
+            Self::Listed(groups) => Ok(groups.size),
             _ => Err(format!("groups of {self} do not divide {world_size} ranks evenly; choose a divisor")),
         }
     }
@@ -28,6 +137,7 @@ impl Grouping {
             Self::World => 0,
             Self::Size(size) => world_rank / size,
             Self::Stride(stride) => world_rank % stride,
+            Self::Listed(groups) => groups.place(world_rank).0,
         }
     }
 
@@ -37,6 +147,7 @@ impl Grouping {
             Self::World => world_rank,
             Self::Size(size) => world_rank % size,
             Self::Stride(stride) => world_rank / stride,
+            Self::Listed(groups) => groups.place(world_rank).1,
         }
     }
 
@@ -46,6 +157,12 @@ impl Grouping {
             Self::World => rank,
             Self::Size(size) => group * size + rank,
             Self::Stride(stride) => rank * stride + group,
+            Self::Listed(groups) if group < groups.count() => groups.members[group * groups.size + rank],
+            Self::Listed(groups) => {
+                let skip =
+                    |outsider: usize, &(member, _): &(usize, _)| outsider + usize::from(member <= outsider);
+                groups.positions.iter().fold(group - groups.count(), skip)
+            }
         }
     }
 }
@@ -56,6 +173,21 @@ impl std::fmt::Display for Grouping {
             Self::World => f.write_str("world"),
             Self::Size(size) => write!(f, "size:{size}"),
             Self::Stride(stride) => write!(f, "stride:{stride}"),
+            Self::Listed(groups) => {
+                f.write_str("ranks")?;
+                for (position, rank) in groups.members.iter().enumerate().take(MOST_RANKS_NAMED) {
+                    let separator = match position {
+                        0 => ':',
+                        _ if position.is_multiple_of(groups.size) => '|',
+                        _ => ',',
+                    };
+                    write!(f, "{separator}{rank}")?;
+                }
+                if groups.members.len() > MOST_RANKS_NAMED {
+                    write!(f, "... ({} of {})", groups.count(), groups.size)?;
+                }
+                Ok(())
+            }
         }
     }
 }
@@ -81,5 +213,22 @@ mod tests {
             }
         }
         assert!(Grouping::Size(4).ranks_per_group(6).is_err());
+    }
+
+    #[test]
+    fn listed_groups_leave_every_other_rank_on_its_own() {
+        let grouping = Grouping::of(vec![vec![3, 4], vec![1, 6]], 8).unwrap();
+        assert_eq!(grouping.to_string(), "ranks:1,6|3,4");
+        assert_eq!(grouping.groups(8), [&[1, 6][..], &[3, 4], &[0], &[2], &[5], &[7]]);
+        for rank in 0..8 {
+            assert_eq!(grouping.world_rank(grouping.group_of(rank), grouping.rank_in_group(rank)), rank);
+            assert_eq!(grouping.contains(rank), [1, 3, 4, 6].contains(&rank));
+        }
+        for regular in [Grouping::World, Grouping::Size(2), Grouping::Stride(2)] {
+            assert_eq!(Grouping::of(regular.groups(6), 6), Ok(regular));
+        }
+        for groups in [vec![], vec![vec![1, 0]], vec![vec![0, 1], vec![1, 2]], vec![vec![0, 8]]] {
+            assert!(Grouping::of(groups, 8).is_err());
+        }
     }
 }

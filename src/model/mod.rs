@@ -37,7 +37,7 @@ pub use layout::{Exchange, Layout, Origin, Part, Side};
 pub(crate) use names::named_enum;
 pub use numbers::{median, stable_hash};
 pub use place::Place;
-pub use program::{KernelId, Lane, OperationId, Player, Program, Step};
+pub use program::{KernelId, Lane, OperationId, Player, Program, STREAMS, Step};
 pub use progress::{Phase, Progress, Snapshot};
 pub use report::{
     BackendInfo, Fault, GpuInfo, REPORT_FORMAT, REPORT_VERSION, RankInfo, Report, Skipped, Source, Status,
@@ -46,5 +46,5 @@ pub use result::{CaseResult, ComputeResult, OverlapResult};
 pub use settings::{Buffers, ClockKind, DeviceKind, Like, Mode, Pages, Placement, Register, Timing};
 pub use size::{Size, parse_bytes};
 pub use splits::Splits;
-pub use step::{StepBreakdown, StepOperation};
+pub use step::{ListedCall, Listing, Recorded, StepBreakdown, StepOperation};
 pub use subject::Subject;

@@ -12,13 +12,35 @@ pub type OperationId = usize;
 /// A prepared kernel, numbered from 0 in the order of preparation.
 pub type KernelId = usize;
 
-/// A thread or a CUDA stream. Steps on one lane run in order; only `Await` orders the two.
+/// A thread or a CUDA stream. Steps on one lane run in order; only `Await` orders two lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Lane {
     Main,
-    /// For kernels that overlap collectives. It takes only `Mark`, `Await` and `Compute`.
+    /// For kernels that overlap collectives. It takes only `Mark`, `Await`, `Delay` and `Compute`.
     Side,
+    /// This lane and those below take the calls of one stream, with their `Mark`s and `Await`s.
+    Stream1,
+    Stream2,
+    Stream3,
+    Stream4,
+    Stream5,
+    Stream6,
+    Stream7,
+}
+
+/// The most calls that a rank can have in flight.
+pub const STREAMS: usize = 8;
+
+impl Lane {
+    pub const ALL: [Self; STREAMS + 1] = {
+        use Lane::*;
+        [Main, Side, Stream1, Stream2, Stream3, Stream4, Stream5, Stream6, Stream7]
+    };
+
+    pub fn of_stream(stream: usize) -> Self {
+        if stream == 0 { Self::Main } else { Self::ALL[stream + 1] }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -32,7 +54,7 @@ pub enum Step {
     Delay { nanoseconds: u64 },
     /// Records when all earlier steps of the lane had finished. Slots count from 0 in each pass.
     Mark { slot: usize },
-    /// Holds the lane until an earlier `Mark` of the other lane, in this pass, is reached.
+    /// Holds the lane until an earlier `Mark` of another lane, in this pass, is reached.
     Await { slot: usize },
     /// One collective.
     Call { operation: OperationId },
@@ -40,8 +62,8 @@ pub enum Step {
     Compute { kernel: KernelId, count: usize },
 }
 
-/// The steps of one pass. If it uses the side lane, that lane begins by awaiting the main lane,
-/// and the main lane awaits the side lane's last mark before the pass ends.
+/// The steps of one pass. Every other lane that it uses begins by awaiting the main lane,
+/// and the main lane awaits each one's last mark before the pass ends.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Program {
     steps: Vec<(Lane, Step)>,

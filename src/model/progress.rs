@@ -38,6 +38,8 @@ pub struct Progress {
     stage: Mutex<(Phase, Option<String>)>,
     ticks: AtomicU64,
     calls: AtomicU64,
+    /// Set once a rank's count of calls no longer shows how far it has come.
+    unordered: AtomicBool,
     cancelled: AtomicBool,
     starting: AtomicBool,
     startup_timeout: OnceLock<Duration>,
@@ -50,6 +52,7 @@ impl Default for Progress {
             stage: Mutex::new((Phase::Rendezvous, None)),
             ticks: AtomicU64::new(0),
             calls: AtomicU64::new(0),
+            unordered: AtomicBool::new(false),
             cancelled: AtomicBool::new(false),
             starting: AtomicBool::new(false),
             startup_timeout: OnceLock::new(),
@@ -101,9 +104,15 @@ impl Progress {
         self.tick();
     }
 
+    /// With several calls in flight, a rank that has entered fewer may only be waiting for another.
+    pub fn stop_counting_calls(&self) {
+        self.unordered.store(true, Relaxed);
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         let (phase, case) = self.stage.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        Snapshot { phase, case, ticks: self.ticks.load(Relaxed), calls: self.calls.load(Relaxed) }
+        let calls = if self.unordered.load(Relaxed) { 0 } else { self.calls.load(Relaxed) };
+        Snapshot { phase, case, ticks: self.ticks.load(Relaxed), calls }
     }
 
     /// Tells polling loops that the job has failed, so that they abort and return an error.

@@ -15,6 +15,8 @@ pub(super) struct Mapping {
 
 // SAFETY: a mapping belongs to the process and not to a thread, and hands out only raw addresses.
 unsafe impl Send for Mapping {}
+// SAFETY: a shared reference gives only those same raw addresses.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// Maps the start of a shared file, or else private zeros. With normal pages the kernel gets no

@@ -23,7 +23,8 @@ fn implementation() -> String {
 }
 
 fn open(context: &Context) -> Result<Box<dyn Backend>> {
-    let mesh = scheduled::connect_sockets(context, Protocol::Gloo)?;
+    let connect = |context: &Context| scheduled::connect_sockets(context, Protocol::Gloo);
+    let mesh = connect(context)?;
     let info = scheduled::socket_info(&ENTRY, context, &implementation())?;
-    Scheduled::open(context, mesh, Chooser::Gloo, info)
+    Scheduled::open(context, mesh, connect, Chooser::Gloo, info)
 }

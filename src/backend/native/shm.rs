@@ -48,7 +48,7 @@ fn open(context: &Context) -> Result<Box<dyn Backend>> {
     let implementation = format!("{IMPLEMENTATION}, {buffers} buffers");
     let details = details.map(|(key, value)| (key, value.to_owned()));
     let info = blocking::info(&ENTRY, context, None, &implementation, details)?;
-    Scheduled::open(context, transport, chooser, info)
+    Scheduled::open(context, transport, SharedMemory::connect, chooser, info)
 }
 
 /// Two ranks move as many bytes in one exchange as in two halves, and pass over memory only once.

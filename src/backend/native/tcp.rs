@@ -22,9 +22,10 @@ fn open(context: &Context) -> Result<Box<dyn Backend>> {
     let is_one_host = context.place.local_size == context.place.world_size;
     let rule = if is_one_host && !context.crowded { fastest_over_loopback } else { ScheduleKind::fastest };
     let chooser = Chooser::forced_or(context.tuning.algorithm.as_deref(), rule)?;
-    let mesh = scheduled::connect_sockets(context, Protocol::Eager)?;
+    let connect = |context: &Context| scheduled::connect_sockets(context, Protocol::Eager);
+    let mesh = connect(context)?;
     let info = scheduled::socket_info(&ENTRY, context, IMPLEMENTATION)?;
-    Scheduled::open(context, mesh, chooser, info)
+    Scheduled::open(context, mesh, connect, chooser, info)
 }
 
 /// Loopback is bound by copies, which slices speed up. A real link would stand idle between them.

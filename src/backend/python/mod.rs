@@ -189,6 +189,10 @@ impl Backend for Worker {
         (self.framework.scratch_bytes)(case, &self.layout(case))
     }
 
+    fn has_streams(&self) -> bool {
+        self.info.name == TORCH_GLOO.name
+    }
+
     fn free_device_bytes(&mut self) -> Result<Option<u64>> {
         self.connection.ask(&Request::FreeDeviceBytes)
     }

@@ -85,6 +85,7 @@ pub struct WorkerCase {
     root: usize,
     groups: Vec<Vec<usize>>,
     group: usize,
+    stream: usize,
     count: usize,
     bytes: usize,
     input: Range<usize>,
@@ -109,7 +110,6 @@ impl WorkerCase {
     pub fn new(case: &Case, place: Place) -> Self {
         let rank = case.grouping.rank_in_group(place.rank);
         let layout = case.layout(rank);
-        let members = |group| (0..case.ranks).map(|rank| case.grouping.world_rank(group, rank)).collect();
         let messages = |parts: Vec<Part>| {
             parts.into_iter().map(|Part { peer, range }| Message { peer, span: range }).collect()
         };
@@ -120,8 +120,9 @@ impl WorkerCase {
             op: case.reduction().unwrap_or(ReduceOp::Sum),
             in_place: case.in_place(),
             root: if case.collective.has_root() { case.root } else { 0 },
-            groups: (0..place.world_size / case.ranks).map(members).collect(),
+            groups: case.grouping.groups(place.world_size),
             group: case.grouping.group_of(place.rank),
+            stream: case.stream,
             count: case.count,
             bytes: layout.bytes(),
             input: layout.input,

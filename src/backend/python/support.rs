@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::version::Version;
 use crate::model::Collective::*;
-use crate::model::{Case, DType, DeviceKind, ReduceOp};
+use crate::model::{Case, DType, DeviceKind, Grouping, ReduceOp};
 
 fn is_integer_average(case: &Case) -> bool {
     case.reduction() == Some(ReduceOp::Avg) && case.dtype.float_bits().is_none()
@@ -47,6 +47,8 @@ pub fn xla_declines(case: &Case, _: DeviceKind) -> Option<String> {
         Some(format!("JAX has no {collective} that runs on every platform"))
     } else if collective == Stream {
         Some("JAX has no sends and receives that can be in flight together".to_owned())
+    } else if matches!(case.grouping, Grouping::Listed(groups) if !groups.cover_the_world()) {
+        Some("an XLA program runs on every rank, so no rank can sit a call out".to_owned())
     } else if case.in_place() && collective != AllReduce {
         Some(format!("XLA cannot run {collective} in place; use --placement out"))
     } else if collective == ReduceScatter && case.op != ReduceOp::Sum {

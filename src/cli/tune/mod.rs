@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::replay::Source;
 use super::{run, series};
+use crate::experiment::replay::Source;
 use crate::experiment::spec::{ConfigFile, List, Settings, Spec, Sweep, parse_duration};
 use crate::experiment::tune::libraries::{self, Candidate};
 use crate::experiment::tune::{Group, tune, variable_names};

@@ -2,24 +2,40 @@
 
 #[cfg(feature = "unstable-internals")]
 pub mod fuzz;
+mod listing;
 mod pass;
 mod script;
+mod source;
 pub mod trace;
 mod workload;
 
+pub use listing::list;
 pub use script::Script;
+pub use source::Source;
 pub use workload::Workload;
 
 use crate::backend::Prepared;
 use crate::measure::{Experiment, Handles, Method, Pass, Series, Tally};
 use crate::model::{
-    Case, CaseResult, Grouping, Kernel, Matmul, Place, Skipped, StepBreakdown, StepOperation, Subject,
+    Case, CaseResult, Grouping, Kernel, Matmul, Pattern, Place, Skipped, StepBreakdown, StepOperation,
+    Subject,
 };
+
+const MOST_PAIRS_NAMED: usize = 8;
 
 /// A step as one rank plays it.
 pub struct Replay<'a> {
-    pub script: &'a Script,
-    pub place: Place,
+    script: &'a Script,
+    place: Place,
+    /// This rank's part of each of the script's cases.
+    parts: Vec<Case>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(script: &'a Script, place: Place) -> Self {
+        let parts = script.cases.items.iter().map(|(_, case)| case.part_of(place.rank)).collect();
+        Self { script, place, parts }
+    }
 }
 
 impl std::fmt::Display for Replay<'_> {
@@ -30,7 +46,11 @@ impl std::fmt::Display for Replay<'_> {
 
 impl Experiment for Replay<'_> {
     fn collectives(&self) -> Vec<(&Case, usize)> {
-        self.script.cases.items.iter().map(|(_, case)| case).zip(self.script.calls_by_case()).collect()
+        self.parts.iter().zip(self.script.calls_by_case()).collect()
+    }
+
+    fn whole_collectives(&self) -> Vec<&Case> {
+        self.script.cases.items.iter().map(|(_, case)| case).collect()
     }
 
     fn kernels(&self) -> Vec<Kernel> {
@@ -44,11 +64,13 @@ impl Experiment for Replay<'_> {
     fn describe(&self, _: &Method, prepared: &[Prepared]) -> CaseResult {
         let script = self.script;
         let cases = script.cases.items.iter().zip(script.calls_by_case()).zip(prepared);
-        let cases =
-            cases.map(|(((name, case), calls), prepared)| collective_row(name, case, calls, prepared));
+        let cases = cases.map(|(((name, case), calls), prepared)| {
+            // A rank that sits a call out does not learn how it is carried out.
+            collective_row(name, case, calls, case.grouping.contains(self.place.rank).then_some(prepared))
+        });
         let matmuls = script.matmuls.items.iter().zip(script.calls_by_matmul());
         let matmuls = matmuls.map(|((name, matmul), calls)| matmul_row(name, matmul, calls));
-        let operations: Vec<StepOperation> = cases.chain(matmuls).collect();
+        let operations: Vec<StepOperation> = cases.chain(matmuls).chain(delay_row(script.delays())).collect();
         let bytes = operations.iter().map(|each| each.calls.saturating_mul(each.bytes.unwrap_or(0)));
         let bytes = bytes.fold(0, u64::saturating_add);
         let partial = "some entries of the trace were not replayed, and the step's time leaves them out";
@@ -57,7 +79,11 @@ impl Experiment for Replay<'_> {
             size_name: script.name.clone(),
             pattern: Some(script.digest()),
             mode: script.mode(self.place.world_size),
-            step: Some(StepBreakdown { operations, ..StepBreakdown::default() }),
+            step: Some(StepBreakdown {
+                operations,
+                recorded: script.recorded.clone(),
+                ..StepBreakdown::default()
+            }),
             warnings: partial.into_iter().chain(script.assumptions.iter().cloned()).collect(),
             ..CaseResult::new("", Subject::Step, bytes)
         }
@@ -93,12 +119,18 @@ impl Experiment for Replay<'_> {
     }
 }
 
-fn collective_row(name: &Option<String>, case: &Case, calls: usize, prepared: &Prepared) -> StepOperation {
+fn collective_row(
+    name: &Option<String>,
+    case: &Case,
+    calls: usize,
+    prepared: Option<&Prepared>,
+) -> StepOperation {
     let details = [
         case.reduction().map(|op| op.to_string()),
         case.collective.has_root().then(|| format!("root {}", case.root)),
         (case.grouping != Grouping::World).then(|| format!("group {}", case.grouping)),
-        case.pattern_label(),
+        pattern_label(case),
+        (case.stream > 0).then(|| format!("stream {}", case.stream)),
     ];
     let details: Vec<String> = details.into_iter().flatten().collect();
     StepOperation {
@@ -107,11 +139,27 @@ fn collective_row(name: &Option<String>, case: &Case, calls: usize, prepared: &P
         dtype: (case.collective.has_data()).then_some(case.dtype),
         bytes: Some(case.bytes()),
         detail: (!details.is_empty()).then(|| details.join(", ")),
-        algorithm: Some(prepared.algorithm.to_string()),
-        wire_dtype: prepared.wire_dtype.clone(),
+        algorithm: prepared.map(|prepared| prepared.algorithm.to_string()),
+        wire_dtype: prepared.and_then(|prepared| prepared.wire_dtype.clone()),
         calls: calls as u64,
         total_us: 0.0,
     }
+}
+
+/// The messages between two pipeline stages are too many to name.
+fn pattern_label(case: &Case) -> Option<String> {
+    match &case.pattern {
+        Pattern::Pairs(pairs) if pairs.len() > MOST_PAIRS_NAMED => {
+            Some(format!("{}>{} and {} more pairs", pairs[0].0, pairs[0].1, pairs.len() - 1))
+        }
+        _ => case.pattern_label(),
+    }
+}
+
+fn delay_row(delays: usize) -> Option<StepOperation> {
+    let row =
+        StepOperation { operation: "delay".to_owned(), calls: delays as u64, ..StepOperation::default() };
+    (delays > 0).then_some(row)
 }
 
 fn matmul_row(name: &Option<String>, Matmul { m, n, k, dtype }: &Matmul, calls: usize) -> StepOperation {

@@ -1,9 +1,13 @@
 //! A step as all ranks will play it, whether it came from a workload file or from a trace.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
+use std::ops::Range;
 
-use crate::model::{Case, Collective, Error, Matmul, MatmulType, Mode, Pattern, Result, stable_hash};
+use crate::model::{
+    Case, Collective, Error, Grouping, Matmul, MatmulType, Mode, Pattern, Recorded, Result, STREAMS,
+    stable_hash,
+};
 
 /// Each distinct operation holds buffers and a row of the report.
 const MOST_DISTINCT_OPERATIONS: usize = 10_000;
@@ -37,22 +41,60 @@ impl<T: Clone + Eq + Hash> Catalogue<T> {
 /// An operation with the name that a workload file gave it.
 pub type Named<T> = (Option<String>, T);
 
-/// A `rank` of `None` means every rank.
+/// Consecutive world ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ranks {
+    first: usize,
+    end: usize,
+}
+
+impl Ranks {
+    pub const ALL: Self = Self { first: 0, end: usize::MAX };
+
+    pub fn contains(self, rank: usize) -> bool {
+        (self.first..self.end).contains(&rank)
+    }
+
+    fn within(self, world_size: usize) -> Range<usize> {
+        self.first..self.end.min(world_size)
+    }
+}
+
+impl From<Range<usize>> for Ranks {
+    fn from(range: Range<usize>) -> Self {
+        Self { first: range.start, end: range.end }
+    }
+}
+
+impl From<usize> for Ranks {
+    fn from(rank: usize) -> Self {
+        (rank..rank + 1).into()
+    }
+}
+
+/// All ranks play their part of one list of events, and wait only for earlier ones. So no list can
+/// deadlock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// Starts a collective once the matmuls before it are done. Collectives run one at a time.
+    /// Starts a collective once the computation and waits before it are done. The calls of one stream
+    /// run one at a time.
     Call {
         case: usize,
     },
-    /// Holds later matmuls until the step's `call`th `Call`, counted from 0, is done.
+    /// Holds all later work until the step's `call`th `Call`, counted from 0, is done.
     Wait {
-        rank: Option<usize>,
+        rank: Ranks,
         call: usize,
     },
     Multiply {
-        rank: Option<usize>,
+        rank: Ranks,
         matmul: usize,
         count: usize,
+    },
+    /// Stands for computation that is known only by its length.
+    Delay {
+        rank: Ranks,
+        nanoseconds: u64,
     },
 }
 
@@ -72,7 +114,25 @@ pub struct Script {
     pub omissions: Vec<Omission>,
     /// What the source does not say, and was assumed.
     pub assumptions: Vec<String>,
+    pub recorded: Option<Recorded>,
     calls: usize,
+}
+
+/// What one rank has running at once.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Overlap {
+    /// It computes while a call of any stream may be in flight.
+    pub any_stream: bool,
+    /// It does so during a call of the first stream, whose lane therefore cannot compute too.
+    pub first_stream: bool,
+    /// Whether it makes calls on each stream.
+    streams: [bool; STREAMS],
+}
+
+impl Overlap {
+    pub fn threads(&self) -> usize {
+        1 + usize::from(self.first_stream) + self.streams[1..].iter().filter(|&&is_used| is_used).count()
+    }
 }
 
 impl Script {
@@ -106,34 +166,46 @@ impl Script {
     pub fn events_of(&self, own: usize) -> impl Iterator<Item = Event> {
         self.events.iter().copied().filter(move |event| match *event {
             Event::Call { .. } => true,
-            Event::Wait { rank, .. } | Event::Multiply { rank, .. } => rank.is_none_or(|rank| rank == own),
+            Event::Wait { rank, .. } | Event::Multiply { rank, .. } | Event::Delay { rank, .. } => {
+                rank.contains(own)
+            }
         })
     }
 
-    /// By rank: whether it multiplies while a collective of its own may still be running.
-    pub fn overlaps(&self, world_size: usize) -> Vec<bool> {
-        // Counts of calls: up to the last that a rank takes part in, and up to the last that it has
-        // waited for. The final place is for what all ranks do.
-        let (mut own, mut done) = (vec![0; world_size + 1], vec![0; world_size + 1]);
-        let (all, mut started, mut overlaps) = (world_size, 0, vec![false; world_size]);
+    /// By rank. Without `has_streams`, every call is taken to be on the first stream.
+    pub fn overlaps(&self, world_size: usize, has_streams: bool) -> Vec<Overlap> {
+        // For each rank and stream, the calls up to the last that it takes part in, and up to the last
+        // that it has waited for.
+        let (mut own, mut done) = (vec![[0; STREAMS]; world_size], vec![[0; STREAMS]; world_size]);
+        let (mut streams, mut overlaps) = (Vec::new(), vec![Overlap::default(); world_size]);
         for &event in &self.events {
             match event {
                 Event::Call { case } => {
-                    started += 1;
-                    match &self.cases.items[case].1.pattern {
-                        Pattern::Pairs(pairs) => {
-                            pairs.iter().for_each(|&(from, to)| (own[from], own[to]) = (started, started));
+                    let case = &self.cases.items[case].1;
+                    let stream = if has_streams { case.stream } else { 0 };
+                    streams.push(stream);
+                    let mut join = |rank: usize| {
+                        (own[rank][stream], overlaps[rank].streams[stream]) = (streams.len(), true);
+                    };
+                    match (&case.pattern, case.grouping) {
+                        (Pattern::Pairs(pairs), Grouping::World) => {
+                            pairs.iter().flat_map(|&(from, to)| [from, to]).for_each(&mut join)
                         }
-                        _ => own[all] = started,
+                        (_, Grouping::Listed(groups)) => groups.members().iter().copied().for_each(&mut join),
+                        _ => (0..world_size).for_each(&mut join),
                     }
                 }
                 Event::Wait { rank, call } => {
-                    let done = &mut done[rank.unwrap_or(all)];
-                    *done = (call + 1).max(*done);
+                    for rank in rank.within(world_size) {
+                        let done = &mut done[rank][streams[call]];
+                        *done = (call + 1).max(*done);
+                    }
                 }
-                Event::Multiply { rank, .. } => {
-                    for rank in rank.map_or(0..world_size, |rank| rank..rank + 1) {
-                        overlaps[rank] |= done[rank].max(done[all]) < own[rank].max(own[all]);
+                Event::Multiply { rank, .. } | Event::Delay { rank, .. } => {
+                    for rank in rank.within(world_size) {
+                        let is_busy = |stream: usize| done[rank][stream] < own[rank][stream];
+                        overlaps[rank].first_stream |= is_busy(0);
+                        overlaps[rank].any_stream |= (0..STREAMS).any(is_busy);
                     }
                 }
             }
@@ -142,10 +214,10 @@ impl Script {
     }
 
     pub fn mode(&self, world_size: usize) -> Mode {
-        match (self.cases.items.is_empty(), self.matmuls.items.is_empty()) {
+        match (self.cases.items.is_empty(), self.matmuls.items.is_empty() && self.delays() == 0) {
             (true, _) => Mode::Compute,
             (_, true) => Mode::Comms,
-            _ if self.overlaps(world_size).contains(&true) => Mode::Overlap,
+            _ if self.overlaps(world_size, true).iter().any(|each| each.any_stream) => Mode::Overlap,
             _ => Mode::CommsCompute,
         }
     }
@@ -163,15 +235,38 @@ impl Script {
 
     /// How often each matmul runs in a step, on the rank that runs it most.
     pub fn calls_by_matmul(&self) -> Vec<usize> {
-        let mut by_rank = HashMap::new();
-        for event in &self.events {
-            if let Event::Multiply { rank, matmul, count } = *event {
-                *by_rank.entry((rank, matmul)).or_insert(0) += count;
-            }
+        self.most_on_any_rank(self.matmuls.items.len(), |event| match event {
+            Event::Multiply { rank, matmul, count } => Some((matmul, rank, count)),
+            _ => None,
+        })
+    }
+
+    /// The number of delays on the rank that has most.
+    pub fn delays(&self) -> usize {
+        self.most_on_any_rank(1, |event| match event {
+            Event::Delay { rank, .. } => Some((0, rank, 1)),
+            _ => None,
+        })[0]
+    }
+
+    /// `counted` gives the kind of thing that an event does, its ranks, and how often it does it.
+    fn most_on_any_rank(
+        &self,
+        kinds: usize,
+        counted: impl Fn(Event) -> Option<(usize, Ranks, usize)>,
+    ) -> Vec<usize> {
+        // How each kind's count differs from that of the rank before.
+        let mut changes = BTreeMap::new();
+        for (kind, Ranks { first, end }, count) in self.events.iter().copied().filter_map(counted) {
+            *changes.entry((kind, first)).or_insert(0) += count as isize;
+            *changes.entry((kind, end)).or_insert(0) -= count as isize;
         }
-        let mut calls = vec![0; self.matmuls.items.len()];
-        by_rank.into_iter().for_each(|((_, matmul), count)| calls[matmul] = count.max(calls[matmul]));
-        calls
+        let (mut most, mut count) = (vec![0; kinds], 0);
+        for ((kind, _), change) in changes {
+            count += change;
+            most[kind] = most[kind].max(count as usize);
+        }
+        most
     }
 
     /// Equal only for steps that do the same work in the same order. Saved reports are joined on
@@ -179,21 +274,28 @@ impl Script {
     pub fn digest(&self) -> String {
         let words = |text: String| text.into_bytes().into_iter().map(usize::from);
         let cases = self.cases.items.iter().flat_map(|(_, case)| {
-            let Case { collective, dtype, op, placement, grouping, .. } = case;
+            let Case { collective, dtype, op, placement, grouping, stream, .. } = case;
+            let members = if let Grouping::Listed(groups) = grouping { groups.members() } else { &[] };
             let cells = if *collective == Collective::AllToAllV { case.ranks * case.ranks } else { 0 };
             words(format!("{collective} {dtype} {op} {placement} {grouping};"))
                 .chain([case.root, case.ranks, case.count])
                 .chain(case.pairs().into_iter().flat_map(|(from, to)| [from, to]))
                 .chain((0..cells).map(|cell| case.split(cell / case.ranks, cell % case.ranks)))
+                .chain(members.iter().copied())
+                .chain((*stream > 0).then_some(*stream))
         });
         let matmuls = self.matmuls.items.iter();
         let matmuls =
             matmuls.flat_map(|(_, Matmul { m, n, k, dtype })| words(format!("{m} {n} {k} {dtype};")));
-        let code = |rank: Option<usize>| rank.map_or(0, |rank| rank + 1);
+        let code = |ranks: Ranks| match ranks {
+            Ranks::ALL => 0,
+            Ranks { first, end } => (end - first - 1) << 32 | (first + 1),
+        };
         let events = self.events.iter().flat_map(|&event| match event {
             Event::Call { case } => [0, case, 0, 0],
             Event::Wait { rank, call } => [1, code(rank), call, 0],
             Event::Multiply { rank, matmul, count } => [2, code(rank), matmul, count],
+            Event::Delay { rank, nanoseconds } => [3, code(rank), nanoseconds as usize, 0],
         });
         format!("{:016x}", stable_hash(cases.chain(matmuls).chain(events).map(|word| word as u64)))
     }

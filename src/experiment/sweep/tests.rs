@@ -76,6 +76,7 @@ fn measure_of(
         kernels: vec![0],
         delay: None,
         closing_allowance: collective.is_one_way().then_some(20 * US),
+        has_streams: false,
     };
     let mut tally = Tally::new(method, point.pass(method, &handles, 1).series(), clocks.len(), false);
     let mut pacer = Pacer::new(method, 1, safe_calls);

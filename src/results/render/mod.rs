@@ -13,6 +13,7 @@ pub mod grid;
 mod history;
 mod html;
 mod layout;
+mod listing;
 mod live;
 pub mod nccl_tests;
 mod replay;
@@ -24,6 +25,7 @@ pub mod tuning;
 mod warnings;
 
 pub use fb5::fb5;
+pub use listing::listing;
 pub use live::LiveTable;
 
 use document::{Document, Page};

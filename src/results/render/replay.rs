@@ -3,18 +3,32 @@
 use super::document::Document;
 use super::grid::Grid;
 use super::text;
-use crate::model::{CaseResult, StepOperation};
+use crate::model::{CaseResult, Recorded, StepOperation};
 
 /// The report has them all.
 const MOST_ROWS: usize = 40;
 
+/// What a trace says about itself.
+pub fn recorded_lines(recorded: &Recorded) -> Vec<String> {
+    Vec::from_iter(recorded.step_us.map(|us| format!("The recorded step took {} us", text::figure(us))))
+}
+
 pub fn add(document: &mut Document, result: &CaseResult) {
     let Some(step) = &result.step else { return };
     document.heading(&format!("Mean step of {} on {}", result.size_name, result.backend));
+    document.lines(step.recorded.iter().flat_map(recorded_lines));
+    let mean_us = result.latency_us.mean;
+    if let Some((recorded_us, mean_us)) = step.recorded.as_ref().and_then(|trace| trace.step_us).zip(mean_us)
+    {
+        let change = 100.0 * (mean_us / recorded_us - 1.0);
+        document.lines([format!("Replayed, it took {} us ({change:+.0}%)", text::figure(mean_us))]);
+    }
+    let has_delays = step.operations.iter().any(|row| row.operation == "delay");
     document.lines([format!(
-        "On the slowest rank: communication {} us, of which {} us exposed; matmuls {} us",
+        "On the slowest rank: communication {} us, of which {} us exposed; {} {} us",
         text::figure(step.communication_us),
         text::figure(step.exposed_communication_us),
+        if has_delays { "matmuls and delays" } else { "matmuls" },
         text::figure(step.compute_us)
     )]);
     document.lines(["Each row is of the rank that spent longest in it, so the rows may add up to more."]);

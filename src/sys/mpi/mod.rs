@@ -177,7 +177,7 @@ impl<H: Handle> Mpi<H> {
         extension: Option<ExtensionType<H>>,
         device: &dyn Device,
     ) -> Result<BoundCase<Calls>> {
-        assert_eq!(case.grouping.ranks_per_group(self.size), Ok(case.ranks));
+        assert_eq!(case.grouping.size_for(self.rank, self.size), Ok(case.ranks));
         let rank = case.grouping.rank_in_group(self.rank);
         let comm = self.communicator(case.grouping)?;
         let (datatype, operator) = match extension {

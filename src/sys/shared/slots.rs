@@ -1,6 +1,6 @@
 //! A ring for each ordered pair of ranks, laid out in one shared mapping.
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
@@ -57,7 +57,7 @@ pub struct RingsLocator {
 impl RingsLocator {
     /// One rank's ends of its rings with every rank. They are handed out only once.
     pub fn ends(&self, rank: usize) -> Result<Vec<RingEnd<SharedSlots>>> {
-        let (geometry, mapping) = (self.geometry, Rc::new(self.file.map()?));
+        let (geometry, mapping) = (self.geometry, Arc::new(self.file.map()?));
         let ring = |from: usize, to: usize| {
             let start = (from * geometry.ranks + to) * geometry.ring_bytes();
             mapping.at(start..start + geometry.ring_bytes())
@@ -77,7 +77,7 @@ impl RingsLocator {
             }
             let spare = |index: usize| geometry.offset(geometry.slots + index / 2) + APART;
             let spares = std::array::from_fn(|index| homes[index % 2].wrapping_add(spare(index)));
-            let slots = |start| SharedSlots { start, spares, geometry, _mapping: Rc::clone(&mapping) };
+            let slots = |start| SharedSlots { start, spares, geometry, _mapping: Arc::clone(&mapping) };
             RingEnd::new(slots(outgoing), slots(incoming), rank < peer)
         };
         Ok((0..geometry.ranks).map(end).collect())
@@ -88,8 +88,11 @@ pub struct SharedSlots {
     start: *mut u8,
     spares: [*mut u8; SPARES],
     geometry: Geometry,
-    _mapping: Rc<Mapping>,
+    _mapping: Arc<Mapping>,
 }
+
+// SAFETY: the addresses lie in the mapping that the value keeps alive, which belongs to no thread.
+unsafe impl Send for SharedSlots {}
 
 impl SharedSlots {
     #[inline]

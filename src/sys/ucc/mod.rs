@@ -103,7 +103,7 @@ impl Ucc {
 
     /// All ranks call this together.
     pub fn bind(&mut self, case: &Case, device: &dyn Device) -> Result<BoundCase<Requests>> {
-        assert_eq!(case.grouping.ranks_per_group(self.place.world_size), Ok(case.ranks));
+        assert_eq!(case.grouping.size_for(self.place.rank, self.place.world_size), Ok(case.ranks));
         let team = self.team(case.grouping, case.ranks)?;
         let rank = case.grouping.rank_in_group(self.place.rank);
         let (mut buffers, mut arrays) = (Buffers::allocate(device, case.layout(rank))?, Vec::new());
@@ -151,7 +151,7 @@ impl Ucc {
         self.barrier()?;
         self.free(self.barrier)?;
         let ucc = self.installation.functions;
-        for &(_, team) in self.teams.iter().rev() {
+        for &(_, team) in self.teams.iter().rev().filter(|(_, team)| !team.is_null()) {
             // SAFETY: the team has no requests left, and UCC asks for this call until it is done.
             self.poll("ucc_team_destroy", || unsafe { (ucc.ucc_team_destroy)(team) })?;
         }
@@ -166,6 +166,17 @@ impl Ucc {
         if let Some(&(_, team)) = self.teams.iter().find(|team| team.0 == grouping) {
             return Ok(team);
         }
+        // A rank that is in no group makes no request, and so needs no team.
+        let is_member = grouping.contains(self.place.rank);
+        let team = if is_member { self.create_team(grouping, ranks)? } else { null_mut() };
+        if matches!(grouping, Grouping::Listed(_)) {
+            oob::serve_until_done(&self.all_gather)?;
+        }
+        self.teams.push((grouping, team));
+        Ok(team)
+    }
+
+    fn create_team(&mut self, grouping: Grouping, ranks: usize) -> Result<Pointer> {
         let bootstrap = Bootstrap::new(&self.all_gather, grouping, self.place.rank, ranks);
         let params = TeamParams {
             mask: ffi::TEAM_PARAM_FIELD_EP | ffi::TEAM_PARAM_FIELD_EP_RANGE | ffi::TEAM_PARAM_FIELD_OOB,
@@ -182,7 +193,6 @@ impl Ucc {
             // SAFETY: the post succeeded, so the team exists.
             .and_then(|()| self.poll("ucc_team_create", || unsafe { (ucc.ucc_team_create_test)(team) }))
             .map_err(|error| bootstrap.explain(error))?;
-        self.teams.push((grouping, team));
         Ok(team)
     }
 

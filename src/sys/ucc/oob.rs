@@ -60,10 +60,11 @@ impl Bootstrap {
 
     /// The members' bytes end to end: exactly `bytes.len()` from each.
     fn exchange(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        let (size, world) = (bytes.len(), (self.all_gather)(bytes)?);
+        // The extra byte tells a part from the empty answer of a rank that only serves.
+        let (size, world) = (bytes.len(), (self.all_gather)([&bytes[..], &[0]].concat())?);
         let mut joined = Vec::with_capacity(size * self.members.len());
         for &member in &self.members {
-            let part = world.get(member).filter(|part| part.len() == size);
+            let part = world.get(member).filter(|part| part.len() == size + 1).map(|part| &part[..size]);
             joined.extend(part.ok_or_else(|| Error::from_peer(member, "UCC's bootstrap is out of step"))?);
         }
         Ok(joined)
@@ -75,6 +76,12 @@ impl Bootstrap {
         }
         ffi::ERR_NO_MESSAGE
     }
+}
+
+/// Takes part in the world's exchanges, with nothing to say, until every rank has its team.
+pub fn serve_until_done(all_gather: &AllGather) -> Result<()> {
+    while !all_gather(Vec::new())?.iter().all(Vec::is_empty) {}
+    Ok(())
 }
 
 unsafe extern "C" fn start(

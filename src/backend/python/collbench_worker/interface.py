@@ -41,6 +41,7 @@ class Case(TypedDict):
     root: int
     groups: list[list[int]]
     group: int
+    stream: int
     count: int
     bytes: int
     input: Span

@@ -30,7 +30,7 @@ def spin(nanoseconds: int) -> None:
 
 
 class Timeline:
-    """Each slot's time in every pass so far. A lane sleeps while it waits for the other."""
+    """Each slot's time in every pass so far. A lane sleeps while it waits for another."""
 
     def __init__(self, program: Program) -> None:
         self.times: list[list[int]] = [[] for _ in range(program.marks)]
@@ -44,7 +44,7 @@ class Timeline:
         def mark_and_notify() -> None:
             append(perf_counter_ns())
             with self.changed:
-                self.changed.notify()
+                self.changed.notify_all()
 
         return mark_and_notify if slot in self.awaited else lambda: append(perf_counter_ns())
 
@@ -69,11 +69,11 @@ class Timeline:
         except BaseException as error:
             with self.changed:
                 self.failure = self.failure or error
-                self.changed.notify()
+                self.changed.notify_all()
 
 
 def play_on_host(work: Work, program: Program, passes: int) -> list[int]:
-    """For calls that return when they are done. The side lane is a thread."""
+    """For calls that return when they are done. Each lane but the main one gets a thread."""
     timeline = Timeline(program)
 
     def action(step: Step) -> Action:
@@ -87,20 +87,20 @@ def play_on_host(work: Work, program: Program, passes: int) -> list[int]:
             case _:
                 return work.action(step)
 
-    lanes: dict[Lane, Steps] = {"main": [], "side": []}
+    lanes: dict[Lane, Steps] = {"main": []}
     for lane, step in program.steps:
-        lanes[lane].append((action(step), period(step)))
+        lanes.setdefault(lane, []).append((action(step), period(step)))
 
     def play(lane: Lane) -> None:
         timeline.abandon_on_error(partial(run, lanes[lane], passes, work.counters))
 
-    if lanes["side"]:
-        side = threading.Thread(target=play, args=["side"], daemon=True)
-        side.start()
-        play("main")
-        side.join()
-    else:
-        play("main")
+    others = [threading.Thread(target=play, args=[lane], daemon=True) for lane in lanes if lane != "main"]
+    for thread in others:
+        thread.start()
+    play("main")
+    # After a failure, another lane may be in a call that no rank will answer.
+    for thread in () if timeline.failure else others:
+        thread.join()
     if timeline.failure:
         raise timeline.failure
     return [times[index] for index in range(passes) for times in timeline.times]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
-Lane = Literal["main", "side"]
+Lane = Literal["main", "side", "stream1", "stream2", "stream3", "stream4", "stream5", "stream6", "stream7"]
 
 
 @dataclass(frozen=True)

@@ -85,11 +85,11 @@ class Torch(Framework):
         details = {"platform": f"cuda {torch.version.cuda}", "transport": f"NCCL (built with {nccl})"}
         return {"details": details, "gpu": {"name": gpu.name, "bus_id": bus_id}}
 
-    def group(self, groups: list[list[int]]) -> dist.ProcessGroup:
-        if len(groups) == 1:
+    def group(self, groups: list[list[int]], stream: int) -> dist.ProcessGroup:
+        if len(groups) == 1 and stream == 0:
             assert dist.group.WORLD is not None
             return dist.group.WORLD
-        key = repr(groups)
+        key = repr((groups, stream))
         if key not in self.groups:
             self.groups[key], _ = dist.new_subgroups_by_enumeration(groups, timeout=TIMEOUT)
             # NCCL connects a group on its first call, which needs every member.
@@ -97,7 +97,7 @@ class Torch(Framework):
         return self.groups[key]
 
     def prepare(self, case: Case, tile: Bytes) -> Operation:
-        return TorchOperation(case, tile, self.group(case["groups"]), self.device)
+        return TorchOperation(case, tile, self.group(case["groups"], case["stream"]), self.device)
 
     def prepare_matmul(self, shape: Matmul) -> Batches:
         if self.backend == "nccl":

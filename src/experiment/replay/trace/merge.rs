@@ -100,7 +100,7 @@ impl Merger<'_> {
             Action::Multiply(..) if unmatched > 0 && push == Push::Nothing => return false,
             Action::Multiply(matmul, count) => {
                 let matmul = self.script.matmuls.number((None, matmul));
-                self.script.events.push(Event::Multiply { rank: Some(rank), matmul, count });
+                self.script.events.push(Event::Multiply { rank: rank.into(), matmul, count });
                 State::Idle
             }
             Action::Wait(Some(position)) => self.ranks[rank].states[position],
@@ -116,7 +116,7 @@ impl Merger<'_> {
         match awaited {
             State::Posted if push == Push::AssumedWait && !entry.blocks => {}
             State::Posted => return false,
-            State::Issued(call) => self.script.events.push(Event::Wait { rank: Some(rank), call }),
+            State::Issued(call) => self.script.events.push(Event::Wait { rank: rank.into(), call }),
             State::Idle => {}
         }
         self.ranks[rank].next += 1;

@@ -224,7 +224,7 @@ proptest! {
             match event {
                 Event::Call { .. } => made += 1,
                 Event::Wait { call, .. } => prop_assert!(call < made),
-                Event::Multiply { .. } => {}
+                Event::Multiply { .. } | Event::Delay { .. } => {}
             }
         }
     }

@@ -1,22 +1,27 @@
 //! One `[[step]]` table of a workload file.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use toml::Value;
 
+use super::ranks::{Formed, RankList};
 use crate::experiment::replay::script::{MOST_ELEMENTS, checked_matmul};
 use crate::model::{
-    Case, Collective, DType, Grouping, Matmul, MatmulType, Pattern, Placement, ReduceOp, Splits, parse_bytes,
+    Case, Collective, DType, Matmul, MatmulType, Pattern, Placement, ReduceOp, STREAMS, Splits, parse_bytes,
 };
 
 const MOST_TABLES: usize = 100_000;
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub struct Item {
     pub name: Option<String>,
     /// As in `step 2.1`.
     pub place: String,
+    /// Every rank, if there is no list.
+    pub ranks: Option<RankList>,
     pub action: Action,
 }
 
@@ -24,6 +29,8 @@ pub struct Item {
 pub enum Action {
     Call(Call),
     Multiply(Matmul),
+    /// In nanoseconds.
+    Delay(u64),
     /// For the oldest background collective of this name, or for `all`.
     Wait(String),
 }
@@ -33,6 +40,12 @@ pub enum Action {
 struct Multiply {
     matmul: [usize; 3],
     dtype: Option<MatmulType>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Delay {
+    delay: String,
 }
 
 #[derive(Deserialize)]
@@ -52,8 +65,13 @@ pub struct Call {
     placement: Option<Placement>,
     group_size: Option<usize>,
     group_stride: Option<usize>,
+    /// The senders of a sendrecv, and in the same order their receivers.
+    from: Option<RankList>,
+    to: Option<RankList>,
     #[serde(default)]
     pub background: bool,
+    #[serde(default)]
+    pub stream: usize,
     skew: Option<f64>,
     seed: Option<u64>,
     /// Embedding tables, dealt to the ranks in blocks. Each sends `size` to every rank.
@@ -71,19 +89,33 @@ impl Item {
             None => None,
         };
         let describe = |error: toml::de::Error| error.to_string().trim().replace('\n', " ");
+        let mut ranks: Option<RankList> =
+            table.remove("ranks").map(Value::try_into).transpose().map_err(describe)?;
         let action = if table.contains_key("collective") {
             let call: Call = table.try_into().map_err(describe)?;
             call.check()?;
+            if let (Some(from), Some(to)) = (&call.from, &call.to) {
+                if ranks.is_some() || call.group_size.or(call.group_stride).is_some() {
+                    return Err("`from` and `to` name all the ranks, so give no `ranks` or group".to_owned());
+                }
+                ranks = Some(from.and(to));
+            }
             Action::Call(call)
         } else if table.contains_key("matmul") {
             let Multiply { matmul, dtype } = table.try_into().map_err(describe)?;
             Action::Multiply(checked_matmul(matmul, dtype.unwrap_or(MatmulType::Float32), 1)?)
+        } else if table.contains_key("delay") {
+            let Delay { delay } = table.try_into().map_err(describe)?;
+            let length = humantime::parse_duration(&delay).ok().filter(|&length| length <= LONGEST_DELAY);
+            let length = length.ok_or("`delay` must be a time of up to a minute, such as \"250us\"")?;
+            Action::Delay(length.as_nanos() as u64)
         } else if table.contains_key("wait") {
             Action::Wait(table.try_into::<Wait>().map_err(describe)?.wait)
         } else {
-            return Err("give `collective`, `matmul` or `wait`, or a group as a list named `step`".to_owned());
+            return Err("give `collective`, `matmul`, `delay` or `wait`, or a group as a list named `step`"
+                .to_owned());
         };
-        Ok(Self { name, place: place.to_owned(), action })
+        Ok(Self { name, place: place.to_owned(), ranks, action })
     }
 }
 
@@ -96,6 +128,7 @@ impl Call {
             ("size", self.size.is_some() && !collective.has_data()),
             ("op", self.op.is_some() && !collective.reduces()),
             ("root", self.root.is_some() && !collective.has_root()),
+            ("from", self.from.is_some() && collective != Collective::SendRecv),
             ("skew", self.skew.is_some() && !is_uneven),
             ("seed", self.seed.is_some() && !is_uneven),
             ("tables", self.tables.is_some() && !is_uneven),
@@ -114,8 +147,15 @@ impl Call {
                 self.tables.is_some_and(|tables| !(1..=MOST_TABLES).contains(&tables)),
                 "give 1 to 100000 `tables`",
             ),
-            (self.group_size.and(self.group_stride).is_some(), "give `group_size` or `group_stride`"),
-            (self.group_size.or(self.group_stride) == Some(0), "a group's size or stride must be above 0"),
+            (
+                self.from.as_ref().map(RankList::len) != self.to.as_ref().map(RankList::len),
+                "`from` and `to` must list equally many ranks",
+            ),
+            (self.stream >= STREAMS, "`stream` must be from 0 to 7"),
+            (
+                [self.group_size, self.group_stride].contains(&Some(0)),
+                "a group's size or stride must be above 0",
+            ),
         ];
         match problems.iter().find(|(is_present, _)| *is_present) {
             Some((_, problem)) => Err((*problem).to_owned()),
@@ -136,13 +176,10 @@ impl Call {
         Ok(bytes)
     }
 
-    pub fn case(&self, world_size: usize) -> Result<Case, String> {
-        let grouping = match (self.group_size, self.group_stride) {
-            (Some(size), _) if size != world_size => Grouping::Size(size),
-            (_, Some(stride @ 2..)) => Grouping::Stride(stride),
-            _ => Grouping::World,
-        };
-        let ranks = grouping.ranks_per_group(world_size)?;
+    pub fn case(&self, members: Option<&RankList>, formed: &mut Formed) -> Result<Case, String> {
+        let members = members.filter(|_| self.from.is_none());
+        let grouping = formed.grouping(members, self.group_size, self.group_stride)?;
+        let ranks = grouping.ranks_per_group(formed.world_size)?;
         let base = Case::new(self.collective, ranks, 0);
         let mut case = Case {
             dtype: self.dtype.unwrap_or(base.dtype),
@@ -150,10 +187,14 @@ impl Call {
             root: self.root.unwrap_or(base.root),
             placement: self.placement.unwrap_or(base.placement),
             grouping,
+            stream: self.stream,
             ..base
         };
         if case.root >= ranks {
             return Err(format!("there is no root {} among {ranks} ranks", case.root));
+        }
+        if let (Some(from), Some(to)) = (&self.from, &self.to) {
+            case.pattern = Pattern::Pairs(formed.pairs(from, to)?);
         }
         if self.collective == Collective::AllToAllV {
             let elements = (self.bytes()? as usize / case.dtype.size()).max(1);

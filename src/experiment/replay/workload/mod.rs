@@ -1,18 +1,20 @@
 //! Workload files: a step written in TOML, for any number of ranks.
 
 mod item;
+mod ranks;
 
 use std::collections::{HashMap, VecDeque};
 use std::path::Path;
 
 use serde::Deserialize;
 
-use super::script::{Event, Script};
-use crate::model::{Error, Result};
+use super::script::{Event, Ranks, Script};
+use crate::model::{Error, Result, STREAMS};
 use crate::results::files::read_text;
 use item::{Action, Item};
+use ranks::Formed;
 
-const LARGEST_FILE_BYTES: u64 = 1 << 20;
+const LARGEST_FILE_BYTES: u64 = 16 << 20;
 const MOST_OPERATIONS: usize = 1_000_000;
 const DEEPEST_NESTING: usize = 8;
 
@@ -28,12 +30,15 @@ const SHIPPED: &[(&str, &str)] = &[
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
+    world_size: Option<usize>,
     step: Vec<toml::Table>,
 }
 
 #[derive(Debug)]
 pub struct Workload {
     name: String,
+    /// The number of ranks that it is written for, if it does not suit any number.
+    pub world_size: Option<usize>,
     /// The file's items, without the groups.
     items: Vec<Item>,
     /// Indices of items, with every repeat written out.
@@ -64,8 +69,12 @@ impl Workload {
         let file: File = toml::from_str(text).map_err(|error| {
             Error::usage(format!("not a workload, which is a list of [[step]] tables: {error}"))
         })?;
-        let mut workload = Self { name: name.to_owned(), items: Vec::new(), order: Vec::new() };
-        workload.append(file.step, &[]).map_err(Error::usage)?;
+        if file.world_size == Some(0) {
+            return Err(Error::usage("`world_size` must be above 0"));
+        }
+        let mut workload =
+            Self { name: name.to_owned(), world_size: file.world_size, items: Vec::new(), order: Vec::new() };
+        workload.append(file.step, &[], None).map_err(Error::usage)?;
         if workload.items.iter().all(|item| matches!(item.action, Action::Wait(_))) {
             return Err(Error::usage("the workload has no collective and no matmul"));
         }
@@ -73,8 +82,13 @@ impl Workload {
         Ok(workload)
     }
 
-    /// `path` numbers the groups around these tables.
-    fn append(&mut self, tables: Vec<toml::Table>, path: &[usize]) -> Result<(), String> {
+    /// `path` numbers the groups around these tables, and `ranks` is that of the nearest one that has any.
+    fn append(
+        &mut self,
+        tables: Vec<toml::Table>,
+        path: &[usize],
+        ranks: Option<&toml::Value>,
+    ) -> Result<(), String> {
         for (index, mut table) in tables.into_iter().enumerate() {
             let path = [path, &[index + 1]].concat();
             let place = format!("step {}", path.iter().map(usize::to_string).collect::<Vec<_>>().join("."));
@@ -83,18 +97,23 @@ impl Workload {
                 _ => return Err(format!("{place}: `repeat` must be a whole number above 0")),
             };
             let first = self.order.len();
+            let own_ranks = table.remove("ranks");
+            let ranks = own_ranks.as_ref().or(ranks.filter(|_| !table.contains_key("from")));
             match table.remove("step") {
                 None => {
+                    table.extend(ranks.map(|ranks| ("ranks".to_owned(), ranks.clone())));
                     self.items.push(Item::parse(table, &place).map_err(|cause| format!("{place}: {cause}"))?);
                     self.order.push(self.items.len() - 1);
                 }
-                Some(_) if !table.is_empty() => return Err(format!("{place}: a group takes only `repeat`")),
+                Some(_) if !table.is_empty() => {
+                    return Err(format!("{place}: a group takes only `repeat` and `ranks`"));
+                }
                 Some(_) if path.len() > DEEPEST_NESTING => {
                     return Err(format!("{place}: groups can be nested up to {DEEPEST_NESTING} deep"));
                 }
                 Some(group) => {
                     let malformed = |_| format!("{place}: a group's `step` must be a list of tables");
-                    self.append(group.try_into().map_err(malformed)?, &path)?;
+                    self.append(group.try_into().map_err(malformed)?, &path, ranks)?;
                 }
             }
             let length = self.order.len() - first;
@@ -108,70 +127,104 @@ impl Workload {
         Ok(())
     }
 
-    /// For each position of the step, the call that is waited for there.
-    fn waits(&self) -> Result<Vec<Option<usize>>> {
+    /// For each position of the step, the calls that are waited for there.
+    fn waits(&self) -> Result<Vec<Vec<usize>>> {
         let mut running: HashMap<&str, VecDeque<usize>> = HashMap::new();
-        let mut calls = 0usize;
+        let (mut calls, mut last_of_stream) = (0usize, [None; STREAMS]);
         let wait = |&index: &usize| match &self.items[index] {
             Item { action: Action::Call(call), name, .. } => {
+                last_of_stream[call.stream] = Some(calls);
                 calls += 1;
                 if let Some(name) = name.as_deref().filter(|_| call.background) {
                     running.entry(name).or_default().push_back(calls - 1);
                 }
-                Ok((!call.background).then_some(calls - 1))
+                Ok(Vec::from_iter((!call.background).then_some(calls - 1)))
             }
-            Item { action: Action::Wait(name), .. } if name == "all" => {
-                running.clear();
-                Ok(calls.checked_sub(1))
+            Item { action: Action::Wait(name), ranks, .. } if name == "all" => {
+                if ranks.is_none() {
+                    running.clear();
+                }
+                Ok(last_of_stream.into_iter().flatten().collect())
             }
-            Item { action: Action::Wait(name), place, .. } => {
-                running.get_mut(name.as_str()).and_then(VecDeque::pop_front).map(Some).ok_or_else(|| {
+            Item { action: Action::Wait(name), place, .. } => running
+                .get_mut(name.as_str())
+                .and_then(VecDeque::pop_front)
+                .map(|call| vec![call])
+                .ok_or_else(|| {
                     Error::usage(format!(
                         "{place}: no collective named {name:?} is running in the background"
                     ))
-                })
-            }
-            _ => Ok(None),
+                }),
+            _ => Ok(Vec::new()),
         };
         self.order.iter().map(wait).collect()
     }
 
-    /// Whether a rank needs a second thread for its matmuls.
-    pub fn overlaps(&self) -> bool {
-        let has = |wanted: fn(&Action) -> bool| self.items.iter().any(|item| wanted(&item.action));
-        has(|action| matches!(action, Action::Call(call) if call.background))
-            && has(|action| matches!(action, Action::Multiply(_)))
+    /// The threads that a rank may need, whatever the number of ranks.
+    pub fn threads(&self) -> usize {
+        let calls = || {
+            self.items
+                .iter()
+                .filter_map(|item| if let Action::Call(call) = &item.action { Some(call) } else { None })
+        };
+        let computes =
+            self.items.iter().any(|item| matches!(item.action, Action::Multiply(_) | Action::Delay(_)));
+        let overlaps = computes && calls().any(|call| call.background && call.stream == 0);
+        1 + usize::from(overlaps)
+            + (1..STREAMS).filter(|&stream| calls().any(|call| call.stream == stream)).count()
     }
 
     pub fn script(&self, world_size: usize) -> Result<Script> {
-        let mut script = Script::new(&self.name);
-        let mut events = Vec::new();
-        for Item { name, place, action } in &self.items {
-            events.push(match action {
-                Action::Call(call) => {
-                    let refuse = |cause| Error::usage(format!("{}: {place}: {cause}", self.name));
-                    let case = call.case(world_size).map_err(refuse)?;
-                    Some(Event::Call { case: script.cases.number((name.clone(), case)) })
-                }
-                Action::Multiply(matmul) => {
-                    let matmul = script.matmuls.number((name.clone(), *matmul));
-                    Some(Event::Multiply { rank: None, matmul, count: 1 })
-                }
-                Action::Wait(_) => None,
-            });
+        if let Some(needed) = self.world_size.filter(|&needed| needed != world_size) {
+            return Err(Error::usage(format!(
+                "{} is for {needed} ranks and this job has {world_size}; start {needed}",
+                self.name
+            )));
+        }
+        let (mut script, mut formed) = (Script::new(&self.name), Formed::new(world_size));
+        // For each item, its ranks, and its number among the cases or matmuls.
+        let mut resolved = Vec::new();
+        for Item { name, place, ranks, action } in &self.items {
+            let refuse = |cause| Error::usage(format!("{}: {place}: {cause}", self.name));
+            let runs = ranks.as_ref().map_or(Ok(vec![Ranks::ALL]), |ranks| ranks.runs(world_size));
+            let runs = runs.map_err(refuse)?;
+            let number = match action {
+                Action::Call(call) => script
+                    .cases
+                    .number((name.clone(), call.case(ranks.as_ref(), &mut formed).map_err(refuse)?)),
+                Action::Multiply(matmul) => script.matmuls.number((name.clone(), *matmul)),
+                Action::Delay(_) | Action::Wait(_) => 0,
+            };
+            resolved.push((runs, number));
             script.check_size()?;
         }
-        for (&index, wait) in self.order.iter().zip(self.waits()?) {
-            match (events[index], script.events.last_mut()) {
-                (Some(Event::Call { case }), _) => _ = script.call(case),
-                (Some(Event::Multiply { matmul: next, .. }), Some(Event::Multiply { matmul, count, .. }))
-                    if next == *matmul =>
-                {
-                    *count += 1
-                }
-                (event, _) => script.events.extend(event),
+        if self.order.iter().map(|&index| resolved[index].0.len()).sum::<usize>() > MOST_OPERATIONS {
+            return Err(Error::usage(format!(
+                "{}: the step grows beyond the limit of {MOST_OPERATIONS} operations, where each range of `ranks` counts as one",
+                self.name
+            )));
+        }
+        for (&index, waits) in self.order.iter().zip(self.waits()?) {
+            let (action, (runs, number)) = (&self.items[index].action, &resolved[index]);
+            if matches!(action, Action::Call(_)) {
+                script.call(*number);
             }
-            script.events.extend(wait.map(|call| Event::Wait { rank: None, call }));
+            for &rank in runs {
+                match (action, script.events.last_mut()) {
+                    (Action::Multiply(_), Some(Event::Multiply { rank: last, matmul, count }))
+                        if (*last, *matmul) == (rank, *number) =>
+                    {
+                        *count += 1
+                    }
+                    (Action::Multiply(_), _) => {
+                        script.events.push(Event::Multiply { rank, matmul: *number, count: 1 })
+                    }
+                    (&Action::Delay(nanoseconds), _) => {
+                        script.events.push(Event::Delay { rank, nanoseconds })
+                    }
+                    _ => script.events.extend(waits.iter().map(|&call| Event::Wait { rank, call })),
+                }
+            }
         }
         Ok(script)
     }

@@ -23,7 +23,14 @@ fn the_digest_follows_the_work_and_not_the_names() {
         script(&steps, 2).unwrap().digest()
     };
     assert_eq!(digest(""), digest(", name = 'gradients'"));
-    for keys in [", background = true", ", op = 'max'", ", dtype = 'int32'", ", repeat = 2"] {
+    for keys in [
+        ", background = true",
+        ", op = 'max'",
+        ", dtype = 'int32'",
+        ", repeat = 2",
+        ", stream = 1",
+        ", ranks = [1]",
+    ] {
         assert_ne!(digest(""), digest(keys), "{keys}");
     }
 }
@@ -42,8 +49,23 @@ fn a_wait_takes_the_oldest_call_of_its_name() {
     let call = "{ name = 'a', collective = 'barrier', background = true }";
     let events =
         script(&format!("{call}, {{ repeat = 2, step = [{call}, {{ wait = 'a' }}] }}"), 2).unwrap().events;
-    let (call, wait) = (Event::Call { case: 0 }, |call| Event::Wait { rank: None, call });
+    let (call, wait) = (Event::Call { case: 0 }, |call| Event::Wait { rank: Ranks::ALL, call });
     assert_eq!(events, [call, call, wait(0), call, wait(1)]);
+}
+
+#[test]
+fn groups_are_cut_from_the_listed_ranks() {
+    let group = |keys: &str| {
+        script(&format!("{{ collective = 'barrier', {keys} }}"), 8).unwrap().cases.items[0]
+            .1
+            .grouping
+            .to_string()
+    };
+    assert_eq!(group("ranks = '5,0-1'"), "ranks:0,1,5");
+    assert_eq!(group("ranks = '4-7', group_size = 2"), "ranks:4,5|6,7");
+    assert_eq!(group("ranks = '4-7', group_stride = 2"), "ranks:4,6|5,7");
+    assert_eq!(group("group_size = 2, group_stride = 2"), "ranks:0,2|1,3|4,6|5,7");
+    assert_eq!(group("ranks = '0-7', group_stride = 2"), "stride:2");
 }
 
 #[test]
@@ -60,6 +82,15 @@ fn mistakes_are_refused_with_their_place() {
             "{ matmul = [1, 1, 1] }, { step = [{ matmul = [1, 1, 1], sise = 2 }] }",
             "step 2.1: unknown field `sise`",
         ),
+        ("{ collective = 'barrier', ranks = '1-3' }", "no rank 3 among 3"),
+        ("{ matmul = [1, 1, 1], ranks = [1, 1] }", "rank 1 is named twice"),
+        ("{ matmul = [1, 1, 1], ranks = '2-1' }", "such as \"0-3,8\""),
+        ("{ collective = 'barrier', ranks = '0-2', group_size = 2 }", "do not divide 3 ranks"),
+        ("{ collective = 'barrier', stream = 8 }", "from 0 to 7"),
+        ("{ collective = 'sendrecv', size = 8, from = [0, 1], to = [2] }", "equally many"),
+        ("{ collective = 'sendrecv', size = 8, from = [0, 1], to = [2, 2] }", "rank 2 is named twice"),
+        ("{ collective = 'sendrecv', size = 8, from = [0], to = [0] }", "to itself"),
+        ("{ delay = '3' }", "such as \"250us\""),
         ("{ matmul = [0, 1, 1] }", "sides of a matmul"),
         ("{ matmul = [1, 1, 1] }, { wait = 'x' }", "step 2: no collective named \"x\""),
         ("{ repeat = 9999999999, step = [{ matmul = [1, 1, 1], repeat = 9 }] }", "limit of 1000000"),

@@ -18,7 +18,7 @@ pub enum Direct {
     /// Buffers are private, and the kernel copies from them.
     Kernel { pids: Vec<u32>, stage: Vec<u8> },
     /// Buffers are shared. The address of each of ours comes with every peer's for that operation.
-    Mapped { control: Arc<Control>, buffers: Vec<(*const u8, Vec<Option<PeerBuffer>>)> },
+    Mapped { control: Arc<Control>, buffers: Vec<(usize, Vec<Option<PeerBuffer>>)> },
 }
 
 impl Direct {
@@ -55,13 +55,13 @@ impl Direct {
         let peers = control.all_gather(locator)?.iter().map(BufferLocator::open).collect::<Result<_>>()?;
         // The file stays open until every rank has found it.
         control.all_gather(())?;
-        buffers.push((own.as_ptr(), peers));
+        buffers.push((own.as_ptr().addr(), peers));
         Ok(own)
     }
 
     pub fn release(&mut self, buffer: HostBuffer) {
         if let Self::Mapped { buffers, .. } = self {
-            buffers.retain(|(own, _)| *own != buffer.as_ptr());
+            buffers.retain(|(own, _)| *own != buffer.as_ptr().addr());
         }
     }
 
@@ -90,7 +90,7 @@ impl Direct {
                 Ok(())
             }),
             Self::Mapped { buffers, .. } => {
-                let ours = buffers.iter().find(|(own, _)| *own == memory.as_ptr());
+                let ours = buffers.iter().find(|(own, _)| *own == memory.as_ptr().addr());
                 let theirs = ours.and_then(|(_, peers)| peers[peer].as_ref());
                 let message = theirs.ok_or_else(|| lost(&"it is not shared"))?.offered(offer, bytes);
                 match streams {
