@@ -43,7 +43,7 @@ class Hosts:
     def mpirun(self, library: str = "openmpi") -> Iterator[Command]:
         """The start of a command that launches on these hosts, over TCP. It lacks only `-n`.
 
-        The library is openmpi, openmpi5, mpich or intel.
+        The library is openmpi, openmpi5, mpich (version 5) or intel.
         """
         peers = Path(os.environ["COLLBENCH_PEERS"])
         with tempfile.TemporaryDirectory() as folder:
@@ -56,11 +56,14 @@ class Hosts:
                 f"--bind-to none --mca btl self,tcp --mca pml ob1 --mca mpi_yield_when_idle 1 -H {names}"
             )
             hydra = f"-launcher ssh -launcher-exec {shell} -hosts {names} -ppn 1"
+            # The hosts share the CPUs, so each library is told to give way while it waits.
+            mpich = "UCX_TLS=self,tcp FI_PROVIDER=tcp MPIR_CVAR_ENABLE_HEAVY_YIELD=1"
+            intel = "I_MPI_FABRICS=ofi FI_PROVIDER=tcp I_MPI_PIN=0 I_MPI_WAIT_MODE=1"
             commands = {
                 "openmpi": f"mpirun.openmpi --mca plm_rsh_agent {shell} {open_mpi}",
                 "openmpi5": f"{peers}/openmpi5/bin/mpirun --prtemca plm_ssh_agent {shell} {open_mpi}",
-                "mpich": f"env UCX_TLS=self,tcp mpiexec.mpich {hydra}",
-                "intel": f"env I_MPI_FABRICS=ofi FI_PROVIDER=tcp {peers}/intel-mpi/bin/mpiexec.hydra {hydra}",
+                "mpich": f"env {mpich} {peers}/mpich5/bin/mpiexec {hydra}",
+                "intel": f"env {intel} {peers}/intel-mpi/bin/mpiexec.hydra {hydra}",
             }
             yield self.on(0, commands[library].split())
 
