@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use algorithm::Algorithm;
+pub use python::plugin::{Loading, Source};
 pub use registry::{BackendKind, Entry, Switch};
 pub use spot::Spot;
 
@@ -176,6 +177,9 @@ impl Default for Tuning {
 /// What a backend is opened with.
 #[derive(Clone)]
 pub struct Context {
+    /// That of its [`Entry`].
+    pub name: &'static str,
+    pub loading: Loading,
     pub place: Place,
     /// For bootstrap only; never on the measured path.
     pub control: Arc<Control>,

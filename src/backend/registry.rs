@@ -1,5 +1,6 @@
 //! The list of backends, and all that is known of each before it is opened.
 
+use super::python::plugin::{FORMS, Source};
 use super::{Backend, Context, mpi, native, nccl, python, ucc};
 use crate::job::Needs;
 use crate::model::{Case, DeviceKind, Error, Result};
@@ -78,13 +79,24 @@ impl Entry {
     }
 }
 
-/// One entry of the registry, which is read, printed and saved as its name.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct BackendKind(usize);
+/// One entry of the registry, or a user's plugin. It is read, printed and saved as its name.
+#[derive(Clone, Copy)]
+pub struct BackendKind(&'static Entry);
 
 impl BackendKind {
+    /// Those that are built in.
     pub fn all() -> impl DoubleEndedIterator<Item = Self> {
-        (0..REGISTRY.len()).map(Self)
+        REGISTRY.iter().copied().map(Self)
+    }
+
+    /// All that `--backend` takes, for a message.
+    pub fn choices() -> String {
+        [Self::names(|_| true), FORMS.to_vec()].concat().join(", ")
+    }
+
+    /// What a plugin runs.
+    pub fn source(self) -> Option<Source<'static>> {
+        Source::of(self.name)
     }
 
     /// The names of the reference backends, the preferred one first.
@@ -102,18 +114,28 @@ impl std::ops::Deref for BackendKind {
     type Target = Entry;
 
     fn deref(&self) -> &Entry {
-        REGISTRY[self.0]
+        self.0
     }
 }
+
+impl PartialEq for BackendKind {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for BackendKind {}
 
 impl std::str::FromStr for BackendKind {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let found = Self::all().find(|backend| backend.name.eq_ignore_ascii_case(text.trim()));
-        found.ok_or_else(|| {
-            format!("unknown backend {text:?}; choose from {}", Self::names(|_| true).join(", "))
-        })
+        // A plugin's entry is kept until the process ends, so that it can be copied like the others.
+        let plugin = || Source::of(text).map(|source| Self(Box::leak(Box::new(source.entry()))));
+        found
+            .or_else(plugin)
+            .ok_or_else(|| format!("unknown backend {text:?}; choose from {}", Self::choices()))
     }
 }
 

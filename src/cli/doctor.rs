@@ -6,7 +6,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::BackendKind;
+use crate::backend::{BackendKind, Source};
 use crate::experiment::spec::automatic_backend;
 use crate::job::launcher::{self, LaunchFlags, mpirun};
 use crate::model::{Error, Report, Result, exit};
@@ -21,6 +21,9 @@ pub struct Flags {
     /// Check only this backend, and exit 3 if it does not work
     #[arg(long)]
     backend: Option<BackendKind>,
+    /// Modules or .py files that a plugin needs first
+    #[arg(long, value_name = "MODULES", requires = "backend")]
+    import: Vec<String>,
     /// Where a check that `doctor` started leaves its finding. Libraries may write to both outputs.
     #[arg(long, hide = true, requires = "backend")]
     finding_file: Option<PathBuf>,
@@ -41,7 +44,7 @@ enum Finding {
 
 pub fn execute(flags: Flags) -> Result<u8> {
     if let Some(backend) = flags.backend {
-        match (check(backend), flags.finding_file) {
+        match (check(backend, &flags.import), flags.finding_file) {
             (finding, Some(path)) => std::fs::write(&path, serde_json::json!(finding).to_string())
                 .map_err(|error| Error::failure(format!("cannot write {}: {error}", path.display())))?,
             (Finding::Works(text) | Finding::Untried(text), None) => console::print(&format!("{text}\n"))?,
@@ -78,8 +81,9 @@ fn check_in_child(backend: BackendKind) -> Finding {
     }
 }
 
-fn check(backend: BackendKind) -> Finding {
-    let found = match (backend.probe)() {
+fn check(backend: BackendKind, imports: &[String]) -> Finding {
+    let present = backend.source().map_or(Ok(()), Source::check);
+    let found = match present.and_then(|()| (backend.probe)()) {
         Ok(found) => found,
         Err(error) => return Finding::Missing(error.to_string()),
     };
@@ -90,7 +94,8 @@ fn check(backend: BackendKind) -> Finding {
              {backend}` under your launcher"
         ));
     }
-    let arguments = TRIAL.split_whitespace().chain([backend.name, "--json"]);
+    let imports = imports.iter().flat_map(|module| ["--import", module]);
+    let arguments = TRIAL.split_whitespace().chain([backend.name]).chain(imports).chain(["--json"]);
     let cause = match file_from_child::<Report>(arguments) {
         Ok((status, Some(report)))
             if status.success() && report.results.iter().any(|each| each.validated) =>
@@ -105,8 +110,8 @@ fn check(backend: BackendKind) -> Finding {
 }
 
 /// Runs collbench with a file's name after these arguments, and reads the JSON that it leaves there.
-fn file_from_child<T: DeserializeOwned>(
-    arguments: impl IntoIterator<Item = &'static str>,
+fn file_from_child<'a, T: DeserializeOwned>(
+    arguments: impl IntoIterator<Item = &'a str>,
 ) -> std::io::Result<(ExitStatus, Option<T>)> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("answer.json");

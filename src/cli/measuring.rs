@@ -27,7 +27,11 @@ pub fn job(
         label: settings.label.clone(),
         launch: launch.clone(),
         // A GPU that cannot be used is reported when its backend opens.
-        default_ranks: if on_gpu { gpu_count().unwrap_or(0).max(1) } else { 2 },
+        default_ranks: if spec.setup.device.contains(&DeviceKind::Cuda) {
+            gpu_count().unwrap_or(0).max(1)
+        } else {
+            2
+        },
         ranks_per_process: 1,
         backends: spec.setup.backend.iter().map(|backend| (backend.name, needs(backend.needs))).collect(),
         variables: BackendKind::all().flat_map(|backend| backend.variables).copied().collect(),

@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::Time;
-use crate::backend::{Backend, BackendKind, Context, Switch, Tuning};
+use crate::backend::{Backend, BackendKind, Context, Loading, Switch, Tuning};
 use crate::job::Session;
 use crate::model::{BackendInfo, Case, CaseResult, DeviceKind, Lane, Phase, Program, Result, Step};
 
@@ -18,6 +18,8 @@ pub struct Setup {
     pub device: Vec<DeviceKind>,
     #[serde(flatten)]
     pub tuning: Tuning,
+    #[serde(flatten)]
+    pub loading: Loading,
     pub timeout: Time,
 }
 
@@ -87,6 +89,8 @@ impl Setup {
         for (&kind, &device) in self.backend.iter().zip(&self.device) {
             session.progress.enter(Phase::Connect, Some(kind.to_string()));
             let context = Context {
+                name: kind.name,
+                loading: self.loading.clone(),
                 place: session.place,
                 control: session.control.clone(),
                 progress: session.progress.clone(),
@@ -107,6 +111,12 @@ impl Setup {
             });
             session.record(|report| {
                 report.startup_ms.insert(kind.to_string(), elapsed.as_secs_f64() * 1e3);
+                // A plugin has chosen its own device by now.
+                if let Some(planned) =
+                    report.config.get_mut("device").and_then(|all| all.get_mut(report.backends.len()))
+                {
+                    *planned = info.device.to_string().into();
+                }
                 report.backends.push(info);
             })?;
         }

@@ -36,6 +36,7 @@ type Observer = Box<dyn Fn(Phase, Option<&str>) + Send + Sync>;
 
 pub struct Progress {
     stage: Mutex<(Phase, Option<String>)>,
+    location: Mutex<Option<String>>,
     ticks: AtomicU64,
     calls: AtomicU64,
     /// Set once a rank's count of calls no longer shows how far it has come.
@@ -50,6 +51,7 @@ impl Default for Progress {
     fn default() -> Self {
         Self {
             stage: Mutex::new((Phase::Rendezvous, None)),
+            location: Mutex::new(None),
             ticks: AtomicU64::new(0),
             calls: AtomicU64::new(0),
             unordered: AtomicBool::new(false),
@@ -107,6 +109,15 @@ impl Progress {
     /// With several calls in flight, a rank that has entered fewer may only be waiting for another.
     pub fn stop_counting_calls(&self) {
         self.unordered.store(true, Relaxed);
+    }
+
+    /// Notes the line of a user's own code that the rank is in, for the message if it stays there.
+    pub fn set_location(&self, location: Option<String>) {
+        *self.location.lock().unwrap_or_else(PoisonError::into_inner) = location;
+    }
+
+    pub fn location(&self) -> Option<String> {
+        self.location.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn snapshot(&self) -> Snapshot {

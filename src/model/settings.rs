@@ -3,8 +3,16 @@
 use super::{Collective, DType, named_enum};
 
 named_enum! {
-    /// Where the buffers live.
-    DeviceKind as "device" { Cpu = "cpu", Cuda = "cuda" }
+    /// Where the buffers live. Only PyTorch reaches those after `cuda`, and `accelerator` is any other of its devices.
+    DeviceKind as "device" {
+        Cpu = "cpu",
+        Cuda = "cuda",
+        Rocm = "rocm",
+        Xpu = "xpu",
+        Hpu = "hpu",
+        Npu = "npu",
+        Accelerator = "accelerator",
+    }
 }
 
 named_enum! {

@@ -1,5 +1,7 @@
 //! The `torch-gloo` and `xla` backends, on the real PyTorch and JAX.
 
+mod plugins;
+
 use std::collections::BTreeSet;
 
 use crate::support::{collbench, peer, run};

@@ -4,9 +4,14 @@ use serde_json::Value;
 
 use crate::support::{collbench, run};
 
-pub fn results(flags: &str) -> Vec<Value> {
-    let flags = format!("--collective stream --iters 2 --warmup 0 --format json {flags}");
-    let results = run(&mut collbench(&flags)).json()["results"].as_array().unwrap().clone();
+const QUICK: &str = "--collective stream --iters 2 --warmup 0 --format json";
+
+fn results(flags: &str) -> Vec<Value> {
+    validated(&mut collbench(&format!("{QUICK} {flags}")))
+}
+
+fn validated(command: &mut std::process::Command) -> Vec<Value> {
+    let results = run(command).json()["results"].as_array().unwrap().clone();
     assert!(!results.is_empty() && results.iter().all(|result| result["validated"] == true), "{results:?}");
     results
 }
@@ -47,4 +52,13 @@ fn long_messages_validate_in_both_directions() {
 fn the_table_names_the_window_and_the_message_rate() {
     let printed = run(&mut collbench("--collective stream --backend shm --size 8 --iters 2")).stdout;
     assert!(printed.contains("window 64") && printed.contains("messages/s"), "{printed}");
+}
+
+#[test]
+#[ignore = "needs Open MPI, UCC and PyTorch"]
+fn the_libraries_deliver_every_message_of_a_window() {
+    let flags = format!(
+        "{QUICK} --size 8,100K --window 20 --src-ranks 0,1 --dst-ranks 1,0 --backend ucc,mpi,torch-gloo"
+    );
+    assert_eq!(validated(&mut crate::support::mpi::open_mpi(2, &flags)).len(), 6);
 }

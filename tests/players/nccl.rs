@@ -53,6 +53,8 @@ fn the_nccl_player_keeps_the_order() {
     };
     for cuda_graph in [false, true] {
         let context = Context {
+            name: "nccl",
+            loading: Default::default(),
             place: Place { rank: 0, world_size: 1, local_rank: 0, local_size: 1 },
             control: Control::alone(),
             progress: Default::default(),

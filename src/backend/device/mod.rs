@@ -14,5 +14,6 @@ pub fn open(context: &Context) -> Result<Arc<dyn Device>> {
     match context.device {
         DeviceKind::Cpu => Ok(Arc::new(host::Host { pages: context.tuning.pages })),
         DeviceKind::Cuda => cuda::open(context.place),
+        other => Err(crate::model::Error::usage(format!("{other} devices need --backend torch:NAME"))),
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
+use super::plugin::Plugin;
 use super::process::Process;
 use super::protocol::{Event, Header, Reply, Request};
 use super::version::Version;
@@ -33,6 +34,7 @@ impl Connection {
     pub fn start(
         framework: &'static Framework,
         device: DeviceKind,
+        plugin: Option<Plugin>,
         address: Option<IpAddr>,
         progress: Arc<Progress>,
         timeout: Duration,
@@ -57,7 +59,7 @@ impl Connection {
                 version.0
             );
         }
-        connection.ask::<()>(&Request::Load { module, device, heartbeat_seconds })?;
+        connection.ask::<()>(&Request::Load { module, device, heartbeat_seconds, plugin })?;
         connection.process.get_mut().importing_since = None;
         Ok((connection, version))
     }
@@ -85,6 +87,7 @@ impl Connection {
                 self.progress.enter_calls(reply.calls.saturating_sub(self.calls));
                 (self.steps, self.calls) = (reply.steps, reply.calls);
             }
+            self.progress.set_location(reply.location);
             match reply.event {
                 Event::Alive if self.progress.is_cancelled() => {
                     return Err(self.lost("was abandoned, as the job has failed"));

@@ -63,12 +63,16 @@ pub fn sources() -> String {
         };
     }
     let modules = package!(
+        "frames",
         "interface",
         "player",
+        "plugin_file",
+        "plugin_framework",
         "program",
         "serve",
         "session",
         "torch_calls",
+        "torch_devices",
         "torch_framework",
         "torch_streams",
         "xla_calls",

@@ -3,11 +3,13 @@
 
 mod connection;
 mod interpreter;
+pub mod plugin;
 mod process;
 mod protocol;
 mod support;
 mod version;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +22,8 @@ use crate::model::{
 };
 use crate::sys::environment;
 use connection::Connection;
-use protocol::{Joined, Meeting, Request, WorkerCase};
+use plugin::Plugin;
+use protocol::{Joined, Limits, Meeting, Request, WorkerCase};
 use version::Version;
 
 /// libgloo's socket thread polls, and costs whole time slices on the rank's own core.
@@ -31,18 +34,14 @@ pub static XLA: Entry = Entry {
     variables: &["XLA_FLAGS"],
     needs: LIBGLOO,
     declines: support::xla_declines,
-    ..Entry::new("xla", || probe(&JAX, Cpu), |context| Worker::open(XLA.name, &JAX, context))
+    ..Entry::new("xla", || probe(&JAX, Cpu), |context| Worker::open(&JAX, context))
 };
 
 pub static TORCH_GLOO: Entry = Entry {
     variables: &["GLOO_"],
     needs: LIBGLOO,
     declines: support::torch_declines,
-    ..Entry::new(
-        "torch-gloo",
-        || probe(&TORCH, Cpu),
-        |context| Worker::open(TORCH_GLOO.name, &TORCH, context),
-    )
+    ..Entry::new("torch-gloo", || probe(&TORCH, Cpu), |context| Worker::open(&TORCH, context))
 };
 
 pub static TORCH_NCCL: Entry = Entry {
@@ -50,11 +49,7 @@ pub static TORCH_NCCL: Entry = Entry {
     variables: &["TORCH_NCCL_"],
     needs: super::nccl::ENTRY.needs,
     declines: support::torch_declines,
-    ..Entry::new(
-        "torch-nccl",
-        || probe(&TORCH, Cuda),
-        |context| Worker::open(TORCH_NCCL.name, &TORCH, context),
-    )
+    ..Entry::new("torch-nccl", || probe(&TORCH, Cuda), |context| Worker::open(&TORCH, context))
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -119,7 +114,7 @@ impl Framework {
 }
 
 fn probe(framework: &'static Framework, device: DeviceKind) -> Result<String> {
-    let (_, version) = Connection::start(framework, device, None, Arc::default(), PROBE_TIMEOUT)?;
+    let (_, version) = Connection::start(framework, device, None, None, Arc::default(), PROBE_TIMEOUT)?;
     Ok(format!("{} {} in {}", framework.title, version.0, environment::python().display()))
 }
 
@@ -130,15 +125,22 @@ struct Worker {
     info: BackendInfo,
     /// Those of all ranks, so that every rank skips the same cases.
     versions: Vec<Version>,
+    limits: BTreeMap<Collective, Limits>,
     layouts: Vec<Layout>,
 }
 
 impl Worker {
-    fn open(name: &str, framework: &'static Framework, context: &Context) -> Result<Box<dyn Backend>> {
-        let Context { place, device, timeout, ref control, ref progress, .. } = *context;
+    fn open(framework: &'static Framework, context: &Context) -> Result<Box<dyn Backend>> {
+        let Context { name, place, device, timeout, ref control, ref progress, .. } = *context;
         let address = control.data_address()?;
-        let (mut connection, version) =
-            Connection::start(framework, device, Some(address), Arc::clone(progress), timeout)?;
+        let (mut connection, version) = Connection::start(
+            framework,
+            device,
+            Plugin::of(context),
+            Some(address),
+            Arc::clone(progress),
+            timeout,
+        )?;
         let mut versions = control.all_gather(version)?;
         versions.sort_by(|one, other| one.0.cmp(&other.0));
         versions.dedup();
@@ -148,16 +150,23 @@ impl Worker {
             (place.rank == 0).then(|| connection.ask(&Request::ReservePort { address })).transpose()?;
         let leader = control.broadcast(port.map(|port| (address, port)))?;
         let meeting = Meeting::new(place, address, leader);
-        let Joined { mut details, gpu } = connection.ask(&Request::Join { meeting })?;
+        let Joined { mut details, device, gpu, limits } = connection.ask(&Request::Join { meeting })?;
+        let users_code = plugin::describe(&details);
+        let loaded = control.all_gather([&users_code[..], &[device.to_string()]].concat().join(", "))?;
+        if let Some(rank) = loaded.iter().position(|each| *each != loaded[0]) {
+            return Err(Error::failure(format!(
+                "rank 0 has {}, but rank {rank} has {}; give every host the same files and devices",
+                loaded[0], loaded[rank]
+            )));
+        }
+        let parts = users_code.iter().chain([&version]).chain(details.get("transport"));
+        let implementation = Vec::from_iter(parts.map(String::as_str)).join(", ");
         details.insert("python".to_owned(), environment::python().display().to_string());
         let info = BackendInfo {
             name: name.to_owned(),
-            implementation: match details.get("transport") {
-                Some(transport) => format!("{version}, {transport}"),
-                None => version,
-            },
+            implementation,
             device,
-            clock: if device == Cuda { framework.gpu_clock } else { ClockKind::Host },
+            clock: if device == Cpu { ClockKind::Host } else { framework.gpu_clock },
             details,
             gpus: control.all_gather(gpu)?.into_iter().flatten().collect(),
         };
@@ -167,6 +176,7 @@ impl Worker {
             context: context.clone(),
             info,
             versions,
+            limits,
             layouts: Vec::new(),
         }))
     }
@@ -182,7 +192,9 @@ impl Backend for Worker {
     }
 
     fn declines(&self, case: &Case) -> Option<String> {
-        self.versions.iter().find_map(|version| (self.framework.declines)(version, case, self.info.device))
+        let of_version = |version| (self.framework.declines)(version, case, self.info.device);
+        let of_file = || self.limits.get(&case.collective)?.declines(case, self.context.place.world_size);
+        self.versions.iter().find_map(of_version).or_else(of_file)
     }
 
     fn scratch_bytes(&self, case: &Case) -> usize {
@@ -201,7 +213,17 @@ impl Backend for Worker {
         let request = Request::Prepare { case: &WorkerCase::new(case, self.context.place) };
         let (algorithm, wire_dtype) = self.connection.ask_with(&request, tile)?;
         self.layouts.push(self.layout(case));
-        Ok(Prepared { wire_dtype, ..Prepared::new(self.layouts.len() - 1, algorithm) })
+        let untried = (!matches!(self.info.device, Cpu | Cuda)).then(|| {
+            format!(
+                "collbench has never been tried on a device of this kind ({}), so check its figures",
+                self.info.device
+            )
+        });
+        Ok(Prepared {
+            wire_dtype,
+            warnings: Vec::from_iter(untried),
+            ..Prepared::new(self.layouts.len() - 1, algorithm)
+        })
     }
 
     fn prepare_kernel(&mut self, Kernel::Matmul(shape): &Kernel) -> Result<KernelId> {

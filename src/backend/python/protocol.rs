@@ -1,10 +1,12 @@
 //! The messages between a rank and its worker. `collbench_worker/interface.py` mirrors them.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::plugin::Plugin;
 use crate::model::{
     Case, Collective, DType, DeviceKind, GpuInfo, Matmul, OperationId, Part, Place, Program, ReduceOp,
 };
@@ -14,7 +16,7 @@ use crate::model::{
 #[serde(tag = "request", content = "arguments", rename_all = "snake_case")]
 pub enum Request<'a> {
     Import { package: &'a str },
-    Load { module: &'a str, device: DeviceKind, heartbeat_seconds: f64 },
+    Load { module: &'a str, device: DeviceKind, heartbeat_seconds: f64, plugin: Option<Plugin<'a>> },
     ReservePort { address: IpAddr },
     Join { meeting: Meeting },
     FreeDeviceBytes,
@@ -41,6 +43,8 @@ pub struct Reply<T> {
     pub steps: u64,
     pub calls: u64,
     pub event: Event<T>,
+    /// Where the user's code is, if the worker has not moved since its last heartbeat.
+    pub location: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -70,8 +74,27 @@ impl Meeting {
 
 #[derive(Deserialize)]
 pub struct Joined {
-    pub details: std::collections::BTreeMap<String, String>,
+    pub details: BTreeMap<String, String>,
+    pub device: DeviceKind,
     pub gpu: Option<GpuInfo>,
+    pub limits: BTreeMap<Collective, Limits>,
+}
+
+/// Why a user's file cannot run a collective at all, with an operator other than sum, or in sub-groups.
+#[derive(Deserialize)]
+pub struct Limits {
+    any_case: Option<String>,
+    other_ops: Option<String>,
+    sub_groups: Option<String>,
+}
+
+impl Limits {
+    pub fn declines(&self, case: &Case, world_size: usize) -> Option<String> {
+        let other_op =
+            self.other_ops.as_ref().filter(|_| case.reduction().is_some_and(|op| op != ReduceOp::Sum));
+        let sub_group = self.sub_groups.as_ref().filter(|_| case.ranks < world_size);
+        self.any_case.as_ref().or(other_op).or(sub_group).cloned()
+    }
 }
 
 /// One case on one rank. Ranks are numbered within the group, except in `groups`.

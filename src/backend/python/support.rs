@@ -11,11 +11,21 @@ fn is_integer_average(case: &Case) -> bool {
 }
 
 pub fn torch_declines(case: &Case, device: DeviceKind) -> Option<String> {
+    let lacks_average = device == DeviceKind::Cpu && is_integer_average(case);
+    let on_gloo = || lacks_average.then(|| "PyTorch's Gloo backend cannot average integers".to_owned());
+    distributed_declines(case).or_else(on_gloo)
+}
+
+pub fn plugin_declines(case: &Case, _: DeviceKind) -> Option<String> {
+    let reason = || "torch.distributed does not define an average of integers for every backend".to_owned();
+    distributed_declines(case).or_else(|| is_integer_average(case).then(reason))
+}
+
+/// What the functions of `torch.distributed` rule out, whatever the backend.
+fn distributed_declines(case: &Case) -> Option<String> {
     let dtype = case.dtype;
     if case.collective != Barrier && (dtype.is_float8() || matches!(dtype, DType::UInt32 | DType::UInt64)) {
         Some(format!("torch.distributed has no general support for {dtype}"))
-    } else if device == DeviceKind::Cpu && is_integer_average(case) {
-        Some("PyTorch's Gloo backend cannot average integers".to_owned())
     } else if case.collective == AllToAll && case.in_place() {
         Some("torch.distributed has no in-place all_to_all".to_owned())
     } else if case.pairs().iter().any(|(from, to)| from == to) {

@@ -54,9 +54,12 @@ impl ConfigFile {
             return Err(Error::usage(format!("{} is empty; {remedy}", path.display())));
         }
         let mut config = Self::parse(&text).map_err(|cause| Error::usage(cause).context(path.display()))?;
-        if let (Some(splits), Some(folder)) = (&mut config.settings.sweep.splits, path.parent()) {
+        let folder = path.parent().unwrap_or(Path::new(""));
+        if let Some(splits) = &mut config.settings.sweep.splits {
             *splits = folder.join(&splits);
         }
+        config.settings.job.locate(folder);
+        config.limits.iter_mut().for_each(|limit| limit.locate(folder));
         Ok(config)
     }
 

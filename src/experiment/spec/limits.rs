@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::file::{named, sized};
+use super::setup::located;
 use crate::backend::BackendKind;
 use crate::model::{CaseResult, Collective, Report};
 
@@ -40,6 +41,11 @@ pub fn apply_limits(limits: &[Limit], report: &mut Report) -> bool {
 }
 
 impl Limit {
+    /// Gives a Python file the name that the config's own `backend` gets.
+    pub(super) fn locate(&mut self, folder: &std::path::Path) {
+        self.backend = self.backend.map(|backend| located(backend.name, folder).parse().unwrap_or(backend));
+    }
+
     /// What makes this limit one that nothing could be held to.
     pub(super) fn flaw(&self) -> Option<&'static str> {
         let figures = Vec::from_iter([self.min_busbw_gb_per_s, self.max_latency_us].into_iter().flatten());

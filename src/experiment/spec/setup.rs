@@ -1,12 +1,12 @@
 //! The settings that every measuring command has: its backends, its timeout and its output.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::settings::{CASES, METHOD, OUTPUT, settings};
 use super::values::{List, parse_delay, parse_time};
 use crate::backend::device::cuda::gpu_count;
-use crate::backend::{BackendKind, Tuning};
+use crate::backend::{BackendKind, Loading, Source, Tuning};
 use crate::measure::{Delay, Setup, Time};
 use crate::model::{DeviceKind, Error, Result};
 use crate::results::render::Format;
@@ -15,7 +15,10 @@ settings! {
     JobSettings;
     #[arg(long, value_name = "LIST", help = backend_help(), help_heading = CASES)]
     backend: List<String>,
-    /// cpu or cuda, for a backend that has both
+    /// Modules or .py files that a plugin needs first, such as one that registers a torch:NAME
+    #[arg(long, value_name = "MODULES", help_heading = CASES)]
+    import: Vec<List<String>>,
+    /// cpu or cuda, for a backend that has both; a plugin may also have rocm, xpu, hpu, npu or accelerator
     #[arg(long, help_heading = CASES)]
     device: DeviceKind,
     /// Make a rank wait after each barrier (so once per pipelined burst), as in 1:200us
@@ -39,16 +42,18 @@ settings! {
 }
 
 fn backend_help() -> String {
-    let names = BackendKind::names(|_| true).join(", ");
+    let names = BackendKind::choices();
     format!(
         "{names} [default: auto, which is {} with a GPU and otherwise {}]",
-        first_on(DeviceKind::Cuda),
-        first_on(DeviceKind::Cpu)
+        first_on(DeviceKind::Cuda).expect("nccl"),
+        first_on(DeviceKind::Cpu).expect("gloo")
     )
 }
 
-fn first_on(device: DeviceKind) -> BackendKind {
-    BackendKind::all().find(|backend| backend.devices[0] == device).expect("every device has a backend")
+fn first_on(device: DeviceKind) -> Result<BackendKind> {
+    BackendKind::all().find(|backend| backend.devices[0] == device).ok_or_else(|| {
+        Error::usage(format!("{device} devices are reached through PyTorch; give --backend torch:NAME"))
+    })
 }
 
 /// What `auto` means here, and a note that says so. A GPU that is present but unusable is an error.
@@ -58,8 +63,16 @@ pub fn automatic_backend(device: Option<DeviceKind>) -> Result<(BackendKind, Str
         None if gpu_count()? > 0 => (DeviceKind::Cuda, "this host has a GPU".to_owned()),
         None => (DeviceKind::Cpu, "no GPU was found".to_owned()),
     };
-    let backend = first_on(device);
+    let backend = first_on(device)?;
     Ok((backend, format!("backend auto chose {backend}, because {reason}")))
+}
+
+/// A backend's name in a config that lies in `folder`.
+pub(super) fn located(name: &str, folder: &Path) -> String {
+    match Source::of(name) {
+        Some(Source::File(file)) => Source::File(&folder.join(file)).name(),
+        _ => name.to_owned(),
+    }
 }
 
 impl JobSettings {
@@ -75,6 +88,7 @@ impl JobSettings {
         let mut setup = Setup {
             backend: Vec::new(),
             device: Vec::new(),
+            loading: Loading { import: self.imports(), device_was_named: self.device.is_some() },
             tuning: Tuning::default(),
             timeout: self.timeout(),
         };
@@ -86,11 +100,32 @@ impl JobSettings {
             } else {
                 name.parse().map_err(Error::usage)?
             };
+            backend.source().map_or(Ok(()), Source::check)?;
             if !setup.backend.contains(&backend) {
                 setup.backend.push(backend);
                 setup.device.push(backend.device(self.device)?);
             }
         }
+        if self.import.is_some() && setup.backend.iter().all(|backend| backend.source().is_none()) {
+            notes.push(
+                "warning: --import has no effect without --backend torch:NAME or python:FILE".to_owned(),
+            );
+        }
         Ok(setup)
+    }
+
+    fn imports(&self) -> Vec<String> {
+        self.import.iter().flatten().flat_map(|list| list.or_all(&["all".to_owned()])).collect()
+    }
+
+    /// Takes the paths of Python files to be relative to a config's folder.
+    pub(super) fn locate(&mut self, folder: &Path) {
+        if let Some(List::Of(names)) = &mut self.backend {
+            names.iter_mut().for_each(|name| *name = located(name, folder));
+        }
+        let locate =
+            |name: String| if name.ends_with(".py") { folder.join(name).display().to_string() } else { name };
+        self.import =
+            self.import.is_some().then(|| vec![List::Of(self.imports().into_iter().map(locate).collect())]);
     }
 }

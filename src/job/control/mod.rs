@@ -193,6 +193,7 @@ impl Control {
         State {
             allowance: self.progress.allowance(self.timeout),
             snapshot: self.progress.snapshot(),
+            location: self.progress.location(),
             waiting: mailbox.awaited.is_some(),
             outcome: self.waker.signal().map(Outcome::Interrupted).or_else(|| mailbox.outcome.clone()),
         }

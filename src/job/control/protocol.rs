@@ -49,6 +49,8 @@ pub struct Hello {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
     pub snapshot: Snapshot,
+    /// It is apart from the snapshot, because a loop that never ends changes it too.
+    pub location: Option<String>,
     /// The longest that the job may now go without progress, which is longer during start-up.
     pub allowance: Duration,
     /// The rank is asleep in a control exchange, and so is held up by another.

@@ -109,7 +109,7 @@ impl Ucc {
         let (mut buffers, mut arrays) = (Buffers::allocate(device, case.layout(rank))?, Vec::new());
         let memory_type = match device.kind() {
             DeviceKind::Cpu => ffi::MEMORY_TYPE_HOST,
-            DeviceKind::Cuda => ffi::MEMORY_TYPE_CUDA,
+            _ => ffi::MEMORY_TYPE_CUDA,
         };
         let rounds = Binder { case, rank, memory_type, buffers: &mut buffers, arrays: &mut arrays }.rounds();
         let requests =

@@ -91,9 +91,29 @@ class Gpu(TypedDict):
     bus_id: str | None
 
 
+class Plugin(TypedDict):
+    """It has a backend of torch.distributed or a file. `device` is None unless the user named one."""
+
+    backend: str | None
+    file: str | None
+    imports: list[str]
+    device: str | None
+    environment: dict[str, str]
+
+
+class Limits(TypedDict, total=False):
+    """Why a collective cannot run at all, with an operator other than sum, or in sub-groups."""
+
+    any_case: str | None
+    other_ops: str | None
+    sub_groups: str | None
+
+
 class Joined(TypedDict):
     details: dict[str, str]
+    device: str
     gpu: Gpu | None
+    limits: dict[str, Limits]
 
 
 class Counters:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib
+import io
 import json
 import os
 import subprocess
@@ -12,6 +13,8 @@ import threading
 import time
 import traceback
 from typing import TYPE_CHECKING, Any
+
+from . import frames
 
 if TYPE_CHECKING:
     from .session import Session
@@ -24,10 +27,10 @@ class Link:
         self.busy = threading.Event()
         self.session: Session | None = None
 
-    def send(self, event: object, payload: bytes = b"") -> None:
+    def send(self, event: object, payload: bytes = b"", location: str | None = None) -> None:
         with self.lock:
             steps, calls = self.session.progress() if self.session else (0, 0)
-            line = json.dumps({"steps": steps, "calls": calls, "event": event})
+            line = json.dumps({"steps": steps, "calls": calls, "event": event, "location": location})
             try:
                 self.writer.write(line.encode() + b"\n" + payload)
                 self.writer.flush()
@@ -35,10 +38,12 @@ class Link:
                 os._exit(0)
 
     def heartbeat(self, seconds: float) -> None:
+        progress = None
         while self.busy.wait():
             time.sleep(seconds)
-            if self.busy.is_set():
-                self.send("alive")
+            if self.busy.is_set() and self.session:
+                before, progress = progress, self.session.progress()
+                self.send("alive", location=location() if before == progress else None)
 
     def answer(self, name: str, arguments: dict[str, Any], payload: bytes) -> object:
         # The imports are made on request, so that a missing module is reported like any other failure.
@@ -49,7 +54,8 @@ class Link:
             with openmp_file_remover():
                 framework = importlib.import_module(f".{arguments['module']}", __package__)
                 session = importlib.import_module(".session", __package__)
-                self.session = session.Session(framework.load(arguments["device"]))
+                plugin = [arguments["plugin"]] if arguments["plugin"] else []
+                self.session = session.Session(framework.load(arguments["device"], *plugin))
             threading.Thread(
                 target=self.heartbeat, args=[arguments["heartbeat_seconds"]], daemon=True
             ).start()
@@ -70,23 +76,33 @@ def openmp_file_remover() -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 
+def location() -> str | None:
+    """The line of the user's code that the main thread is in."""
+    return frames.users_line(traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0]))
+
+
 def describe(error: BaseException) -> dict[str, object]:
-    last = traceback.extract_tb(error.__traceback__)[-1]
+    stack = list(traceback.walk_tb(error.__traceback__))[::-1]
     # The embedded modules are not files that a user could open.
-    where = "" if last.filename.startswith("<") else f" (in {last.name}, {last.filename}:{last.lineno})"
-    missing = error.name if isinstance(error, ModuleNotFoundError) else None
-    return {"cause": f"{type(error).__name__}: {str(error).strip()}{where}", "missing_module": missing}
+    last = None if stack[0][0].f_code.co_filename.startswith("<") else frames.describe(*stack[0])
+    users = frames.users_line(stack)
+    places = ", from ".join(dict.fromkeys(filter(None, [last, users])))
+    missing = error.name if isinstance(error, ModuleNotFoundError) and not users else None
+    cause = f"{type(error).__name__}: {str(error).strip()}{places and f' (in {places})'}"
+    return {"cause": cause, "missing_module": missing}
 
 
 def main() -> None:
     link = Link()
-    while line := sys.stdin.buffer.readline():
+    # A user's code that reads its input must not take the rank's requests.
+    requests, sys.stdin = sys.stdin.buffer, io.StringIO()
+    while line := requests.readline():
         header = json.loads(line)
-        payload = sys.stdin.buffer.read(header["payload_bytes"])
+        payload = requests.read(header["payload_bytes"])
         link.busy.set()
         try:
             value = link.answer(header["request"], header.get("arguments", {}), payload)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             link.send({"failed": describe(error)})
         else:
             if isinstance(value, bytes):

@@ -1,6 +1,7 @@
-"""Each collective as a call of torch.distributed."""
+"""Each collective as a call of torch.distributed, or of a function that is like one."""
 
 from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -8,11 +9,65 @@ import torch.distributed as dist
 from .interface import Action, Bytes, Case, Exchange, Message, Operation, Span
 
 OPERATORS = {"sum": "SUM", "prod": "PRODUCT", "min": "MIN", "max": "MAX", "avg": "AVG"}
+POINT_TO_POINT = ("sendrecv", "pingpong", "incast", "multicast", "stream")
+# The functions that can run each collective, the preferred first. Two in one string are needed together.
+FUNCTIONS = {
+    **{name: [name] for name in ("all_reduce", "reduce", "broadcast", "gather", "scatter", "barrier")},
+    "all_gather": ["all_gather_single", "all_gather_into_tensor", "all_gather"],
+    "reduce_scatter": ["reduce_scatter_single", "reduce_scatter_tensor", "reduce_scatter"],
+    "all_to_all": ["all_to_all_single", "all_to_all"],
+    "all_to_allv": ["all_to_all_single", "all_to_all"],
+    **{name: ["batch_isend_irecv", "isend irecv"] for name in POINT_TO_POINT},
+    "pingpong": ["send recv"],
+}
 
 
-def available_name(*names: str) -> str:
-    """The first of a renamed function's names that this PyTorch has."""
-    return next(name for name in names if hasattr(dist, name))
+class Transfer(NamedTuple):
+    """A call of `send` or `recv`."""
+
+    function: str
+    tensor: torch.Tensor
+    peer: int
+    group: dist.ProcessGroup
+
+    @property
+    def options(self) -> dict[str, object]:
+        return {"dst" if self.function == "send" else "src": self.peer, "group": self.group}
+
+
+class Functions:
+    """Those of torch.distributed."""
+
+    prefix = "dist."
+    is_gloo = False
+
+    def has(self, name: str) -> bool:
+        return hasattr(dist, name)
+
+    def names(self, collective: str) -> list[str]:
+        """The functions that run a collective, or none."""
+        choices = map(str.split, FUNCTIONS.get(collective, []))
+        return next((names for names in choices if all(map(self.has, names))), [])
+
+    def start(self, name: str, *arguments: object, **options: object) -> Action:
+        return partial(getattr(dist, name), *arguments, **options)
+
+    def call(self, name: str, *arguments: object, **options: object) -> Action:
+        """Like `start`, but it waits for any work that the function returns."""
+        return self.start(name, *arguments, **options)
+
+    def together(self, messages: list[Transfer]) -> Action:
+        batch = [
+            dist.P2POp(getattr(dist, f"i{each.function}"), each.tensor, each.peer, each.group)
+            for each in messages
+        ]
+        start: Any = self.start("batch_isend_irecv", batch)
+
+        def run() -> None:
+            for request in start():
+                request.wait()
+
+        return run
 
 
 def in_turn(actions: list[Action]) -> Action:
@@ -24,17 +79,19 @@ def in_turn(actions: list[Action]) -> Action:
 
 
 class TorchOperation(Operation):
-    def __init__(self, case: Case, tile: Bytes, group: dist.ProcessGroup, device: torch.device) -> None:
-        self.case, self.group = case, group
+    def __init__(
+        self, case: Case, tile: Bytes, group: dist.ProcessGroup, device: torch.device, functions: Functions
+    ) -> None:
+        self.case, self.group, self.functions = case, group, functions
         self.members = case["groups"][case["group"]]
         self.dtype: torch.dtype = getattr(torch, case["dtype"])
         self.memory = torch.zeros(case["bytes"], dtype=torch.uint8, device=device)
         self.tile = torch.tensor(tile, device=device)
         self.input, self.output = self.view(case["input"]), self.view(case["output"])
         self.call, parts = self.bind()
-        if not self.memory.is_cuda and case["collective"] == "reduce_scatter":
+        if functions.is_gloo and case["collective"] == "reduce_scatter":
             parts.append("which Gloo runs as an all-reduce of the whole input")
-        if not self.memory.is_cuda and case["op"] == "avg":
+        if functions.is_gloo and case["op"] == "avg":
             parts.append("with a local division")
         self.algorithm = ", ".join(parts)
         self.composed = len(parts) > 1
@@ -52,40 +109,47 @@ class TorchOperation(Operation):
         case, collective = self.case, self.case["collective"]
         root = self.members[case["root"]]
         op = getattr(dist.ReduceOp, OPERATORS[case["op"]])
-        if collective == "barrier":
-            return self.native("barrier")
-        if collective == "all_reduce":
-            return self.on_one_buffer("all_reduce", op=op)
-        if collective == "reduce":
-            return self.on_one_buffer("reduce", dst=root, op=op)
-        if collective == "broadcast":
-            return self.on_one_buffer("broadcast", src=root)
+        names = self.functions.names(collective)
+        if collective in POINT_TO_POINT:
+            rounds = in_turn([self.exchange(each) for each in case["exchanges"]])
+            return rounds, [" and ".join(self.functions.prefix + name for name in names)]
+        if not names:
+            raise ValueError(f"the PyTorch worker has no call for {collective}")
+        (name,) = names
+        if name == "barrier":
+            return self.native(name)
+        if name == "all_reduce":
+            return self.on_one_buffer(name, op=op)
+        if name == "reduce":
+            return self.on_one_buffer(name, dst=root, op=op)
+        if name == "broadcast":
+            return self.on_one_buffer(name, src=root)
         if collective == "all_gather":
             return self.native(
-                available_name("all_gather_single", "all_gather_into_tensor"), self.output, self.input
+                name, self.shares(self.output) if name == collective else self.output, self.input
             )
         if collective == "reduce_scatter":
-            name = available_name("reduce_scatter_single", "reduce_scatter_tensor")
-            return self.native(name, self.output, self.input, op=op)
-        if collective == "all_to_all":
-            return self.native("all_to_all_single", self.output, self.input)
-        if collective in ("sendrecv", "pingpong", "incast", "multicast", "stream"):
-            rounds = in_turn([self.exchange(each) for each in case["exchanges"]])
-            return rounds, [
-                "dist.send and dist.recv" if collective == "pingpong" else "dist.batch_isend_irecv"
-            ]
-        if collective not in ("gather", "scatter", "all_to_allv"):
-            raise ValueError(f"the PyTorch worker has no call for {collective}")
+            inputs = self.shares(self.input) if name == collective else self.input
+            return self.native(name, self.output, inputs, op=op)
+        if (collective, name) == ("all_to_all", "all_to_all_single"):
+            return self.native(name, self.output, self.input)
         sends, receives = (self.views(case["exchanges"][0][side]) for side in ("sends", "receives"))
-        if collective == "gather":
-            return self.native("gather", self.input, receives or None, dst=root)
-        if collective == "scatter":
-            return self.native("scatter", self.output, sends or None, src=root)
-        splits = [[len(part) for part in parts] for parts in (receives, sends)]
-        return self.native("all_to_all_single", self.output, self.input, *splits)
+        if name == "gather":
+            return self.native(name, self.input, receives or None, dst=root)
+        if name == "scatter":
+            return self.native(name, self.output, sends or None, src=root)
+        if name == "all_to_all":
+            return self.native(name, receives, sends)
+        received, sent = ([len(part) for part in parts] for parts in (receives, sends))
+        return self.native(name, self.output, self.input, output_split_sizes=received, input_split_sizes=sent)
+
+    def shares(self, tensor: torch.Tensor) -> list[torch.Tensor]:
+        return list(tensor.tensor_split(len(self.members)))
 
     def native(self, name: str, *arguments: object, **options: object) -> tuple[Action, list[str]]:
-        return partial(getattr(dist, name), *arguments, group=self.group, **options), [f"dist.{name}"]
+        return self.functions.call(name, *arguments, group=self.group, **options), [
+            self.functions.prefix + name
+        ]
 
     def on_one_buffer(self, name: str, **options: object) -> tuple[Action, list[str]]:
         """PyTorch has these calls only in place, so out of place they start with a copy."""
@@ -97,21 +161,16 @@ class TorchOperation(Operation):
         return in_turn([*copies, call]), ["a local copy", *parts]
 
     def exchange(self, exchange: Exchange) -> Action:
-        sides = [(dist.irecv, dist.recv, exchange["receives"]), (dist.isend, dist.send, exchange["sends"])]
         messages = [
-            (start, blocking, (self.view(message["span"]), self.members[message["peer"]], self.group))
-            for start, blocking, side in sides
+            Transfer(function, self.view(message["span"]), self.members[message["peer"]], self.group)
+            for function, side in [("recv", exchange["receives"]), ("send", exchange["sends"])]
             for message in side
         ]
         if self.case["collective"] == "pingpong" or not messages:
-            return in_turn([partial(blocking, *arguments) for _, blocking, arguments in messages])
-        batch = [dist.P2POp(start, *arguments) for start, _, arguments in messages]
-
-        def run() -> None:
-            for request in dist.batch_isend_irecv(batch):
-                request.wait()
-
-        return run
+            return in_turn(
+                [self.functions.call(each.function, each.tensor, **each.options) for each in messages]
+            )
+        return self.functions.together(messages)
 
     def refill(self) -> None:
         target = self.memory[self.case["input"]["start"] : self.case["input"]["end"]]

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from . import torch_devices
 from .interface import (
     LIBRARY_TIMEOUT_SECONDS,
     Batches,
@@ -22,7 +23,7 @@ from .interface import (
 )
 from .player import play_on_host
 from .program import Program
-from .torch_calls import TorchOperation
+from .torch_calls import Functions, TorchOperation
 from .torch_streams import StreamPlayer
 
 TIMEOUT = timedelta(seconds=LIBRARY_TIMEOUT_SECONDS)
@@ -30,22 +31,32 @@ RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
 
 
 class Torch(Framework):
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, backend: str | None = None) -> None:
         version = f"PyTorch {torch.__version__}"
-        self.backend = "nccl" if device == "cuda" else "gloo"
-        if not (dist.is_available() and dist.is_backend_available(self.backend)):
-            raise RuntimeError(f"{version} was built without {self.backend}; install a build that has it")
-        if device == "cuda" and not torch.cuda.is_available():
+        self.backend = backend or torch_devices.usual_backend(device)
+        name = self.backend.rpartition(":")[2]
+        if not (dist.is_available() and dist.is_backend_available(name)):
+            raise RuntimeError(f"{version} was built without {name}; install a build that has it")
+        if not torch_devices.is_usable(device):
             raise RuntimeError(f"{version} finds no usable GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")
         torch.set_num_threads(1)
         self.device = torch.device(device)
+        self.library = torch_devices.library_name(name)
+        self.functions = Functions()
+        self.functions.is_gloo = name == "gloo"
+        self.uses_events = device == "cuda"
+        self.accelerator: torch_devices.Accelerator | None = None
         self.streams: StreamPlayer | None = None
         self.groups: dict[str, dist.ProcessGroup] = {}
 
     def join(self, meeting: Meeting, reserved: socket.socket | None) -> Joined:
-        joined: Joined = {"details": {"platform": "cpu", "transport": "Gloo over TCP"}, "gpu": None}
-        if self.backend == "nccl":
-            joined = self.take_gpu(meeting["local_rank"])
+        kind = self.device.type
+        if kind != "cpu":
+            self.accelerator = torch_devices.Accelerator(kind, meeting["local_rank"])
+            self.device = self.accelerator.device
+        if self.uses_events:
+            self.streams = StreamPlayer()
+            self.token = torch.zeros(1, device=self.device)
         if reserved:
             reserved.listen(socket.SOMAXCONN)
         # Up to 2.7 the default store, on libuv, cannot take a listening socket. Nor can the previews of 2.8.
@@ -60,7 +71,7 @@ class Torch(Framework):
             master_listen_fd=reserved.detach() if reserved else None,
             **store_options,
         )
-        group_options: dict[str, Any] = {"device_id": self.device} if self.streams else {}
+        group_options: dict[str, Any] = {"device_id": self.device} if self.backend == "nccl" else {}
         dist.init_process_group(
             self.backend,
             store=store,
@@ -69,21 +80,23 @@ class Torch(Framework):
             timeout=TIMEOUT,
             **group_options,
         )
-        dist.barrier()
-        return joined
+        # PyTorch's MPI backend ignores the rank and size that it is given.
+        if (dist.get_rank(), dist.get_world_size()) != (meeting["rank"], meeting["world_size"]):
+            raise RuntimeError(
+                f"{self.backend} made this rank {dist.get_rank()} of {dist.get_world_size()}, not "
+                f"{meeting['rank']} of {meeting['world_size']}; start collbench with its launcher"
+            )
+        self.connect(None)
+        return {
+            "details": {"platform": torch_devices.platform(kind), "transport": self.library},
+            "device": torch_devices.reported_name(kind),
+            "gpu": self.accelerator.describe() if self.accelerator else None,
+            "limits": {},
+        }
 
-    def take_gpu(self, local_rank: int) -> Joined:
-        self.device = torch.device("cuda", local_rank % torch.cuda.device_count())
-        torch.cuda.set_device(self.device)
-        self.streams = StreamPlayer()
-        self.token = torch.zeros(1, device=self.device)
-        gpu = torch.cuda.get_device_properties(self.device)
-        # Older versions do not say where the GPU is.
-        pci = [getattr(gpu, f"pci_{part}_id", -1) for part in ("domain", "bus", "device")]
-        bus_id = None if -1 in pci else "{:04x}:{:02x}:{:02x}.0".format(*pci)
-        nccl = ".".join(map(str, torch.cuda.nccl.version()))
-        details = {"platform": f"cuda {torch.version.cuda}", "transport": f"NCCL (built with {nccl})"}
-        return {"details": details, "gpu": {"name": gpu.name, "bus_id": bus_id}}
+    def connect(self, group: dist.ProcessGroup | None) -> None:
+        """NCCL connects a group on its first call, which needs every member."""
+        dist.barrier(group)
 
     def group(self, groups: list[list[int]], stream: int) -> dist.ProcessGroup:
         if len(groups) == 1 and stream == 0:
@@ -92,16 +105,18 @@ class Torch(Framework):
         key = repr((groups, stream))
         if key not in self.groups:
             self.groups[key], _ = dist.new_subgroups_by_enumeration(groups, timeout=TIMEOUT)
-            # NCCL connects a group on its first call, which needs every member.
-            dist.barrier(self.groups[key])
+            self.connect(self.groups[key])
         return self.groups[key]
 
     def prepare(self, case: Case, tile: Bytes) -> Operation:
-        return TorchOperation(case, tile, self.group(case["groups"], case["stream"]), self.device)
+        group = self.group(case["groups"], case["stream"])
+        return TorchOperation(case, tile, group, self.device, self.functions)
 
     def prepare_matmul(self, shape: Matmul) -> Batches:
-        if self.backend == "nccl":
+        if torch_devices.reported_name(self.device.type) == "cuda":
             require_matmul_type(shape, torch.cuda.get_device_capability(self.device)[0])
+        elif shape["dtype"] == "tf32" and self.device.type != "cuda":
+            raise RuntimeError(f"{self.device.type} has no tf32 matmuls; use float32 or bfloat16")
         tf32 = shape["dtype"] == "tf32"
         dtype = torch.float32 if tf32 else getattr(torch, shape["dtype"])
         left, right, product = (
@@ -127,10 +142,7 @@ class Torch(Framework):
             dist.barrier()
 
     def free_device_bytes(self) -> int | None:
-        if not self.streams:
-            return None
-        torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info()[0]
+        return self.accelerator.free_bytes() if self.accelerator else None
 
     def play(self, work: Work, program: Program, passes: int) -> list[int]:
         return (self.streams.play if self.streams else play_on_host)(work, program, passes)
@@ -139,7 +151,7 @@ class Torch(Framework):
         return self.streams.take_warnings() if self.streams else []
 
     def close(self) -> None:
-        dist.barrier()
+        self.connect(None)
         dist.destroy_process_group()
 
 

@@ -105,6 +105,8 @@ class Xla(Framework):
         }
         return {
             "details": details,
+            "device": "cuda" if self.on_gpu else "cpu",
+            "limits": {},
             "gpu": {"name": device.device_kind, "bus_id": None} if self.on_gpu else None,
         }
 

@@ -135,8 +135,9 @@ fn laggard(ranks: &[Evidence], timeout: Duration) -> Option<Ending> {
         .filter(|&rank| busy(&ranks[rank]))?;
     let Evidence { host, .. } = &ranks[rank];
     let timeout = humantime::format_duration(timeout);
+    let location = ranks[rank].state.location.as_ref().map_or(String::new(), |line| format!(" in {line}"));
     let cause = format!(
-        "rank {rank} on {host} is stuck: it is behind every other rank and made no progress for {timeout}; \
+        "rank {rank} on {host} is stuck{location}: it is behind every other rank and made no progress for {timeout}; \
          if it is only slow, raise --timeout"
     );
     Some(ranks[rank].failure(cause).blaming(rank, Some(host)))
@@ -144,12 +145,15 @@ fn laggard(ranks: &[Evidence], timeout: Duration) -> Option<Ending> {
 
 fn unattributed(ranks: &[Evidence], stalled: Option<Duration>) -> Ending {
     let states = group(ranks.len(), |rank| {
-        let State { snapshot, waiting, outcome, .. } = &ranks[rank].state;
+        let State { snapshot, waiting, outcome, location, .. } = &ranks[rank].state;
         Some(match outcome {
             Some(Outcome::Failed(error)) => error.message.clone(),
             Some(_) => "finished".to_owned(),
             None if *waiting => "waiting for the others".to_owned(),
-            None => format!("in {}, at call {}", snapshot.phase, snapshot.calls),
+            None => {
+                let location = location.as_ref().map_or(String::new(), |line| format!(", in {line}"));
+                format!("in {}, at call {}{location}", snapshot.phase, snapshot.calls)
+            }
         })
     });
     let what = stalled.map_or_else(

@@ -6,7 +6,7 @@ const STALLED: Option<Duration> = Some(Duration::from_secs(5));
 /// Four live ranks, all inside their tenth call.
 fn job() -> Vec<Evidence> {
     let snapshot = Snapshot { phase: Phase::Measure, case: Some("a case".to_owned()), ticks: 0, calls: 10 };
-    let state = State { snapshot, allowance: Duration::ZERO, waiting: false, outcome: None };
+    let state = State { snapshot, location: None, allowance: Duration::ZERO, waiting: false, outcome: None };
     (0..4)
         .map(|rank| Evidence { host: format!("h{rank}"), state: state.clone(), contact: Contact::Alive })
         .collect()
