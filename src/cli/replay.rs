@@ -1,25 +1,26 @@
 //! `collbench replay`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use super::output::Output;
 use super::{measuring, series};
-use crate::experiment::replay::{Replay, Script, Source, list};
+use crate::experiment::replay::{ModelFlags, Replay, Script, Source, Transformer, list};
 use crate::experiment::spec::{JobSettings, MethodSettings, Spec};
 use crate::job;
 use crate::job::launcher::{LaunchFlags, MOST_RANKS};
 use crate::measure::{Method, Setup, drive};
 use crate::model::{Error, MatmulType, Result, Timing, exit};
-use crate::results::console;
 use crate::results::render::{self, Format};
+use crate::results::{console, files};
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
-    /// A shipped workload (dlrm, ddp, fsdp, moe, parameter-server), a workload file, or a folder
-    /// with one PARAM or PyTorch profiler trace per rank
-    workload: PathBuf,
+    /// A shipped workload (dlrm, ddp, fsdp, moe, parameter-server), a workload file, or a trace: one
+    /// file or a folder of them
+    #[arg(required_unless_present = "model")]
+    workload: Option<PathBuf>,
     /// Run every matmul in float32, or on a GPU tf32, float16 or bfloat16
     #[arg(long, value_name = "TYPE")]
     mm_dtype: Option<MatmulType>,
@@ -27,8 +28,10 @@ pub struct Flags {
     #[arg(long)]
     dry_run: bool,
     /// The rank that --dry-run lists [default: 0]
-    #[arg(long, value_name = "N", requires = "dry_run")]
+    #[arg(long, value_name = "N")]
     rank: Option<usize>,
+    #[command(flatten)]
+    model: ModelFlags,
     #[command(flatten)]
     job: JobSettings,
     #[command(flatten)]
@@ -43,18 +46,33 @@ pub(super) struct Steps {
     workload: String,
     mm_dtype: Option<MatmulType>,
     #[serde(flatten)]
+    model: Option<ModelFlags>,
+    #[serde(flatten)]
     method: Method,
 }
 
 impl Flags {
     pub(super) fn resolve(&self) -> Result<Spec<Steps>> {
         let Spec { setup, experiment: method, notes } = self.method.spec(&self.job, Timing::Isolated)?;
-        let workload = self.workload.to_string_lossy().into_owned();
-        Ok(Spec { setup, experiment: Steps { workload, mm_dtype: self.mm_dtype, method }, notes })
+        let workload = self.path().to_string_lossy().into_owned();
+        let model = self.model.model.is_some().then(|| self.model.clone());
+        Ok(Spec { setup, experiment: Steps { workload, mm_dtype: self.mm_dtype, model, method }, notes })
+    }
+
+    fn path(&self) -> &Path {
+        self.workload.as_ref().or(self.model.model.as_ref()).expect("the parser asks for one or the other")
     }
 
     fn source(&self) -> Result<Source> {
-        Source::load(&self.workload)
+        match &self.model.model {
+            Some(path) => Transformer::load(path, &self.model).map(|model| Source::Model(Box::new(model))),
+            None => Source::load(self.path()),
+        }
+    }
+
+    /// The ranks that the flags ask for. A launcher may start another number.
+    fn world_size(&self) -> Option<usize> {
+        self.launch.ranks.map(|ranks| ranks.saturating_mul(self.launch.nodes.unwrap_or(1)))
     }
 
     fn script(&self, source: Source, world_size: usize) -> Result<Script> {
@@ -67,8 +85,11 @@ impl Flags {
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
-    if flags.dry_run {
+    if flags.dry_run || flags.model.save_workload.is_some() {
         return dry_run(&flags);
+    }
+    if flags.rank.is_some() {
+        return Err(Error::usage("--rank is for --dry-run; to set the number of ranks, use --ranks"));
     }
     let (spec, source) = (flags.resolve()?, flags.source()?);
     let mut job = measuring::job("replay", &spec, &flags.job, &flags.launch);
@@ -76,16 +97,25 @@ pub fn execute(flags: Flags) -> Result<u8> {
         return Ok(code);
     }
     job.default_ranks = source.world_size().unwrap_or(job.default_ranks);
-    job.threads_per_rank = source.threads();
+    job.threads_per_rank = source.threads(flags.world_size().unwrap_or(job.default_ranks));
     job::execute(job, |session| {
         let mut monitor = Output::new(&flags.job, false).monitor(session)?;
-        let script = flags.script(source, session.place.world_size)?;
+        let mut script = flags.script(source, session.place.world_size)?;
+        if flags.model.model.is_some()
+            && flags.mm_dtype.is_none()
+            && check_matmuls(&script, &spec.setup).is_err()
+        {
+            script.set_matmul_type(MatmulType::Float32);
+            script
+                .assumptions
+                .push("the matmuls ran in float32, since the model's type needs a GPU".to_owned());
+        }
         check_matmuls(&script, &spec.setup)?;
         let digests = session.control.all_gather(script.digest())?;
         if let Some(rank) = digests.iter().position(|digest| *digest != digests[0]) {
             return Err(Error::usage(format!(
                 "rank {rank} and rank 0 read different steps from {}; give every host the same files",
-                flags.workload.display()
+                flags.path().display()
             )));
         }
         measuring::begin(session, &spec, &flags.job)?;
@@ -107,15 +137,20 @@ fn dry_run(flags: &Flags) -> Result<u8> {
         return Err(Error::usage("--dry-run has no report for --json; use --format json --output FILE"));
     }
     let source = flags.source()?;
-    let asked = flags.launch.ranks.map(|ranks| ranks.saturating_mul(flags.launch.nodes.unwrap_or(1)));
-    let (world_size, rank) = (asked.or(source.world_size()).unwrap_or(2), flags.rank.unwrap_or(0));
+    let (world_size, rank) =
+        (flags.world_size().or(source.world_size()).unwrap_or(2), flags.rank.unwrap_or(0));
     if !(1..=MOST_RANKS).contains(&world_size) {
         return Err(Error::usage(format!("a job has 1 to {MOST_RANKS} ranks, not {world_size}")));
     }
     if rank >= world_size {
         return Err(Error::usage(format!("--rank {rank}: the {world_size} ranks are numbered from 0")));
     }
+    let saved = match (&source, &flags.model.save_workload) {
+        (Source::Model(model), Some(path)) => Some((path, model.workload_file(world_size, flags.mm_dtype)?)),
+        _ => None,
+    };
     let listing = list(&flags.script(source, world_size)?, rank, world_size);
+    saved.map_or(Ok(()), |(path, text)| files::write(path, text.as_bytes()))?;
     console::print_to(flags.job.output.as_deref(), &render::listing(&listing, format))?;
     Ok(exit::DONE)
 }

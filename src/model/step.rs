@@ -58,6 +58,8 @@ pub struct StepOperation {
 #[derive(Debug, Serialize)]
 pub struct Listing {
     pub name: String,
+    /// The model and the split that the step was built for.
+    pub about: Option<String>,
     pub world_size: usize,
     pub rank: usize,
     pub recorded: Option<Recorded>,
@@ -82,6 +84,7 @@ pub struct ListedCall {
     /// A message between chosen ranks has 2.
     pub group_size: usize,
     pub calls: u64,
+    /// The ranks of the listed rank's group, as in `0-7`, `0-56:8` or `0,1,3`, or its messages, as in `0>8`.
     pub group: String,
     pub stream: usize,
     pub detail: Option<String>,

@@ -1,5 +1,8 @@
 //! `collbench replay`, from workload files and from traces.
 
+mod model;
+mod parallel;
+
 use std::path::Path;
 use std::process::Command;
 

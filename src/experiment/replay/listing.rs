@@ -1,13 +1,20 @@
 //! What one rank would play, for `--dry-run`.
 
+use std::collections::HashMap;
+
 use super::script::{Event, Script};
 use super::{collective_row, matmul_row};
-use crate::model::{ListedCall, Listing, Pattern, Skipped};
+use crate::model::{Case, Grouping, ListedCall, Listing, Pattern, Skipped};
 
 pub fn list(script: &Script, rank: usize, world_size: usize) -> Listing {
+    let mut groups = HashMap::new();
     let calls = script.cases.items.iter().zip(script.calls_by_case());
     let operations = calls.filter(|((_, case), _)| case.involves(rank)).map(|((name, case), calls)| {
-        let row = collective_row(name, case, calls, None);
+        // The group and the stream have fields of their own, so the detail leaves them out.
+        let pattern =
+            if matches!(case.pattern, Pattern::Pairs(_)) { Pattern::Standard } else { case.pattern.clone() };
+        let plain = Case { grouping: Grouping::World, stream: 0, pattern, ..case.clone() };
+        let row = collective_row(name, &plain, calls, None);
         ListedCall {
             name: row.name,
             operation: row.operation,
@@ -15,7 +22,10 @@ pub fn list(script: &Script, rank: usize, world_size: usize) -> Listing {
             bytes: case.bytes(),
             group_size: if matches!(case.pattern, Pattern::Pairs(_)) { 2 } else { case.ranks },
             calls: row.calls,
-            group: case.grouping.to_string(),
+            group: match &case.pattern {
+                Pattern::Pairs(pairs) => own_messages(case.grouping, pairs, rank),
+                _ => groups.entry(case.grouping).or_insert_with(|| own_group(case, rank)).clone(),
+            },
             stream: case.stream,
             detail: row.detail,
         }
@@ -36,6 +46,7 @@ pub fn list(script: &Script, rank: usize, world_size: usize) -> Listing {
     });
     Listing {
         name: script.name.clone(),
+        about: script.about.clone(),
         world_size,
         rank,
         recorded: script.recorded.clone(),
@@ -46,4 +57,21 @@ pub fn list(script: &Script, rank: usize, world_size: usize) -> Listing {
         skipped: skipped.collect(),
         warnings: script.assumptions.clone(),
     }
+}
+
+fn own_group(Case { grouping, ranks, .. }: &Case, rank: usize) -> String {
+    let members = Vec::from_iter((0..*ranks).map(|each| grouping.world_rank(grouping.group_of(rank), each)));
+    match members[..] {
+        [first, second, .., last] if members.windows(2).all(|pair| pair[1] - pair[0] == second - first) => {
+            let stride = if second - first > 1 { format!(":{}", second - first) } else { String::new() };
+            format!("{first}-{last}{stride}")
+        }
+        _ => Vec::from_iter(members.iter().map(usize::to_string)).join(","),
+    }
+}
+
+fn own_messages(grouping: Grouping, pairs: &[(usize, usize)], rank: usize) -> String {
+    let in_world = |member| grouping.world_rank(grouping.group_of(rank), member);
+    let own = pairs.iter().map(|&(from, to)| [from, to].map(in_world)).filter(|ends| ends.contains(&rank));
+    Vec::from_iter(own.map(|[from, to]| format!("{from}>{to}"))).join(",")
 }

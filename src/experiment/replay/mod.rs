@@ -7,11 +7,13 @@ mod pass;
 mod script;
 mod source;
 pub mod trace;
+mod transformer;
 mod workload;
 
 pub use listing::list;
 pub use script::Script;
 pub use source::Source;
+pub use transformer::{ModelFlags, Transformer};
 pub use workload::Workload;
 
 use crate::backend::Prepared;

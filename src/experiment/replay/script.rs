@@ -108,6 +108,8 @@ pub struct Omission {
 #[derive(Debug, Default)]
 pub struct Script {
     pub name: String,
+    /// The model and the split that the step was built for.
+    pub about: Option<String>,
     pub cases: Catalogue<Named<Case>>,
     pub matmuls: Catalogue<Named<Matmul>>,
     pub events: Vec<Event>,

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use super::{Script, Workload, trace};
+use super::{Script, Transformer, Workload, trace};
 use crate::model::{Error, Result};
 
 pub enum Source {
     Workload(Workload),
+    Model(Box<Transformer>),
     /// With the number of ranks that recorded it.
     Trace(Box<Script>, usize),
 }
@@ -33,14 +34,16 @@ impl Source {
     pub fn world_size(&self) -> Option<usize> {
         match self {
             Self::Workload(workload) => workload.world_size,
+            Self::Model(model) => model.world_size(),
             Self::Trace(_, ranks) => Some(*ranks),
         }
     }
 
-    /// The most threads that a rank keeps busy.
-    pub fn threads(&self) -> usize {
+    /// The most threads that a rank keeps busy, in a job that is likely to have this many ranks.
+    pub fn threads(&self, world_size: usize) -> usize {
         match self {
             Self::Workload(workload) => workload.threads(),
+            Self::Model(model) => model.threads(world_size),
             Self::Trace(script, ranks) => {
                 script.overlaps(*ranks, true).iter().map(|overlap| overlap.threads()).max().unwrap_or(1)
             }
@@ -50,6 +53,7 @@ impl Source {
     pub fn into_script(self, world_size: usize) -> Result<Script> {
         match self {
             Self::Workload(workload) => workload.script(world_size),
+            Self::Model(model) => model.script(world_size),
             Self::Trace(script, ranks) if ranks == world_size => Ok(*script),
             Self::Trace(_, ranks) => Err(Error::usage(format!(
                 "the trace has {ranks} ranks and this job {world_size}; start {ranks}"

@@ -19,6 +19,7 @@ fn document(listing: &Listing) -> Document {
     let Listing { name, world_size, rank, operations, matmuls, .. } = listing;
     let mut document = Document::default();
     document.heading(&format!("Step of {name} on rank {rank} of {world_size}"));
+    document.lines(&listing.about);
     document.lines(listing.recorded.iter().flat_map(replay::recorded_lines));
     let count: u64 = operations.iter().map(|row| row.calls).sum();
     let bytes: u128 = operations.iter().map(|row| u128::from(row.calls) * u128::from(row.bytes)).sum();
@@ -52,6 +53,8 @@ fn calls(Listing { operations: rows, .. }: &Listing) -> Grid {
         .words("dtype", rows.iter().map(|row| text::optional(row.dtype)))
         .numbers("group_size", rows.iter().map(|row| row.group_size))
         .numbers("calls", rows.iter().map(|row| row.calls))
+        .words("group", rows.iter().map(|row| &row.group))
+        .numbers("stream", rows.iter().map(|row| row.stream))
         .words("detail", rows.iter().map(|row| text::optional(row.detail.as_ref())));
     grid
 }

@@ -28,7 +28,8 @@ pub struct Item {
 #[derive(Debug)]
 pub enum Action {
     Call(Call),
-    Multiply(Matmul),
+    /// With the number of times that it runs in a row.
+    Multiply(Matmul, usize),
     /// In nanoseconds.
     Delay(u64),
     /// For the oldest background collective of this name, or for `all`.
@@ -103,7 +104,7 @@ impl Item {
             Action::Call(call)
         } else if table.contains_key("matmul") {
             let Multiply { matmul, dtype } = table.try_into().map_err(describe)?;
-            Action::Multiply(checked_matmul(matmul, dtype.unwrap_or(MatmulType::Float32), 1)?)
+            Action::Multiply(checked_matmul(matmul, dtype.unwrap_or(MatmulType::Float32), 1)?, 1)
         } else if table.contains_key("delay") {
             let Delay { delay } = table.try_into().map_err(describe)?;
             let length = humantime::parse_duration(&delay).ok().filter(|&length| length <= LONGEST_DELAY);

@@ -14,7 +14,7 @@ use crate::results::files::read_text;
 use item::{Action, Item};
 use ranks::Formed;
 
-const LARGEST_FILE_BYTES: u64 = 16 << 20;
+pub const LARGEST_FILE_BYTES: u64 = 16 << 20;
 const MOST_OPERATIONS: usize = 1_000_000;
 const DEEPEST_NESTING: usize = 8;
 
@@ -92,7 +92,7 @@ impl Workload {
         for (index, mut table) in tables.into_iter().enumerate() {
             let path = [path, &[index + 1]].concat();
             let place = format!("step {}", path.iter().map(usize::to_string).collect::<Vec<_>>().join("."));
-            let repeat = match table.remove("repeat").map_or(Some(1), |repeat| repeat.as_integer()) {
+            let mut repeat = match table.remove("repeat").map_or(Some(1), |repeat| repeat.as_integer()) {
                 Some(repeat @ 1..) => repeat as usize,
                 _ => return Err(format!("{place}: `repeat` must be a whole number above 0")),
             };
@@ -102,7 +102,12 @@ impl Workload {
             match table.remove("step") {
                 None => {
                     table.extend(ranks.map(|ranks| ("ranks".to_owned(), ranks.clone())));
-                    self.items.push(Item::parse(table, &place).map_err(|cause| format!("{place}: {cause}"))?);
+                    let mut item = Item::parse(table, &place).map_err(|cause| format!("{place}: {cause}"))?;
+                    // A run of one matmul is one operation, so that attention's many heads fit in a step.
+                    if let (Action::Multiply(_, count), ..=MOST_OPERATIONS) = (&mut item.action, repeat) {
+                        *count = std::mem::replace(&mut repeat, 1);
+                    }
+                    self.items.push(item);
                     self.order.push(self.items.len() - 1);
                 }
                 Some(_) if !table.is_empty() => {
@@ -168,7 +173,7 @@ impl Workload {
                 .filter_map(|item| if let Action::Call(call) = &item.action { Some(call) } else { None })
         };
         let computes =
-            self.items.iter().any(|item| matches!(item.action, Action::Multiply(_) | Action::Delay(_)));
+            self.items.iter().any(|item| matches!(item.action, Action::Multiply(..) | Action::Delay(_)));
         let overlaps = computes && calls().any(|call| call.background && call.stream == 0);
         1 + usize::from(overlaps)
             + (1..STREAMS).filter(|&stream| calls().any(|call| call.stream == stream)).count()
@@ -192,7 +197,7 @@ impl Workload {
                 Action::Call(call) => script
                     .cases
                     .number((name.clone(), call.case(ranks.as_ref(), &mut formed).map_err(refuse)?)),
-                Action::Multiply(matmul) => script.matmuls.number((name.clone(), *matmul)),
+                Action::Multiply(matmul, _) => script.matmuls.number((name.clone(), *matmul)),
                 Action::Delay(_) | Action::Wait(_) => 0,
             };
             resolved.push((runs, number));
@@ -211,13 +216,13 @@ impl Workload {
             }
             for &rank in runs {
                 match (action, script.events.last_mut()) {
-                    (Action::Multiply(_), Some(Event::Multiply { rank: last, matmul, count }))
+                    (Action::Multiply(_, more), Some(Event::Multiply { rank: last, matmul, count }))
                         if (*last, *matmul) == (rank, *number) =>
                     {
-                        *count += 1
+                        *count += more
                     }
-                    (Action::Multiply(_), _) => {
-                        script.events.push(Event::Multiply { rank, matmul: *number, count: 1 })
+                    (&Action::Multiply(_, count), _) => {
+                        script.events.push(Event::Multiply { rank, matmul: *number, count })
                     }
                     (&Action::Delay(nanoseconds), _) => {
                         script.events.push(Event::Delay { rank, nanoseconds })
