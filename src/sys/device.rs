@@ -3,7 +3,11 @@
 use std::ops::Range;
 
 use super::buffer::HostBuffer;
+use super::cache::copy_past_cache;
 use crate::model::{DeviceKind, GpuInfo, Matmul, Progress, Result};
+
+/// A range this long would push itself out of a rank's share of the cache while it was written.
+const UNCACHED_BYTES: usize = 16 << 20;
 
 /// One allocation. Every method has finished its work when it returns.
 ///
@@ -25,12 +29,12 @@ pub unsafe trait Memory {
         Ok(())
     }
 
-    /// Copies the first `period` bytes of `range` over the rest, if a GPU can do that itself.
+    /// Copies the first `period` bytes of `range` over the rest, if the device can do that itself.
     fn repeat(&mut self, _range: Range<usize>, _period: usize) -> Result<bool> {
         Ok(false)
     }
 
-    /// Whether a GPU has itself found `range` to consist of copies of its first `period` bytes.
+    /// Whether the device has itself found `range` to consist of copies of its first `period` bytes.
     fn repeats(&mut self, _range: Range<usize>, _period: usize) -> Result<bool> {
         Ok(false)
     }
@@ -54,6 +58,18 @@ unsafe impl Memory for HostBuffer {
     fn read(&mut self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         bytes.copy_from_slice(&self[offset..][..bytes.len()]);
         Ok(())
+    }
+
+    fn repeat(&mut self, range: Range<usize>, period: usize) -> Result<bool> {
+        let copy = if range.len() >= UNCACHED_BYTES { copy_past_cache } else { <[u8]>::copy_from_slice };
+        let (first, rest) = self[range].split_at_mut(period);
+        rest.chunks_mut(period).for_each(|piece| copy(piece, &first[..piece.len()]));
+        Ok(true)
+    }
+
+    fn repeats(&mut self, range: Range<usize>, period: usize) -> Result<bool> {
+        let (first, rest) = self[range].split_at(period);
+        Ok(rest.chunks(period).all(|piece| first.starts_with(piece)))
     }
 }
 

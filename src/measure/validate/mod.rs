@@ -16,6 +16,8 @@ use values::Values;
 
 /// Buffers are written and read in pieces, so that validation needs next to no memory.
 const CHUNK_BYTES: usize = 1 << 20;
+/// The device fills or checks this many periods at a time, so that a huge buffer still shows progress.
+const PERIODS_PER_TICK: usize = 4096;
 
 /// One prepared operation, as one rank sees it.
 pub struct Validator<'a> {
@@ -65,7 +67,7 @@ impl Validator<'_> {
         Ok(self.case.collective.has_data().then_some(Validated(())))
     }
 
-    /// Each stretch of the side, in pieces. The first piece is one period, from which a GPU can fill
+    /// Each stretch of the side, in pieces. The first piece is one period, from which the device can fill
     /// or check the others itself.
     fn stretches(&self, side: Side, period: usize) -> Vec<(Range<usize>, impl Iterator<Item = Chunk>)> {
         let rank = self.case.grouping.rank_in_group(self.world_rank);
@@ -92,16 +94,37 @@ impl Validator<'_> {
         stretches.into_iter().map(in_pieces).collect()
     }
 
+    /// Whether `step` succeeds on all of a range, in windows that each start with the last period of the
+    /// one before.
+    fn in_windows(
+        &self,
+        range: &Range<usize>,
+        period: usize,
+        mut step: impl FnMut(Range<usize>) -> Result<bool>,
+    ) -> Result<bool> {
+        let stride = PERIODS_PER_TICK * period;
+        for start in (range.start..range.end - period).step_by(stride) {
+            if !step(start..range.end.min(start + stride + period))? {
+                return Ok(false);
+            }
+            self.progress.tick();
+        }
+        Ok(true)
+    }
+
     /// Writes a round's inputs and poisons the output, which goes first, because in place the input is
-    /// written over part of it.
+    /// written over part of it, or over all of it, which leaves nothing to poison.
     pub fn load(&self, backend: &mut dyn Backend, round: u64) -> Result<()> {
         let values = self.values(round);
         let mut bytes = Vec::new();
         let period = values.period_bytes();
-        for side in [Side::Output, Side::Input] {
+        let layout = self.case.layout(self.case.grouping.rank_in_group(self.world_rank));
+        let sides = [Side::Output, Side::Input];
+        for side in sides.into_iter().skip(usize::from(layout.input == layout.output)) {
             for (range, chunks) in self.stretches(side, period) {
                 for (index, chunk) in chunks.enumerate() {
-                    if index == 1 && backend.repeat(self.operation, side, range.clone(), period)? {
+                    let repeat = |window| backend.repeat(self.operation, side, window, period);
+                    if index == 1 && self.in_windows(&range, period, repeat)? {
                         break;
                     }
                     bytes.resize(chunk.bytes, 0);
@@ -123,7 +146,8 @@ impl Validator<'_> {
         let period = values.period_bytes();
         for (range, chunks) in self.stretches(side, period) {
             for (index, chunk) in chunks.enumerate() {
-                if index == 1 && backend.repeats(self.operation, side, range.clone(), period)? {
+                let repeats = |window| backend.repeats(self.operation, side, window, period);
+                if index == 1 && self.in_windows(&range, period, repeats)? {
                     break;
                 }
                 actual.resize(chunk.bytes, 0);
