@@ -150,6 +150,15 @@ fn speeds_are_shares_of_the_reference_or_the_link() {
     ] {
         assert_shows(&folder.stdout(&format!("compare {arguments}")), &[heading, row]);
     }
+    assert!(!folder.stdout("compare all.json").contains("beaten"));
+    folder.write("beaten.json", launch([result("mpi", 10_000, 1.0), results[0].clone(), results[2].clone()]));
+    for flags in ["", "--reference shm"] {
+        assert_shows(
+            &folder.stdout(&format!("compare beaten.json {flags}")),
+            &["The reference, shm, is beaten by mpi in 1 case, by up to 2.00×", "10000 100% 5.00% 50.0%"],
+        );
+    }
+    assert_shows(&folder.stdout("compare all.json --link-rate 20Gbit"), &["rate is exceeded by shm in 1 case"]);
     folder.run("compare all.json --reference nccl").expect_code(2).expect_message(r#""gloo", "tcp", "shm""#);
     folder.run("compare all.json --link-rate 100").expect_code(2).expect_message("100Gbit");
 }

@@ -18,6 +18,7 @@ pub enum Reference {
 
 impl Comparison<'_> {
     /// Fills in the percentages. If none is chosen, the reference is the first of `backends` that is present.
+    /// Where a library beats that reference, the hardware allows at least as much, so it is the row's 100%.
     pub fn measure_against(&mut self, chosen: Option<Reference>, backends: &[&str]) -> Result<()> {
         let is_chosen = chosen.is_some();
         self.reference = chosen.or_else(|| {
@@ -31,17 +32,32 @@ impl Comparison<'_> {
             Some(Reference::LinkGbPerS(rate)) => {
                 for cell in self.rows.iter_mut().flat_map(|row| row.cells.values_mut()) {
                     cell.percent = cell.busbw_gb_per_s.map(|busbw| 100.0 * busbw / rate);
+                    cell.over_reference =
+                        cell.busbw_gb_per_s.map(|busbw| busbw / rate).filter(|&over| over > 1.0);
                 }
             }
             Some(Reference::Column(name)) => {
                 let references = references(&self.columns, name, is_chosen)?;
+                let is_native = |column: usize| backends.contains(&self.columns[column].backend);
+                // A column that the user chose as a plain yardstick may be passed. The hardware may not.
+                let bounds = |reference, column| !is_chosen || is_native(reference) && !is_native(column);
                 for row in &mut self.rows {
-                    let percents = row.cells.iter().map(|(&column, cell)| {
-                        let best = row.cells.get(&references[column]?)?.latency_us?;
-                        Some(100.0 * best / cell.latency_us.filter(|&us| us > 0.0)?)
+                    let time = |column: usize| row.cells.get(&column)?.latency_us.filter(|&us| us > 0.0);
+                    let measured = row.cells.keys().filter_map(|&column| {
+                        Some((column, time(column)?, references[column]?, time(references[column]?)?))
                     });
-                    let percents: Vec<_> = percents.collect();
-                    row.cells.values_mut().zip(percents).for_each(|(cell, percent)| cell.percent = percent);
+                    let measured = Vec::from_iter(measured);
+                    let mut least = HashMap::new();
+                    for &(column, us, reference, reference_us) in &measured {
+                        let least = least.entry(reference).or_insert(reference_us);
+                        *least = if bounds(reference, column) { us.min(*least) } else { *least };
+                    }
+                    for (column, us, reference, reference_us) in measured {
+                        let Some(cell) = row.cells.get_mut(&column) else { continue };
+                        cell.percent = Some(100.0 * (least[&reference] / us));
+                        cell.over_reference =
+                            (us < reference_us && bounds(reference, column)).then(|| reference_us / us);
+                    }
                 }
             }
         }

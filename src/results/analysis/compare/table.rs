@@ -30,6 +30,8 @@ pub struct Cell<'a> {
     pub ratio: Option<Ratio>,
     /// The speed as a percentage of the comparison's reference.
     pub percent: Option<f64>,
+    /// The speed over that of a reference which should bound it, where that is above 1.
+    pub over_reference: Option<f64>,
 }
 
 impl<'a> Cell<'a> {
@@ -46,6 +48,7 @@ impl<'a> Cell<'a> {
             busbw_gb_per_s: bandwidth(|result| result.busbw_gb_per_s),
             ratio: None,
             percent: None,
+            over_reference: None,
             latencies,
             entries,
         }

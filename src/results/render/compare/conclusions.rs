@@ -1,9 +1,9 @@
 //! The sentences that a comparison opens with.
 
-use super::{case, remarks, scaling};
+use super::{case, cells, remarks, scaling};
 use crate::model::Status;
 use crate::results::analysis::compare::{
-    Comparison, Finding, MOST_LAUNCHES, Outcome, Row, Run, Scaling, Winner,
+    Comparison, Finding, MOST_LAUNCHES, Outcome, Reference, Row, Run, Scaling, Winner,
 };
 use crate::results::analysis::grouped;
 use crate::results::render::facets::Facets;
@@ -26,6 +26,7 @@ pub fn sentences(comparison: &Comparison, facets: &Facets, scalings: &[Scaling],
         _ => {}
     }
     lines.extend(remarks::limited(without_results(comparison)));
+    lines.extend(beaten_reference(comparison, facets));
     lines.extend(incomplete(comparison));
     lines.extend(confidence(comparison));
     let outliers = remarks::outliers(comparison, facets, NOTABLE_OUTLIER);
@@ -33,6 +34,32 @@ pub fn sentences(comparison: &Comparison, facets: &Facets, scalings: &[Scaling],
     let disturbed = remarks::disturbed(comparison, facets);
     lines.extend(first_of(&disturbed).map(|first| format!("{first}. The warnings name the cause.")));
     lines
+}
+
+fn beaten_reference(comparison: &Comparison, facets: &Facets) -> Option<String> {
+    let over =
+        cells(comparison).into_iter().filter_map(|(row, at, cell)| Some((cell.over_reference?, row, at)));
+    let over = Vec::from_iter(over);
+    let &(factor, row, _) = over.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let rows =
+        comparison.rows.iter().filter(|row| row.cells.values().any(|cell| cell.over_reference.is_some()));
+    let names = text::some_of(over.iter().map(|&(.., column)| &comparison.columns[column].name));
+    let extent = format!(
+        "in {}, by up to {}× ({})",
+        text::count(rows.count(), "case"),
+        text::figure(factor),
+        facets.case_name(case(row))
+    );
+    Some(match comparison.reference.as_ref()? {
+        Reference::Column(name) => {
+            format!(
+                "The reference, {name}, is beaten by {names} {extent}. There, shares are of the fastest instead."
+            )
+        }
+        Reference::LinkGbPerS(_) => {
+            format!("The link's rate is exceeded by {names} {extent}, so that link is not what bounds them.")
+        }
+    })
 }
 
 fn first_of(lines: &[String]) -> Option<String> {

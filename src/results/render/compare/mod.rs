@@ -98,6 +98,11 @@ impl Tables<'_> {
 
     fn percent_heading(&self) -> String {
         match &self.comparison.reference {
+            Some(Reference::Column(name))
+                if cells(self.comparison).iter().any(|(.., cell)| cell.over_reference.is_some()) =>
+            {
+                format!("Speed as a share of {name}, or of the fastest where that beats {name}")
+            }
             Some(Reference::Column(name)) => format!("Speed as a share of {name}"),
             Some(Reference::LinkGbPerS(rate)) => format!("Bus bandwidth as a share of {rate} GB/s"),
             None => String::new(),
