@@ -13,6 +13,7 @@ use crate::job::Session;
 use crate::model::{CaseResult, Error, Phase, Report, Result};
 use crate::results::console;
 use crate::results::import::LARGEST_REPORT_BYTES;
+use crate::sys::buffer::Reuse;
 use crate::sys::process::unix_ms;
 
 /// The most that one raw time takes in a saved report.
@@ -36,8 +37,8 @@ pub fn drive<E: Experiment>(
     for (experiment, able) in &runnable {
         let method = method_of(experiment);
         let mut need = Need::of(session, *experiment, &method, able.iter().map(|&index| &backends[index]));
-        if let (Length::Iterations(iterations), true) =
-            (method.length, method.samples && session.place.rank == 0)
+        if let (Some(iterations), true) =
+            (method.length.most_samples(), method.samples && session.place.rank == 0)
         {
             samples += iterations * (able.len() * session.place.world_size) as u64;
             need.purpose += ", with the --samples so far,";
@@ -57,6 +58,10 @@ pub fn drive<E: Experiment>(
         ));
     }
     backends.iter_mut().zip(largest).try_for_each(|(open, bytes)| open.backend.reserve(bytes))?;
+    // Memory that is kept between cases was not counted beside a backend that runs only some of them.
+    let most_host_bytes = needs.iter().map(|need| need.host_bytes as usize).max().unwrap_or(0);
+    let _reuse =
+        runnable.iter().all(|(_, able)| *able == runnable[0].1).then(|| Reuse::begin(most_host_bytes));
     if session.place.rank == 0 {
         let cost = harness_cost_us()?;
         session.record(|report| report.harness_cost_us = Some(cost))?;
@@ -168,6 +173,7 @@ fn measure<'a>(
 
         let own = &mut totals[block.backend];
         own.whole.add(&times_by_rank, block);
+        pacer.reached(block, own.whole.precision_percent());
         let Length::Duration { interval, .. } = method.length else { continue };
         own.interval.0.add(&times_by_rank, block);
         if own.interval.1.elapsed() >= interval {

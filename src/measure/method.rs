@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use super::Likeness;
-use crate::model::{Buffers, Case, CaseResult, Timing};
+use super::{Auto, Likeness};
+use crate::model::{Buffers, Case, CaseResult, Precision, Timing};
 
 /// This is larger than most last-level caches, so that a buffer is cold when its turn comes again.
 const POOL_BYTES: u64 = 256 << 20;
@@ -16,9 +16,6 @@ const LARGEST_POOL: u64 = 64;
 pub struct Method {
     #[serde(flatten)]
     pub length: Length,
-    /// A case ends before its iterations are done once it has been timed for this long.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub budget: Option<Time>,
     pub warmup: u64,
     pub timing: Timing,
     /// In pipelined timing, the most iterations between two barriers, which only `nccl-tests` limits.
@@ -39,7 +36,6 @@ impl Method {
         let length = Length::Iterations(100);
         Self {
             length,
-            budget: None,
             warmup: 0,
             timing,
             longest_burst: None,
@@ -58,8 +54,7 @@ impl Method {
             timing,
             buffers,
             like: Likeness { like, .. },
-            length: _,
-            budget: _,
+            length,
             longest_burst: _,
             warmup: _,
             validate: _,
@@ -67,6 +62,7 @@ impl Method {
             samples: _,
         } = *self;
         result.timing = Some(timing);
+        result.precision = length.auto().map(|auto| Precision::asked(auto.precision_percent));
         result.like = like;
         // A step has never recorded its hot buffers, and its baselines must keep their key.
         result.buffers = Some(buffers)
@@ -111,9 +107,10 @@ impl Serialize for Validation {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Length {
     Iterations(u64),
+    Auto(Auto),
     /// A soak run, which reports on each `interval`.
     Duration {
         total: Duration,
@@ -121,10 +118,32 @@ pub enum Length {
     },
 }
 
+impl Length {
+    pub fn auto(self) -> Option<Auto> {
+        if let Self::Auto(auto) = self { Some(auto) } else { None }
+    }
+
+    /// The most iterations whose raw times `--samples` may have to keep.
+    pub fn most_samples(self) -> Option<u64> {
+        match self {
+            Self::Iterations(iterations) => Some(iterations),
+            Self::Auto(_) => Some(Auto::MOST_SAMPLES),
+            Self::Duration { .. } => None,
+        }
+    }
+}
+
 impl Serialize for Length {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (iters, total, interval) = match *self {
             Self::Iterations(iters) => (Some(iters), None, None),
+            Self::Auto(Auto { precision_percent, budget }) => {
+                let saved = serde_json::json!({
+                    "iters": "auto", "duration": null, "interval": null,
+                    "precision": format!("{precision_percent}%"), "budget": Time(budget),
+                });
+                return saved.serialize(serializer);
+            }
             Self::Duration { total, interval } => (None, Some(Time(total)), Some(Time(interval))),
         };
         serde_json::json!({"iters": iters, "duration": total, "interval": interval}).serialize(serializer)

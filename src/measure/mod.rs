@@ -1,5 +1,6 @@
 //! The one driver: it prepares an experiment, validates it, times it in blocks and tallies the times.
 
+mod auto;
 mod backends;
 mod disturbance;
 mod driver;
@@ -12,11 +13,13 @@ mod modes;
 mod monitor;
 mod pacer;
 mod pass;
+mod precision;
 mod runner;
 mod tally;
 pub mod validate;
 mod warnings;
 
+pub use auto::Auto;
 pub use backends::{OpenBackend, Setup};
 pub use driver::drive;
 pub use experiment::{Experiment, Handles, Pool};

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Length, Method, Validation};
+use super::auto::{FEWEST_ITERATIONS, Settling};
+use super::{Auto, Length, Method, Validation};
 use crate::model::Timing;
 
 const BLOCK_TIME: Duration = Duration::from_millis(100);
@@ -14,10 +15,10 @@ const BLOCK_ITERATIONS: u64 = 4096;
 const TURNS: u64 = 5;
 /// A soak validates for one part in this many of its time.
 const CHECKING_SHARE: u32 = 10;
-/// A budget of time does not end a case before this many iterations.
-const FEWEST_ITERATIONS: u64 = 3;
 /// The most time spent waking a backend up after the pause between blocks.
 const LEAD_IN_TIME: Duration = Duration::from_millis(5);
+/// With `--iters auto`, whose `--warmup` is only a least number, this many iterations may go into that.
+const AUTO_LEAD_IN: u64 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Block {
@@ -39,6 +40,15 @@ struct Account {
     per_iteration: Option<Duration>,
     checks: u32,
     checking: Duration,
+    settling: Settling,
+    precision_percent: Option<f64>,
+}
+
+impl Account {
+    /// How many iterations fit in a time.
+    fn fitting(&self, time: Duration) -> u64 {
+        self.per_iteration.map_or(0, |each| (time.as_nanos() / each.as_nanos().max(1)) as u64)
+    }
 }
 
 pub struct Pacer<'a> {
@@ -71,25 +81,51 @@ impl<'a> Pacer<'a> {
         })
     }
 
-    fn block_for(&self, backend: usize) -> Option<Block> {
-        let account = self.accounts[backend];
-        let fitting = |time: Duration| {
-            account.per_iteration.map_or(0, |each| (time.as_nanos() / each.as_nanos().max(1)) as u64)
+    /// The iterations that a backend's next warm-up block should have, if it needs one.
+    fn warm_up(&self, account: &Account) -> Option<u64> {
+        let auto = self.method.length.auto().filter(|_| self.method.warmup > 0);
+        let settling = auto.and_then(|auto| auto.warm_up(&account.settling));
+        let wanted = settling.map_or(0, |time| account.fitting(time).max(1));
+        Some(wanted.max(self.method.warmup.saturating_sub(account.warmed))).filter(|&wanted| wanted > 0)
+    }
+
+    /// A backend that is precise goes on beside one that is not, so that both see the same drift.
+    fn auto_block(&self, auto: Auto, account: &Account, turns: u64) -> Option<u64> {
+        let most = if self.method.samples { Auto::MOST_SAMPLES } else { u64::MAX };
+        let is_spent = |each: &Account| auto.is_spent(each.iterations, each.spent) || each.iterations >= most;
+        let is_done = |each: &Account| {
+            is_spent(each) || auto.is_satisfied(each.iterations, each.spent, each.precision_percent)
         };
+        let is_any_cold = self.accounts.iter().any(|each| self.warm_up(each).is_some());
+        (!is_any_cold && !is_spent(account) && !self.accounts.iter().all(is_done)).then(|| {
+            let wanted = auto.block(account.iterations, account.spent, turns, |time| account.fitting(time));
+            wanted.min(most - account.iterations)
+        })
+    }
+
+    fn block_for(&mut self, backend: usize) -> Option<Block> {
+        let account = self.accounts[backend];
+        let fitting = |time| account.fitting(time);
         let in_block_time = fitting(BLOCK_TIME).clamp(1, BLOCK_ITERATIONS);
-        if account.warmed < self.method.warmup {
-            let lead_in = (self.method.warmup - account.warmed).min(in_block_time) as usize;
+        if let Some(wanted) = self.warm_up(&account) {
+            let lead_in = wanted.min(in_block_time) as usize;
             return Some(Block { backend, checks: 0, lead_in, passes: 0, burst: 1 });
         }
+        let (turns, mut most_lead_in) = (if self.accounts.len() > 1 { TURNS } else { 1 }, self.method.warmup);
         let wanted = match self.method.length {
-            Length::Iterations(_)
-                if account.iterations >= FEWEST_ITERATIONS
-                    && self.method.budget.is_some_and(|budget| account.spent >= budget.0) =>
-            {
-                return None;
+            Length::Auto(auto) => {
+                let wanted = self.auto_block(auto, &account, turns)?;
+                // A burst's length changes the figure, so the slowest backend fixes it for all.
+                if self.accounts.iter().all(|each| each.iterations == 0) {
+                    let bursts = self.accounts.iter().map(|each| auto.burst(|time| each.fitting(time)));
+                    self.longest_burst = bursts.fold(self.longest_burst, u64::min);
+                }
+                if most_lead_in > 0 {
+                    most_lead_in = most_lead_in.max(AUTO_LEAD_IN);
+                }
+                wanted.max(self.longest_burst)
             }
             Length::Iterations(total) => {
-                let turns = if self.accounts.len() > 1 { TURNS } else { 1 };
                 Some(total - account.iterations).filter(|&left| left > 0)?.min(total.div_ceil(turns))
             }
             Length::Duration { total, .. } => {
@@ -99,7 +135,7 @@ impl<'a> Pacer<'a> {
         };
         let burst = wanted.min(self.longest_burst);
         let passes = (wanted.min(in_block_time) / burst).max(1);
-        let lead_in = self.method.warmup.min(fitting(LEAD_IN_TIME).min(BLOCK_ITERATIONS / 8) / burst);
+        let lead_in = most_lead_in.min(fitting(LEAD_IN_TIME).min(BLOCK_ITERATIONS / 8) / burst);
         Some(Block {
             backend,
             checks: self.checks(&account),
@@ -130,8 +166,10 @@ impl<'a> Pacer<'a> {
     /// `running` is the time in the backend, and `elapsed` adds the exchange that followed.
     pub fn finished(&mut self, block: Block, running: Duration, elapsed: Duration) {
         let account = &mut self.accounts[block.backend];
-        account.per_iteration = Some(running / ((block.lead_in + block.passes) * block.burst) as u32);
+        let per_iteration = running / ((block.lead_in + block.passes) * block.burst) as u32;
+        account.per_iteration = Some(per_iteration);
         if block.passes == 0 {
+            account.settling.observe(running, per_iteration);
             account.warmed += block.lead_in as u64;
         } else {
             account.iterations += (block.passes * block.burst) as u64;
@@ -139,14 +177,20 @@ impl<'a> Pacer<'a> {
         }
     }
 
+    /// Notes how well the figure of a block's backend is now known.
+    pub fn reached(&mut self, block: Block, precision_percent: Option<f64>) {
+        self.accounts[block.backend].precision_percent = precision_percent;
+    }
+
     /// The time that the case still needs, as far as it can be told.
     pub fn remaining(&self) -> Duration {
         let remaining = |account: &Account| {
             let (iterations, time) = match self.method.length {
                 Length::Iterations(total) => (total - account.iterations, Duration::ZERO),
+                Length::Auto(_) => (FEWEST_ITERATIONS.saturating_sub(account.iterations), Duration::ZERO),
                 Length::Duration { total, .. } => (0, total.saturating_sub(account.spent)),
             };
-            let iterations = iterations + self.method.warmup - account.warmed;
+            let iterations = iterations + self.method.warmup.saturating_sub(account.warmed);
             time.as_secs_f64() + account.per_iteration.unwrap_or_default().as_secs_f64() * iterations as f64
         };
         Duration::try_from_secs_f64(self.accounts.iter().map(remaining).sum()).unwrap_or(Duration::MAX)

@@ -3,9 +3,10 @@
 use indexmap::IndexMap;
 
 use super::pacer::Block;
+use super::precision::Batches;
 use super::warnings::Warnings;
 use super::{Method, Series};
-use crate::model::{CaseResult, Latency, LatencyHistogram, Timing};
+use crate::model::{CaseResult, Latency, LatencyHistogram, Precision, Timing};
 
 #[derive(Clone, Default)]
 struct Totals {
@@ -26,6 +27,8 @@ pub struct Tally<'a> {
     iterations: u64,
     longest_burst: usize,
     samples_us: Vec<Vec<f64>>,
+    /// With `--iters auto`, the times behind the headline figure.
+    batches: Option<Batches>,
     pub warnings: Warnings,
 }
 
@@ -48,6 +51,10 @@ impl<'a> Tally<'a> {
             iterations: 0,
             longest_burst: 0,
             samples_us: vec![Vec::new(); world_size],
+            batches: method
+                .length
+                .auto()
+                .map(|_| Batches::new(method.timing == Timing::Pipelined || method.like.like.is_some())),
             warnings: Warnings::new(world_size, crowded),
         }
     }
@@ -89,6 +96,12 @@ impl<'a> Tally<'a> {
             if self.method.timing == Timing::Isolated {
                 self.warnings.observe(&own, times_by_rank[critical][first]);
             }
+            if let Some(batches) = &mut self.batches {
+                let of_like = self.method.like.like.and_then(|_| {
+                    self.method.like.statistic(&Vec::from_iter(own.iter().map(|&time| time as f64)))
+                });
+                batches.record(of_like.unwrap_or(times_by_rank[critical][first] as f64) / per_row as f64);
+            }
             self.iterations += per_row;
         }
         self.longest_burst = self.longest_burst.max(block.burst);
@@ -96,6 +109,11 @@ impl<'a> Tally<'a> {
 
     pub fn iterations(&self) -> u64 {
         self.iterations
+    }
+
+    /// With `--iters auto`, how well the headline figure is known so far.
+    pub fn precision_percent(&self) -> Option<f64> {
+        self.batches.as_ref()?.percent()
     }
 
     fn per_iteration_us(&self, nanoseconds: u128) -> f64 {
@@ -134,7 +152,16 @@ impl<'a> Tally<'a> {
         let slowest = result.latency_us.mean.filter(|_| result.window.is_some());
         match self.method.like.statistic(&result.rank_mean_us).map(|us| slowest.unwrap_or(us)) {
             Some(us) => (result.latency_us, result.histogram) = (Latency::mean_only(us), None),
-            None => result.warnings.extend(self.warnings.thin_tail()),
+            None => result.warnings.extend(self.warnings.thin_tail(self.batches.is_some())),
+        }
+        if let Some(auto) = self.method.length.auto() {
+            let (asked_percent, within_launch_percent) = (auto.precision_percent, self.precision_percent());
+            result.precision = Some(Precision { asked_percent, within_launch_percent });
+            if within_launch_percent.is_none_or(|reached| reached > asked_percent) {
+                result.warnings.push(format!(
+                    "the latency is not known to within {asked_percent}%, even for this launch; raise --budget"
+                ));
+            }
         }
         result.warnings.extend(self.warnings.drift());
     }

@@ -56,14 +56,15 @@ impl Warnings {
         }
     }
 
-    pub fn thin_tail(&self) -> Option<String> {
+    pub fn thin_tail(&self, is_auto: bool) -> Option<String> {
         let percentiles = match self.iterations {
             1..=3 => "p75, p95 and p99 are",
             4..=19 => "p95 and p99 are",
             20..=99 => "p99 is",
             _ => return None,
         };
-        Some(format!("with so few iterations {percentiles} just the maximum; use --iters 100 or more"))
+        let remedy = if is_auto { "raise --budget, or give --iters 100" } else { "use --iters 100 or more" };
+        Some(format!("with so few iterations {percentiles} just the maximum; {remedy}"))
     }
 
     pub fn drift(&self) -> Option<String> {

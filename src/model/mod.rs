@@ -42,7 +42,7 @@ pub use progress::{Phase, Progress, Snapshot};
 pub use report::{
     BackendInfo, Fault, GpuInfo, REPORT_FORMAT, REPORT_VERSION, RankInfo, Report, Skipped, Source, Status,
 };
-pub use result::{CaseResult, ComputeResult, OverlapResult};
+pub use result::{CaseResult, ComputeResult, OverlapResult, Precision};
 pub use settings::{Buffers, ClockKind, DeviceKind, Like, Mode, Pages, Placement, Register, Timing};
 pub use size::{Size, parse_bytes};
 pub use splits::Splits;

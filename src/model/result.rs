@@ -43,6 +43,9 @@ pub struct CaseResult {
     /// The size after rounding, which the bandwidths come from.
     pub bytes: u64,
     pub iterations: Option<u64>,
+    /// Set where `--iters auto` chose the iterations.
+    #[serde(default)]
+    pub precision: Option<Precision>,
     /// Of each iteration's slowest rank.
     pub latency_us: Latency,
     /// Each rank's own mean, by world rank. Empty if unknown.
@@ -86,6 +89,21 @@ pub struct CaseResult {
     /// Reasons to doubt these figures.
     #[serde(default)]
     pub warnings: Vec<String>,
+}
+
+/// How well one launch knows its p50, or its mean where it has no p50. Launches differ by more than this.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Precision {
+    /// The value of `--precision`.
+    pub asked_percent: f64,
+    /// The distance from the figure to the further end of its 95% interval. Null with under five samples.
+    pub within_launch_percent: Option<f64>,
+}
+
+impl Precision {
+    pub fn asked(asked_percent: f64) -> Self {
+        Self { asked_percent, within_launch_percent: None }
+    }
 }
 
 /// The matmuls of one iteration.
@@ -155,6 +173,7 @@ impl CaseResult {
             requested_bytes: bytes,
             bytes,
             iterations: None,
+            precision: None,
             latency_us: Latency::default(),
             rank_mean_us: Vec::new(),
             algbw_gb_per_s: None,

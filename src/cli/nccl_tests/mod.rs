@@ -14,7 +14,7 @@ use indexmap::IndexSet;
 use super::measuring;
 use crate::backend::Switch;
 use crate::experiment::nccl_tests::{Test, Traffic};
-use crate::experiment::spec::{JobSettings, List, MethodSettings, Spec};
+use crate::experiment::spec::{Iters, JobSettings, List, MethodSettings, Spec};
 use crate::job::{self, Session};
 use crate::measure::{Monitor, OpenBackend, Time, Validation, drive};
 use crate::model::{
@@ -61,7 +61,7 @@ pub fn execute(mut flags: Flags) -> Result<u8> {
 fn spec(flags: &Flags, settings: &JobSettings, notes: &mut Vec<String>) -> Result<Spec<Test>> {
     let group = u64::from(flags.agg_iters);
     let method = MethodSettings {
-        iters: Some(flags.calls()),
+        iters: Some(Iters::Count(flags.calls())),
         warmup: Some(flags.warmup_iters.into()),
         // nccl-tests moves through its buffers, so that no iteration finds its data in a cache.
         buffers: Some(Buffers::Fresh),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{run, series};
 use crate::experiment::replay::Source;
-use crate::experiment::spec::{ConfigFile, List, Settings, Spec, Sweep, parse_duration};
+use crate::experiment::spec::{ConfigFile, Iters, List, Settings, Spec, Sweep, parse_duration};
 use crate::experiment::tune::libraries::{self, Candidate};
 use crate::experiment::tune::{Group, tune, variable_names};
 use crate::job::Outputs;
@@ -21,7 +21,7 @@ use crate::results::{console, files};
 use launcher::{SeriesLauncher, Trial};
 
 const TUNING: &str = "Tuning";
-/// Unless `--iters` or `--duration` is given, each size is timed for about this long.
+/// The default `--budget`. Launches are the evidence here, so many short ones beat a few long ones.
 const CASE_BUDGET: Duration = Duration::from_millis(60);
 
 #[derive(Debug, clap::Args)]
@@ -265,11 +265,13 @@ fn run_trial(mut flags: run::Flags, Trial { collective, sizes, timeout }: Trial)
     (sweep.begin, sweep.end, sweep.factor, sweep.step) = (None, None, None, None);
     let (_, mut settings, file) = flags.resolve()?;
     let method = &mut settings.method;
-    let budget = (method.iters.is_none() && method.duration.is_none()).then_some(Time(CASE_BUDGET));
-    method.warmup = method.warmup.or(Some(2));
+    if method.duration.is_none() && matches!(method.iters, None | Some(Iters::Auto)) {
+        method.budget.get_or_insert(Time(CASE_BUDGET));
+    } else {
+        method.warmup.get_or_insert(2);
+    }
     settings.job.timeout = settings.job.timeout.or(timeout.map(Time));
     let file = ConfigFile { settings: Settings::default(), limits: Vec::new(), ..file };
-    let (mut spec, settings) = Sweep::resolve(&settings, &file)?;
-    spec.experiment.method.budget = budget;
+    let (spec, settings) = Sweep::resolve(&settings, &file)?;
     run::launch(&spec, &settings, &file)
 }

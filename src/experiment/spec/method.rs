@@ -6,11 +6,11 @@ use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::value_parser;
 
 use super::settings::{METHOD, OUTPUT, count, settings};
-use super::values::parse_duration;
+use super::values::{Iters, Percent, parse_duration, parse_time};
 use super::{JobSettings, Spec};
 use crate::backend::{BackendKind, Switch, Tuning};
 use crate::job::series::Vary;
-use crate::measure::{Length, Likeness, Method, Validation};
+use crate::measure::{Auto, Length, Likeness, Method, Time, Validation};
 use crate::model::{Buffers, Error, Pages, Register, Result, Timing};
 
 const SERIES: &str = "Several launches";
@@ -20,10 +20,16 @@ const MOST_SAMPLED_ITERATIONS: u64 = 1_000_000;
 
 settings! {
     MethodSettings;
-    /// Timed iterations
-    #[arg(long, aliases = ["n", "num-iters"], value_name = "N", value_parser = value_parser!(u64).range(1..=1 << 40), help_heading = METHOD)]
-    iters: u64 = 100,
-    /// Untimed iterations first
+    /// Timed iterations, or auto to choose each case's by --precision and --budget
+    #[arg(long, aliases = ["n", "num-iters"], value_name = "N|auto", help_heading = METHOD)]
+    iters: Iters = Iters::Count(100),
+    /// With --iters auto, how closely one launch should know each median
+    #[arg(long, value_name = "PERCENT", help_heading = METHOD)]
+    precision: Percent = Percent(Auto::PRECISION_PERCENT),
+    /// With --iters auto, the time after which a case ends, once it has had five iterations
+    #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = METHOD)]
+    budget: Time = Time(Auto::BUDGET),
+    /// Untimed iterations first; with --iters auto, the fewest, which is then 1 unless given
     #[arg(long, aliases = ["w", "warmup-iters"], value_name = "N", value_parser = value_parser!(u64).range(0..=1 << 40), help_heading = METHOD)]
     warmup: u64 = 5,
     /// Measure each case for this long, in place of --iters
@@ -85,6 +91,9 @@ impl MethodSettings {
         if self.interval.is_some() && self.duration.is_none() {
             notes.push("warning: --interval has no effect without --duration".to_owned());
         }
+        if method.length.auto().is_none() && (self.precision.is_some() || self.budget.is_some()) {
+            notes.push("warning: --precision and --budget have no effect without --iters auto".to_owned());
+        }
         if self.pages.is_some()
             && !setup.backend.iter().any(|backend| backend.switches.contains(&Switch::Pages))
         {
@@ -102,14 +111,27 @@ impl MethodSettings {
         Ok(Spec { setup, experiment: method, notes })
     }
 
+    /// Whether the user said how long to measure.
+    pub fn has_length(&self) -> bool {
+        self.iters.is_some() || self.duration.is_some() || self.precision.is_some() || self.budget.is_some()
+    }
+
     fn method(&self, job: &JobSettings, timing: Timing) -> Result<Method> {
-        let length = self.duration.map_or(Length::Iterations(self.iters()), |total| {
+        // `--precision` or `--budget` alone is taken to mean `--iters auto`.
+        let counted = match self.iters() {
+            Iters::Count(count) if self.iters.is_some() || !self.has_length() => Length::Iterations(count),
+            _ => Length::Auto(Auto { precision_percent: self.precision().0, budget: self.budget().0 }),
+        };
+        let length = self.duration.map_or(counted, |total| {
             let tenth = (total / 10).clamp(Duration::from_secs(1), Duration::from_secs(60));
             Length::Duration { total, interval: self.interval.unwrap_or(tenth) }
         });
         let samples = self.samples == Some(true);
         if samples
-            && !matches!((timing, length), (Timing::Isolated, Length::Iterations(..=MOST_SAMPLED_ITERATIONS)))
+            && !matches!(
+                (timing, length.most_samples()),
+                (Timing::Isolated, Some(..=MOST_SAMPLED_ITERATIONS))
+            )
         {
             return Err(Error::usage(format!(
                 "--samples needs isolated timing and --iters up to {MOST_SAMPLED_ITERATIONS}, not --duration"
@@ -117,8 +139,7 @@ impl MethodSettings {
         }
         Ok(Method {
             length,
-            budget: None,
-            warmup: self.warmup(),
+            warmup: if length.auto().is_some() { self.warmup.unwrap_or(1) } else { self.warmup() },
             timing,
             // Checking every call rewrites its input, and the result must say so.
             buffers: if self.validate() == Validation::Every { Buffers::Fresh } else { self.buffers() },

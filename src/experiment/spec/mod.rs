@@ -22,7 +22,7 @@ pub use method::MethodSettings;
 pub use settings::{Settings, count};
 pub use setup::{JobSettings, automatic_backend};
 pub use sweep::Sweep;
-pub use values::{List, parse_bytes_or_zero, parse_duration};
+pub use values::{Iters, List, parse_bytes_or_zero, parse_duration};
 
 use serde::Serialize;
 

@@ -174,7 +174,7 @@ impl Sweep {
         if sweep.like.is_some() {
             let given = &settings.method;
             let chosen = [
-                (Chosen::Iters, given.iters.is_none() && given.duration.is_none()),
+                (Chosen::Iters, !given.has_length()),
                 (Chosen::Warmup, given.warmup.is_none()),
                 (Chosen::Timing, sweep.timing.is_none() && sweep.blocking.is_none() && !method.samples),
             ];

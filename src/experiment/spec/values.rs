@@ -8,6 +8,7 @@ use crate::model::parse_bytes;
 
 /// Longer than any run, and short enough that sums of durations cannot overflow.
 const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
+const MOST_ITERATIONS: u64 = 1 << 40;
 const MOST_RANKS_IN_A_RANGE: usize = 1 << 20;
 
 /// Comma-separated values without repeats, or the word `all`.
@@ -72,6 +73,60 @@ impl FromStr for Ranks {
                 _ => Err(malformed()),
             },
         }
+    }
+}
+
+/// The value of `--iters`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Iters {
+    Count(u64),
+    Auto,
+}
+
+impl FromStr for Iters {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().parse() {
+            Ok(count @ 1..=MOST_ITERATIONS) => Ok(Self::Count(count)),
+            _ if text.trim().eq_ignore_ascii_case("auto") => Ok(Self::Auto),
+            _ => Err(format!("give a number from 1 to {MOST_ITERATIONS}, or auto")),
+        }
+    }
+}
+
+impl std::fmt::Display for Iters {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Count(count) => count.fmt(f),
+            Self::Auto => f.write_str("auto"),
+        }
+    }
+}
+
+/// The value of `--precision`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Percent(pub f64);
+
+impl FromStr for Percent {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = text.trim().strip_suffix('%');
+        match number.unwrap_or(text).trim().parse::<f64>() {
+            Ok(bare) if number.is_none() && bare > 0.0 && bare < 1.0 => {
+                Err("this could be a fraction or a percentage; write it with the sign, as in 2% or 0.5%"
+                    .to_owned())
+            }
+            Ok(percent) if percent > 0.0 && percent <= 100.0 => Ok(Self(percent)),
+            _ => Err("give a percentage above 0 and up to 100, as in 2%".to_owned()),
+        }
+    }
+}
+
+impl std::fmt::Display for Percent {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}%", self.0)
     }
 }
 

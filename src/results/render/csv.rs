@@ -93,5 +93,7 @@ pub fn results<'a>(reports: impl IntoIterator<Item = &'a Report>) -> Grid {
     grid.numbers("sustained_busbw_gb_per_s", rows.iter().map(|(_, r)| optional(r.sustained_busbw_gb_per_s)));
     grid.numbers("window", rows.iter().map(|(_, r)| optional(r.window)));
     grid.numbers("messages_per_s", rows.iter().map(|(_, r)| optional(r.messages_per_s)));
+    let precision = |result: &CaseResult| optional(result.precision.and_then(|p| p.within_launch_percent));
+    grid.numbers("precision_within_launch_percent", rows.iter().map(|(_, result)| precision(result)));
     grid
 }

@@ -84,6 +84,9 @@ fn with_wide_figures(blank: &CaseResult, world_size: usize) -> CaseResult {
     result.algbw_gb_per_s = moves_data.then_some(0.000_123);
     result.busbw_gb_per_s = result.algbw_gb_per_s;
     result.messages_per_s = blank.window.map(|_| 123_456_789.0);
+    if let Some(precision) = &mut result.precision {
+        (precision.within_launch_percent, result.iterations) = (Some(10.0), Some(100_000));
+    }
     result.iterations.get_or_insert(100);
     result.algorithm.get_or_insert_with(|| "recursive-doubling".to_owned());
     result

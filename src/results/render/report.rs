@@ -148,6 +148,8 @@ pub fn results(cases: &[Case], facets: &Facets) -> Grid {
     let yes = |is_so: bool| if is_so { "yes" } else { "" };
     let mut grid = figures(cases, facets, FIGURES);
     grid.numbers("iters", results().map(|r| text::optional(r.iterations))).role(Role::Extra(0));
+    let precision = |r: &CaseResult| Some(format!("{:.1}%", r.precision?.within_launch_percent?));
+    grid.numbers("± in launch", results().map(|r| text::optional(precision(r)))).role(Role::Extra(5));
     grid.words("validated", results().map(|r| if r.validated { "yes" } else { "no" })).role(Role::Extra(6));
     grid.words("wire dtype", results().map(|r| text::optional(r.wire_dtype.as_ref()))).role(Role::Extra(8));
     grid.words("cuda graph", results().map(|r| yes(r.cuda_graph))).role(Role::Extra(8));
