@@ -34,6 +34,9 @@ fn rccl_is_not_nccl() {
     assert_eq!(report["source"]["tool"], "rccl-tests");
     expect_warning(report, "--backend nccl was not used");
 
+    let then_a_bare_table = format!("{text}{HEADINGS}{ALL_GATHER}\n{FOOTER}");
+    assert_eq!(rows(&import(then_a_bare_table, "")[1], "backend")[0], "rccl");
+    expect_warning(&import(log(1, 0, ALL_GATHER), "")[0], "for RCCL add --backend rccl");
     let without_versions: String =
         text.split_inclusive('\n').filter(|line| !line.contains("ersion")).collect();
     assert_eq!(rows(&import(&without_versions, "")[0], "backend")[0], "rccl");
@@ -152,6 +155,13 @@ fn interleaved_jobs_are_parted_by_their_prefixes_or_refused() {
         }
         refused(mixed([text, &slower], ["", ""]), "", "several jobs is interleaved");
     }
+}
+
+#[test]
+fn rows_without_headings_are_left_out_aloud() {
+    let report = &import(format!("{}{BROADCAST}\n", log(1, 4, ALL_GATHER)), "")[0];
+    assert_eq!(rows(report, "collective"), ["all_gather"; 2]);
+    expect_warning(report, "no headings above them, from line 9");
 }
 
 #[test]

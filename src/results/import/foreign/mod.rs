@@ -28,7 +28,7 @@ use crate::model::{CaseKey, Collective, Error, Fault, Phase, Report, Result, Sta
 
 type Parser = fn(&[Line], &mut Limit) -> Result<Vec<Run>>;
 const PARSERS: [Parser; 7] = [
-    nccl::text::parse,
+    nccl::sections::parse,
     osu::parse,
     imb::parse,
     param::parse,

@@ -186,6 +186,9 @@ impl Run {
     fn settle_backend(&mut self, flag: Option<&str>) -> String {
         if self.may_be_rccl && flag == Some("rccl") {
             super::nccl::name_rccl(self);
+        } else if self.may_be_rccl && self.hosts.is_empty() && self.clues.least_ranks == 0 && flag.is_none() {
+            self.warnings
+                .push("the file names no GPU, so it is taken as NCCL's; for RCCL add --backend rccl".into());
         }
         self.warnings.extend(overruled("--backend", self.backend.as_deref(), flag));
         let backend = self.backend.as_deref().or(flag).map(str::to_owned);

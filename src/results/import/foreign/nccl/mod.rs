@@ -3,7 +3,8 @@
 mod clues;
 pub mod json;
 mod mscclpp;
-pub mod text;
+pub mod sections;
+mod text;
 
 use super::log::Figure;
 use super::run::{Row, Run};
@@ -76,6 +77,7 @@ fn name_library(run: &mut Run, code: u64) {
     let (major, rest) =
         if code < 10_000 { (code / 1000, code % 1000) } else { (code / 10_000, code % 10_000) };
     run.implementation = Some(format!("NCCL {major}.{}.{}", rest / 100, rest % 100));
+    run.may_be_rccl = false;
 }
 
 fn mark_blocking(run: &mut Run) {

@@ -12,6 +12,7 @@ const LEAST_BLANK_COLUMNS: usize = 24;
 
 pub fn name(run: &mut Run) {
     (run.tool, run.method, run.backend) = ("mscclpp-test", METHOD, Some("mscclpp".into()));
+    run.may_be_rccl = false;
     use Collective::*;
     let is_tested = |each| matches!(each, AllReduce | AllGather | AllToAll | SendRecv);
     run.clues.exclude("MSCCL++ has no such test", |each| !is_tested(each));

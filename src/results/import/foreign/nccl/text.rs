@@ -3,82 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::clues::read_clues;
+use super::sections::Section;
 use super::{CPU_TIME, Heading, OUT_OF_BOUNDS, Timed, mscclpp};
-use crate::model::{Phase, Placement, Result};
-use crate::results::import::foreign::jobs::INTERLEAVED;
-use crate::results::import::foreign::limit::Limit;
+use crate::model::{DType, Phase, Placement};
 use crate::results::import::foreign::log::{Cells, Figure, Line};
 use crate::results::import::foreign::run::Run;
 use crate::results::time;
-
-/// The sections of a run's output, in order. One that comes out of turn starts the next run.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Section {
-    Version,
-    Name,
-    Settings,
-    Table,
-    Footer,
-}
-
-impl Section {
-    fn of(line: &Line) -> Option<Self> {
-        let text = line.comment().unwrap_or(&line.text);
-        match line.comment() {
-            Some(text) if text.starts_with("collbench ") && text.contains(" backend ") => {
-                return Some(Self::Version);
-            }
-            Some(text) if text.starts_with("minBytes ") && text.contains(" iters: ") => {
-                return Some(Self::Settings);
-            }
-            _ => {}
-        }
-        let openings = [
-            ("nccl-tests version", Self::Version),
-            ("rccl-tests version", Self::Version),
-            ("Collective test starting", Self::Name),
-            ("nThread ", Self::Settings),
-            ("nThreads: ", Self::Settings),
-            (mscclpp::HEADING, Self::Table),
-            ("size count type", Self::Table),
-            ("bytes N type", Self::Table),
-            ("Out of bounds values", Self::Footer),
-        ];
-        openings.into_iter().find(|(opening, _)| text.starts_with(opening)).map(|(_, section)| section)
-    }
-}
-
-pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
-    let mut readers: Vec<Reader> = Vec::new();
-    for line in lines {
-        limit.count(readers.len(), readers.last().map(|reader| &reader.run))?;
-        let section = Section::of(line);
-        if section == Some(Section::Footer) {
-            refuse_if_interleaved(&mut readers);
-        }
-        let in_turn = |section| readers.last().is_some_and(|reader| reader.section < section);
-        if let Some(section) = section.filter(|&section| section != Section::Footer && !in_turn(section)) {
-            readers.push(Reader::new(line.number, section));
-        }
-        if let Some(reader) = readers.last_mut().filter(|reader| reader.section != Section::Footer) {
-            reader.read(line, section);
-        }
-    }
-    Ok(readers.into_iter().map(Reader::finish).collect())
-}
-
-/// Before a footer is read. If the last run has had one, this one ends an earlier run that was still
-/// going, and some of the last run's rows are that one's.
-fn refuse_if_interleaved(readers: &mut [Reader]) {
-    let [earlier @ .., last] = readers else { return };
-    let open = earlier.iter_mut().rev().take_while(|reader| reader.section != Section::Footer);
-    if last.section == Section::Footer {
-        for reader in open {
-            reader.section = Section::Footer;
-            (reader.run.unusable, last.run.unusable) = (Some(INTERLEAVED.into()), Some(INTERLEAVED.into()));
-        }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Columns {
@@ -89,9 +19,9 @@ pub(super) struct Columns {
     us_per_unit: f64,
 }
 
-struct Reader {
-    run: Run,
-    section: Section,
+pub(super) struct Reader {
+    pub run: Run,
+    pub section: Section,
     iterations: Option<u64>,
     /// Each listed rank's host and group.
     ranks: BTreeMap<usize, (String, usize)>,
@@ -105,7 +35,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn new(line: usize, section: Section) -> Self {
+    pub(super) fn new(line: usize, section: Section) -> Self {
         let run = super::new_run(line);
         Self {
             run,
@@ -119,7 +49,7 @@ impl Reader {
         }
     }
 
-    fn read(&mut self, line: &Line, section: Option<Section>) {
+    pub(super) fn read(&mut self, line: &Line, section: Option<Section>) {
         self.run.note_failure(line);
         self.section = section.unwrap_or(self.section);
         let number = |label| line.after(label).and_then(|word| word.parse::<u64>().ok());
@@ -186,6 +116,18 @@ impl Reader {
                 None if self.section == Section::Table => self.read_cells(line),
                 _ => {}
             },
+        }
+    }
+
+    /// An excerpt may follow a whole run, with no headings that say what its cells are.
+    pub(super) fn note_stray_row(&mut self, line: &Line) {
+        const STRAY: &str = "left out rows that have no headings above them";
+        let has_type = || line.text.split(' ').nth(2).is_some_and(|word| word.parse::<DType>().is_ok());
+        if line.is_row()
+            && has_type()
+            && !self.run.warnings.last().is_some_and(|last| last.starts_with(STRAY))
+        {
+            self.run.warnings.push(format!("{STRAY}, from line {}", line.number));
         }
     }
 
@@ -310,7 +252,7 @@ impl Reader {
         }
     }
 
-    fn finish(mut self) -> Run {
+    pub(super) fn finish(mut self) -> Run {
         self.abandon_row();
         if self.section != Section::Footer {
             self.run.fail(Phase::Measure, "the output ends before the closing lines of nccl-tests");

@@ -1,0 +1,86 @@
+//! Finds where each run of nccl-tests starts and ends in a log.
+
+use super::mscclpp;
+use super::text::Reader;
+use crate::model::Result;
+use crate::results::import::foreign::jobs::INTERLEAVED;
+use crate::results::import::foreign::limit::Limit;
+use crate::results::import::foreign::log::Line;
+use crate::results::import::foreign::run::Run;
+
+/// The sections of a run's output, in order. One that comes out of turn starts the next run.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Section {
+    Version,
+    Name,
+    Settings,
+    Table,
+    Footer,
+}
+
+impl Section {
+    fn of(line: &Line) -> Option<Self> {
+        let text = line.comment().unwrap_or(&line.text);
+        match line.comment() {
+            Some(text) if text.starts_with("collbench ") && text.contains(" backend ") => {
+                return Some(Self::Version);
+            }
+            Some(text) if text.starts_with("minBytes ") && text.contains(" iters: ") => {
+                return Some(Self::Settings);
+            }
+            _ => {}
+        }
+        let openings = [
+            ("nccl-tests version", Self::Version),
+            ("rccl-tests version", Self::Version),
+            ("Collective test starting", Self::Name),
+            ("nThread ", Self::Settings),
+            ("nThreads: ", Self::Settings),
+            (mscclpp::HEADING, Self::Table),
+            ("size count type", Self::Table),
+            ("bytes N type", Self::Table),
+            ("Out of bounds values", Self::Footer),
+        ];
+        openings.into_iter().find(|(opening, _)| text.starts_with(opening)).map(|(_, section)| section)
+    }
+}
+
+pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
+    let mut readers: Vec<Reader> = Vec::new();
+    for line in lines {
+        limit.count(readers.len(), readers.last().map(|reader| &reader.run))?;
+        let section = Section::of(line);
+        if section == Some(Section::Footer) {
+            refuse_if_interleaved(&mut readers);
+        }
+        let in_turn = |section| readers.last().is_some_and(|reader| reader.section < section);
+        if let Some(section) = section.filter(|&section| section != Section::Footer && !in_turn(section)) {
+            readers.push(Reader::new(line.number, section));
+        }
+        match readers.last_mut() {
+            Some(reader) if reader.section == Section::Footer => reader.note_stray_row(line),
+            Some(reader) => reader.read(line, section),
+            None => {}
+        }
+    }
+    let mut runs: Vec<_> = readers.into_iter().map(Reader::finish).collect();
+    // A table that lost the lines above it is of the library that the file's other runs name.
+    let named = || runs.iter().filter(|run| !run.may_be_rccl);
+    if named().next().is_some() && named().all(|run| run.tool == "rccl-tests") {
+        runs.iter_mut().filter(|run| run.clues.least_ranks == 0).for_each(super::name_rccl);
+    }
+    Ok(runs)
+}
+
+/// Before a footer is read. If the last run has had one, this one ends an earlier run that was still
+/// going, and some of the last run's rows are that one's.
+fn refuse_if_interleaved(readers: &mut [Reader]) {
+    let [earlier @ .., last] = readers else { return };
+    let open = earlier.iter_mut().rev().take_while(|reader| reader.section != Section::Footer);
+    if last.section == Section::Footer {
+        for reader in open {
+            reader.section = Section::Footer;
+            (reader.run.unusable, last.run.unusable) = (Some(INTERLEAVED.into()), Some(INTERLEAVED.into()));
+        }
+    }
+}
