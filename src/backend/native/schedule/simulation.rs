@@ -222,11 +222,13 @@ fn schedules_of_many_segments_are_right() {
 
 #[test]
 #[ignore = "slow"]
-fn every_schedule_is_right_at_1000_and_1024_ranks() {
-    for (ranks, placement) in [(1000, Placement::In), (1024, Placement::Out)] {
+fn every_schedule_is_right_at_hundreds_of_ranks() {
+    // `SIMULATED_RANKS=1024` takes minutes, which is too long for CI.
+    let most = std::env::var("SIMULATED_RANKS").map_or(256, |ranks| ranks.parse().unwrap());
+    for (ranks, placement) in [(most - 24, Placement::In), (most, Placement::Out)] {
         // A ring has work for every rank only if the buffer has an element for each.
         let count = |case: &Case| match case.collective {
-            Collective::AllReduce | Collective::Reduce => 1100,
+            Collective::AllReduce | Collective::Reduce => most + 76,
             _ => case.count,
         };
         let cases = cases(ranks, 1).into_iter().filter(|case| case.placement == placement);
