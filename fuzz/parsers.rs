@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "stores" => fuzz::stores(bytes),
         "control" => fuzz::control(bytes),
         "reports" => fuzz::reports(&text()),
-        "traces" => fuzz::traces(&text()),
+        "traces" => fuzz::traces(bytes),
         "configs" => fuzz::configs(&text()),
         "launchers" => fuzz::launchers(&text()),
         other => panic!("there is no parser {other}"),

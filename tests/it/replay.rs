@@ -112,10 +112,9 @@ fn bad_sources_are_refused() {
         run(&mut replay(source, "--backend gloo")).expect_code(2).expect_message(message);
     };
     refused(Path::new("dlrn"), "one of dlrm, ddp");
-    refused(folder.path(), "no .json file");
+    refused(folder.path(), "it holds no file");
     write_traces(folder.path(), &[json!([{"comms": "barrier"}]), json!([])]);
     refused(folder.path(), "deadlock: rank 1 has no further collective, where rank 0 entry 1 is a barrier");
-    refused(&folder.path().join("rank0.json"), "give their folder");
     // A sparse file, which would fail as JSON if it were read.
     std::fs::File::create(folder.path().join("rank1.json")).unwrap().set_len(1 << 30).unwrap();
     refused(folder.path(), "the limit is 1 GiB");

@@ -1,8 +1,14 @@
-//! Reads any text as a workload, and as the traces of ranks, which form feeds separate.
+//! Reads any bytes as a workload, and as the files of ranks, which form feeds separate.
 
 use super::{Workload, trace};
 
-pub fn traces(text: &str) {
-    let _ = Workload::parse("fuzz", text).and_then(|workload| workload.script(3));
-    let _ = trace::from_texts(&text.split('\x0c').take(4).collect::<Vec<_>>());
+pub fn traces(bytes: &[u8]) {
+    let _ = Workload::parse("fuzz", &String::from_utf8_lossy(bytes)).and_then(|workload| workload.script(3));
+    // Each rank has two names, so that a trace can have a flight record beside it.
+    let names = ["rank0.json", "rank1.json", "flight0.json", "flight1.json"].map(str::to_owned);
+    let _ = trace::from_memory(&Vec::from_iter(names.into_iter().zip(bytes.split(|&byte| byte == b'\x0c'))));
+    // A form feed may also be a byte of a pickle or of a gzipped file.
+    if bytes.contains(&b'\x0c') {
+        let _ = trace::from_memory(&[("trace_0".to_owned(), bytes)]);
+    }
 }

@@ -1,6 +1,6 @@
 //! Where a step comes from.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Script, Transformer, Workload, trace};
 use crate::model::{Error, Result};
@@ -8,8 +8,8 @@ use crate::model::{Error, Result};
 pub enum Source {
     Workload(Workload),
     Model(Box<Transformer>),
-    /// With the number of ranks that recorded it.
-    Trace(Box<Script>, usize),
+    /// With the number of ranks that recorded it, and where it lies.
+    Trace(Box<Script>, usize, PathBuf),
 }
 
 impl Source {
@@ -18,13 +18,9 @@ impl Source {
         let is_name = !path.is_file() && !path.to_string_lossy().ends_with('/');
         if let Some(workload) = Workload::shipped(path).filter(|_| is_name) {
             workload.map(Self::Workload)
-        } else if path.is_dir() {
-            trace::load(path).map(|(script, ranks)| Self::Trace(Box::new(script), ranks))
-        } else if path.extension().is_some_and(|extension| extension == "json" || extension == "gz") {
-            Err(Error::usage(format!(
-                "{}: a trace is one file per rank, so give their folder",
-                path.display()
-            )))
+        } else if path.is_dir() || trace::is_trace(path) {
+            trace::load(path, None)
+                .map(|(script, ranks)| Self::Trace(Box::new(script), ranks, path.to_owned()))
         } else {
             Workload::load(path).map(Self::Workload)
         }
@@ -35,7 +31,7 @@ impl Source {
         match self {
             Self::Workload(workload) => workload.world_size,
             Self::Model(model) => model.world_size(),
-            Self::Trace(_, ranks) => Some(*ranks),
+            Self::Trace(_, ranks, _) => Some(*ranks),
         }
     }
 
@@ -44,7 +40,7 @@ impl Source {
         match self {
             Self::Workload(workload) => workload.threads(),
             Self::Model(model) => model.threads(world_size),
-            Self::Trace(script, ranks) => {
+            Self::Trace(script, ranks, _) => {
                 script.overlaps(*ranks, true).iter().map(|overlap| overlap.threads()).max().unwrap_or(1)
             }
         }
@@ -54,10 +50,14 @@ impl Source {
         match self {
             Self::Workload(workload) => workload.script(world_size),
             Self::Model(model) => model.script(world_size),
-            Self::Trace(script, ranks) if ranks == world_size => Ok(*script),
-            Self::Trace(_, ranks) => Err(Error::usage(format!(
-                "the trace has {ranks} ranks and this job {world_size}; start {ranks}"
-            ))),
+            Self::Trace(script, ranks, _) if ranks == world_size => Ok(*script),
+            // A trace that does not say how many ranks its job had can be played by more.
+            Self::Trace(_, ranks, path) => match trace::load(&path, Some(world_size))? {
+                (script, found) if found == world_size => Ok(script),
+                _ => Err(Error::usage(format!(
+                    "the trace has {ranks} ranks and this job {world_size}; start {ranks}"
+                ))),
+            },
         }
     }
 }

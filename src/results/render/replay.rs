@@ -10,13 +10,31 @@ const MOST_ROWS: usize = 40;
 
 /// What a trace says about itself.
 pub fn recorded_lines(recorded: &Recorded) -> Vec<String> {
-    Vec::from_iter(recorded.step_us.map(|us| format!("The recorded step took {} us", text::figure(us))))
+    share_replayed(recorded).into_iter().chain(recorded_time(recorded)).collect()
+}
+
+fn recorded_time(recorded: &Recorded) -> Option<String> {
+    recorded.step_us.map(|us| format!("The recorded step took {} us", text::figure(us)))
+}
+
+/// A share is rounded down, so that only a whole replay reads 100%.
+pub fn share_replayed(recorded: &Recorded) -> Option<String> {
+    let &Recorded { calls, replayed_calls, bytes, replayed_bytes, .. } = recorded;
+    let percent = |part: u64, whole: u64| (u128::from(part) * 100).checked_div(whole.into()).unwrap_or(100);
+    let known = if replayed_calls < calls { " whose size it gives" } else { "" };
+    (calls > 0).then(|| {
+        format!(
+            "Replayed: {replayed_calls} of the trace's {calls} calls ({}%), and {replayed_bytes} of the {bytes} bytes{known} ({}%)",
+            percent(replayed_calls, calls),
+            percent(replayed_bytes, bytes)
+        )
+    })
 }
 
 pub fn add(document: &mut Document, result: &CaseResult) {
     let Some(step) = &result.step else { return };
     document.heading(&format!("Mean step of {} on {}", result.size_name, result.backend));
-    document.lines(step.recorded.iter().flat_map(recorded_lines));
+    document.lines(step.recorded.as_ref().and_then(recorded_time));
     let mean_us = result.latency_us.mean;
     if let Some((recorded_us, mean_us)) = step.recorded.as_ref().and_then(|trace| trace.step_us).zip(mean_us)
     {

@@ -63,7 +63,8 @@ pub fn introduction(report: &Report, facets: &Facets) -> Vec<String> {
     job.extend(report.started_at.iter().map(|time| format!(", started {time}")));
     job.extend(report.label.iter().map(|label| format!(", labelled {label}")));
     job.extend(report.variant.iter().map(|(name, value)| format!(", {name}={value}")));
-    let mut lines = vec![job];
+    let recorded = report.results.iter().find_map(|result| result.step.as_ref()?.recorded.as_ref());
+    let mut lines = Vec::from_iter(recorded.and_then(replay::share_replayed).into_iter().chain([job]));
     lines.extend(provenance(report));
     let opened = report.backends.iter().map(|backend| (&backend.name, &backend.implementation));
     let used = report.results.iter().filter_map(|each| Some((&each.backend, each.implementation.as_ref()?)));

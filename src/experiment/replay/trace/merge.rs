@@ -2,16 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::agreement::{Sequences, describe};
+use super::layout::Layout;
 use super::record::{Action, Entry, Message, Recording};
-use crate::experiment::replay::script::{Event, Script};
-use crate::model::{Case, Collective, Error, Grouping, Pattern, Result};
+use crate::experiment::replay::script::{Event, Ranks, Script};
+use crate::model::{Case, Collective, DType, Error, Pattern, Result};
 
 /// Calls that meet in the order in which each party makes them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Channel {
-    Collectives(Grouping),
-    Messages(usize, usize),
+    /// Those of a family of groups.
+    Collectives(usize),
+    /// From one rank to another. Only those of a PARAM trace must keep their order whatever their size.
+    Messages(usize, usize, Option<(DType, usize)>),
 }
 
 #[derive(Default)]
@@ -36,7 +38,7 @@ enum State {
 enum Push {
     Nothing,
     /// It is otherwise held back, so that it can overlap those calls.
-    Matmul,
+    Computation,
     AssumedWait,
 }
 
@@ -51,15 +53,17 @@ struct Rank<'a> {
 
 struct Merger<'a> {
     recording: &'a Recording,
-    sequences: &'a Sequences,
+    layout: &'a Layout,
     script: &'a mut Script,
     ranks: Vec<Rank<'a>>,
     queues: HashMap<Channel, Queue>,
     /// Calls that all their parties have made.
     ready: Vec<(Channel, usize)>,
+    waits_dropped: usize,
 }
 
-pub fn merge(recording: &Recording, sequences: &Sequences, script: &mut Script) -> Result<()> {
+/// Returns how many assumed waits had to give way.
+pub fn merge(recording: &Recording, layout: &Layout, script: &mut Script) -> Result<usize> {
     let ranks = recording.ranks.iter().map(|entries| Rank {
         entries,
         states: vec![State::Idle; entries.len()],
@@ -69,22 +73,23 @@ pub fn merge(recording: &Recording, sequences: &Sequences, script: &mut Script) 
     });
     let mut merger = Merger {
         recording,
-        sequences,
+        layout,
         script,
         ranks: ranks.collect(),
         queues: HashMap::new(),
         ready: Vec::new(),
+        waits_dropped: 0,
     };
     use Push::*;
-    while merger.sweep(Nothing)? || merger.sweep(Matmul)? || merger.sweep(AssumedWait)? {}
-    merger.deadlock().map_or(Ok(()), Err)
+    while merger.sweep(Nothing)? || merger.sweep(Computation)? || merger.sweep(AssumedWait)? {}
+    merger.deadlock().map_or(Ok(merger.waits_dropped), Err)
 }
 
 impl Merger<'_> {
     /// Returns whether anything moved.
     fn sweep(&mut self, push: Push) -> Result<bool> {
         let mut moved = false;
-        for rank in 0..self.ranks.len() {
+        for rank in self.recording.alone.map_or(0..self.ranks.len(), |rank| rank..rank + 1) {
             moved |= self.step(rank, push);
             while self.step(rank, Push::Nothing) {}
         }
@@ -96,17 +101,25 @@ impl Merger<'_> {
     fn step(&mut self, rank: usize, push: Push) -> bool {
         let Rank { entries, next, unmatched, last_call, .. } = self.ranks[rank];
         let Some(entry) = entries.get(next) else { return false };
+        let played_by = if self.recording.alone.is_some() { Ranks::ALL } else { rank.into() };
         let awaited = match entry.action {
-            Action::Multiply(..) if unmatched > 0 && push == Push::Nothing => return false,
+            Action::Multiply(..) | Action::Delay(_) if unmatched > 0 && push == Push::Nothing => {
+                return false;
+            }
             Action::Multiply(matmul, count) => {
                 let matmul = self.script.matmuls.number((None, matmul));
-                self.script.events.push(Event::Multiply { rank: rank.into(), matmul, count });
+                self.script.events.push(Event::Multiply { rank: played_by, matmul, count });
                 State::Idle
             }
+            Action::Delay(nanoseconds) => {
+                self.script.events.push(Event::Delay { rank: played_by, nanoseconds });
+                State::Idle
+            }
+            Action::Nothing => State::Idle,
             Action::Wait(Some(position)) => self.ranks[rank].states[position],
             Action::Wait(None) if unmatched > 0 => State::Posted,
             Action::Wait(None) => last_call.map_or(State::Idle, State::Issued),
-            Action::Collective(_) | Action::Transfer(_) => {
+            Action::Collective { .. } | Action::Transfer(_) => {
                 if self.ranks[rank].states[next] == State::Idle && self.post(rank, entry.action) {
                     return true;
                 }
@@ -114,24 +127,26 @@ impl Merger<'_> {
             }
         };
         match awaited {
-            State::Posted if push == Push::AssumedWait && !entry.blocks => {}
+            State::Posted if push == Push::AssumedWait && !entry.blocks => self.waits_dropped += 1,
             State::Posted => return false,
-            State::Issued(call) => self.script.events.push(Event::Wait { rank: rank.into(), call }),
+            State::Issued(call) => self.script.events.push(Event::Wait { rank: played_by, call }),
             State::Idle => {}
         }
         self.ranks[rank].next += 1;
         true
     }
 
-    /// Returns false for a collective that is left out.
+    /// Returns false for an action that is not a call.
     fn post(&mut self, rank: usize, action: Action) -> bool {
-        let grouping = |shape: usize| self.recording.shapes.items[shape].grouping;
         let (channel, party, parties) = match action {
-            Action::Transfer(Message { from, to, .. }) => {
-                (Channel::Messages(from, to), usize::from(rank == to), 2)
+            Action::Transfer(Message { from, to, dtype, count }) => {
+                let size = (!self.recording.is_exact()).then_some((dtype, count));
+                (Channel::Messages(from, to, size), usize::from(rank == to), 2)
             }
-            Action::Collective(shape) if self.sequences.contains_key(&grouping(shape)) => {
-                (Channel::Collectives(grouping(shape)), rank, self.ranks.len())
+            Action::Collective { group, .. } => {
+                let family = self.layout.family_of[&group];
+                let parties = &self.layout.families[family].parties;
+                (Channel::Collectives(family), parties.partition_point(|&party| party < rank), parties.len())
             }
             _ => return false,
         };
@@ -155,15 +170,17 @@ impl Merger<'_> {
         let mut rest = &ready[..];
         while let [(channel, index), ..] = *rest {
             let (case, taken) = match channel {
-                Channel::Collectives(grouping) => (self.sequences[&grouping][index], 1),
+                Channel::Collectives(family) => (self.layout.families[family].cases[index], 1),
                 Channel::Messages(..) => self.batch(rest)?,
             };
             let call = self.script.call(case);
             for &(channel, index) in &rest[..taken] {
                 for (party, posted) in self.queues[&channel].posted.iter().enumerate() {
                     let rank = match channel {
-                        Channel::Collectives(_) => &mut self.ranks[party],
-                        Channel::Messages(from, to) => &mut self.ranks[[from, to][party]],
+                        Channel::Collectives(family) => {
+                            &mut self.ranks[self.layout.families[family].parties[party]]
+                        }
+                        Channel::Messages(from, to, _) => &mut self.ranks[[from, to][party]],
                     };
                     rank.states[posted[index]] = State::Issued(call);
                     (rank.unmatched, rank.last_call) = (rank.unmatched - 1, Some(call));
@@ -179,7 +196,7 @@ impl Merger<'_> {
         let (mut messages, mut sources, mut destinations) =
             (Vec::<Message>::new(), HashSet::new(), HashSet::new());
         for &(channel, index) in ready {
-            let Channel::Messages(from, to) = channel else { break };
+            let Channel::Messages(from, to, _) = channel else { break };
             let posted = &self.queues[&channel].posted;
             let [send, receive] =
                 [(from, 0), (to, 1)].map(|(rank, party)| self.ranks[rank].entries[posted[party][index]]);
@@ -203,22 +220,23 @@ impl Merger<'_> {
         let mut pairs: Vec<_> = messages.iter().map(|message| (message.from, message.to)).collect();
         pairs.sort_unstable();
         let base = Case::new(Collective::SendRecv, self.ranks.len(), messages[0].count);
-        let case = Case { dtype: messages[0].dtype, pattern: Pattern::Pairs(pairs.into()), ..base };
+        let (dtype, stream) = (messages[0].dtype, self.layout.stream_of_messages);
+        let case = Case { dtype, stream, pattern: Pattern::Pairs(pairs.into()), ..base };
         Ok((self.script.cases.number((None, case)), messages.len()))
     }
 
     fn describe(&self, rank: usize, entry: &Entry) -> String {
         let action = match entry.action {
-            Action::Collective(shape) => describe(&self.recording.shapes.items[shape]),
+            Action::Collective { shape, .. } => self.recording.shapes.items[shape].to_string(),
             Action::Transfer(Message { from, to, dtype, count }) if from == rank => {
                 format!("send of {count} {dtype} to rank {to}")
             }
             Action::Transfer(Message { from, dtype, count, .. }) => {
                 format!("receive of {count} {dtype} from rank {from}")
             }
-            Action::Wait(_) | Action::Multiply(..) => "a local step".to_owned(),
+            _ => "a local step".to_owned(),
         };
-        format!("rank {rank} entry {} ({action})", entry.number)
+        format!("{} ({action})", self.recording.place(rank, Some(entry.number)))
     }
 
     fn deadlock(&self) -> Option<Error> {
@@ -228,14 +246,8 @@ impl Merger<'_> {
         let stuck: Vec<(usize, &Entry)> = stuck.collect();
         let places: Vec<String> =
             stuck.iter().take(4).map(|(rank, entry)| self.describe(*rank, entry)).collect();
-        let is_in_subgroup = |(_, entry): &(usize, &Entry)| matches!(entry.action, Action::Collective(shape) if self.recording.shapes.items[shape].grouping != Grouping::World);
-        let hint = if stuck.iter().any(is_in_subgroup) {
-            "; sub-groups can only be replayed side by side"
-        } else {
-            ""
-        };
         (!stuck.is_empty()).then(|| {
-            Error::usage(format!("the ranks would deadlock: nothing answers {}{hint}", places.join(" or ")))
+            Error::usage(format!("the ranks would deadlock: nothing answers {}", places.join(" or ")))
         })
     }
 }

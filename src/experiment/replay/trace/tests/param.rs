@@ -1,23 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use serde_json::{Value, json};
 
 use super::*;
-use crate::experiment::replay::script::Event;
-use crate::model::{Collective, Grouping, Mode};
-
-fn script(files: impl IntoIterator<Item = Value>) -> Result<Script> {
-    from_texts(&files.into_iter().map(|file| file.to_string()).collect::<Vec<_>>())
-}
-
-fn refusal(files: impl IntoIterator<Item = Value>) -> String {
-    script(files).unwrap_err().to_string()
-}
-
-fn with(mut entry: Value, fields: Value) -> Value {
-    entry.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-    entry
-}
 
 fn comms(name: &str, elements: usize) -> Value {
     json!({"comms": name, "in_msg_size": elements, "out_msg_size": elements, "dtype": "Float"})
@@ -29,14 +13,6 @@ fn message(name: &str, from: usize, to: usize) -> Value {
 
 fn gemm() -> Value {
     json!({"compute": "gemm", "mm_dim": 8})
-}
-
-fn calls(script: &Script) -> Vec<String> {
-    let call = |event: &Event| match *event {
-        Event::Call { case } => Some(script.cases.items[case].1.to_string()),
-        _ => None,
-    };
-    script.events.iter().filter_map(call).collect()
 }
 
 #[test]
@@ -113,22 +89,6 @@ fn a_batchs_request_stands_for_its_messages() {
 }
 
 #[test]
-fn a_profile_loses_no_collective_and_invents_no_deadlock() {
-    let event = |name: &str, ts: u64, args| json!({"name": name, "tid": 1, "ts": ts, "dur": 5, "args": args});
-    let matmul = event("aten::mm", 20, json!({"Input Dims": [[2, 3], [3, 4]], "Input type": ["float"]}));
-    let stray = json!({"traceEvents": [event("gloo:all_reduce", 1, json!({})), matmul]});
-    assert_eq!(script([stray]).unwrap().omissions[0].operation, "gloo:all_reduce");
-
-    let file = |peer: &str| {
-        let args = json!({"Input Dims": [[6]], "Input type": ["float"], "Concrete Inputs": ["", "", peer]});
-        json!({"traceEvents": [event("c10d::recv_", 10, args.clone()), matmul, event("c10d::send", 30, args)]})
-    };
-    let script = script([file("1"), file("0")]).unwrap();
-    assert_eq!(script.cases.items[0].1.pairs(), [(0, 1), (1, 0)]);
-    assert!(script.assumptions.iter().any(|text| text.contains("an estimate")));
-}
-
-#[test]
 fn a_ring_of_messages_is_one_call_unless_it_blocks() {
     let ring = |send, receive| {
         (0..3).map(move |rank| {
@@ -155,7 +115,7 @@ fn a_matmul_goes_first_only_where_a_message_cannot() {
 }
 
 #[test]
-fn groups_run_side_by_side_or_are_reported() {
+fn groups_run_side_by_side_if_their_work_is_alike() {
     let files = |odd_elements: usize| {
         (0..4).map(move |rank| {
             let init = json!({"comms": "init", "pg_id": 1, "global_ranks": [rank % 2, rank % 2 + 2]});
@@ -164,34 +124,7 @@ fn groups_run_side_by_side_or_are_reported() {
     };
     assert_eq!(script(files(4)).unwrap().cases.items[0].1.grouping, Grouping::Stride(2));
     let unlike = script(files(5)).unwrap();
-    assert!(
-        unlike.cases.items.is_empty() && unlike.omissions[0].reason.contains("4 in all, from rank 0 entry 2")
-    );
-}
-
-#[test]
-fn an_nccl_profile_gives_its_types_and_waits() {
-    let event = |name: &str, ts: u64, args| json!({"name": name, "cat": "cpu_op", "tid": 1, "ts": ts, "dur": 5, "args": args});
-    let call = json!({"Input Dims": [[[3, 4]]], "Input type": ["TensorList"], "Concrete Inputs": ["", "True", "-1"]});
-    let matmul = json!({"Input Dims": [[2, 3], [3, 4]], "Input type": ["float", "float"]});
-    let file = |wait_at| {
-        json!({"traceEvents": [
-            event("aten::mm", 30, matmul.clone()),
-            event("record_param_comms", 11, json!({"Collective name": "allreduce", "dtype": "BFloat16", "Group size": 2})),
-            event("c10d::allreduce_", 10, call.clone()),
-            event("record_param_comms", wait_at, json!({"Collective name": "wait"})),
-        ]})
-    };
-    let early = script([file(20), file(20)]).unwrap();
-    assert_eq!(
-        (calls(&early), early.mode(2)),
-        (vec!["all_reduce 24 B bfloat16 sum".to_owned()], Mode::CommsCompute)
-    );
-    assert_eq!(script([file(40), file(40)]).unwrap().mode(2), Mode::Overlap);
-    assert!(
-        refusal([json!({"traceEvents": [event("c10d::allreduce_", 1, json!({}))]})])
-            .contains("record_shapes=True")
-    );
+    assert_eq!(groups(&unlike), ["ranks:0,2", "ranks:1,3"]);
 }
 
 fn any_entry(rank: usize) -> impl Strategy<Value = Value> {

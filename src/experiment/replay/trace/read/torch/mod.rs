@@ -1,0 +1,103 @@
+//! PyTorch's profiler traces and execution traces, which record the same operators.
+
+mod arguments;
+mod event;
+mod execution;
+mod gather;
+mod profiler;
+mod timeline;
+mod waits;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Format, flight, json};
+use crate::experiment::replay::trace::call::Trace;
+use event::{Event, STEP};
+use profiler::Activity;
+
+#[derive(Default)]
+pub struct File {
+    /// It has no items yet.
+    pub trace: Trace,
+    events: Vec<Event>,
+    /// An execution trace has none.
+    activity: Option<Activity>,
+}
+
+pub fn read(format: Format, text: &str) -> Result<File, String> {
+    if format == Format::Execution { execution::read(text) } else { profiler::read(text) }
+}
+
+impl File {
+    /// The same rank's flight record supplies the groups that Gloo's calls lack.
+    pub fn into_trace(self, flight: Option<&flight::Record>) -> Result<Trace, String> {
+        let Self { mut trace, mut events, activity } = self;
+        // Of two events that start together, the outer one comes first.
+        events.sort_by(|a, b| {
+            a.span
+                .start
+                .total_cmp(&b.span.start)
+                .then(b.span.end.total_cmp(&a.span.end))
+                .then(a.role.cmp(&b.role))
+        });
+        let (mut made, waits) = gather::calls(&events, &mut trace);
+        if let Some(record) = flight {
+            record.add_groups(&mut trace);
+            gather::add_flight(
+                &mut made,
+                record,
+                activity.as_ref().map(|activity| activity.base_ns),
+                &mut trace,
+            );
+        }
+        if let Some(activity) = &activity {
+            gather::add_kernels(&mut made, &activity.kernels, &mut trace);
+            trace.step_us = Some(activity.span.end - activity.span.start).filter(|&us| us > 0.0);
+        }
+        let is_used = |step: &&Event| {
+            let first = made.partition_point(|each| each.span.start < step.span.start);
+            made.get(first).is_some_and(|each| step.span.holds(each.span.start))
+        };
+        let steps = events.iter().filter(|event| event.name.starts_with(STEP)).filter(is_used).count();
+        if steps > 1 {
+            trace.assume(&format!(
+                "the trace holds {steps} of the profiler's steps, which are replayed as one"
+            ));
+        }
+        let waits = waits::place(&made, &waits, &events, activity.as_ref(), &mut trace);
+        timeline::write(made, waits, &events, activity.as_ref(), &mut trace)?;
+        Ok(trace)
+    }
+}
+
+/// A process group that the rank belongs to.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GroupConfig {
+    pg_name: Value,
+    #[serde(alias = "group_size")]
+    pg_size: Option<usize>,
+    /// Empty for the whole world.
+    ranks: Value,
+}
+
+impl GroupConfig {
+    fn add_all(list: &Value, trace: &mut Trace) {
+        for Self { pg_name, pg_size, ranks } in Vec::deserialize(list).unwrap_or_default() {
+            let members: Vec<usize> = json::loose(&ranks).unwrap_or_default();
+            let name = json::name(&pg_name).unwrap_or_default();
+            if name == "0" {
+                trace.world_size = trace.world_size.or(pg_size);
+            }
+            if members.is_empty() && pg_size.zip(trace.world_size).is_some_and(|(size, world)| size != world)
+            {
+                // Its ranks are not known, but a call that names no group may have been in it.
+                trace.groups.insert(format!("unlisted {name}"), trace.rank.into_iter().collect());
+                continue;
+            }
+            let is_world = members.iter().copied().eq(0..trace.world_size.unwrap_or(0));
+            trace.groups.insert(name, if is_world { Vec::new() } else { members });
+        }
+    }
+}
