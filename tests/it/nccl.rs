@@ -5,6 +5,7 @@
 mod double;
 mod rules;
 mod stand_in;
+mod steps;
 
 use std::os::unix::fs::symlink;
 use std::process::Command;

@@ -1,7 +1,7 @@
 //! Joins the consecutive calls of a program into batches, each of which the host launches at once.
 
 use crate::backend::Tuning;
-use crate::model::{OperationId, Program, Step};
+use crate::model::{Lane, OperationId, Program, Step};
 
 /// The GPU shows no progress inside a graph, so a graph ends once it moves this much.
 const LARGEST_GRAPH_BYTES: u64 = 4 << 30;
@@ -16,7 +16,7 @@ impl Batched {
     /// A batch is a graph, or else one NCCL group, or else one call.
     pub fn new(original: &Program, tuning: &Tuning, bytes_of: impl Fn(OperationId) -> u64) -> Self {
         let (mut program, mut batches) = (Program::default(), Vec::<Vec<OperationId>>::new());
-        let (mut has_room, mut bytes) = (false, 0);
+        let (mut has_room, mut bytes, mut batch_lane) = (false, 0, Lane::Main);
         for &(lane, step) in original.steps() {
             let Step::Call { operation } = step else {
                 has_room = false;
@@ -27,10 +27,10 @@ impl Batched {
                 }
                 continue;
             };
-            if !has_room {
+            if !has_room || lane != batch_lane {
                 program.push(lane, Step::Call { operation: batches.len() });
                 batches.push(Vec::new());
-                bytes = 0;
+                (bytes, batch_lane) = (0, lane);
             }
             let batch = batches.last_mut().expect("a batch has just been begun");
             batch.push(operation);
@@ -47,7 +47,6 @@ impl Batched {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Lane;
 
     #[test]
     fn a_batch_ends_at_a_mark_a_full_group_or_a_full_graph() {

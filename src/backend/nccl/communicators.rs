@@ -33,12 +33,17 @@ impl RankGpu {
     }
 }
 
+/// The groups and the stream that one communicator serves.
+pub type Channel = (Grouping, usize);
+pub const WORLD: Channel = (Grouping::World, 0);
+
 pub struct Communicators {
     pub nccl: Arc<Nccl>,
     /// Indexed by world rank.
     pub members: Vec<RankGpu>,
     rank: usize,
-    by_grouping: HashMap<Grouping, Communicator>,
+    /// In the order of their making, which is the same on all ranks.
+    made: IndexMap<Channel, Communicator>,
 }
 
 impl Communicators {
@@ -56,7 +61,7 @@ impl Communicators {
         let id = context.control.broadcast((rank == 0).then(|| nccl.unique_id()).transpose()?)?;
         context.progress.enter_calls(1);
         let world = Communicator::join(&nccl, &id, rank, members.len())?;
-        Ok(Self { nccl, members, rank, by_grouping: HashMap::from([(Grouping::World, world)]) })
+        Ok(Self { nccl, members, rank, made: IndexMap::from([(WORLD, world)]) })
     }
 
     /// Whether some ranks take turns on one GPU.
@@ -76,32 +81,32 @@ impl Communicators {
     /// Makes the communicator of this rank's group, unless an earlier case has.
     pub fn form_groups(&mut self, case: &Case) -> Result<()> {
         let grouping = case.grouping;
-        if !self.by_grouping.contains_key(&grouping) {
+        if !self.made.contains_key(&(grouping, case.stream)) {
             let (group, rank) = (grouping.group_of(self.rank), grouping.rank_in_group(self.rank));
-            let communicator = self.get(Grouping::World)?.split(group, rank, case.ranks)?;
-            self.by_grouping.insert(grouping, communicator);
+            let communicator = self.get(WORLD)?.split(group, rank, case.ranks)?;
+            self.made.insert((grouping, case.stream), communicator);
         }
         Ok(())
     }
 
-    pub fn get(&self, grouping: Grouping) -> Result<&Communicator> {
-        self.by_grouping.get(&grouping).ok_or_else(aborted)
+    pub fn get(&self, channel: Channel) -> Result<&Communicator> {
+        self.made.get(&channel).ok_or_else(aborted)
     }
 
     /// See [`Communicator::register`].
-    pub fn register(&mut self, grouping: Grouping, buffer: &Buffer, register: Register) -> Result<bool> {
-        self.by_grouping.get_mut(&grouping).ok_or_else(aborted)?.register(buffer, register)
+    pub fn register(&mut self, channel: Channel, buffer: &Buffer, register: Register) -> Result<bool> {
+        self.made.get_mut(&channel).ok_or_else(aborted)?.register(buffer, register)
     }
 
     pub fn async_error(&self) -> Option<AsyncError> {
-        self.by_grouping.values().find_map(Communicator::async_error)
+        self.made.values().find_map(Communicator::async_error)
     }
 
     /// An abort can block, and the fault that led to it must still be reported, so each gets a
     /// thread that is not waited for long.
     pub fn abort(&mut self, gpu: Gpu) {
         let (done, outcomes) = mpsc::channel();
-        for (_, communicator) in self.by_grouping.drain() {
+        for (_, communicator) in self.made.drain(..) {
             let done = done.clone();
             let abort = move || done.send(gpu.make_current().and_then(|()| communicator.abort()));
             drop(std::thread::Builder::new().spawn(abort));
@@ -113,9 +118,7 @@ impl Communicators {
 
     /// Freeing a communicator may wait for its other ranks, so all ranks use the same order.
     pub fn destroy(self) -> Result<()> {
-        let mut communicators: Vec<_> = self.by_grouping.into_iter().collect();
-        communicators.sort_by_key(|(grouping, _)| grouping.to_string());
-        communicators.into_iter().try_for_each(|(_, communicator)| communicator.destroy())
+        self.made.into_values().rev().try_for_each(Communicator::destroy)
     }
 }
 

@@ -18,14 +18,14 @@ use std::ops::Range;
 use arena::Arena;
 use batch::Batched;
 use calls::CallSequence;
+use communicators::Channel;
 use resources::{Operation, Resources};
 use streams::Streams;
 
 use super::{Backend, Context, Entry, Prepared, Switch};
 use crate::job::Needs;
 use crate::model::{
-    BackendInfo, Case, DType, DeviceKind, Grouping, Kernel, KernelId, Lane, OperationId, Program, Result,
-    Side, Step,
+    BackendInfo, Case, DType, DeviceKind, Kernel, KernelId, Lane, OperationId, Program, Result, Side, Step,
 };
 use crate::sys::cuda::nccl::Nccl;
 use crate::sys::cuda::{Buffer, CompareKernel, Gpu, Stream};
@@ -70,13 +70,13 @@ impl NcclBackend {
     }
 
     /// Finds zeroed memory for an operation, and registers it if that was asked for.
-    fn allocate(&mut self, bytes: usize, grouping: Grouping) -> Result<Buffer> {
+    fn allocate(&mut self, bytes: usize, channel: Channel) -> Result<Buffer> {
         let shared_bytes = if self.arena.is_some() { self.most_on_any_rank(bytes)? } else { bytes };
         let (stream, communicators) = (self.streams.of(Lane::Main), &mut self.resources.communicators);
         let Some(arena) = &mut self.arena else { return Buffer::zeroed(self.gpu, bytes, stream) };
         let [block, slot] = arena.take(shared_bytes, |size| communicators.nccl.allocate(self.gpu, size))?;
         if let Some(register) = self.context.tuning.register
-            && !communicators.register(grouping, &block, register)?
+            && !communicators.register(channel, &block, register)?
         {
             self.warnings.insert(limits::not_registered(register));
         }
@@ -142,12 +142,18 @@ impl Backend for NcclBackend {
         Ok(())
     }
 
+    fn has_streams(&self) -> bool {
+        !self.context.tuning.blocking
+    }
+
     fn free_device_bytes(&mut self) -> Result<Option<u64>> {
         self.gpu.free_bytes().map(Some)
     }
 
     fn prepare(&mut self, case: &Case, tile: &[u8]) -> Result<Prepared> {
+        let channel = (case.grouping, case.stream);
         self.resources.communicators.form_groups(case)?;
+        self.streams.open(Lane::of_stream(case.stream))?;
         // Some releases refuse even to copy float8, either at all or before Hopper.
         let as_bytes = case.dtype.is_float8() && !case.collective.reduces();
         let wire_dtype = as_bytes.then_some(DType::UInt8);
@@ -155,14 +161,9 @@ impl Backend for NcclBackend {
         let operation = self.resources.operations.len();
         let algorithm = calls.algorithm.clone();
         let tile = &tile[..tile.len().min(calls.layout.input.len())];
-        let buffer = self.allocate(calls.bytes + tile.len(), case.grouping)?;
+        let buffer = self.allocate(calls.bytes + tile.len(), channel)?;
         buffer.write(calls.bytes, tile, self.streams.of(Lane::Main))?;
-        self.resources.operations.push(Operation {
-            calls,
-            grouping: case.grouping,
-            case_bytes: case.bytes(),
-            buffer,
-        });
+        self.resources.operations.push(Operation { calls, channel, case_bytes: case.bytes(), buffer });
         self.warnings.extend(limits::unaligned_shares(case));
         // NCCL connects ranks and loads kernels on first use, which must be neither timed nor captured.
         self.run_once(Step::Call { operation }, false)?;
@@ -216,7 +217,7 @@ impl Backend for NcclBackend {
     fn execute(&mut self, program: &Program, passes: usize) -> Result<Vec<u64>> {
         let has = |wanted: fn(&(Lane, Step)) -> bool| program.steps().iter().any(wanted);
         let overlaps =
-            has(|(lane, _)| *lane == Lane::Side) && has(|(_, step)| matches!(step, Step::Call { .. }));
+            has(|(lane, _)| *lane != Lane::Main) && has(|(_, step)| matches!(step, Step::Call { .. }));
         if overlaps && std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").is_ok_and(|count| count.trim() == "1") {
             self.warnings.insert(limits::ONE_CONNECTION.to_owned());
         }

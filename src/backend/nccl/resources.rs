@@ -3,15 +3,15 @@
 use std::collections::{HashMap, HashSet};
 
 use super::calls::CallSequence;
-use super::communicators::Communicators;
+use super::communicators::{Channel, Communicators};
 use crate::backend::Context;
 use crate::backend::device::cuda::Matmuls;
-use crate::model::{Grouping, OperationId, Result};
+use crate::model::{OperationId, Result};
 use crate::sys::cuda::{Buffer, Graph, Stream};
 
 pub struct Operation {
     pub calls: CallSequence,
-    pub grouping: Grouping,
+    pub channel: Channel,
     /// The size of the case, which is the same on all ranks.
     pub case_bytes: u64,
     /// Holds the memory that the calls use, and after it the tile.
@@ -20,7 +20,7 @@ pub struct Operation {
 
 impl Operation {
     pub fn call(&self, communicators: &Communicators, stream: &Stream) -> Result<()> {
-        self.calls.enqueue(communicators.get(self.grouping)?, &self.buffer, stream)
+        self.calls.enqueue(communicators.get(self.channel)?, &self.buffer, stream)
     }
 
     pub fn refill(&self, stream: &Stream) -> Result<()> {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::arena::Arena;
 use super::calls::CallSequence;
-use super::communicators::Communicators;
+use super::communicators::{Communicators, WORLD};
 use super::resources::{Operation, Resources};
 use super::streams::Streams;
 use super::{ENTRY, NcclBackend, align, limits};
 use crate::backend::device::cuda::{self, Matmuls};
 use crate::backend::{Backend, Context, vendor};
-use crate::model::{BackendInfo, ClockKind, DeviceKind, Error, Grouping, Lane, Result, Step};
+use crate::model::{BackendInfo, ClockKind, DeviceKind, Error, Lane, Result, Step};
 use crate::results::console;
 use crate::sys::cuda::nccl::{Nccl, Version};
 use crate::sys::cuda::{Buffer, CompareKernel, Gpu};
@@ -53,7 +53,7 @@ pub fn open(context: &Context) -> Result<Box<dyn Backend>> {
         communicators,
         operations: Vec::new(),
         matmuls: Matmuls::default(),
-        align: Operation { calls, grouping: Grouping::World, case_bytes: 0, buffer },
+        align: Operation { calls, channel: WORLD, case_bytes: 0, buffer },
         aggregate: tuning.aggregate.unwrap_or(1),
     };
     let arena = (tuning.cuda_graph || tuning.register.is_some()).then(Arena::default);

@@ -1,10 +1,11 @@
-//! Plays a program on two streams, one pass at a time.
+//! Plays a program on a stream for each lane, one pass at a time.
 //!
 //! A barrier and the timed steps after it are enqueued behind a closed gate, so that the GPU finds
 //! each step waiting and the host's launch time stays out of the marks. The lanes are fed in turn,
-//! and neither gets far ahead of the GPU: a launch into a full queue would block, and nothing would
+//! and none gets far ahead of the GPU: a launch into a full queue would block, and nothing would
 //! watch for errors.
 
+use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::batch::Batched;
@@ -20,11 +21,12 @@ const BYTES_PER_LAUNCH: usize = 1 << 20;
 const FLOPS_PER_LAUNCH: f64 = 1e10;
 /// A refill is a run of copies that double in size.
 const LAUNCHES_PER_REFILL: usize = 16;
+const NO_MARKS: [Option<usize>; Lane::ALL.len()] = [None; Lane::ALL.len()];
 
 pub struct Streams {
     gpu: Gpu,
-    /// Indexed by lane.
-    queues: [Queue; 2],
+    /// Indexed by lane. Those after the side lane are made when a case needs them.
+    queues: Vec<Queue>,
     spin: SpinKernel,
     marks: Vec<Event>,
     end_of_pass: Event,
@@ -32,12 +34,19 @@ pub struct Streams {
 
 impl Streams {
     pub fn new(gpu: Gpu) -> Result<Self> {
-        let queues = [Queue::new(gpu)?, Queue::new(gpu)?];
+        let queues = vec![Queue::new(gpu)?, Queue::new(gpu)?];
         let spin = SpinKernel::new(gpu)?;
         // The first launch loads the kernel.
         spin.delay(&queues[0].stream, 0)?;
         queues[0].stream.synchronize()?;
         Ok(Self { gpu, queues, spin, marks: Vec::new(), end_of_pass: Event::untimed(gpu)? })
+    }
+
+    pub fn open(&mut self, lane: Lane) -> Result<()> {
+        while self.queues.len() <= lane as usize {
+            self.queues.push(Queue::new(self.gpu)?);
+        }
+        Ok(())
     }
 
     pub fn of(&self, lane: Lane) -> &Stream {
@@ -60,7 +69,9 @@ impl Streams {
         while self.marks.len() < program.marks() {
             self.marks.push(Event::timed(self.gpu)?);
         }
+        let has_streams = program.steps().iter().any(|(lane, _)| !matches!(lane, Lane::Main | Lane::Side));
         let mut player = StreamPlayer {
+            order: has_streams.then(VecDeque::new),
             streams: self,
             context,
             resources,
@@ -69,7 +80,7 @@ impl Streams {
             steps_taken: 0,
             marked: vec![false; if context.tuning.blocking { 0 } else { program.marks() }],
             began: Instant::now(),
-            unreached_marks: [None; 2],
+            unreached_marks: NO_MARKS,
             calls_since_mark: 0,
             times: Vec::with_capacity(program.marks() * passes),
         };
@@ -88,13 +99,16 @@ struct StreamPlayer<'a> {
     context: &'a Context,
     resources: &'a Resources,
     batches: &'a [Vec<OperationId>],
+    /// The lane of each waiting step, where several lanes make calls. Those are launched in the
+    /// program's order, because NCCL can deadlock if ranks use communicators in different orders.
+    order: Option<VecDeque<Lane>>,
     /// Refills are not counted, as they come in some passes only.
     steps_per_pass: usize,
     steps_taken: usize,
     /// The marks of this pass that have been enqueued.
     marked: Vec<bool>,
     /// Each lane's latest mark, until the GPU is seen to have passed it.
-    unreached_marks: [Option<usize>; 2],
+    unreached_marks: [Option<usize>; Lane::ALL.len()],
     calls_since_mark: usize,
     began: Instant,
     times: Vec<u64>,
@@ -106,6 +120,7 @@ impl Player for StreamPlayer<'_> {
             return self.perform_and_wait(step);
         }
         self.streams.queues[lane as usize].waiting.push_back(step);
+        self.order.iter_mut().for_each(|order| order.push_back(lane));
         if is_refill(&step) {
             return Ok(());
         }
@@ -130,7 +145,7 @@ impl StreamPlayer<'_> {
 
     fn run_pass(&mut self) -> Result<()> {
         self.marked.fill(false);
-        self.unreached_marks = [None; 2];
+        self.unreached_marks = NO_MARKS;
         self.calls_since_mark = 0;
         self.run_waiting_steps()?;
         let marks = &self.streams.marks[..self.marked.len()];
@@ -144,11 +159,11 @@ impl StreamPlayer<'_> {
         self.streams.queues.iter_mut().for_each(Queue::forget_checkpoints);
         let (mut all_enqueued, mut waiter) = (false, Waiter::new(self.context));
         loop {
-            self.feed_both_lanes()?;
-            let Streams { queues: [main, side], spin, end_of_pass, .. } = &mut *self.streams;
-            if !all_enqueued && main.waiting.is_empty() && side.waiting.is_empty() {
-                // The main lane has awaited the side lane by now.
-                main.stream.record(end_of_pass)?;
+            if self.order.is_some() { self.feed_in_order() } else { self.feed_both_lanes() }?;
+            let Streams { queues, spin, end_of_pass, .. } = &mut *self.streams;
+            if !all_enqueued && queues.iter().all(|queue| queue.waiting.is_empty()) {
+                // The main lane has awaited the others by now.
+                queues[Lane::Main as usize].stream.record(end_of_pass)?;
                 all_enqueued = true;
             }
             spin.open_gate();
@@ -156,7 +171,9 @@ impl StreamPlayer<'_> {
                 self.context.progress.tick();
                 return Ok(());
             }
-            if main.has_moved()? | side.has_moved()? | (!all_enqueued && self.has_drained()?) {
+            let moved =
+                queues.iter_mut().try_fold(false, |moved, queue| queue.has_moved().map(|own| moved | own))?;
+            if moved | (!all_enqueued && self.has_drained()?) {
                 self.context.progress.tick();
                 waiter = Waiter::new(self.context);
             } else {
@@ -177,11 +194,25 @@ impl StreamPlayer<'_> {
         }
     }
 
+    fn feed_in_order(&mut self) -> Result<()> {
+        while let Some(&lane) = self.order.as_ref().and_then(VecDeque::front) {
+            let waiting = self.streams.queues[lane as usize].waiting.len();
+            if !self.feed(lane)? {
+                break;
+            }
+            // A run of matmuls stays in its queue until the last has been launched.
+            if self.streams.queues[lane as usize].waiting.len() < waiting {
+                self.order.as_mut().and_then(VecDeque::pop_front);
+            }
+        }
+        Ok(())
+    }
+
     /// A section that was queued while the one before it ran would have a head start on its launches
     /// that the others lack. So each one, with its refills, starts on idle streams.
     fn must_drain_first(&self, lane: Lane) -> bool {
         let next = self.streams.queues[lane as usize].waiting.iter().find(|step| !is_refill(step));
-        matches!(next, Some(Step::Align)) && self.unreached_marks != [None; 2]
+        matches!(next, Some(Step::Align)) && self.unreached_marks != NO_MARKS
     }
 
     /// Whether the GPU has just passed every mark so far. The gate must be open.
@@ -191,7 +222,7 @@ impl StreamPlayer<'_> {
                 return Ok(false);
             }
         }
-        Ok(std::mem::take(&mut self.unreached_marks) != [None; 2])
+        Ok(std::mem::take(&mut self.unreached_marks) != NO_MARKS)
     }
 
     /// Enqueues the lane's next launch, unless it has none or must wait.
