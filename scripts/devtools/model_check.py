@@ -3,7 +3,7 @@
 Each layout runs a small Llama or Mixtral on Gloo. On every rank, the model's listing must have the same
 calls, groups, types and bytes as the job, and the same operations in its matmuls outside attention's scores.
 The job's profiler traces and flight records must then list those same calls, and play. It exits 1 on any
-difference.
+difference. With no layout named, it also times the listing of a large model on 8,192 ranks.
 """
 
 import argparse
@@ -16,9 +16,11 @@ from pathlib import Path
 
 from . import REPOSITORY, require
 from .collbench import Report, executable, measure, release_build, use_peers
-from .process import output
+from .process import cost, output
 
 FIXTURES = REPOSITORY / "tests/fixtures/replay"
+LARGE_MODEL = REPOSITORY / "bench-configs/models/llama-405b.json"
+LARGE_SPLIT = "--tp 8 --pp 16 --fsdp 64 --seq-len 8192 --microbatches 32"
 # For each layout, its config, the keys that it changes there, and its flags.
 LAYOUTS: dict[str, tuple[str, dict[str, object], str]] = {
     "ddp": ("llama", {}, "--dp 2"),
@@ -130,3 +132,6 @@ def main() -> None:
             print(f"{name:12} {len(made):5} {calls.total():6} {size:9}  {LAYOUTS[name][2]}", flush=True)
     replayed = "" if arguments.model_only else ", and every recording replayed in full"
     print(f"The model matched every rank of {len(names)} jobs{replayed}.")
+    if not arguments.layouts:
+        seconds, peak = cost([binary, "replay", "--dry-run", "--model", LARGE_MODEL, *LARGE_SPLIT.split()])
+        print(f"Listing {LARGE_MODEL.name} with {LARGE_SPLIT} took {seconds:.2f} s and {peak >> 20} MiB.")

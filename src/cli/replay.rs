@@ -119,6 +119,7 @@ pub fn execute(flags: Flags) -> Result<u8> {
             )));
         }
         measuring::begin(session, &spec, &flags.job)?;
+        script.about.iter().filter(|_| session.place.rank == 0).for_each(console::tell);
         let step = [Replay::new(&script, session.place)];
 
         spec.setup.with_backends(session, |backends| {

@@ -6,7 +6,8 @@ use serde_json::{Map, Value};
 const WIDEST: usize = 1 << 21;
 const MOST_PARTS: usize = 4096;
 
-/// Each `model_type` that is modelled, with the name of its class in `architectures`.
+/// Each `model_type` that is modelled, with the name of its class in `architectures`. Those from
+/// `mixtral` on have experts.
 const KNOWN: &[(&str, &str)] = &[
     ("llama", "Llama"),
     ("mistral", "Mistral"),
@@ -28,6 +29,7 @@ const KNOWN: &[(&str, &str)] = &[
     ("deepseek_v3", "DeepseekV3"),
     ("kimi_k2", "KimiK2"),
 ];
+const TIED: &str = "tie_word_embeddings";
 const EXPERT_KEYS: &[&str] = &["num_local_experts", "num_experts", "n_routed_experts"];
 
 #[derive(Debug)]
@@ -126,6 +128,9 @@ impl<'a> Keys<'a> {
     fn kind(self, assumptions: &mut Vec<String>) -> Result<&'static str, String> {
         let class = self.0.get("architectures").and_then(|classes| classes[0].as_str());
         let (named, known) = match (self.text(&["model_type"]), class) {
+            // The language models of Qwen3-VL differ from these only in how they encode positions.
+            (Some("qwen3_vl_text"), _) => return Ok("qwen3"),
+            (Some("qwen3_vl_moe_text"), _) => return Ok("qwen3_moe"),
             (Some(kind), _) => (kind, KNOWN.iter().find(|known| known.0 == kind)),
             (None, Some(class)) => {
                 let stem = class.trim_end_matches("ForCausalLM").trim_end_matches("LMHeadModel");
@@ -197,7 +202,7 @@ impl Architecture {
             hidden,
             vocabulary: keys.needed(&["vocab_size"], WIDEST)?,
             positions: if kind == "gpt2" { keys.needed(&["n_positions"], WIDEST)? } else { 0 },
-            is_tied: keys.flag("tie_word_embeddings", is_gemma || kind == "gpt2")?,
+            is_tied: keys.flag(TIED, outer.flag(TIED, is_gemma || kind == "gpt2")?)?,
             layers: (0..layers).map(is_sparse).collect(),
             norm_vectors: if is_gpt || is_gemma && kind != "gemma" { 2 } else { 1 },
             has_norm_bias: is_gpt,

@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::experiment::replay::list;
+use crate::experiment::replay::script::Event;
 
 #[derive(clap::Parser)]
 struct Command {
@@ -41,7 +42,7 @@ fn small_mixture() -> Value {
 }
 
 fn llama_405b() -> Value {
-    dense("llama", [16384, 53248, 126, 128, 8, 128256])
+    serde_json::from_str(include_str!("../../../../bench-configs/models/llama-405b.json")).unwrap()
 }
 
 fn deepseek_v3() -> Value {
@@ -113,6 +114,34 @@ fn a_tied_embedding_is_summed_between_the_outer_stages() {
 }
 
 #[test]
+fn a_pipeline_idles_only_while_it_fills_and_drains() {
+    for (pp, microbatches) in [(2, 2), (4, 2), (4, 4), (4, 9)] {
+        let script = script(&small(), &format!("--pp {pp} --microbatches {microbatches}")).unwrap();
+        // Each of an MLP's matmuls takes one unit of time. A message takes none, but both ends must be there.
+        let mut clocks = vec![0; pp];
+        for &event in &script.events {
+            match event {
+                Event::Multiply { rank, matmul, count }
+                    if script.matmuls.items[matmul].0 == Some("mlp".into()) =>
+                {
+                    (0..pp).filter(|&each| rank.contains(each)).for_each(|each| clocks[each] += count)
+                }
+                Event::Call { case } => {
+                    let (from, to) = script.cases.items[case].1.pairs()[0];
+                    [clocks[from], clocks[to]] = [clocks[from].max(clocks[to]); 2];
+                }
+                _ => {}
+            }
+        }
+        assert_eq!(
+            clocks[0],
+            (microbatches + pp - 1) * 9 * 4 / pp,
+            "{pp} stages, {microbatches} microbatches"
+        );
+    }
+}
+
+#[test]
 fn spare_ranks_become_data_parallel() {
     let about =
         |flags, ranks| build(&small(), flags).unwrap().script(ranks).map(|script| script.about.unwrap());
@@ -176,7 +205,7 @@ proptest! {
         let mut flops = 0;
         for rank in 0..ranks {
             for event in script.events_of(rank) {
-                if let crate::experiment::replay::script::Event::Multiply { matmul, count, .. } = event
+                if let Event::Multiply { matmul, count, .. } = event
                     && let (Some("experts"), shape) = (script.matmuls.items[matmul].0.as_deref(), script.matmuls.items[matmul].1)
                 {
                     flops += 2 * shape.m * shape.n * shape.k * count;
