@@ -26,7 +26,10 @@ impl Serialize for Interleaving {
         let Self { mode, compute } = *self;
         let saved = compute.map(|Compute { kernel: Kernel::Matmul(matmul), count }| (count, matmul));
         let (count, matmul) = saved.unzip();
-        let (side, dtype) = matmul.map(|matmul| (matmul.m, matmul.dtype)).unzip();
+        let sides = |matmul: crate::model::Matmul| {
+            matmul.shape().map_or(serde_json::json!(matmul.m), |shape| serde_json::json!(shape))
+        };
+        let (side, dtype) = matmul.map(|matmul| (sides(matmul), matmul.dtype)).unzip();
         serde_json::json!({"mode": mode, "num_compute": count, "mm_dim": side, "mm_dtype": dtype})
             .serialize(serializer)
     }

@@ -42,6 +42,11 @@ impl Matmul {
         Self { m: side, n: side, k: side, dtype }
     }
 
+    /// M, K and N, unless they are equal.
+    pub fn shape(&self) -> Option<[usize; 3]> {
+        Some([self.m, self.k, self.n]).filter(|_| self.m != self.k || self.k != self.n)
+    }
+
     pub fn flops(&self) -> f64 {
         2.0 * self.m as f64 * self.n as f64 * self.k as f64
     }

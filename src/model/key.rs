@@ -80,7 +80,9 @@ impl KeyField {
             Self::Mode => text(Some(mode)),
             Self::Compute => compute.as_ref().map(|compute| {
                 let dtype = compute.mm_dtype.map_or(String::new(), |dtype| format!(" {dtype}"));
-                format!("{} x {}{dtype}", compute.num_compute, compute.mm_dim)
+                let sides =
+                    compute.mm_shape.map_or(compute.mm_dim.to_string(), |[m, k, n]| format!("{m}x{k}x{n}"));
+                format!("{} x {sides}{dtype}", compute.num_compute)
             }),
             Self::WorldSize => text(Some(world_size)),
             Self::Statistic => text(Some(if latency_us.p50.is_some() { "p50" } else { "mean" })),

@@ -110,7 +110,11 @@ impl Precision {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ComputeResult {
     pub num_compute: usize,
+    /// The side of the matrices, or the rows of the first if they are not square.
     pub mm_dim: usize,
+    /// M, K and N, for M x K times K x N. Null for square matrices.
+    #[serde(default)]
+    pub mm_shape: Option<[usize; 3]>,
     pub mm_dtype: Option<MatmulType>,
     /// Per rank, from the typical time of each iteration's slowest rank.
     pub gflop_per_s: Option<f64>,

@@ -158,7 +158,10 @@ fn speeds_are_shares_of_the_reference_or_the_link() {
             &["The reference, shm, is beaten by mpi in 1 case, by up to 2.00×", "10000 100% 5.00% 50.0%"],
         );
     }
-    assert_shows(&folder.stdout("compare all.json --link-rate 20Gbit"), &["rate is exceeded by shm in 1 case"]);
+    assert_shows(
+        &folder.stdout("compare all.json --link-rate 20Gbit"),
+        &["rate is exceeded by shm in 1 case"],
+    );
     folder.run("compare all.json --reference nccl").expect_code(2).expect_message(r#""gloo", "tcp", "shm""#);
     folder.run("compare all.json --link-rate 100").expect_code(2).expect_message("100Gbit");
 }

@@ -18,6 +18,7 @@ mod namespaces;
 mod nccl;
 mod nccl_double;
 mod nccl_tests;
+mod param;
 mod python;
 mod python_faults;
 mod release;

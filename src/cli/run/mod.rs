@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::output::Output;
 use super::{measuring, series};
-use crate::experiment::spec::{ConfigFile, Settings, Spec, Sweep, apply_limits};
+use crate::experiment::spec::{ConfigFile, Settings, Spec, Sweep, apply_limits, is_typed_for_param};
 use crate::job;
 use crate::job::series::Relay;
 use crate::measure::drive;
@@ -58,7 +58,9 @@ pub struct Flags {
 impl Flags {
     pub(super) fn resolve(&self) -> Result<(Spec<Sweep>, Settings, ConfigFile)> {
         let file = self.config.as_deref().map(ConfigFile::load).transpose()?.unwrap_or_default();
-        Sweep::resolve(&self.settings, &file).map(|(spec, settings)| (spec, settings, file))
+        let flags =
+            Settings { typed_for_param: is_typed_for_param(std::env::args_os()), ..self.settings.clone() };
+        Sweep::resolve(&flags, &file).map(|(spec, settings)| (spec, settings, file))
     }
 }
 

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::Settings;
 use super::file::NamedSizes;
-use super::sizes::sizes;
+use super::sizes::{raised_as_in_param, sizes};
 use super::splits::Shares;
 use super::sweep::{Placements, SweepSettings};
 use super::values::List;
@@ -39,15 +40,28 @@ pub struct Selection {
     /// Absent unless stream is among the collectives.
     #[serde(skip_serializing_if = "Option::is_none")]
     window: Option<usize>,
+    /// Whether a stream is PARAM's: from rank 0 to rank 1 by default, and then both ways too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pt2pt_stream: bool,
+    /// The counts of `--i` or `--o`, whose sum replaces the sizes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    split_counts: Option<Vec<usize>>,
     /// The method saves this, and the backends' devices say the next.
     #[serde(skip)]
     like: Option<Like>,
     #[serde(skip)]
     on_gpu: bool,
+    /// Kept under `--like param`, whose sweep depends on the type and the ranks.
+    #[serde(skip)]
+    param_sweep: Option<SweepSettings>,
 }
 
 impl Selection {
-    pub fn new(settings: &SweepSettings, named: &NamedSizes, on_gpu: bool) -> Result<Self> {
+    pub fn new(
+        Settings { sweep: settings, param, .. }: &Settings,
+        named: &NamedSizes,
+        on_gpu: bool,
+    ) -> Result<Self> {
         let collectives = settings.collectives();
         let needs = |flag: &str, given: bool, user: fn(&Collective) -> bool, users: &str| {
             let is_idle = given && !collectives.iter().any(user);
@@ -60,6 +74,13 @@ impl Selection {
         use Collective::{AllToAllV, Incast, Multicast, PingPong, SendRecv, Stream};
         needs("--splits", settings.splits.is_some(), |&each| each == AllToAllV, "all_to_allv")?;
         needs("--skew", settings.skew.is_some(), |&each| each == AllToAllV, "all_to_allv")?;
+        let (listed, split_counts) = Shares::of_lists(param, &collectives)?.unzip();
+        needs(
+            "--i or --o",
+            listed.is_some(),
+            |each| matches!(each, AllToAllV | Collective::AllGather | Collective::ReduceScatter),
+            "all_to_allv, all_gather_v and reduce_scatter_v",
+        )?;
         let (sources, destinations) = (settings.src_ranks.clone(), settings.dst_ranks.clone());
         needs(
             "--src-ranks",
@@ -74,12 +95,18 @@ impl Selection {
             "multicast, pingpong, sendrecv and stream",
         )?;
 
-        let sizes =
-            collectives.iter().map(|&collective| Ok((collective, sizes(collective, settings, named)?)));
+        // The counts give the size, once the type is known.
+        let sizes_of =
+            |each| if listed.is_some() { Ok(vec![Size::of(each, 0)]) } else { sizes(each, settings, named) };
+        let size = collectives.iter().map(|&each| Ok((each, sizes_of(each)?))).collect::<Result<_>>()?;
         let skewed = Shares::Skewed { skew: settings.skew(), seed: settings.seed() };
-        let shares = settings.splits.as_deref().map_or(Ok(skewed), Shares::load)?;
+        let shares = settings.splits.as_deref().map_or(Ok(listed.unwrap_or(skewed)), Shares::load)?;
         Ok(Self {
-            size: sizes.collect::<Result<_>>()?,
+            size,
+            param_sweep: (settings.like == Some(Like::Param) && split_counts.is_none())
+                .then(|| settings.clone()),
+            split_counts,
+            pt2pt_stream: settings.pt2pt.is_some() && collectives.contains(&Stream),
             dtype: (settings.like.is_none() || settings.dtype.is_some())
                 .then(|| settings.dtype().or_all(DType::ALL)),
             like: settings.like,
@@ -145,13 +172,24 @@ impl Selection {
                 "there is no rank {rank} among {ranks}; check --root, --src-ranks and --dst-ranks"
             )));
         }
+        if let Some(counts) = self.split_counts.as_ref().map(Vec::len).filter(|&counts| counts != ranks) {
+            return Err(Error::usage(format!(
+                "--i or --o has {counts} counts; give one for each of the {ranks} ranks"
+            )));
+        }
+        let split_elements = self.split_counts.as_ref().map(|counts| counts.iter().sum::<usize>());
         let (mut cases, mut seen) = (Vec::new(), HashSet::new());
         for (collective, sizes) in &self.size {
             for (dtype, op, root, placement) in self.variants(*collective, &roots) {
                 let window = self.window.filter(|_| *collective == Collective::Stream).unwrap_or(1);
                 let base =
                     Case { dtype, op, root, placement, grouping, window, ..Case::new(*collective, ranks, 0) };
-                for size in sizes {
+                let raised = self.param_sweep.as_ref().map(|settings| raised_as_in_param(settings, &base));
+                let raised = raised.transpose()?.flatten();
+                for size in raised.as_ref().unwrap_or(sizes) {
+                    let of_counts =
+                        split_elements.map(|count| Size::of(*collective, (count * dtype.size()) as u64));
+                    let size = of_counts.as_ref().unwrap_or(size);
                     let pattern = self.pattern(&base, size)?;
                     let (mut case, mut size) =
                         (Case { pattern, ..base.clone() }.with_bytes(size.bytes), size.clone());
@@ -169,7 +207,11 @@ impl Selection {
                             size = Size::of(*collective, case.bytes());
                         }
                     }
-                    cases.extend(seen.insert(case.clone()).then_some((case, size)));
+                    let reply = (self.pt2pt_stream && *collective == Collective::Stream && ranks > 1)
+                        .then(|| both_ways(&case));
+                    for case in [case].into_iter().chain(reply) {
+                        cases.extend(seen.insert(case.clone()).then(|| (case, size.clone())));
+                    }
                 }
                 if cases.len() > MOST_CASES {
                     return Err(Error::usage(format!(
@@ -193,6 +235,7 @@ impl Selection {
             (Collective::Multicast, _, Some(destinations)) => {
                 destinations.iter().map(|&to| (root, to)).collect()
             }
+            (Collective::Stream, None, None) if self.pt2pt_stream && case.ranks > 1 => vec![(0, 1)],
             (Collective::PingPong | Collective::SendRecv | Collective::Stream, None, None) => {
                 return Ok(Pattern::Standard);
             }
@@ -232,4 +275,10 @@ impl Selection {
         let is_usual = case.collective == Collective::Stream && pairs == case.pairs();
         Ok(if is_usual { Pattern::Standard } else { Pattern::Pairs(pairs.into()) })
     }
+}
+
+fn both_ways(case: &Case) -> Case {
+    let pairs = case.pairs();
+    let all = pairs.iter().copied().chain(pairs.iter().map(|&(from, to)| (to, from)));
+    Case { pattern: Pattern::Pairs(all.collect()), ..case.clone() }
 }

@@ -21,7 +21,7 @@ const MOST_SAMPLED_ITERATIONS: u64 = 1_000_000;
 settings! {
     MethodSettings;
     /// Timed iterations, or auto to choose each case's by --precision and --budget
-    #[arg(long, aliases = ["n", "num-iters"], value_name = "N|auto", help_heading = METHOD)]
+    #[arg(long, aliases = ["n", "num-iters", "num_iters"], value_name = "N|auto", help_heading = METHOD)]
     iters: Iters = Iters::Count(100),
     /// With --iters auto, how closely one launch should know each median
     #[arg(long, value_name = "PERCENT", help_heading = METHOD)]

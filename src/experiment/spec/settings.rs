@@ -2,6 +2,7 @@
 
 use clap::builder::RangedU64ValueParser;
 
+use super::param::{OtherFlags, ParamSettings};
 use super::sweep::SweepSettings;
 use super::{JobSettings, MethodSettings};
 use crate::job::launcher::LaunchFlags;
@@ -52,6 +53,13 @@ pub struct Settings {
     pub method: MethodSettings,
     #[command(flatten)]
     pub launch: LaunchFlags,
+    #[command(flatten)]
+    pub param: ParamSettings,
+    #[command(flatten)]
+    pub other: OtherFlags,
+    /// Whether the command line has PARAM's spellings, which the parsed flags do not show.
+    #[arg(skip)]
+    pub typed_for_param: bool,
 }
 
 impl Settings {
@@ -80,6 +88,12 @@ impl Settings {
         if given.skew.is_some() {
             sweep.splits = None;
         }
+        if self.param.in_split.is_some() || self.param.out_split.is_some() {
+            (sweep.splits, sweep.skew) = (None, None);
+        }
+        if given.skew.is_some() || given.splits.is_some() {
+            (file.param.in_split, file.param.out_split) = (None, None);
+        }
         if self.method.iters.is_some() || self.method.duration.is_some() {
             (file.method.iters, file.method.duration) = (None, None);
         }
@@ -88,6 +102,9 @@ impl Settings {
             sweep: self.sweep.or(file.sweep),
             method: self.method.or(file.method),
             launch: self.launch.or(file.launch),
+            param: self.param.or(file.param),
+            other: self.other.or(file.other),
+            typed_for_param: self.typed_for_param,
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::file::NamedSizes;
 use super::sweep::SweepSettings;
 use super::values::List;
-use crate::model::{Collective, Error, Result, Size, parse_bytes};
+use crate::model::{Case, Collective, Error, Result, Size, parse_bytes};
 
 const MOST_SWEEP_SIZES: usize = 10_000;
 /// For a collective with no size named `small`, when no size is asked for.
@@ -38,17 +38,41 @@ pub fn sizes(collective: Collective, settings: &SweepSettings, named: &NamedSize
         Some(List::All) if known.is_empty() && !is_sizeless => return Err(unknown("all")),
         Some(List::All) => known.clone(),
         Some(List::Of(texts)) => texts.iter().map(resolve).collect::<Result<_>>()?,
-        None if settings.is_range() => sweep(settings)?.into_iter().map(of_bytes).collect(),
+        None if settings.is_range() => sweep(settings, 1)?.into_iter().map(of_bytes).collect(),
         None => vec![of_name("small").unwrap_or_else(|| of_bytes(UNNAMED_DEFAULT_BYTES))],
     };
     Ok(if is_sizeless { vec![of_bytes(0)] } else { sizes })
 }
 
-fn sweep(settings: &SweepSettings) -> Result<Vec<u64>> {
+/// PARAM moves the start of a sweep up to one element, or one for each rank, and so all its later sizes.
+/// `None` where that changes nothing.
+pub fn raised_as_in_param(settings: &SweepSettings, case: &Case) -> Result<Option<Vec<Size>>> {
+    use Collective::*;
+    let shares = match case.collective {
+        AllToAll | AllToAllV | AllGather | Gather => case.ranks,
+        AllReduce | Reduce => 1,
+        _ => return Ok(None),
+    };
+    let least = (shares * case.dtype.size()) as u64;
+    if settings.size.is_some()
+        || settings.splits.is_some()
+        || settings.begin() >= least
+        || settings.end < Some(least)
+    {
+        return Ok(None);
+    }
+    Ok(Some(sweep(settings, least)?.into_iter().map(|bytes| Size::of(case.collective, bytes)).collect()))
+}
+
+fn sweep(settings: &SweepSettings, least: u64) -> Result<Vec<u64>> {
     let Some(end) = settings.end.or(settings.begin) else {
         return Err(Error::usage("a sweep needs its ends, as in -b 8 -e 1M"));
     };
-    let begin = settings.begin.unwrap_or(end.min(settings.begin()));
+    // As in PARAM, a sweep from 0 starts at the smallest size there is.
+    let begin = settings.begin.unwrap_or(end.min(settings.begin())).max(least);
+    if end == 0 {
+        return Err(Error::usage("a sweep from 0 needs an end above 0, as in -b 0 -e 1M"));
+    }
     if begin > end {
         return Err(Error::usage(format!(
             "the sweep begins at {begin} bytes, after its end at {end}; swap -b and -e"

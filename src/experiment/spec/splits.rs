@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use crate::model::{Error, Result, Splits, stable_hash};
+use super::param::ParamSettings;
+use crate::model::{Collective, Error, Result, Splits, stable_hash};
 use crate::results::files::read_text;
 
 const LARGEST_FILE_BYTES: u64 = 64 << 20;
@@ -59,8 +60,38 @@ impl Shares {
         if rows.iter().flatten().all(|&count| count == 0) {
             return Err("the matrix sends nothing; give a row of element counts for each rank".to_owned());
         }
-        let label = format!("matrix {:016x}", stable_hash(rows.iter().flatten().map(|&count| count as u64)));
-        Ok(Self::Matrix { ranks, splits: Splits::from_fn(ranks, label, |from, to| rows[from][to]) })
+        Ok(Self::matrix(ranks, |from, to| rows[from][to]))
+    }
+
+    fn matrix(ranks: usize, count: impl Fn(usize, usize) -> usize) -> Self {
+        let cells = (0..ranks * ranks).map(|cell| count(cell / ranks, cell % ranks) as u64);
+        let label = format!("matrix {:016x}", stable_hash(cells));
+        Self::Matrix { ranks, splits: Splits::from_fn(ranks, label, count) }
+    }
+
+    /// From PARAM's `--i` and `--o`, which every rank is given alike. Also returns the list.
+    pub fn of_lists(
+        settings: &ParamSettings,
+        collectives: &[Collective],
+    ) -> Result<Option<(Self, Vec<usize>)>> {
+        let [sent, received] =
+            [&settings.in_split, &settings.out_split].map(|list| list.as_ref().map(|list| &list.0));
+        let Some(counts) = sent.or(received) else { return Ok(None) };
+        let is_equal = counts.iter().all(|&count| count == counts[0]);
+        if sent.zip(received).is_some_and(|(sent, received)| sent != received || !is_equal) {
+            return Err(Error::usage(
+                "--i and --o contradict each other: every rank is given the same lists, so they agree only if \
+                 all counts are equal; give one of them, or a matrix with --splits",
+            ));
+        }
+        if let Some(other) = collectives.iter().find(|&&each| each != Collective::AllToAllV && !is_equal) {
+            return Err(Error::usage(format!(
+                "{other} has only equal shares here, and those of --i or --o differ; --collective all_to_allv \
+                 takes them, and moves as much data"
+            )));
+        }
+        let shares = Self::matrix(counts.len(), |from, to| counts[if sent.is_some() { to } else { from }]);
+        Ok(Some((shares, counts.clone())))
     }
 
     pub fn label(&self) -> String {

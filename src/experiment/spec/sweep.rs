@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::cases::Selection;
 use super::limits::Limit;
+use super::param::{self, HEADING as PARAM};
 use super::settings::{CASES, METHOD, OUTPUT, count, settings};
 use super::values::{List, Ranks, parse_bytes_or_zero, parse_fraction};
 use super::{ConfigFile, Settings, Spec, idle};
@@ -23,23 +24,22 @@ named_enum! {
 }
 
 const MATMUL: &str = "Matmuls";
-const PARAM: &str = "PARAM's flags (also --b --e --f --n --w --data-type --ss --tag)";
 
 settings! {
     SweepSettings;
     /// all_reduce, reduce, broadcast, all_gather, reduce_scatter, gather, scatter, all_to_all,
     /// all_to_allv, barrier, sendrecv, pingpong, incast, multicast, or all of those; stream
-    #[arg(long, value_name = "LIST", help_heading = CASES)]
+    #[arg(long, alias = "collectives", value_name = "LIST", help_heading = CASES)]
     collective: List<Collective> = List::Of(vec![Collective::AllToAll]),
     /// Names (small, medium, large), or bytes with an optional K, M or G [default: small]
-    #[arg(long, alias = "ss", value_name = "LIST", help_heading = CASES, allow_hyphen_values = true)]
+    #[arg(long, value_name = "LIST", help_heading = CASES, allow_hyphen_values = true)]
     #[arg(conflicts_with_all = ["begin", "end", "factor", "step"])]
     size: List<String>,
     /// First size of a sweep
-    #[arg(short, long, alias = "b", value_name = "BYTES", value_parser = parse_bytes, help_heading = CASES)]
+    #[arg(short, long, aliases = ["b", "begin-size"], value_name = "BYTES", value_parser = parse_bytes_or_zero, help_heading = CASES)]
     begin: u64 = 8,
     /// Last size of a sweep
-    #[arg(short, long, alias = "e", value_name = "BYTES", value_parser = parse_bytes, help_heading = CASES)]
+    #[arg(short, long, aliases = ["e", "end-size"], value_name = "BYTES", value_parser = parse_bytes, help_heading = CASES)]
     end: u64,
     /// Ratio between the sizes of a sweep
     #[arg(short, long, alias = "f", value_name = "N", value_parser = value_parser!(u64).range(2..), help_heading = CASES)]
@@ -94,13 +94,14 @@ settings! {
     #[arg(long, help_heading = MATMUL)]
     mode: Mode = Mode::Comms,
     /// Matmuls per collective; selects comms-compute unless --mode is given
-    #[arg(long, value_name = "N", value_parser = count(1_000_000), help_heading = MATMUL)]
+    #[arg(long, alias = "num-compute-per-iteration", value_name = "N", value_parser = count(1_000_000), help_heading = MATMUL)]
     num_compute: usize = 100,
-    /// Side of the square matrices; selects comms-compute likewise
-    #[arg(long, value_name = "N", value_parser = count(1 << 20), help_heading = MATMUL)]
-    mm_dim: usize = 1000,
+    /// Side of the square matrices, or M K N for M x K times K x N; selects comms-compute likewise [default: 1000]
+    #[arg(long, alias = "comp-dim", value_name = "N", value_parser = count(1 << 20), help_heading = MATMUL)]
+    #[arg(num_args = 1..=3, value_delimiter = ',', action = clap::ArgAction::Set)]
+    mm_dim: Vec<usize>,
     /// float32, or on a GPU tf32, float16 or bfloat16
-    #[arg(long, value_name = "TYPE", help_heading = MATMUL)]
+    #[arg(long, alias = "comp-data-type", value_name = "TYPE", help_heading = MATMUL)]
     mm_dtype: MatmulType = MatmulType::Float32,
     /// Save the FB5 log; a folder gets one file per case
     #[arg(long, value_name = "PATH", help_heading = OUTPUT)]
@@ -108,14 +109,14 @@ settings! {
     /// 1 is isolated timing; 0 is pipelined, or overlap with --mode comms-compute
     #[arg(long = "z", alias = "blocking", value_name = "0|1", value_parser = BoolishValueParser::new(), hide_possible_values = true, conflicts_with = "timing", help_heading = PARAM)]
     blocking: bool,
-    /// Runs pingpong between --src-ranks and --dst-ranks
+    /// Runs pingpong between --src-ranks and --dst-ranks, and with --window a stream one way and both ways
     #[arg(long, value_name = "FORM", value_parser = ["one2one", "pairwise"], help_heading = PARAM)]
     pt2pt: String,
     #[arg(long, hide = true, value_parser = ["gemm"])]
     kernel: String,
     #[arg(long, hide = true, value_parser = ["pytorch-dist"])]
     nw_stack: String,
-    #[arg(long, hide = true)]
+    #[arg(long, alias = "log-level", hide = true)]
     log: String,
 }
 
@@ -126,14 +127,23 @@ impl SweepSettings {
 
     pub(super) fn collectives(&self) -> Vec<Collective> {
         if self.pt2pt.is_some() {
-            vec![Collective::PingPong]
+            let has_window = self.window.is_some() || self.like == Some(Like::Param);
+            [Collective::PingPong].into_iter().chain(has_window.then_some(Collective::Stream)).collect()
         } else {
             self.collective().or_all(Collective::USUAL)
         }
     }
 
     pub(super) fn asks_for_matmuls(&self) -> bool {
-        self.num_compute.or(self.mm_dim).is_some() || self.mm_dtype.is_some()
+        self.num_compute.is_some() || self.mm_dim.is_some() || self.mm_dtype.is_some()
+    }
+
+    fn matmul(&self) -> Result<Matmul> {
+        match *self.mm_dim.as_deref().unwrap_or(&[1000]) {
+            [side] => Ok(Matmul::square(side, self.mm_dtype())),
+            [m, k, n] => Ok(Matmul { m, n, k, dtype: self.mm_dtype() }),
+            _ => Err(Error::usage("give --mm-dim one side, or three: M K N")),
+        }
     }
 
     /// PARAM's `--z 0` chooses a mode where there are matmuls, and a timing where there are none.
@@ -164,13 +174,18 @@ impl Sweep {
     /// Takes the flags over the config over the defaults, and checks them as far as is possible
     /// before the job forms. Also returns the merged settings, for those that say where output goes.
     pub fn resolve(flags: &Settings, file: &ConfigFile) -> Result<(Spec<Self>, Settings)> {
-        let settings = flags.clone().over(file.settings.clone());
+        let [flags, configured] = &[flags, &file.settings].map(|each| each.clone().with_our_sizes());
+        let mut settings = flags.clone().over(configured.clone());
+        let translated = param::translate(&mut settings)?;
         let sweep = &settings.sweep;
         let (mode, timing) = sweep.mode_and_timing();
         let Spec { mut setup, experiment: mut method, mut notes } =
-            settings.method.spec(&settings.job, timing)?;
-        let selection =
-            Selection::new(sweep, &file.sizes, setup.device.iter().any(|&device| device != DeviceKind::Cpu))?;
+            settings.method.spec(&settings.job, settings.param.timing(timing))?;
+        let selection = Selection::new(
+            &settings,
+            &file.sizes,
+            setup.device.iter().any(|&device| device != DeviceKind::Cpu),
+        )?;
         if sweep.like.is_some() {
             let given = &settings.method;
             let chosen = [
@@ -186,9 +201,11 @@ impl Sweep {
         if sweep.blocking == Some(false) && mode == Mode::Overlap && sweep.mode != Some(mode) {
             notes.push("--z 0 runs the collective during the matmuls, so this is --mode overlap".to_owned());
         }
-        notes.extend(idle::warnings(flags, &file.settings, sweep));
+        notes.extend(settings.param.count_calls(&mut method, timing));
+        notes.extend(translated);
+        notes.extend(idle::warnings(flags, configured, sweep));
 
-        let matmul = Matmul::square(sweep.mm_dim(), sweep.mm_dtype());
+        let matmul = sweep.matmul()?;
         if let Some(backend) = setup.on_cpu().filter(|_| matmul.dtype != MatmulType::Float32) {
             let dtype = matmul.dtype;
             return Err(Error::usage(format!(

@@ -160,6 +160,7 @@ fn compute_figures(
     ComputeResult {
         num_compute: count,
         mm_dim: matmul.m,
+        mm_shape: matmul.shape(),
         mm_dtype: Some(matmul.dtype),
         gflop_per_s,
         latency_us,

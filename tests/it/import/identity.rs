@@ -30,7 +30,7 @@ fn expect_warning(report: &Value, text: &str) {
 fn rccl_is_not_nccl() {
     let text = fixture("rccl.log");
     let report = &import(&text, "--backend nccl")[0];
-    assert_eq!(rows(report, "backend device implementation")[0], "rccl null RCCL 2.26.6");
+    assert_eq!(rows(report, "backend device implementation")[0], "rccl rocm RCCL 2.26.6");
     assert_eq!(report["source"]["tool"], "rccl-tests");
     expect_warning(report, "--backend nccl was not used");
 
@@ -41,7 +41,7 @@ fn rccl_is_not_nccl() {
         text.split_inclusive('\n').filter(|line| !line.contains("ersion")).collect();
     assert_eq!(rows(&import(&without_versions, "")[0], "backend")[0], "rccl");
     let [bare, nvidia] = ["", "NVIDIA"].map(|maker| without_versions.replace("AMD", maker));
-    assert_eq!(rows(&import(bare, "--backend rccl")[0], "backend device")[0], "rccl null");
+    assert_eq!(rows(&import(bare, "--backend rccl")[0], "backend device")[0], "rccl rocm");
     assert_eq!(rows(&import(nvidia, "--backend rccl")[0], "backend device")[0], "nccl cuda");
 }
 

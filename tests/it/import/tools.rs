@@ -39,7 +39,7 @@ fn imported_streams_line_up_with_our_own() {
 
 #[test]
 fn osu_names_nccl_and_rccl() {
-    for (library, expected) in [("NCCL-CUDA", "nccl cuda"), ("RCCL-ROCM", "rccl null")] {
+    for (library, expected) in [("NCCL-CUDA", "nccl cuda"), ("RCCL-ROCM", "rccl rocm")] {
         let text = format!("# OSU {library} Allgather Latency Test v7.5\n# Size Avg Latency(us)\n500 4.00\n");
         let found = rows(&import(text, "--world-size 4")[0], &format!("backend device {FIGURES}"));
         assert_eq!(found, [format!("{expected} all_gather 2000 4.00 0.38")]);

@@ -62,7 +62,7 @@ fn new_run(first: &Line, title: Option<&Line>, software: Option<&Line>) -> Run {
         method: METHOD,
         backend: Some("torch-nccl".into()),
         implementation: is_rocm.then(|| "RCCL".into()),
-        device: if is_rocm { "rocm".parse().ok() } else { Some(DeviceKind::Cuda) },
+        device: Some(if is_rocm { DeviceKind::Rocm } else { DeviceKind::Cuda }),
         ..Run::default()
     };
     run.clues.tell_ranks = title.is_none();

@@ -82,7 +82,7 @@ fn new_run(settings: &Settings, heading: &Line) -> Run {
     match settings.memory {
         Some("host") => run.device = Some(DeviceKind::Cpu),
         Some("cuda") => run.device = Some(DeviceKind::Cuda),
-        Some("rocm") => run.device = "rocm".parse().ok(),
+        Some("rocm") => run.device = Some(DeviceKind::Rocm),
         other => run.algorithm = other.map(|kind| format!("{kind} memory")),
     }
     if settings.mode.is_some() || heading.text.contains("Bus Bandwidth") {

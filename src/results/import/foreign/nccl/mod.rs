@@ -38,7 +38,7 @@ pub fn name_rccl(run: &mut Run) {
         (run.tool, run.backend) = ("rccl-tests", Some("rccl".into()));
         run.implementation = run.implementation.take().map(|name| name.replace("NCCL", "RCCL"));
     }
-    (run.device, run.may_be_rccl) = ("rocm".parse().ok(), false);
+    (run.device, run.may_be_rccl) = (Some(DeviceKind::Rocm), false);
 }
 
 /// For the output of `collbench nccl-tests`, which any backend may have written.
