@@ -9,6 +9,6 @@ pub fn configs(text: &str) {
     let _ = (parse_bytes_or_zero(text), parse_duration(text), parse_delay(text), Shares::parse(text));
     // A path in the text is not opened.
     if let Some(file) = ConfigFile::parse(text).ok().filter(|file| file.settings.sweep.splits.is_none()) {
-        let _ = Selection::new(&file.settings.sweep, &file.sizes, true);
+        let _ = Selection::new(&file.settings, &file.sizes, true);
     }
 }
