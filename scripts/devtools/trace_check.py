@@ -41,6 +41,8 @@ class Count:
     calls: Counter[str] = field(default_factory=Counter)
     # Of the all_reduce calls, unless one of them has no shape.
     reduced_bytes: int | None = 0
+    # The calls that carry no data, which are listed as skipped.
+    empty: int = 0
     has_sizes: bool = False
     has_sub_groups: bool = False
     rank: int = 0
@@ -73,9 +75,10 @@ def count(path: Path) -> Count | None:
     found = Count(rank=job.get("rank", 0), has_sub_groups=len(sizes) > 1)
     for record in records:
         found.has_sizes |= "In msg nelems" in record.get("args", {})
-        if re.match("(nccl|gloo):", record.get("name", "")) and record.get("cat") != "gpu_user_annotation":
+        if re.match("(.ccl|gloo):", record.get("name", "")) and record.get("cat") != "gpu_user_annotation":
             name, (shapes, types) = collective(record["name"]), inputs(record)
             found.calls[name] += 1
+            found.empty += shapes == [[0]]
             found.has_sizes |= bool(shapes)
             if name == "all_reduce" and shapes and found.reduced_bytes is not None:
                 element = ELEMENT_BYTES[types[0].removeprefix("Tensor(").removesuffix(")")]
@@ -112,14 +115,22 @@ def judge(binary: str, path: Path, found: Count) -> tuple[bool, str]:
         cause = next((cause for cause, holds in causes.items() if holds and cause in outcome.stderr), None)
         return outcome.returncode == 2 and cause is not None, f"refused: {cause or outcome.stderr}"
     listing = json.loads(outcome.stdout)
-    listed, skipped = tally(listing["operations"]), Counter[str]()
+    listed, skipped, empty = tally(listing["operations"]), Counter[str](), Counter[str]()
     for skip in listing["skipped"]:
         if numbers := re.match(r"not replayed \((\d+) in all", skip["reason"]):
-            skipped["kernels" if "GPU kernel" in skip["reason"] else skip["collective"]] += int(numbers[1])
+            skipped["kernels with no call" if "GPU kernel" in skip["reason"] else skip["collective"]] += int(
+                numbers[1]
+            )
+            if "no data" in skip["reason"]:
+                empty[collective(skip["collective"])] += int(numbers[1])
     reduced = sum(
         row["bytes"] * row["calls"] for row in listing["operations"] if row["operation"] == "all_reduce"
     )
-    agrees = listed == found.calls and found.reduced_bytes in (None, reduced)
+    agrees = (
+        listed + empty == found.calls
+        and empty.total() == found.empty
+        and found.reduced_bytes in (None, reduced)
+    )
     return agrees, f"listed {words(listed)}" + (f"; skipped {words(skipped)}" if skipped else "")
 
 

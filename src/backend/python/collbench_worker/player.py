@@ -1,5 +1,6 @@
 """The timing loop, and the host clock's meaning of a program."""
 
+import select
 import threading
 from functools import partial
 from time import perf_counter_ns
@@ -26,7 +27,8 @@ def period(step: Step) -> int:
 def spin(nanoseconds: int) -> None:
     end = perf_counter_ns() + nanoseconds
     while perf_counter_ns() < end:
-        pass
+        # This returns at once, and lets the other lanes have the interpreter's lock meanwhile.
+        select.select([], [], [], 0)
 
 
 class Timeline:

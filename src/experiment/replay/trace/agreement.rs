@@ -183,9 +183,13 @@ impl Meeting<'_> {
             Some(shape) => format!("{} is {shape}", self.place(party)),
             None => format!("{} has no further collective", self.place(party)),
         });
-        let remedy =
-            if self.recording.is_exact() { "" } else { "; give files of the same steps, or only one rank's" };
-        Err(format!("the ranks would deadlock: {odd}, where {usual}{remedy}"))
+        Err(match self.recording.is_exact() {
+            true => format!("the ranks would deadlock: {odd}, where {usual}"),
+            false => format!(
+                "the files do not hold the same calls, so the ranks would deadlock: {odd}, where {usual}; give \
+                 whole traces of the same steps, or only one rank's file"
+            ),
+        })
     }
 
     /// The inner error is the reason why the call is left out. Only for a meeting that has passed its check.

@@ -139,6 +139,8 @@ pub struct Trace {
     pub world_size: Option<usize>,
     /// The world ranks of each named group, in the group's order. An empty list is the whole world.
     pub groups: IndexMap<String, Vec<usize>>,
+    /// Whether it has a sub-group whose ranks it does not give.
+    pub has_unlisted_group: bool,
     pub calls: Catalogue<Call>,
     pub items: Vec<Item>,
     /// Calls that the file shows to have been made but does not describe: their operation, why they are

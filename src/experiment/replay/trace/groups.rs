@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::call::{Call, Deed, Group, Kind, Trace};
 
-pub const UNNAMED: &str = "the job had sub-groups, and the trace does not say which one it used; save each \
+const UNNAMED: &str = "the job had sub-groups, and the trace does not say which one it used; save each \
                            rank's flight record in the same folder";
 
 /// A group's world ranks in the group's own order, and what had to be assumed to know them.
@@ -54,10 +54,17 @@ impl Groups {
                 }
             }
             _ if group.name.is_some() => Err("the ranks of its group are not given; add every rank's file"),
+            _ if trace.has_unlisted_group => Err(UNNAMED),
             _ if trace.groups.is_empty() => {
                 Ok((world(), Some("calls that name no group are taken to be among all ranks".to_owned())))
             }
             _ if trace.groups.values().all(|members| is_world(members)) => known(&[]),
+            // A device mesh makes a group of one rank for each dimension that it does not split.
+            _ if trace.groups.values().all(|members| is_world(members) || members.len() == 1) => {
+                let assumed =
+                    "calls that name no group are taken to be among all ranks, and not in a group of one";
+                Ok((world(), Some(assumed.to_owned())))
+            }
             _ if is_message => match self.axis.and_then(|axis| trace.groups.get_index(axis)) {
                 Some((_, members)) => known(members),
                 None => Err("the trace does not name its group, and in no one group do the messages pair up"),

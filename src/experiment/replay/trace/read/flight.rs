@@ -1,16 +1,19 @@
 //! Dumps of PyTorch's flight recorder, in JSON or as a pickle.
 
 use indexmap::IndexMap;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::{format, json, pickle};
-use crate::experiment::replay::trace::call::{Call, Group, Kind, Trace, product, total};
+use crate::experiment::replay::trace::call::{
+    Call, Group, Kind, MOST_ENTRIES, Trace, product, too_many_entries, total,
+};
 use crate::model::Collective;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Record {
+    #[serde(deserialize_with = "entries")]
     pub entries: Vec<Entry>,
     pg_config: IndexMap<String, Value>,
 }
@@ -29,6 +32,16 @@ pub struct Entry {
     input_dtypes: Vec<String>,
     output_dtypes: Vec<String>,
     pub time_created_ns: Option<i64>,
+}
+
+fn entries<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<Entry>, D::Error> {
+    let mut entries = Vec::new();
+    json::each_element(list, |number, entry| {
+        entries.push(entry);
+        // Each becomes a call and a wait.
+        if 2 * number > MOST_ENTRIES { Err(too_many_entries()) } else { Ok(()) }
+    })?;
+    Ok(entries)
 }
 
 pub fn read(bytes: &[u8]) -> Result<Record, String> {

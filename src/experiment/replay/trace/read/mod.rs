@@ -86,10 +86,15 @@ fn on_disk(path: &Path) -> Result<Input<'static>> {
 
 /// Whether a file is meant as a trace rather than as a workload.
 pub fn is_trace(path: &Path) -> bool {
-    let Some(input) = on_disk(path).ok().filter(|_| path.is_file()) else { return false };
+    let may_be = path.is_file() && path.extension().is_none_or(|ending| ending != "toml");
+    let Some(input) = on_disk(path).ok().filter(|_| may_be) else { return false };
     let head = input.bytes(HEAD_BYTES).unwrap_or_default();
-    let is_workload = || !input.name.ends_with(".gz") && json::text(&head).contains("step");
-    Format::of(&head).is_some() || input.is_named_json() || !(input.name.ends_with(".toml") || is_workload())
+    let bare: String = json::text(&head)
+        .chars()
+        .filter(|&letter| !(letter.is_whitespace() || "'\"".contains(letter)))
+        .collect();
+    let has_steps = bare.contains("[[step]]") || bare.contains("step=[");
+    Format::of(&head).is_some() || input.name.ends_with(".gz") || !has_steps
 }
 
 pub fn path(path: &Path) -> Result<Files> {

@@ -129,7 +129,7 @@ fn a_gpu_trace_is_timed_by_its_kernels() {
     let device = [
         launched("sgemm", 5, 7, 100, 400),
         launched("ncclDevKernel_AllReduce", 22, 8, 400, 2000),
-        launched("softmax", 40, 7, 400, 900),
+        launched("triton_poi_fused_all_reduce_0", 40, 7, 400, 900),
         launched("adam", 50, 7, 2000, 2300),
     ];
     let script = on_two(host.into_iter().chain(device.into_iter().flatten()).collect());
@@ -223,6 +223,21 @@ fn a_flight_record_supplies_gloos_groups() {
 }
 
 #[test]
+fn a_group_of_one_rank_does_not_hide_the_world() {
+    let file = |rank| {
+        profile(rank, 2, &[&[0, 1], &[rank]], json!([all_reduce(0, 4, "False"), gloo("all_reduce", 5, 9, 4)]))
+    };
+    let script = script([0, 1].map(file)).unwrap();
+    assert!(groups(&script) == ["world"] && warns(&script, "not in a group of one"));
+}
+
+#[test]
+fn times_that_cannot_be_true_give_no_delays() {
+    let script = on_two(json!([matmul(0, 5, 4), details(1_700_000_000_000_000, "allreduce", 4, &[0, 1])]));
+    assert!(story(&script, 0) == "matmul all_reduce" && warns(&script, "not trusted"));
+}
+
+#[test]
 fn gloos_messages_find_the_group_in_which_they_pair_up() {
     let file = |rank: usize| {
         let (name, peer) = if rank < 2 { ("c10d::send", "1") } else { ("c10d::recv_", "0") };
@@ -230,6 +245,27 @@ fn gloos_messages_find_the_group_in_which_they_pair_up() {
         profile(rank, 4, &mesh(rank).each_ref().map(|group| &group[..]), json!([event(name, 0, 5, args)]))
     };
     assert_eq!(script((0..4).map(file)).unwrap().cases.items[0].1.pairs(), [(0, 2), (1, 3)]);
+}
+
+#[test]
+fn nccls_details_name_a_peer_by_its_world_rank() {
+    let file = |rank: usize| {
+        let (name, key) = if rank < 2 { ("send", "Dst Rank") } else { ("recv", "Src Rank") };
+        let mut event = details(0, name, 4, &mesh(rank)[1]);
+        event["args"][key] = json!(rank ^ 2);
+        profile(rank, 4, &[], json!([event]))
+    };
+    assert_eq!(script((0..4).map(file)).unwrap().cases.items[0].1.pairs(), [(0, 2), (1, 3)]);
+}
+
+#[test]
+fn a_functional_collectives_wait_is_for_that_call_alone() {
+    let functional =
+        |start, elements| event("_c10d_functional::all_reduce", start, start + 10, tensor(elements, "float"));
+    let wait = event("_c10d_functional::wait_tensor", 20, 30, tensor(6, "float"));
+    let inner = event("record_param_comms", 21, 29, json!({"Collective name": "wait"}));
+    let script = on_two(json!([functional(0, 4), functional(10, 6), wait, inner, matmul(30, 40, 4)]));
+    assert_eq!(story(&script, 0), "all_reduce all_reduce wait1 matmul");
 }
 
 #[test]

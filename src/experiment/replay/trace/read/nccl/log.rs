@@ -31,11 +31,11 @@ struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    /// Launchers put text of their own before `HOST:PID:THREAD [GPU]`.
+    /// Launchers put text of their own before `HOST:PID:THREAD [GPU]`, and an excerpt may have lost it.
     fn parse(before: &'a str, after: &'a str) -> Option<Self> {
         let mut origin = before.split_whitespace().rev();
-        let gpu = origin.next()?.trim_matches(['[', ']']).parse().ok()?;
-        let mut parts = origin.next()?.rsplit([':', ']', '>']).skip(1);
+        let gpu = origin.next().unwrap_or("0").trim_matches(['[', ']']).parse().ok()?;
+        let mut parts = origin.next().unwrap_or("::").rsplit([':', ']', '>']).skip(1);
         let (pid, host) = (parts.next()?, parts.next()?);
         Some(Self { host, pid, gpu, words: after.split_whitespace().collect() })
     }

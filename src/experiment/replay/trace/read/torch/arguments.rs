@@ -102,14 +102,6 @@ fn of_details(event: &Event, trace: &mut Trace) -> Call {
     // The profiler shortens a long list, which then cannot be read.
     let splits = json::loose(&args.input_splits).zip(json::loose(&args.output_splits));
     call.splits = splits.filter(|_| call.kind == Some(Kind::Collective(AllToAll))).map(Into::into);
-    // The rank among the inputs is a rooted collective's root, or a message's other end.
-    let named_at = event.values().iter().position(|value| name.is_some_and(|name| value == name));
-    let stated = if call.kind == Some(Kind::Send) { &args.destination } else { &args.source };
-    let has_peer = matches!(
-        call.kind,
-        Some(Kind::Send | Kind::Receive | Kind::Collective(Broadcast | Reduce | Gather | Scatter))
-    );
-    call.peer = json::loose(stated).or_else(|| event.value(named_at?.checked_sub(1)?)).filter(|_| has_peer);
     let size = json::loose::<usize>(&args.group_size).filter(|&size| size > 0);
     call.group = Group { name: json::name(&args.group_name), size, place: None };
     if call.group.name.as_ref().is_none_or(|name| !trace.groups.contains_key(name))
@@ -119,7 +111,27 @@ fn of_details(event: &Event, trace: &mut Trace) -> Call {
         let name = call.group.name.get_or_insert_with(|| format!("{members:?}"));
         trace.groups.insert(name.clone(), members);
     }
+    call.peer = peer(event, &call, trace);
     call
+}
+
+/// A rooted collective's root or a message's other end, numbered within the group.
+fn peer(event: &Event, call: &Call, trace: &Trace) -> Option<usize> {
+    let stated = match call.kind? {
+        Kind::Send => &event.args.destination,
+        Kind::Receive => &event.args.source,
+        Kind::Collective(collective) if collective.has_root() => &Value::Null,
+        Kind::Collective(_) => return None,
+    };
+    // Among the inputs, it comes just before the collective's name.
+    let named_at = event.values().iter().position(|value| *value == event.args.collective);
+    named_at.and_then(|at| event.value(at.checked_sub(1)?)).or_else(|| {
+        let world_rank: usize = json::loose(stated)?;
+        match call.group.name.as_ref().and_then(|name| trace.groups.get(name)) {
+            Some(members) if !members.is_empty() => members.iter().position(|&member| member == world_rank),
+            _ => Some(world_rank),
+        }
+    })
 }
 
 fn members(event: &Event, size: Option<usize>) -> Option<Vec<usize>> {

@@ -88,6 +88,18 @@ pub struct Arguments {
     pub correlation: Value,
 }
 
+/// Of the events that are kept from one file, each of which takes about a kilobyte.
+const MOST_EVENTS: usize = 2_000_000;
+
+pub fn check_count(events: &[Event]) -> Result<(), String> {
+    if events.len() > MOST_EVENTS {
+        return Err(format!(
+            "over {MOST_EVENTS} events of communication and matmuls, which is the limit for one file; record fewer steps"
+        ));
+    }
+    Ok(())
+}
+
 pub const STEP: &str = "ProfilerStep#";
 
 pub fn role(name: &str) -> Option<Role> {
@@ -117,8 +129,10 @@ pub fn role(name: &str) -> Option<Role> {
         },
         Some((_, operator)) => names_a_collective(operator).then_some(Role::Wrapper),
         None if name == "record_param_comms" => Some(Role::Details),
-        None => matches!(name.split_once(':'), Some(("gloo" | "nccl" | "xccl" | "mpi" | "ucc", _)))
-            .then_some(Role::Work),
+        None => {
+            let (backend, _) = name.split_once(':')?;
+            (matches!(backend, "gloo" | "mpi" | "ucc") || backend.ends_with("ccl")).then_some(Role::Work)
+        }
     }
 }
 

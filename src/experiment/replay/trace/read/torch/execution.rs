@@ -60,7 +60,7 @@ fn nodes<'de, D: Deserializer<'de>>(list: D) -> Result<File, D::Error> {
             ids.push((node.id, node.parent.as_u64()));
             file.events.push(event(number, role, node));
         }
-        Ok(())
+        event::check_count(&file.events)
     })?;
     // The threads' numbers interleave, so each tree under the root is taken as a thread of its own.
     parents.sort_unstable();

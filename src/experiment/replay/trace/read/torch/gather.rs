@@ -32,7 +32,7 @@ pub struct Made {
 
 /// Returns the calls in order, and the events that are waits.
 pub fn calls<'a>(events: &'a [Event], trace: &mut Trace) -> (Vec<Made>, Vec<&'a Event>) {
-    let (mut all, mut waits, mut gloo) = (Vec::<Layers>::new(), Vec::new(), Vec::new());
+    let (mut all, mut waits, mut gloo) = (Vec::<Layers>::new(), Vec::<&Event>::new(), Vec::new());
     // Each thread's latest call.
     let mut open: HashMap<usize, usize> = HashMap::new();
     for event in events {
@@ -50,7 +50,10 @@ pub fn calls<'a>(events: &'a [Event], trace: &mut Trace) -> (Vec<Made>, Vec<&'a 
                 continue;
             }
             (Role::Details, _) if event.args.collective == "wait" => {
-                waits.push(event);
+                // Inside the wait for a functional collective, it is that same wait.
+                if !waits.last().is_some_and(|outer| outer.holds(event)) {
+                    waits.push(event);
+                }
                 continue;
             }
             // A wrapper inside another has the local sizes.

@@ -16,6 +16,9 @@ use crate::experiment::replay::trace::call::Trace;
 use event::{Event, STEP};
 use profiler::Activity;
 
+/// A longer step shows a fault in the trace's times, and its delays would seem to hang.
+const LONGEST_STEP_US: f64 = 3600e6;
+
 #[derive(Default)]
 pub struct File {
     /// It has no items yet.
@@ -32,7 +35,12 @@ pub fn read(format: Format, text: &str) -> Result<File, String> {
 impl File {
     /// The same rank's flight record supplies the groups that Gloo's calls lack.
     pub fn into_trace(self, flight: Option<&flight::Record>) -> Result<Trace, String> {
-        let Self { mut trace, mut events, activity } = self;
+        let Self { mut trace, mut events, mut activity } = self;
+        let is_too_long = |activity: &mut Activity| activity.span.end - activity.span.start > LONGEST_STEP_US;
+        let kernels = activity.take_if(is_too_long).map(|untimed| {
+    trace.assume("the trace's events span over an hour, so its times are not trusted and no delays are replayed");
+    untimed.kernels
+});
         // Of two events that start together, the outer one comes first.
         events.sort_by(|a, b| {
             a.span
@@ -51,10 +59,10 @@ impl File {
                 &mut trace,
             );
         }
-        if let Some(activity) = &activity {
-            gather::add_kernels(&mut made, &activity.kernels, &mut trace);
-            trace.step_us = Some(activity.span.end - activity.span.start).filter(|&us| us > 0.0);
-        }
+        let kernels = activity.as_ref().map(|activity| &activity.kernels).or(kernels.as_ref());
+        gather::add_kernels(&mut made, kernels.map_or(&[], Vec::as_slice), &mut trace);
+        trace.step_us =
+            activity.as_ref().map(|activity| activity.span.end - activity.span.start).filter(|&us| us > 0.0);
         let is_used = |step: &&Event| {
             let first = made.partition_point(|each| each.span.start < step.span.start);
             made.get(first).is_some_and(|each| step.span.holds(each.span.start))
@@ -92,8 +100,7 @@ impl GroupConfig {
             }
             if members.is_empty() && pg_size.zip(trace.world_size).is_some_and(|(size, world)| size != world)
             {
-                // Its ranks are not known, but a call that names no group may have been in it.
-                trace.groups.insert(format!("unlisted {name}"), trace.rank.into_iter().collect());
+                trace.has_unlisted_group = true;
                 continue;
             }
             let is_world = members.iter().copied().eq(0..trace.world_size.unwrap_or(0));

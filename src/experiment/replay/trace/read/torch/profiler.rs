@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::event::{self, Arguments, Event, Role, STEP, Span};
 use super::{File, GroupConfig};
 use crate::experiment::replay::script::Catalogue;
-use crate::experiment::replay::trace::call::{MOST_ENTRIES, too_many_entries};
+
 use crate::experiment::replay::trace::read::json;
 
 #[derive(Deserialize)]
@@ -85,7 +85,9 @@ fn communicates(kernel: &str) -> bool {
         ["nccl", "rccl", "nvshmem", "multimem", "cross_device_reduce", "deep_ep", "two_shot"];
     // The rest of the name is its parameters.
     let name = kernel.split(['(', '<']).find(|part| part.len() > "void ".len()).unwrap_or(kernel);
-    WORDS.iter().any(|word| name.contains(word)) || event::names_a_collective(name)
+    // A compiled kernel is named after the operators near it, collectives included.
+    let is_compiled = name.starts_with("triton_");
+    WORDS.iter().any(|word| name.contains(word)) || event::names_a_collective(name) && !is_compiled
 }
 
 /// Keeps little of most events, since they are most of a file.
@@ -100,9 +102,10 @@ fn events<'de, D: Deserializer<'de>>(list: D) -> Result<File, D::Error> {
         let (thread, correlation) = (threads.number(tid), args.correlation.as_u64());
         match cat.to_ascii_lowercase().as_str() {
             "kernel" | "gpu_memcpy" | "gpu_memset" | "memcpy" | "memset" => {
+                let is_collective = communicates(&name) || args.collective.is_string();
                 let event =
                     || Event { number, role: Role::Details, name: name.to_string(), thread, span, args };
-                let event = communicates(&name).then(|| Box::new(event()));
+                let event = is_collective.then(|| Box::new(event()));
                 activity.kernels.push(Kernel { span, stream: thread, launched: None, event });
                 correlations.push(correlation);
             }
@@ -115,7 +118,7 @@ fn events<'de, D: Deserializer<'de>>(list: D) -> Result<File, D::Error> {
                     Some(role) if name.starts_with(STEP) => {
                         events.push(Event { number, role, name: name.into_owned(), thread, span, args });
                         first = first.min(start);
-                        return Ok(());
+                        return event::check_count(&events);
                     }
                     role if computes(&name, role) => activity.operators.push((thread, span)),
                     _ => {}
@@ -133,7 +136,7 @@ fn events<'de, D: Deserializer<'de>>(list: D) -> Result<File, D::Error> {
             _ => return Ok(()),
         }
         (first, last_start, last_end) = (first.min(start), last_start.max(start), last_end.max(span.end));
-        if events.len() > MOST_ENTRIES { Err(too_many_entries()) } else { Ok(()) }
+        event::check_count(&events)
     })?;
     for (kernel, correlation) in activity.kernels.iter_mut().zip(correlations) {
         kernel.launched = correlation.and_then(|id| launches.get(&id).copied());

@@ -11,8 +11,6 @@ use crate::model::Matmul;
 
 /// Less is carried over to the next delay.
 const SHORTEST_DELAY_US: f64 = 1.0;
-/// A longer step is a fault in the trace's times, and would seem to hang.
-const LONGEST_STEP_US: f64 = 3600e6;
 
 enum What {
     Call(usize, Box<Call>, Option<u64>),
@@ -40,9 +38,6 @@ pub fn write(
     activity: Option<&Activity>,
     trace: &mut Trace,
 ) -> Result<(), String> {
-    if trace.step_us.is_some_and(|us| us > LONGEST_STEP_US) {
-        return Err("its events span over an hour, which is the limit; record fewer steps".to_owned());
-    }
     let mut moments = Vec::new();
     for event in matmuls(events) {
         let what = match product(event) {

@@ -75,7 +75,7 @@ fn at(time: f64) -> Span {
 
 /// Matches the recorded waits to calls.
 fn recorded(made: &[Made], waits: &[&Event]) -> Vec<Option<Span>> {
-    let (mut spans, mut running, mut started) = (vec![None; made.len()], BTreeSet::new(), 0);
+    let (mut spans, mut running, mut started) = (vec![None::<Span>; made.len()], BTreeSet::new(), 0usize);
     for wait in waits {
         while made.get(started).is_some_and(|each| each.span.start <= wait.span.start) {
             running
@@ -99,10 +99,10 @@ fn recorded(made: &[Made], waits: &[&Event]) -> Vec<Option<Span>> {
             // A call that is waited for at once is the commonest. Otherwise calls are awaited in order.
             let is_prompt = |&index: &usize| {
                 let call = made[index].span;
-                index + 1 == started
+                spans[index].is_none()
                     && wait.span.start - call.end <= (call.end - call.start).max(SHORTEST_HOST_STALL_US)
             };
-            newest.next().filter(is_prompt).or(running.first().copied())
+            started.checked_sub(1).filter(is_prompt).or(running.first().copied())
         };
         if let Some(index) = awaited {
             running.remove(&index);
