@@ -76,7 +76,10 @@ impl Flags {
     }
 
     fn script(&self, source: Source, world_size: usize) -> Result<Script> {
-        let mut script = source.into_script(world_size)?;
+        let mut script = match source {
+            Source::Workload(workload) if self.dry_run => workload.outline(world_size),
+            source => source.into_script(world_size),
+        }?;
         if let Some(dtype) = self.mm_dtype {
             script.set_matmul_type(dtype);
         }

@@ -44,6 +44,11 @@ fn mistaken_flags_are_refused() {
         .expect_code(2)
         .expect_message("this job has 3");
     run(&mut model("absent", "")).expect_code(2).expect_message("download the model's config.json");
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("config.json"), "{}").unwrap();
+    run(collbench("replay --model . --save-workload config.json").current_dir(&folder))
+        .expect_code(2)
+        .expect_message("would replace the model's config");
     run(&mut collbench("replay ddp --tp 2")).expect_code(2).expect_message("--tp");
     run(&mut collbench("replay")).expect_code(2).expect_message("WORKLOAD");
 }

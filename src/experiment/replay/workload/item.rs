@@ -13,6 +13,8 @@ use crate::model::{
 };
 
 const MOST_TABLES: usize = 100_000;
+/// The shares of an all_to_allv grow with the square of its ranks, so a listing draws them only up to here.
+const MOST_RANKS_DRAWN: usize = 1024;
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
@@ -139,6 +141,7 @@ impl Call {
             return Err(format!("`{key}` does not apply to {collective}"));
         }
         let problems = [
+            (collective == Collective::Stream, "stream is a test of `run`; use sendrecv with `repeat`"),
             (self.skew.is_some_and(|skew| !(0.0..=1.0).contains(&skew)), "`skew` must be from 0 to 1"),
             (
                 self.tables.is_some() && (self.skew.is_some() || self.seed.is_some()),
@@ -199,7 +202,14 @@ impl Call {
         }
         if self.collective == Collective::AllToAllV {
             let elements = (self.bytes()? as usize / case.dtype.size()).max(1);
-            case.pattern = Pattern::Splits(Arc::new(self.splits(ranks, elements)));
+            if formed.is_for_listing && ranks > MOST_RANKS_DRAWN {
+                // Even shares as large as the busiest rank's give the same size.
+                case.count =
+                    self.tables.map_or(elements.div_ceil(ranks), |tables| elements * tables.div_ceil(ranks));
+                formed.has_estimates |= self.tables.is_none();
+            } else {
+                case.pattern = Pattern::Splits(Arc::new(self.splits(ranks, elements)));
+            }
         } else {
             case = case.with_bytes(self.bytes()?);
         }

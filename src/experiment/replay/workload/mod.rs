@@ -180,13 +180,23 @@ impl Workload {
     }
 
     pub fn script(&self, world_size: usize) -> Result<Script> {
+        self.build(Formed::new(world_size, false))
+    }
+
+    /// A script that is quick to make for any number of ranks, and that must not be played.
+    pub fn outline(&self, world_size: usize) -> Result<Script> {
+        self.build(Formed::new(world_size, true))
+    }
+
+    fn build(&self, mut formed: Formed) -> Result<Script> {
+        let world_size = formed.world_size;
         if let Some(needed) = self.world_size.filter(|&needed| needed != world_size) {
             return Err(Error::usage(format!(
                 "{} is for {needed} ranks and this job has {world_size}; start {needed}",
                 self.name
             )));
         }
-        let (mut script, mut formed) = (Script::new(&self.name), Formed::new(world_size));
+        let mut script = Script::new(&self.name);
         // For each item, its ranks, and its number among the cases or matmuls.
         let mut resolved = Vec::new();
         for Item { name, place, ranks, action } in &self.items {
@@ -231,6 +241,8 @@ impl Workload {
                 }
             }
         }
+        let estimate = "the skewed shares of so many ranks were not drawn, so their bytes are estimates";
+        script.assumptions.extend(formed.has_estimates.then(|| estimate.to_owned()));
         Ok(script)
     }
 }

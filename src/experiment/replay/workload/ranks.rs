@@ -79,13 +79,23 @@ type Pairs = Arc<[(usize, usize)]>;
 /// The groups and pairs of one world. Each is worked out once, since thousands of entries may name it.
 pub struct Formed {
     pub world_size: usize,
+    /// The cases will never be played.
+    pub is_for_listing: bool,
+    /// The size of one of those is only close to that which would be played.
+    pub has_estimates: bool,
     groupings: HashMap<Cut, Grouping>,
     pairs: HashMap<[RankList; 2], Pairs>,
 }
 
 impl Formed {
-    pub fn new(world_size: usize) -> Self {
-        Self { world_size, groupings: HashMap::new(), pairs: HashMap::new() }
+    pub fn new(world_size: usize, is_for_listing: bool) -> Self {
+        Self {
+            world_size,
+            is_for_listing,
+            has_estimates: false,
+            groupings: HashMap::new(),
+            pairs: HashMap::new(),
+        }
     }
 
     /// Cuts the ranks into groups of `size` whose members lie `stride` places apart. `ranks` has been checked.

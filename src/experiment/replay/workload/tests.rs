@@ -54,6 +54,18 @@ fn a_wait_takes_the_oldest_call_of_its_name() {
 }
 
 #[test]
+fn an_outline_has_the_sizes_of_the_step_and_suits_any_number_of_ranks() {
+    let tables = "step = [{ collective = 'all_to_allv', size = 8, tables = 1500, reverse = true }]";
+    let tables = Workload::parse("test", tables).unwrap();
+    let [outline, whole] = [tables.outline(1025), tables.script(1025)].map(Result::unwrap);
+    assert_eq!(outline.cases.items[0].1.bytes(), whole.cases.items[0].1.bytes());
+    for (name, text) in SHIPPED {
+        let outline = Workload::parse(name, text).unwrap().outline(1 << 16).unwrap();
+        assert_eq!(outline.assumptions.len(), usize::from(*name == "moe"), "{name}");
+    }
+}
+
+#[test]
 fn groups_are_cut_from_the_listed_ranks() {
     let group = |keys: &str| {
         script(&format!("{{ collective = 'barrier', {keys} }}"), 8).unwrap().cases.items[0]
@@ -90,6 +102,7 @@ fn mistakes_are_refused_with_their_place() {
         ("{ collective = 'sendrecv', size = 8, from = [0, 1], to = [2] }", "equally many"),
         ("{ collective = 'sendrecv', size = 8, from = [0, 1], to = [2, 2] }", "rank 2 is named twice"),
         ("{ collective = 'sendrecv', size = 8, from = [0], to = [0] }", "to itself"),
+        ("{ collective = 'stream', size = 8 }", "use sendrecv"),
         ("{ delay = '3' }", "such as \"250us\""),
         ("{ matmul = [0, 1, 1] }", "sides of a matmul"),
         ("{ matmul = [1, 1, 1] }, { wait = 'x' }", "step 2: no collective named \"x\""),
