@@ -188,6 +188,10 @@ fn measure<'a>(
     // A result counts only once every rank has found its own data right.
     let observed =
         control.gather(runners.iter_mut().map(Runner::observations).collect::<Result<Vec<_>>>()?)?;
+    let errors = match method.tolerance {
+        Some(_) => control.gather(Vec::from_iter(runners.iter().map(Runner::largest_error)))?,
+        None => None,
+    };
     control.broadcast(is_rank_0.then_some(()))?;
     let validated = runners.into_iter().map(Runner::release).collect::<Result<Vec<_>>>()?;
 
@@ -197,6 +201,11 @@ fn measure<'a>(
             CaseResult { validated: validated[index], ..totals.result(experiment, &totals.whole)? };
         let (losses, warnings): (Vec<_>, Vec<_>) =
             observed.iter().flatten().map(|of_rank| of_rank[index].clone()).unzip();
+        result.largest_error =
+            result.tolerance.and(errors.iter().flatten().map(|of_rank| of_rank[index]).reduce(f64::max));
+        if let Some(tolerance) = result.tolerance.filter(|_| result.largest_error > Some(0.0)) {
+            result.warnings.push(format!("lossy: the data is right only to within --tolerance {tolerance}"));
+        }
         let causes = disturbance::causes(&losses, host_of);
         result.disturbed = !causes.is_empty();
         let all = causes.into_iter().chain(result.warnings).chain(warnings.into_iter().flatten());

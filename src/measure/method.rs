@@ -23,6 +23,9 @@ pub struct Method {
     pub longest_burst: Option<u64>,
     pub buffers: Buffers,
     pub validate: Validation,
+    /// The error that validation accepts in floating-point results.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerance: Option<f64>,
     #[serde(flatten)]
     pub like: Likeness,
     pub inject_delay: Option<Delay>,
@@ -41,6 +44,7 @@ impl Method {
             longest_burst: None,
             buffers: Buffers::Hot,
             validate: Validation::Off,
+            tolerance: None,
             like: Likeness::default(),
             inject_delay: None,
             samples: false,
@@ -58,6 +62,7 @@ impl Method {
             longest_burst: _,
             warmup: _,
             validate: _,
+            tolerance: _,
             inject_delay: _,
             samples: _,
         } = *self;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::disturbance::Losses;
 use super::pacer::Block;
-use super::validate::{TimedData, Validated, Validator, spot, too_small};
+use super::validate::{Round, TimedData, Validated, Validator, spot, too_small};
 use super::{Experiment, Handles, Method, OpenBackend, Pass, Pool, Validation};
 use crate::backend::{Prepared, Spot};
 use crate::job::Session;
@@ -32,6 +32,9 @@ pub fn blank(
     let mut blank = experiment.describe(method, prepared);
     blank.warnings.extend(prepared.iter().flat_map(|prepared| prepared.warnings.iter().cloned()));
     method.stamp(&mut blank);
+    let round =
+        Round { number: 0, tolerance: method.tolerance.filter(|_| method.validate != Validation::Off) };
+    blank.tolerance = experiment.collectives().into_iter().find_map(|(case, _)| round.tolerance_of(case));
     open.stamp(&mut blank, !experiment.collectives().is_empty());
     blank
 }
@@ -65,6 +68,7 @@ pub struct Runner<'a> {
     rounds: u64,
     /// The proof of a validation that came after the last timed block.
     validated: Option<Validated>,
+    largest_error: f64,
     losses: Losses,
 }
 
@@ -82,7 +86,10 @@ impl<'a> Runner<'a> {
         let (mut cases, mut described, mut spots) = (Vec::new(), Vec::new(), Vec::new());
         for ((case, calls), copies) in experiment.collectives().into_iter().zip(copies(experiment, method)) {
             session.progress.enter(Phase::Prepare, Some(format!("{} {case}", open.kind)));
-            let TimedData { tile, safe_calls } = TimedData::new(case, calls);
+            let TimedData { tile, safe_calls } = match method.tolerance {
+                Some(_) => TimedData::lossy(case, calls),
+                None => TimedData::new(case, calls),
+            };
             let prepare = |_| open.backend.prepare(case, &tile).inspect(|_| session.progress.tick());
             let mut copies = (0..copies).map(prepare).collect::<Result<Vec<_>>>()?;
             let operations = Vec::from_iter(copies.iter().map(|copy| copy.operation));
@@ -132,6 +139,7 @@ impl<'a> Runner<'a> {
                 playable,
                 rounds,
                 validated,
+                largest_error: 0.0,
                 losses,
             },
             blank,
@@ -165,13 +173,20 @@ impl<'a> Runner<'a> {
         }
     }
 
+    fn round(&self, number: u64) -> Round {
+        Round { number, tolerance: self.method.tolerance }
+    }
+
     /// Checks one untimed call of every collective in full, unless validation is off.
     pub fn validate(&mut self) -> Result<()> {
         for collective in (0..self.cases.len()).filter(|_| self.method.validate != Validation::Off) {
             self.enter(Phase::Validate, self.cases[collective]);
             let validator = self.validator(collective, self.handles.collectives[collective].operations[0]);
-            let outcome = validator.validate(&mut *self.open.backend, self.rounds);
+            let round = self.round(self.rounds);
+            let outcome = validator.validate(&mut *self.open.backend, round);
             self.validated = outcome.map_err(|error| error.context(self.open.kind))?.or(self.validated);
+            self.largest_error =
+                self.validated.map_or(0.0, |check| check.largest_error).max(self.largest_error);
         }
         self.rounds += 1;
         Ok(())
@@ -208,8 +223,11 @@ impl<'a> Runner<'a> {
             }
             let fitted = |(case, spot): &(&Case, Spot)| {
                 let [all, since_refill] = *calls.get(&spot.operation)?;
-                (all == 1 || all > 1 && !spot.needs_single_call)
-                    .then(|| Spot { too_small: too_small(case, since_refill), ..spot.clone() })
+                (all == 1 || all > 1 && !spot.needs_single_call).then(|| Spot {
+                    too_small: too_small(case, since_refill)
+                        .filter(|_| self.round(0).tolerance_of(case).is_none()),
+                    ..spot.clone()
+                })
             };
             return Playable {
                 burst,
@@ -258,16 +276,18 @@ impl<'a> Runner<'a> {
         let validators = Vec::from_iter(
             checked.iter().map(|&(collective, operation)| self.validator(collective, operation)),
         );
-        let (backend, mut marks) = (&mut *self.open.backend, Vec::new());
+        let mut marks = Vec::new();
         for _ in 0..passes {
-            let rounds = self.rounds..self.rounds + validators.len() as u64;
-            self.rounds = rounds.end;
-            validators.iter().zip(rounds.clone()).try_for_each(|(each, round)| each.load(backend, round))?;
+            let rounds =
+                Vec::from_iter((self.rounds..).take(validators.len()).map(|number| self.round(number)));
+            self.rounds += validators.len() as u64;
+            let backend = &mut *self.open.backend;
+            validators.iter().zip(&rounds).try_for_each(|(each, &round)| each.load(backend, round))?;
             marks.extend(backend.execute(&pass.program, 1)?);
-            validators
-                .iter()
-                .zip(rounds)
-                .try_for_each(|(each, round)| each.check(backend, round).map(drop))?;
+            for (each, round) in validators.iter().zip(rounds) {
+                let error = each.check(backend, round)?.map_or(0.0, |check| check.largest_error);
+                self.largest_error = self.largest_error.max(error);
+            }
         }
         Ok(marks)
     }
@@ -278,6 +298,11 @@ impl<'a> Runner<'a> {
             || self.open.kind.needs.library_threads > 0 && crowded_by_library(self.session.place.local_size);
         let losses = if is_crowded { self.losses.without_queueing() } else { self.losses };
         Ok((losses, self.open.backend.take_warnings()?))
+    }
+
+    /// Of this rank's checks so far.
+    pub fn largest_error(&self) -> f64 {
+        self.largest_error
     }
 
     /// Frees the buffers, and returns whether data was checked both before and after the timed blocks.

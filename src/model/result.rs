@@ -60,6 +60,13 @@ pub struct CaseResult {
     #[serde(default)]
     pub messages_per_s: Option<f64>,
     pub validated: bool,
+    /// The error that validation accepted. Null where it demanded exact results.
+    #[serde(default)]
+    pub tolerance: Option<f64>,
+    /// With a tolerance, the largest error in any checked element, as a fraction of the largest
+    /// magnitude that a right one can have.
+    #[serde(default)]
+    pub largest_error: Option<f64>,
     /// Whether something took the CPU from a rank while it was timed. The cause is among `warnings`.
     #[serde(default)]
     pub disturbed: bool,
@@ -185,6 +192,8 @@ impl CaseResult {
             sustained_busbw_gb_per_s: None,
             messages_per_s: None,
             validated: false,
+            tolerance: None,
+            largest_error: None,
             disturbed: false,
             compute: None,
             overlap: None,

@@ -104,6 +104,12 @@ fn float8_is_moved_anywhere_but_reduced_only_where_nccl_can() {
 }
 
 #[test]
+fn a_stream_validates_in_both_directions() {
+    let flags = format!("--collective stream --size 64 --window 5 --src-ranks 0,1 --dst-ranks 1,0 {ONCE}");
+    assert_eq!(validated(2, &flags, &[])["results"][0]["window"], 5);
+}
+
+#[test]
 fn groups_graphs_and_fresh_buffers_validate() {
     for flags in [
         "--group-size 2",

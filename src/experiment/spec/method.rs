@@ -44,6 +44,9 @@ settings! {
     /// true checks the data before and after, with spot checks between; every checks each timed call
     #[arg(long, aliases = ["c", "check"], value_name = "true|false|every", value_parser = parse_validation, num_args = 0..=1, default_missing_value = "true", help_heading = METHOD)]
     validate: Validation = Validation::On,
+    /// Accept floating-point results that are off by this much of their range, as in 0.01 or 1%
+    #[arg(long, value_name = "FRACTION", value_parser = parse_tolerance, help_heading = METHOD)]
+    tolerance: f64,
     /// Force one schedule on the tcp and shm backends
     #[arg(long, value_name = "NAME", help_heading = METHOD)]
     algorithm: String,
@@ -79,6 +82,15 @@ fn parse_validation(text: &str) -> Result<Validation, &'static str> {
         Err(_) if text.eq_ignore_ascii_case("every") => Ok(Validation::Every),
         Err(_) => Err("give true, false or every"),
     }
+}
+
+/// A sum that lacks one rank's data may be off by only a half, so a larger tolerance could pass it.
+fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
+    let (number, divisor) = text.trim().strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    let fraction = number.trim().parse::<f64>().ok().map(|number| number / divisor);
+    fraction.filter(|fraction| (0.0..=0.5).contains(fraction)).ok_or(
+        "give a fraction from 0 to 0.5, as in 0.01 or 1%; more could pass a sum that lacks a rank's data",
+    )
 }
 
 impl MethodSettings {
@@ -144,6 +156,7 @@ impl MethodSettings {
             // Checking every call rewrites its input, and the result must say so.
             buffers: if self.validate() == Validation::Every { Buffers::Fresh } else { self.buffers() },
             validate: self.validate(),
+            tolerance: self.tolerance,
             like: Likeness::default(),
             longest_burst: None,
             inject_delay: job.inject_delay,

@@ -19,8 +19,8 @@ pub fn encode(dtype: DType, bytes: &mut [u8], value: impl Fn(usize) -> i64) {
         bytes.as_chunks_mut().0.iter_mut().enumerate().for_each(|(index, slot)| *slot = element(index));
     }
     match (dtype.float_bits(), dtype.size()) {
-        (Some(format), 1) => fill(bytes, |index| [narrow_float(format, value(index)) as u8]),
-        (Some(format), 2) => fill(bytes, |index| narrow_float(format, value(index)).to_ne_bytes()),
+        (Some(format), 1) => fill(bytes, |index| [narrow_float(format, value(index) as f32) as u8]),
+        (Some(format), 2) => fill(bytes, |index| narrow_float(format, value(index) as f32).to_ne_bytes()),
         (Some(_), 4) => fill(bytes, |index| (value(index) as f32).to_ne_bytes()),
         (Some(_), _) => fill(bytes, |index| (value(index) as f64).to_ne_bytes()),
         (None, 1) => fill(bytes, |index| [value(index) as u8]),
@@ -29,13 +29,27 @@ pub fn encode(dtype: DType, bytes: &mut [u8], value: impl Fn(usize) -> i64) {
     }
 }
 
-fn narrow_float((exponent_bits, mantissa_bits): (u32, u32), value: i64) -> u16 {
-    if value == 0 {
+/// Multiplies each floating-point element by `factor` of its index. The products must be exact and normal.
+pub fn scale(dtype: DType, bytes: &mut [u8], factor: impl Fn(usize) -> f64) {
+    let Some(format) = dtype.float_bits() else { return };
+    for (index, element) in bytes.chunks_exact_mut(dtype.size()).enumerate() {
+        let value = decode_float(dtype, element) * factor(index);
+        match element.len() {
+            1 => element[0] = narrow_float(format, value as f32) as u8,
+            2 => element.copy_from_slice(&narrow_float(format, value as f32).to_ne_bytes()),
+            4 => element.copy_from_slice(&(value as f32).to_ne_bytes()),
+            _ => element.copy_from_slice(&value.to_ne_bytes()),
+        }
+    }
+}
+
+fn narrow_float((exponent_bits, mantissa_bits): (u32, u32), value: f32) -> u16 {
+    if value == 0.0 {
         return 0;
     }
     let rebias = (127 - bias(exponent_bits)) << mantissa_bits;
-    let magnitude = ((value.abs() as f32).to_bits() >> (23 - mantissa_bits)) - rebias;
-    (u32::from(value < 0) << (exponent_bits + mantissa_bits) | magnitude) as u16
+    let magnitude = (value.abs().to_bits() >> (23 - mantissa_bits)) - rebias;
+    (u32::from(value < 0.0) << (exponent_bits + mantissa_bits) | magnitude) as u16
 }
 
 pub fn bias(exponent_bits: u32) -> u32 {

@@ -29,7 +29,30 @@ pub struct Validator<'a> {
 
 /// Only a check of real data makes one of these, so a result cannot claim a check that did not run.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Validated(());
+pub struct Validated {
+    /// Zero unless there is a tolerance.
+    pub largest_error: f64,
+}
+
+/// Which data a check uses, and how close the result must be.
+#[derive(Clone, Copy, Debug)]
+pub struct Round {
+    pub number: u64,
+    pub tolerance: Option<f64>,
+}
+
+impl Round {
+    /// Whole numbers are always held to the exact result.
+    pub fn tolerance_of(self, case: &Case) -> Option<f64> {
+        self.tolerance.filter(|_| case.collective.has_data() && case.dtype.float_bits().is_some())
+    }
+}
+
+impl From<u64> for Round {
+    fn from(number: u64) -> Self {
+        Self { number, tolerance: None }
+    }
+}
 
 /// A piece of a buffer and where its right contents come from.
 struct Chunk {
@@ -42,7 +65,8 @@ struct Chunk {
 impl Validator<'_> {
     /// Runs the collective once and checks it. All ranks call this together. Each `round` has its
     /// own data, so that a stale result cannot pass.
-    pub fn validate(&self, backend: &mut dyn Backend, round: u64) -> Result<Option<Validated>> {
+    pub fn validate(&self, backend: &mut dyn Backend, round: impl Into<Round>) -> Result<Option<Validated>> {
+        let round = round.into();
         self.load(backend, round)?;
         let mut program = Program::default();
         // Ranks finish loading at different times, and the barrier keeps that out of the call.
@@ -53,18 +77,18 @@ impl Validator<'_> {
         self.check(backend, round)
     }
 
-    fn values(&self, round: u64) -> Values {
+    fn values(&self, round: Round) -> Values {
         Values::new(self.case, round, self.case.grouping.group_of(self.world_rank) as u64)
     }
 
     /// Checks the buffers after one call on what `load` gave them for the same round.
-    pub fn check(&self, backend: &mut dyn Backend, round: u64) -> Result<Option<Validated>> {
+    pub fn check(&self, backend: &mut dyn Backend, round: Round) -> Result<Option<Validated>> {
         let values = self.values(round);
-        self.check_side(backend, &values, Side::Output)?;
+        let largest_error = self.check_side(backend, &values, Side::Output, round.tolerance_of(self.case))?;
         if !self.case.in_place() {
-            self.check_side(backend, &values, Side::Input)?;
+            self.check_side(backend, &values, Side::Input, None)?;
         }
-        Ok(self.case.collective.has_data().then_some(Validated(())))
+        Ok(self.case.collective.has_data().then_some(Validated { largest_error }))
     }
 
     /// Each stretch of the side, in pieces. The first piece is one period, from which the device can fill
@@ -114,7 +138,7 @@ impl Validator<'_> {
 
     /// Writes a round's inputs and poisons the output, which goes first, because in place the input is
     /// written over part of it, or over all of it, which leaves nothing to poison.
-    pub fn load(&self, backend: &mut dyn Backend, round: u64) -> Result<()> {
+    pub fn load(&self, backend: &mut dyn Backend, round: Round) -> Result<()> {
         let values = self.values(round);
         let mut bytes = Vec::new();
         let period = values.period_bytes();
@@ -141,7 +165,15 @@ impl Validator<'_> {
         Ok(())
     }
 
-    fn check_side(&self, backend: &mut dyn Backend, values: &Values, side: Side) -> Result<()> {
+    /// Returns the largest error that the tolerance let through.
+    fn check_side(
+        &self,
+        backend: &mut dyn Backend,
+        values: &Values,
+        side: Side,
+        tolerance: Option<f64>,
+    ) -> Result<f64> {
+        let mut largest_error = 0.0;
         let mut actual = Vec::new();
         let period = values.period_bytes();
         for (range, chunks) in self.stretches(side, period) {
@@ -152,19 +184,29 @@ impl Validator<'_> {
                 }
                 actual.resize(chunk.bytes, 0);
                 backend.read(self.operation, side, chunk.offset, &mut actual)?;
-                if let Some(wrong) = values.first_wrong(chunk.origin, chunk.first_element, &actual) {
+                let (mut wrong, mut excess) =
+                    (values.first_wrong(chunk.origin, chunk.first_element, &actual), String::new());
+                if let Some(tolerance) = tolerance.filter(|_| wrong.is_some())
+                    && let Some((error, worst)) =
+                        values.largest_error(chunk.origin, chunk.first_element, &actual)
+                {
+                    largest_error = error.max(largest_error);
+                    wrong = (error > tolerance).then_some(worst);
+                    excess = format!(", an error of {error:.2e} where --tolerance is {tolerance}");
+                }
+                if let Some(wrong) = wrong {
                     let index = chunk.offset / self.case.dtype.size() + wrong.index;
                     let buffer =
                         if side == Side::Output { "output" } else { "input, which must not change," };
                     return Err(Error::wrong_data(format!(
-                        "{} returned wrong data: rank {}'s {buffer} at index {index}: expected {}, actual {}",
+                        "{} returned wrong data: rank {}'s {buffer} at index {index}: expected {}, actual {}{excess}",
                         self.case, self.world_rank, wrong.expected, wrong.actual
                     )));
                 }
                 self.progress.tick();
             }
         }
-        Ok(())
+        Ok(largest_error)
     }
 }
 

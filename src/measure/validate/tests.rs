@@ -232,3 +232,48 @@ fn a_burst_of_sums_with_one_idle_call_stays_too_small() {
         assert!((after(19)..after(20)).contains(&too_small(&case, 20).unwrap()), "{ranks}");
     }
 }
+
+const LOSSY: Round = Round { number: 1, tolerance: Some(0.01) };
+
+fn floats(dtype: DType, bytes: &[u8]) -> Vec<f64> {
+    bytes.chunks(dtype.size()).map(|element| decode_float(dtype, element)).collect()
+}
+
+#[test]
+fn lossy_inputs_reduce_exactly_and_a_missing_rank_is_beyond_any_tolerance() {
+    for &dtype in DType::ALL.iter().filter(|dtype| dtype.float_bits().is_some()) {
+        for &op in ReduceOp::ALL {
+            let Some(reducer) = Reducer::new(dtype, op) else { continue };
+            for ranks in [2, 8, 32] {
+                let case = Case { dtype, op, ..Case::new(Collective::AllReduce, ranks, 500) };
+                let values = Values::new(&case, LOSSY, 0);
+                let error = |total: &[u8]| values.largest_error(Origin::Reduction, 0, total).unwrap().0;
+                let total = reduce_inputs(&case, &values, reducer, 0..ranks);
+                assert_eq!(error(&total), 0.0, "{case} on {ranks} ranks");
+                assert!(error(&vec![0; total.len()]) > 0.9, "{case} on {ranks} ranks");
+                assert_eq!(error(&vec![0xff; total.len()]), f64::INFINITY, "{case} on {ranks} ranks");
+                if op == ReduceOp::Sum {
+                    let sums = floats(dtype, &total);
+                    assert!(sums.iter().all(|sum| sum.abs() <= 1.0) && sums.iter().any(|&sum| sum < 0.0));
+                    let without_rank_0 = reduce_inputs(&case, &values, reducer, 1..ranks);
+                    assert!(error(&without_rank_0) > 0.4, "{case} on {ranks} ranks");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn lossy_timed_data_stays_within_the_narrowest_type() {
+    for &dtype in DType::ALL.iter().filter(|dtype| dtype.float_bits().is_some()) {
+        for ranks in [2, 3, 64] {
+            let case = Case { dtype, ..Case::new(Collective::AllReduce, ranks, 100) };
+            let TimedData { tile, safe_calls } = TimedData::lossy(&case, 1);
+            let growth = (ranks as f64).powi(safe_calls.unwrap() as i32);
+            assert!(
+                floats(dtype, &tile).iter().all(|&value| value >= 0.5 && value * growth < 256.0),
+                "{case}"
+            );
+        }
+    }
+}

@@ -3,13 +3,19 @@
 //! At each position the ranks are dealt roles by a seeded rotation. Role 0 contributes a number
 //! drawn for that position and the other roles contribute fixed numbers, so the expected result
 //! costs the same for two ranks as for a thousand.
+//!
+//! For a lossy collective the same numbers are scaled to lie within 1 of zero, with both signs. Role 0
+//! then still gives half of a sum's range, so a rank that is left out shows however many there are.
 
-use super::encoding::{decode_float, encode, exact_limit, show};
+use super::Round;
+use super::encoding::{decode_float, encode, exact_limit, scale, show};
 use crate::model::{Case, DType, Origin, ReduceOp};
 
 /// Values repeat after one of these many elements, so that most of a large buffer is only copied.
 /// They are primes, and successive rounds take turns, so no real misplacement hides in both.
 const PERIODS: [usize; 2] = [16_381, 16_411];
+/// A lossy product cannot be scaled, so its factors are kept this small.
+const LOSSY_PRODUCT_LIMIT: i64 = 256;
 
 pub struct Values {
     period: usize,
@@ -21,6 +27,8 @@ pub struct Values {
     draw_sign: i64,
     /// By role. Role 0's entry is unused.
     fixed: Vec<i64>,
+    /// With a tolerance, what every number is multiplied by.
+    unit: Option<f64>,
 }
 
 pub struct Mismatch {
@@ -42,11 +50,17 @@ fn draw(hash: u64, largest: i64) -> i64 {
 }
 
 impl Values {
-    pub fn new(case: &Case, round: u64, group: u64) -> Self {
+    pub fn new(case: &Case, round: impl Into<Round>, group: u64) -> Self {
+        let round = round.into();
+        let (is_lossy, round) = (round.tolerance_of(case).is_some(), round.number);
         let (dtype, op, seed) = (case.dtype, case.reduction(), mix(round << 32 | group, 1));
         let period = PERIODS[round as usize % PERIODS.len()];
         // Small totals keep an error of 1 well outside an average's rounding allowance.
         let limit = exact_limit(dtype).min(if op == Some(ReduceOp::Avg) { 1 << 14 } else { i64::MAX });
+        let (limit, unit) = match op {
+            Some(ReduceOp::Prod) if is_lossy => (limit.min(LOSSY_PRODUCT_LIMIT), Some(1.0)),
+            _ => (limit, is_lossy.then_some(1.0 / limit as f64)),
+        };
         let half = limit / 2;
         // Role 0 wins a min or max, by its sign. Negative numbers wrap to the top of an unsigned
         // type, so a comparison of the wrong signedness picks a loser.
@@ -61,7 +75,16 @@ impl Values {
             _ => draw(mix(!seed, role), share),
         };
         let largest_draw = if op.is_some() { half } else { limit };
-        Self { period, dtype, op, seed, largest_draw, draw_sign, fixed: (0..case.ranks).map(fixed).collect() }
+        Self {
+            period,
+            dtype,
+            op,
+            seed,
+            largest_draw,
+            draw_sign,
+            fixed: (0..case.ranks).map(fixed).collect(),
+            unit,
+        }
     }
 
     /// Every stretch of values repeats after this many bytes.
@@ -111,6 +134,38 @@ impl Values {
                 }
             }
         }
+        if let Some(unit) = self.unit {
+            // Every rank flips the same positions, so that a sum flips with them.
+            let can_flip = matches!(self.op, None | Some(ReduceOp::Sum | ReduceOp::Avg));
+            let flips = |index| can_flip && mix(self.seed ^ 1 << 63, first + index) >> 63 == 1;
+            scale(self.dtype, bytes, |index| if flips(index) { -unit } else { unit });
+        }
+    }
+
+    /// The element that is furthest from its value, and how far, as a fraction of the largest
+    /// magnitude that a right one can have. A NaN is infinitely far.
+    pub fn largest_error(&self, origin: Origin, first: usize, actual: &[u8]) -> Option<(f64, Mismatch)> {
+        let mut expected = vec![0; actual.len()];
+        self.write(origin, first, &mut expected);
+        let others = self.fixed[1..].iter();
+        let largest = match self.op {
+            None | Some(ReduceOp::Min | ReduceOp::Max) => self.largest_draw,
+            Some(ReduceOp::Prod) => self.largest_draw * others.product::<i64>(),
+            _ => self.largest_draw + others.sum::<i64>(),
+        };
+        let divisor = if self.op == Some(ReduceOp::Avg) { self.fixed.len() as f64 } else { 1.0 };
+        let (size, full_scale) = (self.dtype.size(), largest as f64 * self.unit? / divisor);
+        let right = |index| decode_float(self.dtype, &expected[index * size..][..size]) / divisor;
+        let found = |index| decode_float(self.dtype, &actual[index * size..][..size]);
+        // The least of a NaN and infinity is infinity.
+        let errors = (0..actual.len() / size)
+            .map(|index| ((found(index) - right(index)).abs().min(f64::INFINITY), index));
+        let (error, index) =
+            errors.max_by(|one, other| one.0.total_cmp(&other.0).then(other.1.cmp(&one.1)))?;
+        Some((
+            error / full_scale,
+            Mismatch { index, expected: right(index).to_string(), actual: found(index).to_string() },
+        ))
     }
 
     pub fn first_wrong(&self, origin: Origin, first: usize, actual: &[u8]) -> Option<Mismatch> {
@@ -126,7 +181,7 @@ impl Values {
             let allowance = (roundings as f64 / (2u64 << mantissa_bits) as f64).min(0.5);
             return pairs.find_map(|(index, (sum, actual))| {
                 let average = decode_float(dtype, sum) / ranks as f64;
-                let close = (decode_float(dtype, actual) - average).abs() <= allowance * average;
+                let close = (decode_float(dtype, actual) - average).abs() <= allowance * average.abs();
                 (!close).then(|| Mismatch {
                     index,
                     expected: average.to_string(),

@@ -95,5 +95,7 @@ pub fn results<'a>(reports: impl IntoIterator<Item = &'a Report>) -> Grid {
     grid.numbers("messages_per_s", rows.iter().map(|(_, r)| optional(r.messages_per_s)));
     let precision = |result: &CaseResult| optional(result.precision.and_then(|p| p.within_launch_percent));
     grid.numbers("precision_within_launch_percent", rows.iter().map(|(_, result)| precision(result)));
+    grid.numbers("tolerance", rows.iter().map(|(_, r)| optional(r.tolerance)));
+    grid.numbers("largest_error", rows.iter().map(|(_, r)| optional(r.largest_error)));
     grid
 }

@@ -87,6 +87,7 @@ fn with_wide_figures(blank: &CaseResult, world_size: usize) -> CaseResult {
     if let Some(precision) = &mut result.precision {
         (precision.within_launch_percent, result.iterations) = (Some(10.0), Some(100_000));
     }
+    result.largest_error = blank.tolerance.map(|_| 0.000_000_012_3);
     result.iterations.get_or_insert(100);
     result.algorithm.get_or_insert_with(|| "recursive-doubling".to_owned());
     result

@@ -105,6 +105,7 @@ const FIGURES: Figures = &[
     ("algbw GB/s", Other, Role::Extra(3), |r| r.algbw_gb_per_s),
     ("busbw GB/s", Other, Role::Figure, |r| r.busbw_gb_per_s),
     ("messages/s", Other, Role::Figure, |r| r.messages_per_s),
+    ("largest error", Other, Role::Figure, |r| r.largest_error),
     ("matmul", Microseconds, Role::Extra(6), |r| r.compute.as_ref()?.latency_us.typical()),
     ("GFLOP/s", Other, Role::Figure, |r| r.compute.as_ref()?.gflop_per_s),
 ];

@@ -7,6 +7,7 @@ use crate::support::{collbench, peer, run};
 use serde_json::{Value, json};
 
 const RING: &str = "python:examples/plugins/ring.py";
+const INT8: &str = "python:examples/plugins/int8.py";
 const RELAY: &str = "python:tests/fixtures/plugins/relay.py";
 const FAULTY: &str = "tests/fixtures/plugins/faulty.py";
 
@@ -42,8 +43,26 @@ fn mistakes_are_named_before_python_starts() {
         ("--backend torch:", "shm, torch:NAME, python:FILE"),
         ("--backend torch:nccl --device cpu", "torch:nccl runs on cuda, not cpu"),
         ("--device xpu", "give --backend torch:NAME"),
+        ("--tolerance 2", "from 0 to 0.5"),
+        ("--tolerance nan", "from 0 to 0.5"),
     ] {
         run(&mut collbench(flags)).expect_code(2).expect_message(message);
+    }
+}
+
+#[test]
+fn an_exact_backend_has_no_error_under_a_tolerance() {
+    for method in ["--op all", "--timing pipelined", "--validate every"] {
+        let report = run(&mut collbench(&format!(
+            "--backend tcp --collective all --dtype bfloat16,int32 --size 200 --iters 10 --warmup 0 \
+             --tolerance 1% --format json {method}"
+        )))
+        .json();
+        for result in rows(&report, "results", "tcp") {
+            let expected =
+                if result["dtype"] == "bfloat16" { json!([0.01, 0.0]) } else { json!([null, null]) };
+            assert_eq!(json!([result["tolerance"], result["largest_error"]]), expected, "{result}");
+        }
     }
 }
 
@@ -107,6 +126,19 @@ fn a_plugin_that_is_wrong_raises_or_hangs_ends_the_run_with_its_cause() {
             assert_eq!(report["results"], json!([]));
         }
     }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_quantised_all_reduce_is_held_to_its_tolerance() {
+    let flags = format!("--backend {INT8} --collective all_reduce --size 4K --timing pipelined --tolerance");
+    let report = run(&mut with_torch(&format!("{flags} 0.02"))).json();
+    let result = &report["results"][0];
+    // Each of two ranks rounds by up to 1/254 of its own range, which is from a half to all of the sum's.
+    let error = result["largest_error"].as_f64().unwrap();
+    assert!((0.5 / 254.0..=2.0 / 254.0).contains(&error), "{result}");
+    assert!(result["validated"] == true && result["warnings"].to_string().contains("lossy"), "{result}");
+    run(&mut with_torch(&format!("{flags} 0.001"))).expect_code(4).expect_message("--tolerance is 0.001");
 }
 
 #[test]

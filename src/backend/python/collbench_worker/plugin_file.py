@@ -9,6 +9,7 @@ from types import ModuleType
 
 import torch.distributed as dist
 
+from .frames import FRAMEWORKS
 from .interface import Action, Limits
 from .torch_calls import FUNCTIONS, Functions, Transfer
 
@@ -20,6 +21,13 @@ OPTIONAL = ("op", "group", "async_op")
 def finish(work: object) -> None:
     if work is not None and hasattr(work, "wait"):
         work.wait()
+
+
+def is_borrowed(name: str, value: object) -> bool:
+    """Whether a name was only imported from a common library, like functools' `reduce`."""
+    home = str(getattr(value, "__module__", None))
+    is_common = home.partition(".")[0] in (*sys.stdlib_module_names, *FRAMEWORKS)
+    return is_common and getattr(sys.modules.get(home), name, None) is value
 
 
 class PluginFile(Functions):
@@ -39,13 +47,10 @@ class PluginFile(Functions):
         sys.modules[module.__name__] = module
         sys.path.insert(0, str(self.path.parent))
         exec(self.code, vars(module))
-        # A name that was only imported, as from torch.distributed or functools, is not the file's work.
         self.functions = {
             name: value
             for name, value in vars(module).items()
-            if callable(value)
-            and value is not stock.get(name)
-            and getattr(value, "__module__", None) not in ("_functools", "torch", "asyncio.tasks")
+            if callable(value) and value is not stock.get(name) and not is_borrowed(name, value)
         }
 
     def has(self, name: str) -> bool:

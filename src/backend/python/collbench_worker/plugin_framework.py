@@ -75,7 +75,7 @@ class Plugged(Torch):
         if backend:
             kind = torch_devices.choose(devices_of(backend), wanted, backend)
         else:
-            kind = torch_devices.choose(list(dist.Backend.default_device_backend_map), wanted, "PyTorch")
+            kind = torch_devices.choose(list(dist.Backend.default_device_backend_map), wanted, "a file")
         super().__init__(kind, backend or torch_devices.usual_backend(kind))
         self.uses_events = False
         self.functions = self.file or self.functions

@@ -45,7 +45,7 @@ def choose(kinds: list[str], wanted: str | None, owner: str) -> str:
     usable = [kind for kind in matching if is_usable(kind)]
     if not usable:
         raise RuntimeError(
-            f"PyTorch {torch.__version__} finds no {' or '.join(matching)} device for {owner}; "
+            f"PyTorch {torch.__version__} finds no {' or '.join(matching)} device; "
             "check the driver, and name the vendor's module in --import if it has one"
         )
     return "cpu" if "cpu" in usable else usable[0]
