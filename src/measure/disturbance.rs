@@ -8,6 +8,8 @@ use std::time::Instant;
 use procfs::CurrentSI;
 use serde::{Deserialize, Serialize};
 
+use crate::sys::cgroup;
+
 /// A loss counts from one part in this many of the timed work.
 const LEAST_SHARE: u64 = 10;
 /// A shorter loss is one interruption, such as a quiet host has too.
@@ -111,23 +113,9 @@ fn stolen_ns() -> Option<u64> {
 
 /// The statistics of each cgroup above this process that has a CPU quota.
 fn cpu_stat_files(root: &Path) -> Vec<PathBuf> {
-    let mut files = Vec::new();
-    for line in std::fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default().lines() {
-        let (mount, quota, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => ("sys/fs/cgroup", "cpu.max", group),
-            [_, names, group] if names.split(',').any(|name| name == "cpu") => {
-                ("sys/fs/cgroup/cpu", "cpu.cfs_quota_us", group)
-            }
-            _ => continue,
-        };
-        let folders =
-            Path::new(group.trim_start_matches('/')).ancestors().map(|group| root.join(mount).join(group));
-        let has_quota = |folder: &PathBuf| {
-            std::fs::read_to_string(folder.join(quota)).is_ok_and(|text| text.starts_with(char::is_numeric))
-        };
-        files.extend(folders.filter(has_quota).map(|folder| folder.join("cpu.stat")));
-    }
-    files
+    let membership = std::fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
+    let quotas = cgroup::cpu_quotas(&membership, &root.join("sys/fs/cgroup"));
+    quotas.into_iter().map(|(folder, _)| folder.join("cpu.stat")).collect()
 }
 
 fn throttled_ns(files: &[PathBuf]) -> Option<u64> {

@@ -8,6 +8,7 @@ use super::disturbance;
 use super::harness::harness_cost_us;
 use super::memory::buffer_bytes;
 use super::runner::{Runner, blank};
+use super::timeline::Timeline;
 use super::{Experiment, Length, Method, Monitor, Need, OpenBackend, Pacer, Tally, check_memory};
 use crate::job::Session;
 use crate::model::{CaseResult, Error, Phase, Report, Result};
@@ -145,7 +146,12 @@ fn measure<'a>(
         if is_rank_0 {
             let whole =
                 Tally::new(method, runner.pass(1).series(), session.place.world_size, session.any_crowded);
-            totals.push(Totals { blank, interval: (whole.clone(), Instant::now()), whole });
+            totals.push(Totals {
+                blank,
+                interval: (whole.clone(), Instant::now()),
+                whole,
+                timeline: Timeline::default(),
+            });
         }
         runners.push(runner);
     }
@@ -175,10 +181,14 @@ fn measure<'a>(
         own.whole.add(&times_by_rank, block);
         pacer.reached(block, own.whole.precision_percent());
         let Length::Duration { interval, .. } = method.length else { continue };
+        if block.passes == 0 {
+            // The first interval begins when the warm-up is over.
+            own.interval.1 = Instant::now();
+        }
         own.interval.0.add(&times_by_rank, block);
         if own.interval.1.elapsed() >= interval {
             own.end_interval(experiment, monitor)?;
-            let so_far = totals.iter().filter_map(|each| each.result(experiment, &each.whole));
+            let so_far = totals.iter().filter_map(|each| each.so_far(experiment));
             session.record(|report| report.unfinished = so_far.collect())?;
         }
     }
@@ -197,8 +207,7 @@ fn measure<'a>(
 
     let host_of = |rank: usize| session.read(|report| report.ranks[rank].host.clone()).unwrap_or_default();
     let finish = |(index, totals): (usize, &Totals)| {
-        let mut result =
-            CaseResult { validated: validated[index], ..totals.result(experiment, &totals.whole)? };
+        let mut result = CaseResult { validated: validated[index], ..totals.so_far(experiment)? };
         let (losses, warnings): (Vec<_>, Vec<_>) =
             observed.iter().flatten().map(|of_rank| of_rank[index].clone()).unzip();
         result.largest_error =
@@ -221,6 +230,7 @@ struct Totals<'a> {
     whole: Tally<'a>,
     /// In a soak run, the times since the last line, and when that was.
     interval: (Tally<'a>, Instant),
+    timeline: Timeline,
 }
 
 impl Totals<'_> {
@@ -233,8 +243,16 @@ impl Totals<'_> {
         })
     }
 
+    fn so_far(&self, experiment: &impl Experiment) -> Option<CaseResult> {
+        let mut result = self.result(experiment, &self.whole)?;
+        self.timeline.fill(&mut result);
+        Some(result)
+    }
+
     fn end_interval(&mut self, experiment: &impl Experiment, monitor: &mut Monitor) -> Result<()> {
-        let (ended, _) = std::mem::replace(&mut self.interval, (self.whole.emptied(), Instant::now()));
-        self.result(experiment, &ended).map_or(Ok(()), |result| monitor.interval(&result))
+        let (ended, began) = std::mem::replace(&mut self.interval, (self.whole.emptied(), Instant::now()));
+        let Some(result) = self.result(experiment, &ended) else { return Ok(()) };
+        self.timeline.add(unix_ms() - began.elapsed().as_secs_f64() * 1e3, &result);
+        monitor.interval(&result)
     }
 }

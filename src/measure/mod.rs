@@ -16,6 +16,7 @@ mod pass;
 mod precision;
 mod runner;
 mod tally;
+mod timeline;
 pub mod validate;
 mod warnings;
 

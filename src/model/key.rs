@@ -43,7 +43,7 @@ impl KeyField {
             requested_bytes: _, iterations: _, rank_mean_us: _, algbw_gb_per_s: _, busbw_gb_per_s: _,
             sustained_busbw_gb_per_s: _, validated: _, disturbed: _, overlap: _, step: _, longest_burst: _,
             messages_per_s: _, precision: _, started_unix_ms: _,
-            finished_unix_ms: _, histogram: _, samples_us: _, warnings: _,
+            finished_unix_ms: _, histogram: _, samples_us: _, intervals: _, warnings: _,
             tolerance: _, largest_error: _,
         } = result;
         // Other tools' files do not state their conventions. A result that follows one leaves them

@@ -26,7 +26,10 @@ mod subject;
 
 pub use case::{Case, Pattern};
 pub use collective::Collective;
-pub use diagnosis::{Diagnosis, PairFigures, RankFigures, Suspect, SuspectKind};
+pub use diagnosis::{
+    Congestion, Diagnosis, GpuLinks, HostFacts, LinkShare, LoadedPair, Nvlinks, PairClass, PairFigures, Pcie,
+    Port, PortKind, RankFigures, Spell, Suspect, SuspectKind, Watch,
+};
 pub use dtype::{DType, ReduceOp};
 pub use error::{Error, ErrorKind, Result, SentError};
 pub use group::Grouping;
@@ -42,7 +45,7 @@ pub use progress::{Phase, Progress, Snapshot};
 pub use report::{
     BackendInfo, Fault, GpuInfo, REPORT_FORMAT, REPORT_VERSION, RankInfo, Report, Skipped, Source, Status,
 };
-pub use result::{CaseResult, ComputeResult, OverlapResult, Precision};
+pub use result::{CaseResult, ComputeResult, Interval, OverlapResult, Precision};
 pub use settings::{Buffers, ClockKind, DeviceKind, Like, Mode, Pages, Placement, Register, Timing};
 pub use size::{Size, parse_bytes};
 pub use splits::Splits;

@@ -93,6 +93,9 @@ pub struct CaseResult {
     pub histogram: Option<String>,
     /// With `--samples`: for each world rank, its own time in every iteration.
     pub samples_us: Option<Vec<Vec<f64>>>,
+    /// The timeline of a `--duration` run. In a long one, each entry joins several intervals.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub intervals: Vec<Interval>,
     /// Reasons to doubt these figures.
     #[serde(default)]
     pub warnings: Vec<String>,
@@ -111,6 +114,17 @@ impl Precision {
     pub fn asked(asked_percent: f64) -> Self {
         Self { asked_percent, within_launch_percent: None }
     }
+}
+
+/// One stretch of a soak run. Its figures mean what those of the whole result do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Interval {
+    pub started_unix_ms: f64,
+    pub finished_unix_ms: f64,
+    pub iterations: u64,
+    pub latency_us: Latency,
+    pub busbw_gb_per_s: Option<f64>,
+    pub sustained_busbw_gb_per_s: Option<f64>,
 }
 
 /// The matmuls of one iteration.
@@ -208,6 +222,7 @@ impl CaseResult {
             finished_unix_ms: None,
             histogram: None,
             samples_us: None,
+            intervals: Vec::new(),
             warnings: Vec::new(),
         }
     }

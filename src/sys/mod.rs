@@ -2,10 +2,12 @@
 
 pub mod buffer;
 pub mod cache;
+pub mod cgroup;
 pub mod cuda;
 pub mod device;
 pub mod environment;
 pub mod gemm;
+pub mod host;
 pub mod mpi;
 pub mod pmi;
 pub mod process;

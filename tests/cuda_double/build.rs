@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-/// A folder with the double under the names of the three libraries, built once per version.
+/// A folder with the double under the names of the four libraries, built once per version.
 pub static DOUBLE: LazyLock<PathBuf> = LazyLock::new(|| {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cuda_double");
     let mut hasher = DefaultHasher::new();
@@ -20,7 +20,7 @@ pub static DOUBLE: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut rustc = Command::new("rustc");
         rustc.args(["--edition=2024", "--crate-type=cdylib", "-Copt-level=1"]).arg(source.join("lib.rs"));
         assert!(rustc.arg("-o").arg(draft.path().join("libcuda.so.1")).status().unwrap().success());
-        for name in ["libnccl.so.2", "libcublas.so.13"] {
+        for name in ["libnccl.so.2", "libcublas.so.13", "libnvidia-ml.so.1"] {
             symlink("libcuda.so.1", draft.path().join(name)).unwrap();
         }
         // This fails only if another test process has just built it.

@@ -1,4 +1,4 @@
-//! A test double for libcuda, cuBLAS and NCCL, built as one shared library.
+//! A test double for libcuda, cuBLAS, NCCL and NVML, built as one shared library.
 //!
 //! It moves and reduces real data between processes, runs nothing until the host synchronises, and
 //! reports misuse on stderr. Its clock is virtual, with the fixed costs in `gpu`, so a test can
@@ -36,6 +36,7 @@ pub mod kernels;
 mod memory;
 pub mod nccl;
 mod number;
+pub mod nvml;
 pub mod registration;
 mod transfer;
 

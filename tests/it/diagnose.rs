@@ -1,5 +1,9 @@
 //! `collbench diagnose` on one host. `scripts/diagnose-check` plants faults across hosts.
 
+mod soak;
+
+use std::path::Path;
+
 use crate::support::{collbench, run};
 use serde_json::{Value, json};
 
@@ -28,12 +32,63 @@ fn a_delayed_rank_is_named_in_every_format() {
     assert!(html.contains("comes late") && html.contains("id=\"pairs\""));
 }
 
+/// A host with four like InfiniBand ports, whose last has this rate.
+fn plant_ports(sysfs: &Path, last_rate: u32) {
+    for (index, rate) in [200, 200, 200, last_rate].into_iter().enumerate() {
+        let port = sysfs.join(format!("class/infiniband/hca{index}/ports/1"));
+        std::fs::create_dir_all(&port).unwrap();
+        std::fs::write(port.join("rate"), format!("{rate} Gb/sec (4X HDR)\n")).unwrap();
+        std::fs::write(port.join("state"), "4: ACTIVE\n").unwrap();
+    }
+}
+
+#[test]
+fn a_lowered_port_rate_fails_the_preflight_check() {
+    let folder = tempfile::tempdir().unwrap();
+    let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
+    let diagnose = |last_rate, flags: &str| {
+        plant_ports(folder.path(), last_rate);
+        let mut command = collbench(&format!("{LENIENT} --junit junit.xml --exclude-file hosts {flags}"));
+        run(command.env("COLLBENCH_SYSFS", folder.path()).env("SLURMD_NODENAME", "n07").current_dir(&folder))
+    };
+    let table = diagnose(100, "--duration 100ms").expect_code(1).stdout;
+    for words in [
+        "\nFAIL: ",
+        "the rate of hca3:1 is 100 Gbit/s, against 200",
+        "--exclude=n07",
+        "Watched for",
+        "Not checked",
+    ] {
+        assert!(table.contains(words), "no {words:?} in:\n{table}");
+    }
+    assert_eq!(read("hosts"), "n07\n");
+    assert!(read("junit.xml").contains("failures=\"1\"") && read("junit.xml").contains("hca3:1"));
+
+    let outcome = diagnose(200, "--link-rate 100TB/s --format json")
+        .expect_code(1)
+        .expect_message("FAIL: 1 host below");
+    let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    assert_eq!(report["diagnosis"]["differences"], json!([]));
+    assert!(report["limit_failures"][0].as_str().unwrap().contains("--link-rate 800000 Gbit/s"));
+}
+
+#[test]
+fn an_output_that_cannot_be_written_is_refused_before_the_watch() {
+    for flag in ["--output", "--junit", "--exclude-file"] {
+        let outcome = run(&mut collbench(&format!("{LENIENT} --duration 1h {flag} /proc/missing/file")));
+        assert!(outcome.expect_message("/proc/missing/file").code > Some(1));
+    }
+}
+
 #[test]
 fn bad_flags_are_refused() {
     for (flags, message) in [
         ("--ranks 1", "at least 2"),
         ("--backend gloo,tcp", "one --backend"),
         ("--link-factor 1", "above 1"),
+        ("--link-rate 400", "with its unit"),
+        ("--min-link-share 80", "up to 1"),
+        ("--junit same --exclude-file same", "two outputs"),
         ("--ranks 2 --inject-delay 2:1ms", "names rank 2"),
     ] {
         run(&mut collbench(&format!("diagnose --device cpu {flags}"))).expect_code(2).expect_message(message);

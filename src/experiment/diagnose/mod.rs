@@ -1,15 +1,27 @@
 //! One rank's part in `diagnose`. Rank 0 leads the inquiry, and tells the others what to measure.
 
+mod hosts;
+mod leader;
 mod probe;
+mod rate;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+
+use hosts::Inspector;
+use leader::Leader;
+use probe::Prober;
+pub use rate::parse_link_rate;
 
 use crate::job::Session;
-use crate::measure::Delay;
-use crate::measure::{OpenBackend, check_memory};
-use crate::model::{Error, Matmul, MatmulType, Result};
-use crate::results::analysis::stragglers::{self, Arrival, Cluster, Pair, Setup};
-use probe::{Probe, Prober};
+use crate::measure::{Delay, OpenBackend, Time, check_memory};
+use crate::model::{DeviceKind, Diagnosis, Error, Matmul, MatmulType, Report, Result, Watch};
+use crate::results::analysis::stragglers::causes::{self, Difference};
+use crate::results::analysis::stragglers::rates::{self, Fabric};
+use crate::results::analysis::stragglers::{self, Cluster, Findings, Setup, congestion, verdict, watch};
+use crate::results::console;
+use crate::results::render::text;
+use crate::sys::environment;
+use crate::sys::host::SYSFS_SETTING;
 
 /// What `diagnose` adds to the spec.
 #[derive(Clone, Copy, Debug, serde::Serialize)]
@@ -19,8 +31,11 @@ pub struct Options {
     pub mm_dim: usize,
     pub inject_delay: Option<Delay>,
     pub rounds: usize,
-    pub link_factor: f64,
+    pub link_factor: Option<f64>,
     pub matmul_factor: f64,
+    pub duration: Option<Time>,
+    pub link_rate_gb_per_s: Option<f64>,
+    pub min_link_share: f64,
 }
 
 impl Options {
@@ -29,25 +44,24 @@ impl Options {
     }
 }
 
-/// Returns, on rank 0, whether a suspect was found.
+/// Returns, on rank 0, whether the cluster has passed.
 pub fn run(session: &Session, options: &Options, open: &mut OpenBackend) -> Result<bool> {
-    let mut prober = Prober { session, options, open, warnings: BTreeSet::new() };
+    let inspector = Inspector::open(session, open)?;
+    let sockets_only = open.info.details.get("transport").is_some_and(|transport| transport.contains("TCP"));
+    let on_cpu = open.info.device == DeviceKind::Cpu;
+    let prober = Prober { session, options, open, inspector, sockets_only, warnings: BTreeSet::new() };
     if let Some(reason) = session.control.all_gather(prober.obstacle())?.into_iter().flatten().next() {
         return Err(Error::failure(format!("{reason}; choose another --backend")));
     }
     let need = prober.need();
     check_memory(session, std::slice::from_mut(prober.open), &[need])?;
     if session.place.rank > 0 {
-        while let Some(probe) = session.control.broadcast::<Option<Probe>>(None)? {
-            session.control.gather(prober.measure(&probe)?)?;
-        }
-        session.control.gather(prober.warnings)?;
-        return Ok(false);
+        return leader::follow(prober).map(|()| true);
     }
-
-    let host_names = session
-        .read(|report| report.ranks.iter().map(|rank| rank.host.clone()).collect())
-        .unwrap_or_default();
+    let of_report = |report: &Report| {
+        (report.ranks.iter().map(|rank| rank.host.clone()).collect(), report.environment.clone())
+    };
+    let (host_names, variables) = session.read(of_report).unwrap_or_default();
     let setup = Setup {
         host_of_rank: session.host_of_rank.clone(),
         host_names,
@@ -55,66 +69,92 @@ pub fn run(session: &Session, options: &Options, open: &mut OpenBackend) -> Resu
         message_bytes: options.size,
         matmul_flops: options.matmul().flops(),
         most_rounds: options.rounds,
+        on_cpu,
         link_factor: options.link_factor,
         matmul_factor: options.matmul_factor,
     };
-    let mut leader = Leader(prober);
-    let mut survey = stragglers::survey(&setup, &mut leader)?;
-    session.record(|report| report.diagnosis = Some(survey.clone()))?;
-    let findings = stragglers::investigate(&setup, &survey, &mut leader)?;
-    session.control.broadcast(Some(None::<Probe>))?;
-    let warnings: BTreeSet<String> =
-        session.control.gather(leader.0.warnings)?.into_iter().flatten().flatten().collect();
+    let fabric = Fabric { sockets_only, link_rate: options.link_rate_gb_per_s, environment: &variables };
+    lead(session, options, &setup, &fabric, Leader::new(prober))
+}
 
-    let found = !findings.suspects.is_empty();
-    survey.cleared = findings.cleared;
+/// Each stage is saved as it ends, so that a run which fails or is interrupted keeps what it has found.
+fn lead(
+    session: &Session,
+    options: &Options,
+    setup: &Setup,
+    fabric: &Fabric,
+    mut leader: Leader,
+) -> Result<bool> {
+    let inspect = |leader: &mut Leader, diagnosis: &mut Diagnosis| -> Result<Vec<Difference>> {
+        diagnosis.hosts = hosts::merge(leader.inspect()?, &setup.host_of_rank, &setup.host_names);
+        let differences = causes::differences(&diagnosis.hosts);
+        diagnosis.differences = causes::lines(&diagnosis.hosts, &differences);
+        Ok(differences)
+    };
+    let save = |diagnosis: &Diagnosis, findings: &Findings| {
+        let (cleared, doubts) = (findings.cleared, findings.doubts.clone());
+        session.record(|report| {
+            report.diagnosis = Some(Diagnosis { cleared, doubts, ..diagnosis.clone() });
+            report.suspects.clone_from(&findings.suspects);
+        })
+    };
+    // A wrong MTU can hang the first large message, and must then be on record already.
+    let (mut at_start, mut findings) = (Diagnosis::default(), Findings::default());
+    inspect(&mut leader, &mut at_start)?;
+    save(&at_start, &findings)?;
+
+    let mut survey = stragglers::survey(setup, &mut leader)?;
+    (survey.diagnosis.hosts, survey.diagnosis.differences) = (at_start.hosts, at_start.differences);
+    save(&survey.diagnosis, &findings)?;
+    if let Some(Time(duration)) = options.duration {
+        let mut keep = |watch: Watch, findings: Findings| {
+            survey.diagnosis.watch = Some(watch);
+            save(&survey.diagnosis, &findings).map(|()| findings)
+        };
+        let mut told = HashSet::new();
+        let (watch, found) =
+            watch::watch(setup, &mut leader, duration.as_secs_f64() * 1e3, |watch, so_far| {
+                for suspect in so_far.suspects.iter().filter(|each| told.insert(each.ranks.clone())) {
+                    console::tell(format_args!("so far, {}", text::plain(&suspect.evidence)));
+                }
+                keep(watch, so_far).map(drop)
+            })?;
+        findings = keep(watch, found)?;
+    }
+    findings = stragglers::investigate(setup, &mut survey, &mut leader, findings)?;
+    save(&survey.diagnosis, &findings)?;
+
+    let (below_link_rate, failure) = match fabric.link_rate {
+        Some(gb_per_s) => rates::hold(setup, &survey, &mut leader, gb_per_s, options.min_link_share)?,
+        None => Default::default(),
+    };
+    let congestion = congestion::measure(setup, &survey, &mut leader)?;
+    let all_reduce_us = leader.all_reduce_us()?;
+    let mut diagnosis = Diagnosis { below_link_rate, congestion, ..survey.diagnosis };
+    let differences = inspect(&mut leader, &mut diagnosis)?;
+    causes::explain(&diagnosis.hosts, &differences, &mut findings);
+    diagnosis.shares = fabric.shares(setup, &diagnosis, all_reduce_us);
+    findings
+        .doubts
+        .extend(rates::doubt(&diagnosis, options.min_link_share).filter(|_| fabric.link_rate.is_none()));
+    findings.warnings.extend(leader.finish()?);
+    findings.warnings.extend(environment::variable(SYSFS_SETTING).map(|root| {
+        format!(
+            "{SYSFS_SETTING} is set, so the hosts' links were read from {} and not from /sys",
+            root.display()
+        )
+    }));
+    save(&diagnosis, &findings)?;
+
+    let passes = findings.suspects.is_empty() && failure.is_none();
     session.record(|report| {
-        report.diagnosis = Some(survey);
-        report.suspects = findings.suspects;
-        report.warnings.extend(findings.warnings.into_iter().chain(warnings));
+        report.warnings.extend(findings.warnings);
+        report.limit_failures.extend(failure);
+        let line = report.diagnosis.as_ref().map(|diagnosis| verdict::line(report, diagnosis));
+        let exclude = Some(verdict::exclude(report));
+        if let Some(diagnosis) = &mut report.diagnosis {
+            (diagnosis.verdict, diagnosis.exclude) = (line, exclude);
+        }
     })?;
-    Ok(found)
-}
-
-/// The real cluster, as rank 0 sees it.
-struct Leader<'a>(Prober<'a>);
-
-impl Leader<'_> {
-    /// The microseconds that each of `ranks` measured.
-    fn ask(&mut self, probe: Probe, ranks: impl Iterator<Item = usize>) -> Result<Vec<Vec<f64>>> {
-        let control = &self.0.session.control;
-        control.broadcast(Some(Some(probe.clone())))?;
-        let mut times = control.gather(self.0.measure(&probe)?)?.unwrap_or_default();
-        // A clock that is too coarse must not make a rate infinite.
-        let microseconds = |nanoseconds: u64| nanoseconds.max(1) as f64 / 1e3;
-        Ok(ranks.map(|rank| times[rank].drain(..).map(microseconds).collect()).collect())
-    }
-
-    /// Other work can only add to a time, so the shortest is the most repeatable.
-    fn best(&mut self, probe: Probe, ranks: impl Iterator<Item = usize>) -> Result<Vec<f64>> {
-        let shortest = |times: Vec<f64>| times.into_iter().fold(f64::INFINITY, f64::min);
-        Ok(self.ask(probe, ranks)?.into_iter().map(shortest).collect())
-    }
-}
-
-impl Cluster for Leader<'_> {
-    fn latency_us(&mut self, pairs: &[Pair]) -> Result<Vec<f64>> {
-        let round_trips = self.best(Probe::RoundTrip(pairs.to_vec()), pairs.iter().map(|&(from, _)| from))?;
-        Ok(round_trips.into_iter().map(|us| us / 2.0).collect())
-    }
-
-    fn transfer_us(&mut self, pairs: &[Pair]) -> Result<Vec<f64>> {
-        self.best(Probe::Transfer(pairs.to_vec()), pairs.iter().map(|&(_, to)| to))
-    }
-
-    fn matmul_us(&mut self, ranks: &[usize]) -> Result<Vec<f64>> {
-        self.best(Probe::Matmul(ranks.to_vec()), ranks.iter().copied())
-    }
-
-    fn arrivals(&mut self, ranks: &[usize]) -> Result<Vec<Vec<Arrival>>> {
-        let pair = <[usize; 2]>::try_from(ranks).ok().map(Pair::from);
-        let times = self.ask(Probe::Arrival(pair), ranks.iter().copied())?;
-        let arrival = |&[settled_us, inside_us]: &[f64; 2]| Arrival { settled_us, inside_us };
-        Ok(times.iter().map(|times| times.as_chunks().0.iter().map(arrival).collect()).collect())
-    }
+    Ok(passes)
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::Options;
+use super::hosts::Inspector;
 use crate::job::Session;
 use crate::measure::validate::{TimedData, Validator};
 use crate::measure::{Need, OpenBackend};
@@ -23,6 +24,12 @@ pub enum Probe {
     RoundTrip(Vec<Pair>),
     /// Timed at the destination.
     Transfer(Vec<Pair>),
+    /// Both ways at once, timed at both ends.
+    Exchange {
+        pairs: Vec<Pair>,
+        passes: usize,
+    },
+    AllReduce,
     Matmul(Vec<usize>),
     /// Between two ranks, or else among all.
     Arrival(Option<Pair>),
@@ -32,7 +39,8 @@ impl Probe {
     fn passes(&self) -> usize {
         match self {
             Self::RoundTrip(_) => 30,
-            Self::Transfer(_) => 4,
+            Self::Transfer(_) | Self::AllReduce => 5,
+            Self::Exchange { passes, .. } => *passes,
             Self::Matmul(_) => 10,
             Self::Arrival(_) => 21,
         }
@@ -42,16 +50,30 @@ impl Probe {
         match self {
             Self::RoundTrip(_) => "latency",
             Self::Transfer(_) => "bandwidth",
+            Self::Exchange { .. } => "exchange",
+            Self::AllReduce => "all_reduce",
             Self::Matmul(_) => "matmul",
             Self::Arrival(_) => "lateness",
         }
     }
 }
 
+/// What one rank measured in one probe.
+#[derive(Serialize, Deserialize)]
+pub struct Reading {
+    /// Between each two marks, pass after pass.
+    pub nanoseconds: Vec<u64>,
+    /// Of its whole host, if it sent a transfer to another.
+    pub retransmissions: Option<u64>,
+}
+
 pub struct Prober<'a> {
     pub session: &'a Session,
     pub options: &'a Options,
     pub open: &'a mut OpenBackend,
+    pub inspector: Inspector,
+    /// The backend uses TCP even where there is an RDMA adapter.
+    pub sockets_only: bool,
     /// What the backend has said about this rank's measurements.
     pub warnings: BTreeSet<String>,
 }
@@ -63,29 +85,42 @@ impl Prober<'_> {
     }
 
     /// Out of place, so that the sums never grow.
-    fn among_all(&self) -> Case {
+    fn among_all(&self, bytes: u64) -> Case {
         let case = Case::new(Collective::AllReduce, self.session.place.world_size, 0);
-        Case { placement: Placement::Out, ..case.with_bytes(TINY_BYTES) }
+        Case { placement: Placement::Out, ..case.with_bytes(bytes) }
     }
 
     /// Why the backend cannot take the measurements.
     pub fn obstacle(&self) -> Option<String> {
         let pair = |collective| self.between(collective, &[(0, 1)], self.options.size);
-        [pair(Collective::PingPong), pair(Collective::SendRecv), self.among_all()].iter().find_map(|case| {
-            Some(format!("{} cannot run {case}: {}", self.open.kind, self.open.declines(case)?))
-        })
+        [pair(Collective::PingPong), pair(Collective::SendRecv), self.among_all(self.options.size)]
+            .iter()
+            .find_map(|case| {
+                Some(format!("{} cannot run {case}: {}", self.open.kind, self.open.declines(case)?))
+            })
     }
 
     pub fn need(&self) -> Need {
-        let case = self.between(Collective::SendRecv, &[(0, 1)], self.options.size);
-        let message = case.share_bytes() + self.open.backend.scratch_bytes(&case);
+        let cases = [
+            self.between(Collective::SendRecv, &[(0, 1), (1, 0)], self.options.size),
+            self.among_all(self.options.size),
+        ];
+        let [pair, all] = cases.map(|case| case.share_bytes() + self.open.backend.scratch_bytes(&case));
+        let message = pair.max(all);
         let mut need = Need { purpose: "diagnose".to_owned(), ..Need::default() };
         need.add(self.open.info.device, message.max(self.options.matmul().bytes()));
         need
     }
 
-    /// This rank's nanoseconds between each two marks, pass after pass.
-    pub fn measure(&mut self, probe: &Probe) -> Result<Vec<u64>> {
+    fn retransmissions(&self, probe: &Probe) -> Option<u64> {
+        let Probe::Transfer(pairs) = probe else { return None };
+        let (rank, hosts) = (self.session.place.rank, &self.session.host_of_rank);
+        pairs.iter().find(|&&(from, to)| from == rank && hosts[from] != hosts[to])?;
+        self.inspector.host.retransmissions(!self.sockets_only)
+    }
+
+    pub fn measure(&mut self, probe: &Probe) -> Result<Reading> {
+        let before = self.retransmissions(probe);
         let stage = Some(format!("{} {} probe", self.open.kind, probe.name()));
         self.session.progress.enter(Phase::Prepare, stage.clone());
         let program = self.program(probe)?;
@@ -95,7 +130,13 @@ impl Prober<'_> {
         self.open.backend.release()?;
         // An odd mark at the start of a pass only forks the lanes.
         let spans = marks.chunks(program.marks()).flat_map(|pass| pass.as_rchunks().1);
-        Ok(spans.map(|&[start, end]| end.saturating_sub(start)).collect())
+        Ok(Reading {
+            nanoseconds: spans.map(|&[start, end]| end.saturating_sub(start)).collect(),
+            retransmissions: self
+                .retransmissions(probe)
+                .zip(before)
+                .map(|(after, before)| after.saturating_sub(before)),
+        })
     }
 
     fn program(&mut self, probe: &Probe) -> Result<Program> {
@@ -128,6 +169,22 @@ impl Prober<'_> {
                 }
                 timed(&mut program, calls);
             }
+            Probe::Exchange { pairs, .. } => {
+                // These paths have been validated, and a watch must spend its time between the marks.
+                let both: Vec<Pair> = pairs.iter().flat_map(|&(a, b)| [(a, b), (b, a)]).collect();
+                let meeting = self.prepared(&self.between(Collective::SendRecv, &both, TINY_BYTES))?;
+                let operation =
+                    self.prepared(&self.between(Collective::SendRecv, &both, self.options.size))?;
+                self.touch(operation)?;
+                program.push(Main, Step::Call { operation: meeting });
+                timed(&mut program, &[Step::Call { operation }]);
+            }
+            Probe::AllReduce => {
+                let meeting = self.prepared(&self.among_all(TINY_BYTES))?;
+                let operation = self.checked(&self.among_all(self.options.size))?;
+                program.push(Main, Step::Call { operation: meeting });
+                timed(&mut program, &[Step::Call { operation }]);
+            }
             Probe::Matmul(ranks) => {
                 let matmul = self.open.backend.prepare_kernel(&Kernel::Matmul(self.options.matmul()))?;
                 // Setting up is work too, and must be over everywhere before a rank is timed alone.
@@ -148,7 +205,7 @@ impl Prober<'_> {
             Probe::Arrival(pair) => {
                 let case = match *pair {
                     Some((a, b)) => self.between(Collective::SendRecv, &[(a, b), (b, a)], TINY_BYTES),
-                    None => self.among_all(),
+                    None => self.among_all(TINY_BYTES),
                 };
                 let meet = Step::Call { operation: self.checked(&case)? };
                 program.push(Main, meet);
@@ -167,6 +224,14 @@ impl Prober<'_> {
 
     fn prepared(&mut self, case: &Case) -> Result<OperationId> {
         Ok(self.open.backend.prepare(case, &TimedData::new(case, 1).tile)?.operation)
+    }
+
+    /// Fills the input, and waits until every rank has, so that all pairs start together.
+    fn touch(&mut self, operation: OperationId) -> Result<()> {
+        let mut program = Program::default();
+        program.push(Main, Step::Refill { operation, every: 1 });
+        self.open.backend.execute(&program, 1)?;
+        self.session.control.all_gather(()).map(drop)
     }
 
     /// Validating also warms the path up and lines the ranks up.

@@ -21,6 +21,10 @@ pub struct Limit {
     max_size: Option<u64>,
     min_busbw_gb_per_s: Option<f64>,
     max_latency_us: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    min_sustained_busbw_gb_per_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_p99_latency_us: Option<f64>,
 }
 
 /// Returns whether the limits hold. They fail if none covers a result, as they could not otherwise.
@@ -48,9 +52,17 @@ impl Limit {
 
     /// What makes this limit one that nothing could be held to.
     pub(super) fn flaw(&self) -> Option<&'static str> {
-        let figures = Vec::from_iter([self.min_busbw_gb_per_s, self.max_latency_us].into_iter().flatten());
+        let figures = [
+            self.min_busbw_gb_per_s,
+            self.max_latency_us,
+            self.min_sustained_busbw_gb_per_s,
+            self.max_p99_latency_us,
+        ];
+        let figures = Vec::from_iter(figures.into_iter().flatten());
         if figures.is_empty() || figures.iter().any(|figure| !figure.is_normal() || *figure < 0.0) {
-            return Some("give min_busbw_gb_per_s or max_latency_us, as a number above 0");
+            return Some(
+                "give min_busbw_gb_per_s, min_sustained_busbw_gb_per_s, max_latency_us or max_p99_latency_us, as a number above 0",
+            );
         }
         (self.max_size.is_some() && self.min_size > self.max_size).then_some("min_size is above max_size")
     }
@@ -67,11 +79,28 @@ impl Limit {
     fn failures(&self, result: &CaseResult) -> Vec<String> {
         let case = format!("{} {} {} B", result.backend, result.collective, result.bytes);
         let mut failures = Vec::new();
-        match (self.min_busbw_gb_per_s, result.busbw_gb_per_s) {
-            (Some(least), Some(busbw)) if busbw < least => {
-                failures.push(format!("{case}: busbw {busbw:.4} GB/s is below the limit of {least} GB/s"));
+        for (name, least, busbw) in [
+            ("busbw", self.min_busbw_gb_per_s, result.busbw_gb_per_s),
+            ("sustained busbw", self.min_sustained_busbw_gb_per_s, result.sustained_busbw_gb_per_s),
+        ] {
+            match (least, busbw) {
+                (Some(least), Some(busbw)) if busbw < least => {
+                    failures
+                        .push(format!("{case}: {name} {busbw:.4} GB/s is below the limit of {least} GB/s"));
+                }
+                (Some(least), None) => {
+                    failures.push(format!("{case}: has no {name} to hold to {least} GB/s"))
+                }
+                _ => {}
             }
-            (Some(least), None) => failures.push(format!("{case}: has no busbw to hold to {least} GB/s")),
+        }
+        match (self.max_p99_latency_us, result.latency_us.p99) {
+            (Some(most), Some(p99)) if p99 > most => {
+                failures.push(format!("{case}: p99 latency {p99:.3} us is above the limit of {most} us"));
+            }
+            (Some(most), None) => failures.push(format!(
+                "{case}: has no p99 latency to hold to {most} us; that needs isolated timing, without --like"
+            )),
             _ => {}
         }
         if let (Some(most), Some(latency)) = (self.max_latency_us, result.latency_us.typical())

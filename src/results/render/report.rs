@@ -3,7 +3,7 @@
 use super::document::{Document, Page};
 use super::facets::{Case, Facets};
 use super::grid::{Grid, Role};
-use super::{diagnosis, replay, text, warnings};
+use super::{diagnosis, replay, soak, text, warnings};
 use crate::model::{CaseResult, Fault, KeyField, Report, Skipped, Status};
 use crate::results::analysis::grouped;
 use Unit::{Microseconds, Other};
@@ -37,6 +37,7 @@ pub fn facets(cases: &[Case]) -> Facets {
 pub fn closing(report: &Report, facets: &Facets) -> Page {
     let mut page = Page::default();
     add_overlap(&mut page.tables, &cases(report, &report.results), facets);
+    soak::add(&mut page.tables, &cases(report, &report.results), facets);
     for result in &report.results {
         replay::add(&mut page.tables, result);
     }
@@ -45,6 +46,7 @@ pub fn closing(report: &Report, facets: &Facets) -> Page {
         page.tables.heading("Unfinished (figures so far)");
         page.tables.grid(filled(results(&unfinished, facets)));
         add_overlap(&mut page.tables, &unfinished, facets);
+        soak::add(&mut page.tables, &unfinished, facets);
     }
     page.remarks.section("Skipped", skipped(&report.skipped));
     page.remarks.section("Warnings", warnings::once(&[("", report)]));

@@ -140,6 +140,11 @@ fn diagnose_times_the_gpus_and_not_the_hosts() {
         assert_near(&pair["latency_us"], 10.0);
         assert_near(&pair["gb_per_s"], 0.4);
     }
+    let watched = diagnose("--duration 50ms", &[("COLLBENCH_SYSFS", env!("CARGO_MANIFEST_DIR"))]).json();
+    let (host, shares) = (&watched["diagnosis"]["hosts"][0], &watched["diagnosis"]["shares"]);
+    assert_eq!(host["gpus"][2]["pcie"], json!({"lanes": 16, "gt_per_s": 32.0}));
+    assert_eq!(host["risen"].as_object().unwrap().keys().next().unwrap(), "GPU 0000:00:00.0 NVLink replays");
+    assert_eq!((&shares[0]["ceiling_gb_per_s"], &shares[1]["share"]), (&json!(450.0), &Value::Null));
     let late = diagnose("--inject-delay 2:1ms", &[("CUDA_LAUNCH_BLOCKING", "1")]).expect_code(1);
     let late: Value = serde_json::from_str(&late.stdout).unwrap();
     assert_eq!(late["suspects"][0]["ranks"], json!([2]));

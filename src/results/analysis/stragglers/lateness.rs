@@ -45,12 +45,12 @@ pub fn investigate(
         };
         let evidence = format!(
             "{} comes late: it entered collectives {} us after the other ranks, and {} us late when \
-             tested alone with one partner at a time",
+             tested alone with one partner at a time, which every all_reduce waits for",
             setup.rank_name(rank),
             rounded(survey_us),
             rounded(alone_us)
         );
-        findings.suspects.push(Suspect { kind: SuspectKind::Rank, ranks: vec![rank], evidence });
+        findings.suspects.push(Suspect::new(SuspectKind::Rank, vec![rank], evidence));
     }
     Ok(())
 }

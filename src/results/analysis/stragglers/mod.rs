@@ -1,13 +1,25 @@
 //! Finds slow ranks, hosts and links: a survey of the whole cluster, and then a test of each
-//! outlier alone, in turns with a normal peer.
+//! outlier alone, in turns with a normal peer. What the hosts say of themselves gives the causes.
 
+pub mod causes;
+pub mod congestion;
 mod lateness;
 mod links;
 mod matmul;
+pub mod rates;
 mod retest;
 mod rounds;
+mod scope;
+mod survey;
+mod tiers;
+pub mod verdict;
+pub mod watch;
 
-use crate::model::{Diagnosis, PairFigures, RankFigures, Result, Suspect};
+use scope::Scope;
+pub use survey::{Survey, survey};
+
+use crate::model::{Result, Suspect};
+use crate::results::render::text;
 
 /// From one world rank to another.
 pub type Pair = (usize, usize);
@@ -16,12 +28,37 @@ pub type Pair = (usize, usize);
 pub trait Cluster {
     /// The best one-way time of a tiny message, in microseconds, for disjoint pairs side by side.
     fn latency_us(&mut self, pairs: &[Pair]) -> Result<Vec<f64>>;
-    /// Likewise for a message of [`Setup::message_bytes`].
-    fn transfer_us(&mut self, pairs: &[Pair]) -> Result<Vec<f64>>;
+    /// Likewise for a few messages of [`Setup::message_bytes`].
+    fn transfers(&mut self, pairs: &[Pair]) -> Result<Vec<Transfer>>;
+    /// The times in which both ranks of each pair send each other such a message, `passes` times over.
+    fn exchanges(&mut self, pairs: &[Pair], passes: usize) -> Result<Vec<Transfer>>;
+    /// The median time of an all_reduce of such a message among all ranks.
+    fn all_reduce_us(&mut self) -> Result<f64>;
+    /// The time of day, on a clock that is never set back.
+    fn unix_ms(&mut self) -> f64;
     /// The best time of one matmul on each of these ranks.
     fn matmul_us(&mut self, ranks: &[usize]) -> Result<Vec<f64>>;
     /// For each of these ranks, which are two or all, its times in a series of small collectives.
     fn arrivals(&mut self, ranks: &[usize]) -> Result<Vec<Vec<Arrival>>>;
+}
+
+/// The times of a few messages between two ranks.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    pub best_us: f64,
+    pub median_us: f64,
+    pub mean_us: f64,
+    /// What the sender's host had to send again meanwhile, if that is known.
+    pub retransmissions: Option<u64>,
+}
+
+impl Transfer {
+    /// There must be at least one time.
+    pub fn of(times_us: Vec<f64>, retransmissions: Option<u64>) -> Self {
+        let best_us = times_us.iter().copied().fold(f64::INFINITY, f64::min);
+        let mean_us = times_us.iter().sum::<f64>() / times_us.len() as f64;
+        Self { best_us, mean_us, median_us: median(times_us), retransmissions }
+    }
 }
 
 /// One rank's time inside two collectives that follow one another.
@@ -51,14 +88,36 @@ pub struct Setup {
     pub matmul_flops: f64,
     /// With more ranks than this plus one, the pairs are sampled.
     pub most_rounds: usize,
-    /// How many times slower than its peers a link or a matmul must be.
-    pub link_factor: f64,
+    pub on_cpu: bool,
+    /// How many times slower than its peers a link must be. Without it, their spread decides.
+    pub link_factor: Option<f64>,
     pub matmul_factor: f64,
 }
 
 impl Setup {
     fn world_size(&self) -> usize {
         self.host_of_rank.len()
+    }
+
+    fn host_count(&self) -> usize {
+        self.host_of_rank.iter().max().map_or(0, |last| last + 1)
+    }
+
+    fn ranks_by_host(&self) -> Vec<Vec<usize>> {
+        let mut hosts = vec![Vec::new(); self.host_count()];
+        self.host_of_rank.iter().enumerate().for_each(|(rank, &host)| hosts[host].push(rank));
+        hosts
+    }
+
+    /// The names of the hosts in each group, from the group of each host.
+    fn named_groups(&self, group_of_host: &[usize]) -> Vec<Vec<String>> {
+        let names = self.ranks_by_host().into_iter().map(|ranks| self.host_names[ranks[0]].clone());
+        super::grouped(group_of_host.iter().zip(names)).into_values().collect()
+    }
+
+    /// GB/s from the microseconds of one message, and the reverse.
+    fn convert(&self, figure: f64) -> f64 {
+        self.message_bytes as f64 / figure / 1e3
     }
 
     fn ranks_on(&self, host: usize) -> Vec<usize> {
@@ -79,97 +138,45 @@ impl Setup {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Findings {
     pub suspects: Vec<Suspect>,
-    /// See [`Diagnosis::cleared`].
+    /// The figures that stood out in the survey and were normal when tested alone.
     pub cleared: usize,
+    /// What was neither normal nor slow enough to be named.
+    pub doubts: Vec<String>,
     /// What could not be checked.
     pub warnings: Vec<String>,
+    /// The parts of the network that are among the suspects already.
+    named: Vec<Scope>,
 }
 
-/// Measures the pairs, and every rank. There must be at least two ranks.
-pub fn survey(setup: &Setup, cluster: &mut dyn Cluster) -> Result<Diagnosis> {
-    let rounds = rounds::plan(&setup.host_of_rank, setup.most_rounds);
-    let mut pairs = Vec::new();
-    for round in &rounds {
-        let reversed: Vec<Pair> = round.iter().map(|&(from, to)| (to, from)).collect();
-        for round in [round, &reversed] {
-            pairs.extend(measure(setup, cluster, round)?);
-        }
-    }
-    pairs.sort_unstable_by_key(|pair| (pair.from, pair.to));
-    thin_out(setup, cluster, &mut pairs)?;
-
-    let everyone: Vec<usize> = (0..setup.world_size()).collect();
-    let matmul_us = cluster.matmul_us(&everyone)?;
-    let lateness_us = lateness::leads(&cluster.arrivals(&everyone)?).into_iter().map(median);
-    let figures = |(matmul_us, lateness_us): (f64, f64)| RankFigures {
-        gflop_per_s: setup.matmul_flops / matmul_us / 1e3,
-        lateness_us,
-    };
-    let ranks = matmul_us.into_iter().zip(lateness_us).map(figures).collect();
-    Ok(Diagnosis { message_bytes: setup.message_bytes, rounds: rounds.len(), pairs, ranks, cleared: 0 })
-}
-
-fn measure(setup: &Setup, cluster: &mut dyn Cluster, round: &[Pair]) -> Result<Vec<PairFigures>> {
-    let times = cluster.latency_us(round)?.into_iter().zip(cluster.transfer_us(round)?);
-    let figures = |(&(from, to), (latency_us, transfer_us)): (&Pair, (f64, f64))| PairFigures {
-        from,
-        to,
-        same_host: setup.host_of_rank[from] == setup.host_of_rank[to],
-        latency_us,
-        gb_per_s: setup.message_bytes as f64 / transfer_us / 1e3,
-    };
-    Ok(round.iter().zip(times).map(figures).collect())
-}
-
-/// Chance outliers would use up the tests alone, so where there are many they are measured again
-/// side by side, and keep their better figures. `pairs` is sorted.
-fn thin_out(setup: &Setup, cluster: &mut dyn Cluster, pairs: &mut [PairFigures]) -> Result<()> {
-    const MOST_REPEATS: usize = 3;
-    let mut before = usize::MAX;
-    for _ in 0..MOST_REPEATS {
-        let outliers = links::outliers(setup, pairs);
-        // Those that a repeat does not thin out are lasting faults.
-        if outliers.len() <= retest::MOST_RETESTS / 4 || outliers.len() > before / 4 * 3 {
-            break;
-        }
-        before = outliers.len();
-        for round in rounds::pack(&outliers, setup.world_size()) {
-            for again in measure(setup, cluster, &round)? {
-                let index = pairs.partition_point(|pair| (pair.from, pair.to) < (again.from, again.to));
-                let pair = &mut pairs[index];
-                (pair.latency_us, pair.gb_per_s) =
-                    (pair.latency_us.min(again.latency_us), pair.gb_per_s.max(again.gb_per_s));
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Tests the survey's outliers alone, and names those that stay slow.
-pub fn investigate(setup: &Setup, survey: &Diagnosis, cluster: &mut dyn Cluster) -> Result<Findings> {
-    let mut findings = Findings::default();
+/// Tests the survey's outliers alone, and adds those that stay slow to what a watch has found.
+pub fn investigate(
+    setup: &Setup,
+    survey: &mut Survey,
+    cluster: &mut dyn Cluster,
+    mut findings: Findings,
+) -> Result<Findings> {
     let all_pairs = setup.world_size() * (setup.world_size() - 1);
-    if survey.pairs.len() < all_pairs {
+    if survey.diagnosis.pairs.len() < all_pairs {
         findings.warnings.push(format!(
             "only {} of the {all_pairs} directed pairs were sampled, so a single slow link can be \
              missed; --rounds {} measures them all",
-            survey.pairs.len(),
+            survey.diagnosis.pairs.len(),
             setup.world_size()
         ));
     }
-    if setup.host_of_rank.iter().max() == Some(&1) || setup.world_size() == 2 {
+    if setup.host_count() == 2 || setup.world_size() == 2 {
         findings.warnings.push(
             "a path with only two ends has no peer to be compared with, so it is named only if one \
-             direction is slower than the other"
+             direction is slower than the other; --link-rate holds it to a rate"
                 .to_owned(),
         );
     }
     links::investigate(setup, survey, cluster, &mut findings)?;
-    matmul::investigate(setup, survey, cluster, &mut findings)?;
-    lateness::investigate(setup, survey, cluster, &mut findings)?;
+    matmul::investigate(setup, &survey.diagnosis, cluster, &mut findings)?;
+    lateness::investigate(setup, &survey.diagnosis, cluster, &mut findings)?;
     Ok(findings)
 }
 
@@ -186,9 +193,15 @@ fn median(values: Vec<f64>) -> f64 {
 
 /// Three significant digits, for a sentence.
 fn rounded(value: f64) -> String {
-    let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 9.0) as usize;
-    format!("{value:.decimals$}")
+    text::figure(value)
 }
 
+/// A share as whole percent, for a sentence.
+fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+#[cfg(test)]
+mod simulated;
 #[cfg(test)]
 mod tests;

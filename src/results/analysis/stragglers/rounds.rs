@@ -25,6 +25,31 @@ pub fn plan(host_of_rank: &[usize], most_rounds: usize) -> Vec<Vec<Pair>> {
     rounds
 }
 
+/// Up to `most_rounds` rounds of pairs of `count` ends, in which no two meet twice. They are drawn
+/// at random, but are the same in every launch.
+pub fn random(count: usize, most_rounds: usize) -> Vec<Vec<Pair>> {
+    let ends: Vec<usize> = shuffled(count).collect();
+    shuffled(round_count(count)).take(most_rounds).map(|round| meetings(&ends, round)).collect()
+}
+
+/// Turns pairs round so that each host sends about as many as it receives. Otherwise the ranks of
+/// the first host would always share its outgoing link with more neighbours than the others do.
+pub fn balance(round: &mut [Pair], host_of_rank: &[usize]) {
+    let mut surplus = vec![0_i64; host_of_rank.len()];
+    for pair in round {
+        if surplus[host_of_rank[pair.0]] > surplus[host_of_rank[pair.1]] {
+            *pair = (pair.1, pair.0);
+        }
+        surplus[host_of_rank[pair.0]] += 1;
+        surplus[host_of_rank[pair.1]] -= 1;
+    }
+}
+
+/// Each rank of one host with its counterpart on another.
+pub fn counterparts(ranks_by_host: &[Vec<usize>], (a, b): Pair) -> Vec<Pair> {
+    ranks_by_host[a].iter().copied().zip(ranks_by_host[b].iter().copied()).collect()
+}
+
 fn shuffled(count: usize) -> impl Iterator<Item = usize> {
     let mut order: Vec<usize> = (0..count).collect();
     fastrand::Rng::with_seed(0).shuffle(&mut order);

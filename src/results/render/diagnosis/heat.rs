@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::sorted;
+use super::{class_of, sorted};
 use crate::model::{Diagnosis, PairFigures, Report};
 use crate::results::render::html::heat::{MOST_CELLS, MOST_FIGURES};
 use crate::results::render::text;
@@ -37,7 +37,11 @@ struct Metric {
 }
 
 const METRICS: [Metric; 2] = [
-    Metric { name: "Bandwidth in GB/s", figure: |pair| pair.gb_per_s, slowdown: |own, median| median / own },
+    Metric {
+        name: "Bandwidth in GB/s",
+        figure: PairFigures::typical_gb_per_s,
+        slowdown: |own, median| median / own,
+    },
     Metric { name: "Latency in µs", figure: |pair| pair.latency_us, slowdown: |own, median| own / median },
 ];
 
@@ -58,14 +62,13 @@ fn map(diagnosis: &Diagnosis, metric: &Metric, which: &str) -> PairMap {
     let ranks = diagnosis.ranks.len();
     let per_cell = ranks.div_ceil(MOST_CELLS).max(1);
     let side = ranks.div_ceil(per_cell);
-    let medians = [false, true].map(|same_host| {
-        let figures = sorted(diagnosis, same_host, metric.figure);
-        figures.get(figures.len().saturating_sub(1) / 2).copied().unwrap_or(f64::NAN)
-    });
+    let classes = sorted(diagnosis, metric.figure);
+    let median =
+        |pair| classes.get(class_of(pair)).map_or(f64::NAN, |figures| figures[(figures.len() - 1) / 2]);
     let mut rows: Vec<Vec<Option<PairCell>>> = vec![vec![None; side]; side];
     for pair in diagnosis.pairs.iter().filter(|pair| pair.from.max(pair.to) < ranks) {
         let figure = (metric.figure)(pair);
-        let slowdown = (metric.slowdown)(figure, medians[usize::from(pair.same_host)]);
+        let slowdown = (metric.slowdown)(figure, median(pair));
         let cell = &mut rows[pair.from / per_cell][pair.to / per_cell];
         if cell.as_ref().is_none_or(|worst| slowdown > worst.slowdown) {
             *cell = Some(PairCell {
@@ -95,8 +98,14 @@ mod tests {
 
     #[test]
     fn a_shared_cell_keeps_its_worst_pair_and_classes_have_their_own_medians() {
-        let pair =
-            |from, to, same_host, gb_per_s| PairFigures { from, to, same_host, latency_us: 1.0, gb_per_s };
+        let pair = |from, to, same_host, gb_per_s| PairFigures {
+            from,
+            to,
+            same_host,
+            latency_us: 1.0,
+            gb_per_s,
+            ..PairFigures::default()
+        };
         let diagnosis = Diagnosis {
             pairs: vec![
                 pair(0, 1, true, 90.0),

@@ -1,28 +1,69 @@
 //! What `diagnose` found, for people to read, and its pairs as CSV.
 
 pub mod heat;
+mod hosts;
+pub mod junit;
 
 use super::document::Page;
 use super::grid::Grid;
 use super::text;
-use crate::model::{Diagnosis, PairFigures, Report, Status};
+use crate::model::{Diagnosis, PairFigures, Report, Status, Suspect};
+use crate::results::analysis::stragglers::verdict;
 
 /// A larger job lists only its slowest and latest ranks.
 const MOST_RANKS_LISTED: usize = 32;
 
 pub fn add(page: &mut Page, report: &Report, diagnosis: &Diagnosis) {
-    page.summary.section("Suspects", report.suspects.iter().map(|suspect| &suspect.evidence));
     let is_over = report.status == Status::Complete;
+    page.summary.lines(diagnosis.verdict.iter().filter(|_| is_over));
+    page.summary.section(
+        "Suspects",
+        report.suspects.iter().flat_map(|suspect| accusation(report, diagnosis, suspect)),
+    );
+    page.summary.section("Doubts", &diagnosis.doubts);
     let healthy = (is_over && report.suspects.is_empty()).then(|| {
         let caveat =
             if report.warnings.is_empty() { "" } else { " The warnings say what could not be checked." };
         format!("No suspect was found.{caveat}")
     });
     let cleared = (diagnosis.cleared > 0).then(|| {
-        format!("Cleared when tested alone: {} of the survey.", text::count(diagnosis.cleared, "outlier"))
+        format!(
+            "Cleared, as normal when tested alone: {} of the survey.",
+            text::count(diagnosis.cleared, "outlier")
+        )
     });
-    page.summary.lines(healthy.into_iter().chain(cleared));
+    let watched = diagnosis.watch.as_ref().map(|watch| {
+        format!(
+            "Watched for {:.0} s: {} of {} samples were slow.",
+            watch.seconds, watch.slow_samples, watch.samples
+        )
+    });
+    let exclude = diagnosis.exclude.as_ref().filter(|hosts| !hosts.is_empty());
+    let exclude = exclude.map(|hosts| format!("To keep Slurm jobs off these hosts: --exclude={hosts}"));
+    page.summary.lines(healthy.into_iter().chain(exclude).chain(cleared).chain(watched));
+    page.summary.section("Network", verdict::network(diagnosis));
+    page.summary.section("Against the link rates", diagnosis.shares.iter().map(hosts::share));
+    if !diagnosis.pairs.is_empty() {
+        add_survey(page, report, diagnosis);
+    }
+    hosts::add(&mut page.tables, diagnosis);
+}
 
+/// The evidence, and then what may be the cause.
+fn accusation(report: &Report, diagnosis: &Diagnosis, suspect: &Suspect) -> Vec<String> {
+    let is_new =
+        |cause: &&String| cause.split_once(": ").is_none_or(|(_, words)| !suspect.evidence.contains(words));
+    let mut lines = vec![suspect.evidence.clone()];
+    lines.extend(suspect.causes.iter().filter(is_new).map(|cause| format!("Why? {cause}")));
+    // The causes are looked for last, so a run that was cut short has none.
+    if suspect.causes.is_empty() && diagnosis.verdict.is_some() {
+        let hosts = text::list(verdict::hosts_of(report, suspect));
+        lines.push(format!("Why? {hosts}: nothing that was checked differs, and no error counter rose"));
+    }
+    lines
+}
+
+fn add_survey(page: &mut Page, report: &Report, diagnosis: &Diagnosis) {
     page.tables.heading(&format!(
         "Pairs, side by side in {}, with messages of {}",
         text::count(diagnosis.rounds, "round"),
@@ -47,22 +88,37 @@ pub fn add(page: &mut Page, report: &Report, diagnosis: &Diagnosis) {
     page.tables.grid(grid);
 }
 
-/// One figure of the pairs within hosts, or of those across them, in ascending order.
-fn sorted(diagnosis: &Diagnosis, same_host: bool, figure: fn(&PairFigures) -> f64) -> Vec<f64> {
-    let alike = diagnosis.pairs.iter().filter(|pair| pair.same_host == same_host);
-    let mut figures: Vec<f64> = alike.map(figure).collect();
-    figures.sort_by(f64::total_cmp);
-    figures
+/// An older report has only two classes, and does not list them.
+fn class_names(diagnosis: &Diagnosis) -> Vec<&str> {
+    match &diagnosis.classes[..] {
+        [] => vec!["within a host", "across hosts"],
+        classes => classes.iter().map(|class| class.name.as_str()).collect(),
+    }
+}
+
+fn class_of(pair: &PairFigures) -> usize {
+    pair.class.unwrap_or(usize::from(!pair.same_host))
+}
+
+/// One figure of the pairs of each class, in ascending order.
+fn sorted(diagnosis: &Diagnosis, figure: fn(&PairFigures) -> f64) -> Vec<Vec<f64>> {
+    let mut classes = vec![Vec::new(); class_names(diagnosis).len()];
+    for pair in &diagnosis.pairs {
+        classes.get_mut(class_of(pair)).into_iter().for_each(|figures| figures.push(figure(pair)));
+    }
+    classes.iter_mut().for_each(|figures| figures.sort_by(f64::total_cmp));
+    classes
 }
 
 fn classes(diagnosis: &Diagnosis) -> Grid {
-    let classes = [(true, "within a host"), (false, "across hosts")].map(|(same_host, name)| {
-        let figures = |figure| sorted(diagnosis, same_host, figure);
-        (name, [figures(|pair| pair.latency_us), figures(|pair| pair.gb_per_s)])
-    });
+    let figures = sorted(diagnosis, |pair| pair.latency_us)
+        .into_iter()
+        .zip(sorted(diagnosis, PairFigures::typical_gb_per_s));
+    let classes: Vec<_> =
+        class_names(diagnosis).into_iter().enumerate().zip(figures.map(<[_; 2]>::from)).collect();
     let classes = || classes.iter().filter(|(_, [latencies, _])| !latencies.is_empty());
     let mut grid = Grid::default();
-    grid.words("pairs", classes().map(|(name, _)| name));
+    grid.words("pairs", classes().map(|((_, name), _)| name));
     grid.numbers("measured", classes().map(|(_, [latencies, _])| latencies.len()));
     for (metric, unit) in ["us", "GB/s"].into_iter().enumerate() {
         for (halves, statistic) in ["min", "median", "max"].into_iter().enumerate() {
@@ -73,6 +129,11 @@ fn classes(diagnosis: &Diagnosis) -> Grid {
             );
         }
     }
+    let factor = |index: usize| {
+        diagnosis.classes.get(index)?.factor.map(|factor| format!("{}x", text::factor(factor)))
+    };
+    grid.numbers("named from", classes().map(|((index, _), _)| text::optional(factor(*index))));
+    grid.drop_empty_columns();
     grid
 }
 
@@ -95,6 +156,9 @@ pub fn pairs(reports: &[&Report]) -> Grid {
         rows.extend(report.diagnosis.iter().flat_map(|each| &each.pairs).map(|pair| (report, pair)));
     }
     let host = |report: &Report, rank: usize| text::optional(report.ranks.get(rank).map(|rank| &rank.host));
+    let class = |report: &Report, pair: &PairFigures| {
+        Some(report.diagnosis.as_ref()?.classes.get(pair.class?)?.name.clone())
+    };
     let mut grid = Grid::default();
     grid.words("launch_id", rows.iter().map(|(report, _)| text::optional(report.launch_id.as_ref())))
         .numbers("from", rows.iter().map(|(_, pair)| pair.from))
@@ -102,6 +166,9 @@ pub fn pairs(reports: &[&Report]) -> Grid {
         .words("from_host", rows.iter().map(|(report, pair)| host(report, pair.from)))
         .words("to_host", rows.iter().map(|(report, pair)| host(report, pair.to)))
         .numbers("latency_us", rows.iter().map(|(_, pair)| pair.latency_us))
-        .numbers("gb_per_s", rows.iter().map(|(_, pair)| pair.gb_per_s));
+        .numbers("gb_per_s", rows.iter().map(|(_, pair)| pair.gb_per_s))
+        .numbers("median_gb_per_s", rows.iter().map(|(_, pair)| text::optional(pair.median_gb_per_s)))
+        .numbers("retransmissions", rows.iter().map(|(_, pair)| text::optional(pair.retransmissions)))
+        .words("class", rows.iter().map(|(report, pair)| text::optional(class(report, pair))));
     grid
 }

@@ -1,84 +1,10 @@
+mod hosts;
+mod mild;
+mod watched;
+
+use super::simulated::Simulated;
 use super::*;
 use crate::model::SuspectKind::{self, Host, Link, Rank};
-
-/// A model of a cluster. Pairs within a host are ten times faster, every time has seeded noise, and
-/// now and then a figure taken side by side with others is far off.
-struct Simulated {
-    ranks_per_host: usize,
-    random: fastrand::Rng,
-    transfer_slowdown: fn(Pair) -> f64,
-    latency_slowdown: fn(Pair) -> f64,
-    matmul_slowdown: fn(usize) -> f64,
-    delay_us: fn(usize) -> f64,
-    outlier_rate: f64,
-}
-
-impl Simulated {
-    fn healthy(ranks_per_host: usize) -> Self {
-        Self {
-            ranks_per_host,
-            random: fastrand::Rng::with_seed(7),
-            transfer_slowdown: |_| 1.0,
-            latency_slowdown: |_| 1.0,
-            matmul_slowdown: |_| 1.0,
-            delay_us: |_| 0.0,
-            outlier_rate: 0.05,
-        }
-    }
-
-    fn noisy(&mut self, us: f64, side_by_side: usize) -> f64 {
-        let is_outlier = side_by_side > 1 && self.random.f64() < self.outlier_rate;
-        us * (1.0 + 0.2 * self.random.f64()) * if is_outlier { 20.0 } else { 1.0 }
-    }
-
-    fn pair_times(&mut self, pairs: &[Pair], across_us: f64, slowdown: fn(Pair) -> f64) -> Vec<f64> {
-        let time = |&(from, to): &Pair| {
-            let share = if from / self.ranks_per_host == to / self.ranks_per_host { 0.1 } else { 1.0 };
-            self.noisy(across_us * share * slowdown((from, to)), pairs.len())
-        };
-        pairs.iter().map(time).collect()
-    }
-
-    fn diagnose(mut self, ranks: usize, most_rounds: usize) -> Findings {
-        let host_of_rank: Vec<usize> = (0..ranks).map(|rank| rank / self.ranks_per_host).collect();
-        let setup = Setup {
-            host_names: host_of_rank.iter().map(|host| format!("node{host}")).collect(),
-            host_of_rank,
-            crowded: false,
-            message_bytes: 1_000_000,
-            matmul_flops: 1e8,
-            most_rounds,
-            link_factor: 2.0,
-            matmul_factor: 1.5,
-        };
-        let survey = survey(&setup, &mut self).unwrap();
-        investigate(&setup, &survey, &mut self).unwrap()
-    }
-}
-
-impl Cluster for Simulated {
-    fn latency_us(&mut self, pairs: &[Pair]) -> Result<Vec<f64>> {
-        Ok(self.pair_times(pairs, 10.0, self.latency_slowdown))
-    }
-
-    fn transfer_us(&mut self, pairs: &[Pair]) -> Result<Vec<f64>> {
-        Ok(self.pair_times(pairs, 1000.0, self.transfer_slowdown))
-    }
-
-    fn matmul_us(&mut self, ranks: &[usize]) -> Result<Vec<f64>> {
-        Ok(ranks.iter().map(|&rank| self.noisy(1000.0 * (self.matmul_slowdown)(rank), ranks.len())).collect())
-    }
-
-    fn arrivals(&mut self, ranks: &[usize]) -> Result<Vec<Vec<Arrival>>> {
-        let delay_us = self.delay_us;
-        let last_us = ranks.iter().map(|&rank| delay_us(rank)).fold(0.0, f64::max);
-        let mut arrival = |rank| Arrival {
-            settled_us: self.noisy(30.0, ranks.len()),
-            inside_us: last_us - delay_us(rank) + self.noisy(30.0, ranks.len()),
-        };
-        Ok(ranks.iter().map(|&rank| (0..20).map(|_| arrival(rank)).collect()).collect())
-    }
-}
 
 fn named(findings: &Findings) -> Vec<(SuspectKind, Vec<usize>)> {
     let mut named: Vec<_> = findings.suspects.iter().map(|each| (each.kind, each.ranks.clone())).collect();

@@ -1,0 +1,103 @@
+//! Faults of a fifth, and networks whose tiers are no fault.
+
+use super::*;
+
+fn at(share: f64, is_slow: bool) -> f64 {
+    if is_slow { 1.0 / share } else { 1.0 }
+}
+
+fn with(transfer_slowdown: fn(Pair) -> f64) -> Simulated {
+    Simulated { transfer_slowdown, ..Simulated::healthy(1) }
+}
+
+fn crosses((from, to): Pair) -> bool {
+    (from < 3) != (to < 3)
+}
+
+#[test]
+fn a_host_or_a_link_at_four_fifths_is_named_with_its_cost() {
+    let findings = with(|(from, _)| at(0.79, from == 3)).diagnose(5, 63);
+    assert_eq!(named(&findings), [(Host, vec![3])]);
+    assert!((findings.suspects[0].all_reduce_loss_percent.unwrap() - 21.0).abs() < 3.0);
+    assert_eq!(named(&with(|pair| at(0.79, pair == (0, 4))).diagnose(5, 63)), [(Link, vec![0, 4])]);
+    let two = with(|(from, to)| at(0.7, from < 2 || to < 2));
+    assert_eq!(named(&two.diagnose(6, 63)), [(Host, vec![0]), (Host, vec![1])]);
+}
+
+#[test]
+fn what_stays_slow_below_the_bar_is_doubted_and_not_cleared() {
+    let lenient = Simulated { link_factor: Some(2.0), ..with(|(from, _)| at(0.6, from == 3)) };
+    for cluster in [lenient, with(|(from, _)| at(0.86, from == 3))] {
+        let findings = Simulated { outlier_rate: 0.0, ..cluster }.diagnose(5, 63);
+        assert_eq!((named(&findings), findings.cleared, findings.doubts.len()), (vec![], 0, 1));
+        assert!(findings.doubts[0].starts_with("host node3"), "{:?}", findings.doubts);
+    }
+}
+
+#[test]
+fn lost_packets_name_a_link_or_a_host_that_is_no_slower() {
+    let lossy = |is_lossy| Simulated { is_lossy, ..Simulated::healthy(1) }.diagnose(6, 63);
+    let findings = lossy(|(from, to)| from + to == 9);
+    assert_eq!(named(&findings), [(Link, vec![4, 5])]);
+    assert!(findings.suspects[0].evidence.contains("retransmissions"));
+    assert_eq!(named(&lossy(|(from, to)| from == 2 || to == 2)), [(Host, vec![2])]);
+    assert_eq!(named(&lossy(|_| true)), []);
+}
+
+#[test]
+fn a_slower_trunk_is_reported_and_faults_beside_it_are_still_named() {
+    let diagnose = |transfer_slowdown| {
+        let (survey, findings) =
+            Simulated { shares_trunk: crosses, ..with(transfer_slowdown) }.survey_and_findings(6, 63);
+        let trunk = &survey.diagnosis.classes[1];
+        assert_eq!(trunk.groups, [["node0", "node1", "node2"], ["node3", "node4", "node5"]]);
+        assert!((trunk.alone_gb_per_s.unwrap() - 0.5).abs() < 0.03);
+        named(&findings)
+    };
+    assert_eq!(diagnose(|pair| at(0.5, crosses(pair))), []);
+    assert_eq!(diagnose(|pair| at(0.5, crosses(pair)).max(at(0.7, pair.0 == 4))), [(Host, vec![4])]);
+    assert_eq!(diagnose(|pair| at(0.5, crosses(pair)) * at(0.7, pair == (1, 5))), [(Link, vec![1, 5])]);
+}
+
+#[test]
+fn racks_a_spine_and_sockets_are_told_apart() {
+    let transfer_slowdown = |(from, to): Pair| {
+        let apart = |ranks: usize| from / ranks != to / ranks;
+        if apart(4) { at(0.7, apart(16)) * at(0.7, apart(64)) } else { at(0.5, apart(2)) }
+    };
+    let mut cluster = Simulated { transfer_slowdown, outlier_rate: 0.01, ..Simulated::healthy(4) };
+    let (survey, findings) = cluster.survey_and_findings(128, 63);
+    let groups: Vec<usize> = survey.diagnosis.classes.iter().map(|class| class.groups.len()).collect();
+    assert_eq!((groups, named(&findings)), (vec![0, 0, 0, 8, 2], vec![]));
+}
+
+#[test]
+fn a_trunk_as_fast_as_one_host_shows_only_under_load() {
+    let groups = |shares_trunk| {
+        let mut cluster = Simulated { shares_trunk, ..Simulated::healthy(1) };
+        let (survey, findings) = cluster.survey_and_findings(6, 63);
+        assert_eq!((named(&findings), survey.diagnosis.classes.len()), (vec![], 1));
+        congestion::measure(&cluster.setup(6, 63), &survey, &mut cluster).unwrap().unwrap().groups
+    };
+    assert_eq!(groups(crosses), [["node0", "node1", "node2"], ["node3", "node4", "node5"]]);
+    assert!(groups(|_| false).is_empty() && groups(|_| true).is_empty());
+}
+
+/// The hosts and pairs differ lastingly, so a bar that ignored their number would name the slowest.
+#[test]
+fn a_thousand_healthy_ranks_raise_no_more_alarms_than_six() {
+    let alarms = |ranks, ranks_per_host| -> usize {
+        let of_spread = |spread| {
+            Simulated { spread, outlier_rate: 0.01, ..Simulated::healthy(ranks_per_host) }.diagnose(ranks, 63)
+        };
+        [0.02, 0.04].map(|spread| of_spread(spread).suspects.len()).iter().sum()
+    };
+    assert_eq!([alarms(6, 1), alarms(1024, 8), alarms(1024, 1)], [0; 3]);
+}
+
+#[test]
+fn a_host_at_seven_tenths_is_found_among_a_thousand_ranks_that_differ() {
+    let transfer_slowdown = |(from, to): Pair| at(0.7, from / 8 == 77 && to / 8 != 77);
+    let cluster = Simulated { transfer_slowdown, spread: 0.02, outlier_rate: 0.01, ..Simulated::healthy(8) };
+    assert_eq!(named(&cluster.diagnose(1024, 63)), [(Host, (616..624).collect())]);
+}

@@ -1,0 +1,37 @@
+//! A diagnosis as JUnit XML, with one test for each host.
+
+use quick_junit::{NonSuccessKind, TestCaseStatus};
+
+use crate::model::{Diagnosis, Report, Status};
+use crate::results::analysis::stragglers::verdict;
+use crate::results::render::junit::Suite;
+use crate::results::render::report::ending;
+use crate::results::render::text;
+
+pub fn verdicts(report: &Report) -> String {
+    let (suite, blank) = (Suite("diagnose"), Diagnosis::default());
+    let diagnosis = report.diagnosis.as_ref().unwrap_or(&blank);
+    let is_over = report.status == Status::Complete;
+    let failure = || TestCaseStatus::non_success(NonSuccessKind::Failure);
+    let hosts = text::distinct(report.ranks.iter().map(|rank| rank.host.as_str())).into_iter().map(|host| {
+        let suspects = report.suspects.iter().filter(|each| verdict::hosts_of(report, each).contains(&host));
+        let mut lines: Vec<String> =
+            suspects.flat_map(|each| super::accusation(report, diagnosis, each)).collect();
+        if diagnosis.below_link_rate.iter().any(|name| name == host) {
+            lines.extend_from_slice(&report.limit_failures);
+        }
+        match (lines.is_empty(), is_over) {
+            (false, _) => suite.test(host, failure(), "suspect", &lines.join(". ")),
+            (true, true) => suite.test(host, TestCaseStatus::success(), "passed", "no fault was found"),
+            (true, false) => {
+                suite.test(host, TestCaseStatus::skipped(), "unfinished", "the tests did not end")
+            }
+        }
+    });
+    let doubts = (1..).zip(&diagnosis.doubts).map(|(number, doubt)| {
+        suite.test(&format!("doubt {number}"), TestCaseStatus::skipped(), "doubt", doubt)
+    });
+    let error = ending(report)
+        .map(|why| suite.test("the run", TestCaseStatus::non_success(NonSuccessKind::Error), "error", &why));
+    suite.document(hosts.chain(doubts).chain(error))
+}
