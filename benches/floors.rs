@@ -1,7 +1,14 @@
 //! The least that two ranks can do for one collective, with no schedule, protocol or harness.
 //! Prints each size and the median of the slower rank's time in microseconds.
 //!
-//! `cargo bench --features unstable-internals --bench floors -- shm|tcp COLLECTIVE ITERS BYTES...`
+//! `cargo bench --features unstable-internals --bench floors -- KIND COLLECTIVE ITERS BYTES...`
+//!
+//! | KIND | A rank gets its peer's data |
+//! |---|---|
+//! | `shm` | Straight from the peer's buffer, which has huge pages |
+//! | `shared` | The same, from buffers with the pages that shared memory gets |
+//! | `private` | As one process must from another's, in the fastest of three ways; only for all_to_all |
+//! | `tcp` | Over loopback |
 
 use std::cell::UnsafeCell;
 use std::io::{ErrorKind, Read, Write};
@@ -9,8 +16,23 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
-use collbench::internals::{DType, HostBuffer, ReduceOp, Reducer, copy_past_cache};
+use collbench::internals::{
+    BufferLocator, DType, HostBuffer, Pages, ReduceOp, Reducer, copy_past_cache, read_process,
+};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+const STAGE_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Copy)]
+enum Way<'a> {
+    Direct {
+        is_shared: bool,
+    },
+    Kernel,
+    /// Through a small stage, which the sender writes with this function.
+    Staged(fn(&mut [u8], &[u8])),
+    Sockets(&'a [TcpStream; 2]),
+}
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -40,6 +62,8 @@ impl Mailbox {
 struct Pair {
     flags: [Flag; 2],
     mailboxes: [Mailbox; 2],
+    /// Each rank writes the stage that it last read, whose lines its cache already holds.
+    stages: [Mailbox; 2],
 }
 
 impl Pair {
@@ -52,8 +76,11 @@ impl Pair {
     }
 }
 
-fn touched(bytes: usize) -> HostBuffer {
-    let mut buffer = HostBuffer::new(bytes).unwrap();
+fn touched(bytes: usize, way: Way) -> HostBuffer {
+    let mut buffer = match way {
+        Way::Direct { is_shared: true } => BufferLocator::create(bytes, Pages::Huge).unwrap().0,
+        _ => HostBuffer::new(bytes).unwrap(),
+    };
     buffer.fill(1);
     buffer
 }
@@ -75,13 +102,7 @@ fn exchange(mut socket: &TcpStream, mut outgoing: &[u8], mut incoming: &mut [u8]
     }
 }
 
-fn run_rank(
-    pair: &Pair,
-    rank: usize,
-    socket: Option<&TcpStream>,
-    reduces: bool,
-    iterations: usize,
-) -> Vec<f64> {
+fn run_rank(pair: &Pair, rank: usize, way: Way, reduces: bool, iterations: usize) -> Vec<f64> {
     let allowed = sched_getaffinity(None).unwrap();
     let mut core = CpuSet::new();
     core.set((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).nth(rank).expect("two cores"));
@@ -89,7 +110,7 @@ fn run_rank(
 
     let (own, theirs) = (&pair.mailboxes[rank], &pair.mailboxes[1 - rank]);
     let bytes = own.read().len();
-    let (mut data, half) = (touched(bytes), bytes / 2);
+    let (mut data, half) = (touched(bytes, way), bytes / 2);
     let sum = Reducer::new(DType::Float32, ReduceOp::Sum).unwrap();
     let mut meetings = 0;
     let time_one = |iteration: usize| {
@@ -98,26 +119,41 @@ fn run_rank(
         }
         pair.meet(rank, &mut meetings);
         let started = Instant::now();
-        match (socket, reduces) {
-            (None, true) => {
+        match (way, reduces) {
+            (Way::Direct { .. }, true) => {
                 // Each writes the mailbox that it last read, whose lines its cache already holds.
                 let (own, theirs) = if iteration.is_multiple_of(2) { (own, theirs) } else { (theirs, own) };
                 own.write(|mailbox| mailbox.copy_from_slice(&data));
                 pair.meet(rank, &mut meetings);
                 sum.combine(&mut data, theirs.read());
             }
-            (None, false) => {
+            (Way::Direct { .. }, false) => {
                 copy_past_cache(&mut data[..half], &own.read()[..half]);
                 copy_past_cache(&mut data[half..], &theirs.read()[half..]);
             }
-            (Some(socket), true) => {
-                own.write(|mailbox| exchange(socket, &data, mailbox));
+            (Way::Kernel | Way::Staged(_), true) => panic!("the private floor is only for all_to_all"),
+            (Way::Kernel, false) => {
+                copy_past_cache(&mut data[..half], &own.read()[..half]);
+                let address = theirs.read()[half..].as_ptr().expose_provenance();
+                read_process(std::process::id(), address, &mut data[half..]).unwrap();
+            }
+            (Way::Staged(write), false) => {
+                copy_past_cache(&mut data[..half], &own.read()[..half]);
+                let pieces = own.read()[half..].chunks(STAGE_BYTES).zip(data[half..].chunks_mut(STAGE_BYTES));
+                for (turn, (sent, received)) in (rank..).zip(pieces) {
+                    pair.stages[turn % 2].write(|stage| write(&mut stage[..sent.len()], sent));
+                    pair.meet(rank, &mut meetings);
+                    copy_past_cache(received, &pair.stages[1 - turn % 2].read()[..sent.len()]);
+                }
+            }
+            (Way::Sockets(sockets), true) => {
+                own.write(|mailbox| exchange(&sockets[rank], &data, mailbox));
                 sum.combine(&mut data, own.read());
             }
-            (Some(socket), false) => {
+            (Way::Sockets(sockets), false) => {
                 let input = own.read();
                 copy_past_cache(&mut data[..half], &input[..half]);
-                exchange(socket, &input[half..], &mut data[half..]);
+                exchange(&sockets[rank], &input[half..], &mut data[half..]);
             }
         }
         started.elapsed().as_secs_f64() * 1e6
@@ -135,26 +171,34 @@ fn connected() -> [TcpStream; 2] {
     sockets
 }
 
+fn median_us(way: Way, bytes: usize, reduces: bool, iterations: usize) -> f64 {
+    let mailboxes = |bytes| [(); 2].map(|()| Mailbox(UnsafeCell::new(touched(bytes, way))));
+    let pair =
+        &Pair { flags: Default::default(), mailboxes: mailboxes(bytes), stages: mailboxes(STAGE_BYTES) };
+    let [first, second] = std::thread::scope(|scope| {
+        let start = |rank: usize| scope.spawn(move || run_rank(pair, rank, way, reduces, iterations));
+        [0, 1].map(start).map(|thread| thread.join().unwrap())
+    });
+    let mut slower: Vec<f64> = first.into_iter().zip(second).map(|(a, b)| a.max(b)).collect();
+    slower.sort_by(f64::total_cmp);
+    slower[(iterations - 1) / 2]
+}
+
 fn main() {
     let given: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     let example = ["shm", "all_reduce", "2000", "2200", "9944", "22372"].map(String::from);
     let arguments = if given.len() > 3 { &given[..] } else { &example };
     let (reduces, iterations) = (arguments[1] == "all_reduce", arguments[2].parse().unwrap());
     let sockets = (arguments[0] == "tcp").then(connected);
+    let ways = match (&sockets, arguments[0].as_str()) {
+        (Some(sockets), _) => vec![Way::Sockets(sockets)],
+        (_, "private") => {
+            vec![Way::Kernel, Way::Staged(<[u8]>::copy_from_slice), Way::Staged(copy_past_cache)]
+        }
+        (_, kind) => vec![Way::Direct { is_shared: kind == "shared" }],
+    };
     for bytes in arguments[3..].iter().map(|size| size.parse::<usize>().unwrap()) {
-        let pair = Pair {
-            flags: Default::default(),
-            mailboxes: [(); 2].map(|()| Mailbox(UnsafeCell::new(touched(bytes)))),
-        };
-        let [first, second] = std::thread::scope(|scope| {
-            let start = |rank: usize| {
-                let (pair, socket) = (&pair, sockets.as_ref().map(|sockets| &sockets[rank]));
-                scope.spawn(move || run_rank(pair, rank, socket, reduces, iterations))
-            };
-            [0, 1].map(start).map(|thread| thread.join().unwrap())
-        });
-        let mut slower: Vec<f64> = first.into_iter().zip(second).map(|(a, b)| a.max(b)).collect();
-        slower.sort_by(f64::total_cmp);
-        println!("{bytes} {:.3}", slower[(iterations - 1) / 2]);
+        let times = ways.iter().map(|&way| median_us(way, bytes, reduces, iterations));
+        println!("{bytes} {:.3}", times.fold(f64::INFINITY, f64::min));
     }
 }

@@ -1,9 +1,10 @@
 //! Private items that the benches and fuzzers need. Not part of the public API.
 
-pub use crate::model::{DType, ReduceOp};
+pub use crate::model::{DType, Pages, ReduceOp};
 pub use crate::sys::buffer::HostBuffer;
 pub use crate::sys::cache::copy_past_cache;
 pub use crate::sys::reduce::Reducer;
+pub use crate::sys::shared::{BufferLocator, read_process};
 
 /// Each function must return, whatever its input.
 pub mod fuzz {

@@ -39,7 +39,7 @@ impl Settling {
 
 impl Auto {
     pub const PRECISION_PERCENT: f64 = 2.0;
-    pub const BUDGET: Duration = Duration::from_millis(100);
+    pub const BUDGET: Duration = Duration::from_millis(50);
     /// With `--samples`, a case ends here at the latest, because its raw times are kept.
     pub const MOST_SAMPLES: u64 = 10_000;
 

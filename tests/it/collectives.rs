@@ -92,13 +92,22 @@ fn fresh_inputs_validate_where_peers_read_them_in_place() {
 }
 
 #[test]
+fn two_ranks_validate_on_every_route_through_shared_memory() {
+    assert_eq!(
+        validate("--backend shm --ranks 2 --size 1032,70008,1100008 --placement both --iters 2").len(),
+        14
+    );
+}
+
+#[test]
 #[ignore = "needs 6 GB of memory"]
 fn messages_beyond_the_cache_and_beyond_2_31_elements_validate() {
     let validates = |cases: &str| {
         let report = run(&mut collbench(&format!("{cases} --iters 1 --warmup 0 --format json"))).json();
         assert!(report["results"].as_array().unwrap().iter().all(|result| result["validated"] == true));
     };
-    let large = "--collective all_to_all,all_reduce --placement both --size 300M";
+    let large =
+        "--collective all_to_all,all_reduce,broadcast,reduce_scatter --placement both --size 100000008";
     validates(&format!("--backend shm {large}"));
     validates(&format!("--backend shm --shared-buffers {large}"));
     validates("--backend gloo --collective all_reduce --dtype uint8 --size 2049M");

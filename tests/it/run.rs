@@ -228,3 +228,22 @@ fn doctor_lists_every_backend_with_a_verdict() {
     };
     assert_eq!(["gloo", "tcp", "ucc"].map(verdict), ["ok", "ok", "missing"]);
 }
+
+#[test]
+fn auto_chooses_the_iterations_and_says_how_precise_they_are() {
+    let auto = |flags: &str| run(&mut collbench(&format!("--collective all_reduce --backend gloo {flags}")));
+    let report = auto("--size 8 --budget 1ns --precision 5% --samples --format json").json();
+    let (config, result) = (&report["config"], &report["results"][0]);
+    assert_eq!(json!([config["iters"], config["precision"], config["budget"]]), json!(["auto", "5%", "1ns"]));
+    assert_eq!(json!([result["iterations"], result["precision"]["asked_percent"]]), json!([5, 5.0]));
+    let time = |name: &str| result["latency_us"][name].as_f64().unwrap();
+    let widest = 100.0 * (time("max") - time("p50")).max(time("p50") - time("min")) / time("p50");
+    let reached = result["precision"]["within_launch_percent"].as_f64().unwrap();
+    assert!((reached - widest).abs() <= 0.2 + widest / 100.0, "{result}");
+
+    assert!(auto("--size 8 --iters auto --budget 1ms").expect_code(0).stdout.contains("± in launch"));
+    let fixed = auto("--size 8 --iters 3 --budget 1s").expect_message("no effect without --iters auto");
+    assert!(!fixed.stdout.contains("± in launch"));
+    auto("--precision 0.02").expect_code(2).expect_message("a fraction or a percentage");
+    auto("--iters many").expect_code(2).expect_message("or auto");
+}

@@ -30,6 +30,8 @@ LIBRARIES = {
 
 # The collbench under test, which `main` sets before any section runs.
 binary = "collbench"
+# An earlier collbench to set it against, if one was given.
+release = ""
 
 
 def report(flags: str, launcher: Sequence[str] = ()) -> Report:
@@ -83,6 +85,11 @@ def imb_all_reduce(sizes: Sequence[int], iterations: int) -> dict[int, float]:
     """IMB's t_avg on huge pages, by size."""
     times = imb(["Allreduce"], sizes, iterations, "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")
     return {size: time for (_, size), time in times.items()}
+
+
+def imb_sweep() -> None:
+    """IMB's all_reduce from 4 B to 256 MiB, with its own choice of iterations."""
+    output([*LIBRARIES["Intel MPI"][0], f"{_INTEL}/bin/IMB-MPI1", "-msglog", "2:28", "Allreduce"])
 
 
 def openblas_gflops(side: int, products: int) -> float:

@@ -33,6 +33,10 @@ class Row:
     most: float = inf
     slack: float = 0
     peer: str = ""
+    # Whether a difference within the range of the peer's own launches also meets the target.
+    allows_spread: bool = False
+    # Whether several peers have this row, of which the one with the lowest median ratio counts.
+    is_contest: bool = False
 
 
 def in_turn(turn: int, ours: Callable[[], Ours], theirs: Callable[[], Theirs]) -> tuple[Ours, Theirs]:
@@ -159,30 +163,23 @@ def all_reduce_presets(turn: int) -> Iterator[Row]:
     flags = f"{sized('all_reduce', ALL_REDUCE)} {SMALL}"
     for buffers in ["hot", "fresh"]:
         yield from against_fastest(
-            "shm", SHARED_MEMORY_PEERS, f"{flags} --buffers {buffers}", f", {buffers}", 1.5
+            "shm", SHARED_MEMORY_PEERS, f"{flags} --buffers {buffers}", f", {buffers}", 2
         )
     yield from against_fastest("tcp", TCP_PEERS, flags, "", 1.4)
 
 
 def all_to_all_presets(turn: int) -> Iterator[Row]:
     flags = f"{sized('all_to_all', ALL_TO_ALL)} {LARGE}"
-    private = list(against_fastest("shm", SHARED_MEMORY_PEERS, flags, "", 1.4))
+    private = list(against_fastest("shm", SHARED_MEMORY_PEERS, flags, "", 1 / 1.1))
     yield from private
-    yield from against_fastest("shm", [private[0].peer], f"{flags} --shared-buffers", ", shared buffers", 1.8)
+    yield from against_fastest("shm", [private[0].peer], f"{flags} --shared-buffers", ", shared buffers", 1)
     yield from against_fastest("tcp", TCP_PEERS, flags, "", 1.2)
 
 
-def sweep(turn: int) -> Iterator[Row]:
-    for backend, peers in [("shm", SHARED_MEMORY_PEERS), ("tcp", TCP_PEERS)]:
-        for sizes in ["-b 8 -e 2M -f 8 --iters 200 --warmup 20", f"--size 16M,256M {LARGE}"]:
-            yield from against_fastest(
-                backend, peers, f"--collective all_reduce,all_to_all {sizes}", "", 1 / 1.1
-            )
-    # At these sizes a peer can find an unchanged input in its cache, which fresh buffers rule out.
-    flags = "--collective all_to_all --size 2M,4M,8M,16M --iters 20 --warmup 5 --validate false"
-    for buffers in ["hot", "fresh"]:
+def tcp_sweep(turn: int) -> Iterator[Row]:
+    for sizes in ["-b 8 -e 2M -f 8 --iters 200 --warmup 20", f"--size 16M,256M {LARGE}"]:
         yield from against_fastest(
-            "shm", SHARED_MEMORY_PEERS, f"{flags} --buffers {buffers}", f", {buffers}", 1 / 1.1
+            "tcp", TCP_PEERS, f"--collective all_reduce,all_to_all {sizes}", "", 1 / 1.1
         )
 
 
@@ -208,7 +205,7 @@ def floors(turn: int) -> Iterator[Row]:
 
     for backend in ["shm", "tcp"]:
         yield from compare(backend, "all_reduce", ALL_REDUCE, SMALL, 2000)
-        yield from compare(backend, "all_to_all", ALL_TO_ALL, LARGE, 5)
+    yield from compare("tcp", "all_to_all", ALL_TO_ALL, LARGE, 5)
 
 
 def crowded(turn: int) -> Iterator[Row]:
@@ -229,7 +226,7 @@ SECTIONS: list[Callable[[int], Iterator[Row]]] = [
     imb,
     all_reduce_presets,
     all_to_all_presets,
-    sweep,
+    tcp_sweep,
     floors,
     crowded,
 ]

@@ -20,7 +20,11 @@ pub static ENTRY: Entry = Entry {
 
 fn open(context: &Context) -> Result<Box<dyn Backend>> {
     let is_one_host = context.place.local_size == context.place.world_size;
-    let rule = if is_one_host && !context.crowded { fastest_over_loopback } else { ScheduleKind::fastest };
+    let rule = match (is_one_host, context.crowded) {
+        (false, _) => ScheduleKind::fastest_over_links,
+        (true, false) => fastest_over_loopback,
+        (true, true) => ScheduleKind::fastest,
+    };
     let chooser = Chooser::forced_or(context.tuning.algorithm.as_deref(), rule)?;
     let connect = |context: &Context| scheduled::connect_sockets(context, Protocol::Eager);
     let mesh = connect(context)?;

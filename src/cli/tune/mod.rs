@@ -21,7 +21,7 @@ use crate::results::{console, files};
 use launcher::{SeriesLauncher, Trial};
 
 const TUNING: &str = "Tuning";
-/// The default `--budget`. Launches are the evidence here, so many short ones beat a few long ones.
+/// Unless `--iters` or `--duration` is given, each size has this `--budget`.
 const CASE_BUDGET: Duration = Duration::from_millis(60);
 
 #[derive(Debug, clap::Args)]

@@ -38,9 +38,11 @@ pub trait Slots {
     fn load(&self, counter: Counter, order: Ordering) -> u64;
     fn store(&self, counter: Counter, value: u64, order: Ordering);
 
+    /// With `streams`, the stores bypass the cache.
+    ///
     /// # Safety
     /// Nothing else may read or write the payload meanwhile.
-    unsafe fn write(&self, payload: Payload, bytes: &[u8]);
+    unsafe fn write(&self, payload: Payload, bytes: &[u8], streams: bool);
 
     /// # Safety
     /// Nothing may write the payload meanwhile.
@@ -77,18 +79,30 @@ impl<S: Slots> RingEnd<S> {
         Self { outgoing, incoming, sent: 0, consumed: 0, received: 0, spares }
     }
 
-    /// Returns false if the ring is full.
+    /// Returns false if the ring is full. With `streams`, a slot is written past the cache, which spares
+    /// the sender from winning its lines back from the receiver. A spare's lines are the sender's already.
     #[inline]
-    pub fn try_send(&mut self, bytes: &[u8]) -> bool {
+    pub fn try_send(&mut self, bytes: &[u8], streams: bool) -> bool {
+        self.try_write(bytes, streams, bytes.len() > S::SHORT_BYTES)
+    }
+
+    /// Sends as a rank does that holds no spare.
+    pub fn try_send_in_slot(&mut self, bytes: &[u8], streams: bool) -> bool {
+        self.try_write(bytes, streams, false)
+    }
+
+    #[inline]
+    fn try_write(&mut self, bytes: &[u8], streams: bool, wants_spare: bool) -> bool {
         let count = self.outgoing.count();
         if self.in_flight_at_least(count as u64) {
             return false;
         }
         let slot = self.sent as usize & (count - 1);
-        let spare = self.spares.pop_if(|_| bytes.len() > S::SHORT_BYTES);
+        let spare = self.spares.pop_if(|_| wants_spare);
+        let payload = spare.map_or(Payload::Slot(slot), Payload::Spare);
         // SAFETY: the peer has released the slot's last message and any spare held here, and waits
         // for the store below.
-        unsafe { self.outgoing.write(spare.map_or(Payload::Slot(slot), Payload::Spare), bytes) };
+        unsafe { self.outgoing.write(payload, bytes, streams && spare.is_none()) };
         self.sent += 1;
         let flag = self.sent * FLAG_BASE + spare.unwrap_or(SPARES) as u64;
         self.outgoing.store(Counter::Filled(slot), flag, Release);
@@ -121,7 +135,7 @@ impl<S: Slots> RingEnd<S> {
     /// pieces. The message must stay as it is until [`Self::is_drained`].
     pub fn try_offer(&mut self, message: Option<&[u8]>) -> bool {
         // Exposing the address makes the compiler finish its writes to the message before the send.
-        self.try_send(&message.map_or(0, |message| message.as_ptr().expose_provenance()).to_ne_bytes())
+        self.try_send(&message.map_or(0, |message| message.as_ptr().expose_provenance()).to_ne_bytes(), false)
     }
 
     /// Hands what [`Self::try_offer`] sent to `take`, and releases it if that returns true.
@@ -210,7 +224,7 @@ mod tests {
             counter.store(value, order);
         }
 
-        unsafe fn write(&self, payload: Payload, bytes: &[u8]) {
+        unsafe fn write(&self, payload: Payload, bytes: &[u8], _: bool) {
             // SAFETY: loom runs one thread at a time.
             self.cell(payload).with_mut(|byte| unsafe { *byte = bytes[0] });
         }
@@ -228,8 +242,8 @@ mod tests {
             *(if step == 'r' { &mut received } else { &mut sent }) += 1;
             while !match step {
                 'r' => end.try_receive(1, |bytes| assert_eq!(bytes, [received])),
-                's' => end.try_send(&[sent]),
-                _ => end.try_send(&[sent; 2]),
+                's' => end.try_send(&[sent], false),
+                _ => end.try_send(&[sent; 2], false),
             } {
                 loom::thread::yield_now();
             }

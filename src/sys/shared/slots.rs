@@ -10,6 +10,7 @@ use super::file::{FileLocator, OpenFile, failed};
 use super::ring::{Counter, Payload, SPARES, Slots};
 use crate::model::{Pages, Result};
 use crate::sys::buffer::Mapping;
+use crate::sys::cache::copy_past_cache;
 
 /// Counters lie two cache lines apart, because processors fetch lines in pairs.
 const APART: usize = 128;
@@ -143,9 +144,11 @@ impl Slots for SharedSlots {
     }
 
     #[inline]
-    unsafe fn write(&self, payload: Payload, bytes: &[u8]) {
+    unsafe fn write(&self, payload: Payload, bytes: &[u8], streams: bool) {
         // SAFETY: `payload` checks the bounds, and the caller has the payload to itself.
-        unsafe { self.payload(payload, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+        let target =
+            unsafe { std::slice::from_raw_parts_mut(self.payload(payload, bytes.len()), bytes.len()) };
+        if streams { copy_past_cache(target, bytes) } else { target.copy_from_slice(bytes) }
     }
 
     #[inline]

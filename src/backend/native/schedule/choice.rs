@@ -1,7 +1,7 @@
 //! Which schedule runs a case.
 
 use super::builder::Builder;
-use super::{Schedule, direct, doubling, gloo, ring, tree};
+use super::{Schedule, bruck, direct, doubling, gloo, ring, tree};
 use crate::backend::Algorithm;
 use crate::model::Collective::*;
 use crate::model::{Case, Error, Result, named_enum};
@@ -17,6 +17,7 @@ named_enum! {
         RecursiveDoubling = "recursive-doubling",
         HalvingDoubling = "halving-doubling",
         Dissemination = "dissemination",
+        Bruck = "bruck",
     }
 }
 
@@ -38,6 +39,7 @@ impl ScheduleKind {
         "recursive-doubling",
         "halving-doubling",
         "dissemination",
+        "bruck",
     ];
 
     /// The best schedule for the size and the number of ranks.
@@ -49,7 +51,7 @@ impl ScheduleKind {
                 Self::RecursiveDoubling
             }
             AllReduce if ranks.is_power_of_two() && bytes / ranks < LARGE_SHARE => Self::HalvingDoubling,
-            AllReduce if bytes / ranks < SMALL => Self::HalvingDoubling,
+            AllReduce if ranks > 3 && bytes / ranks < LARGE_SHARE => Self::Bruck,
             AllReduce => Self::Ring,
             Reduce | Broadcast if few_large_pieces => Self::Ring,
             Reduce | Broadcast => Self::Tree,
@@ -59,6 +61,17 @@ impl ScheduleKind {
             AllToAll if ranks > 2 && ranks.is_multiple_of(2) && bytes >= LARGE_SHARE => Self::Pairwise,
             Barrier => Self::Dissemination,
             _ => Self::Direct,
+        }
+    }
+
+    /// The best schedule between hosts, where a tree's root would carry the message several times over
+    /// its one link.
+    pub fn fastest_over_links(case: &Case) -> Self {
+        let fills_a_chain =
+            case.ranks > 2 && case.share_bytes() / case.ranks >= ring::LEAST_CHAIN_PIECE_BYTES;
+        match case.collective {
+            Reduce | Broadcast if fills_a_chain => Self::Ring,
+            _ => Self::fastest(case),
         }
     }
 
@@ -77,6 +90,7 @@ impl ScheduleKind {
             (Self::RecursiveDoubling, AllReduce) => doubling::all_reduce,
             (Self::RecursiveDoubling, AllGather) if case.ranks.is_power_of_two() => doubling::all_gather,
             (Self::HalvingDoubling, AllReduce) => doubling::halving_doubling_all_reduce,
+            (Self::Bruck, AllReduce) => bruck::all_reduce,
             (Self::Dissemination, Barrier) => doubling::dissemination_barrier,
             (Self::Pairwise, ReduceScatter) => direct::reduce_scatter,
             (_, AllReduce | Reduce | ReduceScatter | Barrier) => return None,
@@ -168,6 +182,7 @@ mod tests {
             for (ranks, power) in (1..20).flat_map(|ranks| (0..34).map(move |power| (ranks, power))) {
                 let case = Case::new(collective, ranks, 1 << power);
                 assert_eq!(Chooser::Rule(ScheduleKind::fastest).declines(&case), None);
+                assert_eq!(Chooser::Rule(ScheduleKind::fastest_over_links).declines(&case), None);
             }
         }
     }
@@ -178,6 +193,21 @@ mod tests {
         let expected =
             "recursive-doubling does not run all_gather on 3 ranks; choose from direct, pairwise, ring";
         assert_eq!(reason.unwrap(), expected);
+    }
+
+    #[test]
+    fn no_host_sends_more_than_its_share_from_64_kib() {
+        for (ranks, count) in (3..=8).flat_map(|ranks| [16_800, 168_000].map(|count| (ranks, count))) {
+            for (collective, most) in [(AllReduce, 8 * count / ranks * (ranks - 1)), (Broadcast, 4 * count)] {
+                for rank in 0..ranks {
+                    let case = Case::new(collective, ranks, count);
+                    let schedule =
+                        Chooser::Rule(ScheduleKind::fastest_over_links).schedule(&case, rank).unwrap();
+                    let sent: usize = schedule.sends.iter().map(|send| send.range.len()).sum();
+                    assert!(sent <= most, "{case} on {ranks} ranks: rank {rank} sends {sent}");
+                }
+            }
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Collective algorithms as data. A [`Schedule`] is one rank's part in one case: rounds of messages
 //! and copies over byte ranges of a single allocation, which is the case's layout and then scratch.
 
+mod bruck;
 mod builder;
 mod choice;
 mod direct;
@@ -17,6 +18,7 @@ pub use choice::{Chooser, ScheduleKind};
 
 use crate::backend::Algorithm;
 use crate::model::{Collective, Part};
+use crate::sys::cache::{copy_past_cache, make_past_cache};
 use crate::sys::reduce::Reducer;
 
 /// A message to take in.
@@ -76,11 +78,6 @@ impl Schedule {
         })
     }
 
-    /// Whether every run reduces into the whole of this range.
-    pub fn rewrites(&self, range: &Range<usize>) -> bool {
-        self.reducer.is_some() && self.output.start <= range.start && range.end <= self.output.end
-    }
-
     /// Renumbers the peers, as from a group's ranks to the world's.
     pub fn map_peers(&mut self, map: impl Fn(usize) -> usize) {
         self.sends.iter_mut().for_each(|send| send.peer = map(send.peer));
@@ -103,6 +100,24 @@ impl Schedule {
                 let [target, operand] = both.expect("an operand is its target or lies apart from it");
                 reducer.combine_into(target, operand, bytes);
             }
+        }
+    }
+
+    /// Delivers with streaming stores, unless the target is being read anyway.
+    pub fn deliver_past_cache(&self, receive: &Receive, offset: usize, bytes: &[u8], memory: &mut [u8]) {
+        let piece = |start: usize| start + offset..start + offset + bytes.len();
+        let target = piece(receive.range.start);
+        match receive.operand.zip(self.reducer.as_ref()) {
+            None if !receive.swap => copy_past_cache(&mut memory[target], bytes),
+            Some((operand, reducer)) if operand != receive.range.start => {
+                let both = memory.get_disjoint_mut([target, piece(operand)]);
+                let [target, operand] = both.expect("an operand is its target or lies apart from it");
+                make_past_cache(target, |start, sum| {
+                    let part = start..start + sum.len();
+                    reducer.combine_into(sum, &operand[part.clone()], &bytes[part]);
+                });
+            }
+            _ => self.deliver(receive, offset, bytes, memory),
         }
     }
 

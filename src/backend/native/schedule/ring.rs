@@ -5,8 +5,11 @@ use std::ops::Range;
 use super::builder::Builder;
 use super::{pieces, shifted};
 
-/// What a chain forwards at a time.
+/// The most and the least that a chain forwards at a time.
 pub const CHAIN_PIECE_BYTES: usize = 256 << 10;
+pub const LEAST_CHAIN_PIECE_BYTES: usize = 8 << 10;
+/// A chain's last link stands idle until the first piece has come, for one part in this many of the time.
+const CHAIN_FILL_SHARE: usize = 32;
 /// Each rank's part of a slice, which with the socket's copies of it fits a core's cache.
 const SLICE_CHUNK_BYTES: usize = 128 << 10;
 
@@ -103,12 +106,18 @@ pub fn all_gather(plan: &mut Builder, parts: &[Range<usize>]) {
     }
 }
 
+fn chain_pieces(plan: &Builder) -> impl Iterator<Item = Range<usize>> + use<> {
+    let bytes = plan.case.share_bytes();
+    let piece = bytes.checked_div(CHAIN_FILL_SHARE * plan.ranks.saturating_sub(2)).unwrap_or(usize::MAX);
+    pieces(bytes, 1 << piece.clamp(LEAST_CHAIN_PIECE_BYTES, CHAIN_PIECE_BYTES).ilog2())
+}
+
 /// A pipeline from the root: each rank forwards one piece while it receives the next.
 pub fn broadcast(plan: &mut Builder) {
     let place = plan.places_after_root();
     let source = if place == 0 { plan.input.start } else { plan.output.start };
     plan.copy(plan.input.clone(), plan.output.start);
-    for piece in pieces(plan.output.len(), CHAIN_PIECE_BYTES) {
+    for piece in chain_pieces(plan) {
         if place > 0 {
             plan.receive(plan.behind(1), shifted(&piece, source));
             plan.end_round();
@@ -122,7 +131,7 @@ pub fn broadcast(plan: &mut Builder) {
 /// A pipeline to the root. Partial results alternate between the two halves of any scratch.
 pub fn reduce(plan: &mut Builder) {
     let (place, input) = (plan.places_after_root(), plan.input.start);
-    for (index, piece) in pieces(plan.input.len(), CHAIN_PIECE_BYTES).enumerate() {
+    for (index, piece) in chain_pieces(plan).enumerate() {
         let mut partial = shifted(&piece, input);
         if place + 1 < plan.ranks {
             if place == 0 {

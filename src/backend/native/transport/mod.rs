@@ -5,7 +5,7 @@ pub mod socket;
 
 use std::ops::Range;
 
-use crate::backend::native::schedule::{Round, Schedule};
+use crate::backend::native::schedule::{LocalCopy, Round, Schedule};
 use crate::model::{Pages, Result};
 use crate::sys::buffer::HostBuffer;
 use crate::sys::cache::copy_past_cache;
@@ -33,6 +33,34 @@ pub trait Transport {
         }
         schedule.finish(memory);
         Ok(())
+    }
+}
+
+/// A round's local copies, which are made piece by piece between the work on its messages.
+struct Copies<'a> {
+    left: &'a [LocalCopy],
+    /// The bytes of the first copy that have been copied.
+    done: usize,
+    streams: bool,
+}
+
+impl<'a> Copies<'a> {
+    #[inline]
+    fn new(round: Round<'a>, streams: bool) -> Self {
+        Self { left: round.copies, done: 0, streams }
+    }
+
+    /// Copies up to `limit` bytes, and returns whether there were any.
+    #[inline]
+    fn advance(&mut self, memory: &mut [u8], limit: usize) -> bool {
+        let Some((copy, rest)) = self.left.split_first() else { return false };
+        let (start, count) = (copy.from.start + self.done, limit.min(copy.from.len() - self.done));
+        copy_within(memory, start..start + count, copy.to + self.done, self.streams);
+        self.done += count;
+        if self.done == copy.from.len() {
+            (self.left, self.done) = (rest, 0);
+        }
+        true
     }
 }
 

@@ -6,17 +6,13 @@ use crate::backend::native::schedule::{Receive, Schedule};
 use crate::job::control::Control;
 use crate::model::{Error, Pages, Result};
 use crate::sys::buffer::HostBuffer;
-use crate::sys::cache::copy_past_cache;
 use crate::sys::shared::{BufferLocator, Offer, PeerBuffer, read_process};
-
-/// This much is fetched before it is reduced, so that it is still in the cache by then.
-const STAGE_BYTES: usize = 128 << 10;
 
 pub enum Direct {
     /// Buffers are private, and the kernel does not let ranks read each other's.
     Forbidden,
     /// Buffers are private, and the kernel copies from them.
-    Kernel { pids: Vec<u32>, stage: Vec<u8> },
+    Kernel { pids: Vec<u32> },
     /// Buffers are shared. The address of each of ours comes with every peer's for that operation.
     Mapped { control: Arc<Control>, buffers: Vec<(usize, Vec<Option<PeerBuffer>>)> },
 }
@@ -34,10 +30,18 @@ impl Direct {
         if control.all_gather(works)?.contains(&false) {
             return Ok(Self::Forbidden);
         }
-        Ok(Self::Kernel {
-            pids: ranks.into_iter().map(|(pid, _)| pid).collect(),
-            stage: vec![1; STAGE_BYTES],
-        })
+        Ok(Self::Kernel { pids: ranks.into_iter().map(|(pid, _)| pid).collect() })
+    }
+
+    /// A shorter message crosses the ring sooner. The kernel gains later where inputs are rewritten,
+    /// because the receiver then never has the message in its cache.
+    pub fn least_bytes(&self, rewrites_inputs: bool) -> usize {
+        match self {
+            Self::Forbidden => usize::MAX,
+            Self::Kernel { .. } if rewrites_inputs => 1 << 20,
+            Self::Kernel { .. } => 512 << 10,
+            Self::Mapped { .. } => 128 << 10,
+        }
     }
 
     pub fn name(&self) -> &'static str {
@@ -79,22 +83,17 @@ impl Direct {
             Error::from_peer(peer, format!("cannot read rank {peer}'s buffer: {cause}"))
         };
         match self {
-            Self::Kernel { pids, .. } if receive.operand.is_none() => {
+            Self::Kernel { pids } => {
+                assert!(receive.operand.is_none(), "the kernel cannot reduce");
                 read_process(pids[peer], offer.address(), &mut memory[receive.range.clone()])
                     .map_err(|error| lost(&error))
             }
-            Self::Kernel { pids, stage } => (0..bytes).step_by(STAGE_BYTES).try_for_each(|offset| {
-                let piece = &mut stage[..STAGE_BYTES.min(bytes - offset)];
-                read_process(pids[peer], offer.address() + offset, piece).map_err(|error| lost(&error))?;
-                schedule.deliver(receive, offset, piece, memory);
-                Ok(())
-            }),
             Self::Mapped { buffers, .. } => {
                 let ours = buffers.iter().find(|(own, _)| *own == memory.as_ptr().addr());
                 let theirs = ours.and_then(|(_, peers)| peers[peer].as_ref());
                 let message = theirs.ok_or_else(|| lost(&"it is not shared"))?.offered(offer, bytes);
                 match streams {
-                    true => copy_past_cache(&mut memory[receive.range.clone()], message),
+                    true => schedule.deliver_past_cache(receive, 0, message, memory),
                     false => schedule.deliver(receive, 0, message, memory),
                 }
                 Ok(())

@@ -21,8 +21,8 @@ use connection::Connection;
 use frame::Opcode;
 use rustix::event::{PollFd, Timespec, poll};
 
-use super::Transport;
-use crate::backend::native::schedule::{LocalCopy, Round, Schedule};
+use super::{Copies, Transport};
+use crate::backend::native::schedule::{Round, Schedule};
 use crate::model::{Error, Pages, Progress, Result};
 use crate::sys::buffer::HostBuffer;
 use crate::sys::cache::last_level_cache_bytes;
@@ -194,7 +194,7 @@ impl Transport for Mesh {
         for receive in round.receives {
             self.enlist(receive.peer).incoming.post(receive);
         }
-        let mut copies = Copies { left: round.copies, done: 0, streams: schedule.bytes > self.cache_bytes };
+        let mut copies = Copies::new(round, schedule.bytes > self.cache_bytes);
         let mut stall = Stall::default();
         while let Some(peer) = self.awaited_peer() {
             if self.serve(schedule, memory)? || copies.advance(memory, COPY_BYTES) {
@@ -215,28 +215,6 @@ struct Stall {
     turns: u32,
     since: Option<Instant>,
     length: Duration,
-}
-
-/// A round's local copies, which are made while the sockets have nothing to do.
-struct Copies<'a> {
-    left: &'a [LocalCopy],
-    /// The bytes of the first copy that have been copied.
-    done: usize,
-    streams: bool,
-}
-
-impl Copies<'_> {
-    /// Copies up to `limit` bytes, and returns whether there were any.
-    fn advance(&mut self, memory: &mut [u8], limit: usize) -> bool {
-        let Some((copy, rest)) = self.left.split_first() else { return false };
-        let (start, count) = (copy.from.start + self.done, limit.min(copy.from.len() - self.done));
-        super::copy_within(memory, start..start + count, copy.to + self.done, self.streams);
-        self.done += count;
-        if self.done == copy.from.len() {
-            (self.left, self.done) = (rest, 0);
-        }
-        true
-    }
 }
 
 const SAME_CALLS: &str = "all ranks must make the same calls, with the same sizes and types";
