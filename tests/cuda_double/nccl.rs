@@ -131,6 +131,7 @@ fn collective(
         };
         if let Some((_, op)) = reduction {
             require((0..=AVERAGE).contains(&op), "an unknown operator")?;
+            require(ranks > 1 || op != AVERAGE || dtype < 10, "one rank cannot average float8")?;
         }
         require(!choice.forces_ll128, "LL128 is forced, on GPUs that do not support it")?;
         let is_recent = matches!(kind, AllToAll | Gather { .. } | Scatter { .. });

@@ -58,11 +58,13 @@ fn validate_every_case(ranks: usize, dtypes: &str, roots: &str) {
     let report = validated(ranks, &flags, &[]);
     for skipped in list(&report["skipped"]) {
         let reason = skipped["reason"].as_str().unwrap();
-        assert!(reason.contains("no in-place form") || reason.contains("at least 2 ranks"), "{skipped}");
+        let known = ["no in-place form", "at least 2 ranks", "on a single rank"];
+        assert!(known.iter().any(|words| reason.contains(words)), "{skipped}");
     }
     let all_reduces = list(&report["results"]).iter().filter(|result| result["collective"] == "all_reduce");
     let dtypes = if dtypes == "all" { 12 } else { dtypes.split(',').count() };
-    assert_eq!(all_reduces.count(), dtypes * 5 * 2);
+    let float8_averages_skipped = if ranks == 1 { 2 } else { 0 };
+    assert_eq!(all_reduces.count(), (dtypes * 5 - float8_averages_skipped) * 2);
 }
 
 #[test]
@@ -101,6 +103,14 @@ fn float8_is_moved_anywhere_but_reduced_only_where_nccl_can() {
         assert_eq!(report["results"][0]["wire_dtype"], "uint8");
         assert!(report["skipped"][0]["reason"].as_str().unwrap().contains(reason));
     }
+}
+
+#[test]
+fn one_rank_skips_the_average_of_float8() {
+    let flags = format!("--collective all_reduce --dtype float8_e5m2 --op sum,avg --size 64 {ONCE}");
+    let report = validated(1, &flags, &[]);
+    assert_eq!(report["results"][0]["op"], "sum");
+    assert!(report["skipped"][0]["reason"].as_str().unwrap().contains("on a single rank"));
 }
 
 #[test]
@@ -295,6 +305,7 @@ fn gpu_check_passes_on_one_gpu_and_fails_on_wrong_data() {
         "nccl-tests' flags",
         "symmetric registration",
         "a series, with",
+        "a model, on several",
     ] {
         assert_eq!(verdict(&printed, check).trim(), "ok", "{printed}");
     }

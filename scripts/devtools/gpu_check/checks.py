@@ -26,11 +26,17 @@ MATMUL_TYPES = ["float32", "tf32", "float16", "bfloat16"]
 # The counts of torch_cuda_loop.py.
 LIKE_TORCH = "--warmup 10 --iters 30"
 MATMULS = "--mode compute --num-compute 10"
+ROUNDS = 3
 # Our speed over PyTorch's.
 MATMUL_AIM = 0.97
 LARGE_AIM = 1 / 1.03
 SMALL_AIM = 1.0
 LONGEST_VALIDATION_S = 10
+PLUGIN = """import torch.distributed as dist
+def all_reduce(tensor):
+    dist.reduce(tensor, 0)
+    dist.broadcast(tensor, 0)
+"""
 
 
 @dataclass
@@ -121,17 +127,25 @@ def survives_a_killed_rank(host: Host) -> str:
     return f"the others named it and exited 3 after {time.monotonic() - killed:.1f} s"
 
 
-def beside_torch(host: Host, ranks: int, ours: dict[str, tuple[float, float]]) -> str:
-    """`ours` maps each of torch_cuda_loop.py's cases to our microseconds and the aim."""
-    path = host.new_file()
-    host.run_ranks([PYTHON, PEERS / "torch_cuda_loop.py", path, *ours], ranks)
-    theirs = read(path)
-    lines = [
-        f"{case}: {us:.1f} us, PyTorch {theirs[case]:.1f} us, speed {theirs[case] / us:.3f}x (aim {aim:.2f}x)"
-        for case, (us, aim) in ours.items()
-    ]
-    if any(theirs[case] / us < aim for case, (us, aim) in ours.items()):
-        raise Failed("\n".join(["slower than the aim", *lines]))
+def beside_torch(host: Host, ranks: int, measure: Callable[[], dict[str, tuple[float, float]]]) -> str:
+    """`measure` maps each of torch_cuda_loop.py's cases to our microseconds and the aim.
+
+    A GPU's clock falls as it heats, so the two sides alternate and the median round is quoted.
+    """
+    rounds = []
+    for _ in range(ROUNDS):
+        ours, path = measure(), host.new_file()
+        host.run_ranks([PYTHON, PEERS / "torch_cuda_loop.py", path, *ours], ranks)
+        rounds.append((ours, read(path)))
+    lines, keeps_up = [], True
+    for case, (_, aim) in ours.items():
+        timed = sorted((theirs[case] / mine[case][0], mine[case][0]) for mine, theirs in rounds)
+        speed, us = timed[len(timed) // 2]
+        spread = f"{timed[0][0]:.3f} to {timed[-1][0]:.3f}"
+        lines.append(f"{case}: {us:.1f} us, PyTorch {us * speed:.1f} us, speed {speed:.3f}x ({spread})")
+        keeps_up &= speed >= aim
+    if not keeps_up:
+        raise Failed("\n".join(["slower than PyTorch", *lines]))
     return "\n".join(lines)
 
 
@@ -149,12 +163,13 @@ def matmul_times(host: Host, sizes: Sizes) -> dict[str, float]:
 
 
 def matmuls_keep_up(host: Host, sizes: Sizes) -> str:
-    times = matmul_times(host, sizes)
     try:
         require_torch(host)
     except NotAvailable as reason:
-        raise NotAvailable(f"{len(times)} types ran correctly, but {reason}") from None
-    return beside_torch(host, 1, {case: (us, MATMUL_AIM) for case, us in times.items()})
+        raise NotAvailable(f"{len(matmul_times(host, sizes))} types ran correctly, but {reason}") from None
+    return beside_torch(
+        host, 1, lambda: {case: (us, MATMUL_AIM) for case, us in matmul_times(host, sizes).items()}
+    )
 
 
 def collectives_keep_up(host: Host, sizes: Sizes) -> str:
@@ -168,7 +183,7 @@ def collectives_keep_up(host: Host, sizes: Sizes) -> str:
         aim = LARGE_AIM if size == sizes.large_bytes else SMALL_AIM
         return f"{result['collective']}:{size}", (result["latency_us"]["p50"], aim)
 
-    return beside_torch(host, host.gpus, dict(map(entry, host.measure(flags, host.gpus)["results"])))
+    return beside_torch(host, host.gpus, lambda: dict(map(entry, host.measure(flags, host.gpus)["results"])))
 
 
 def other_backend_validates(host: Host, backend: str) -> str:
@@ -191,6 +206,14 @@ def other_backend_validates(host: Host, backend: str) -> str:
         raise
 
 
+def plugin_validates(host: Host) -> str:
+    require_torch(host)
+    plugin = host.new_file(".py")
+    plugin.write_text(PLUGIN)
+    flags = f"--collective all_reduce --size 4100 {ONCE}"
+    return validates(host, flags, 2, f"torch:nccl,python:{shlex.quote(str(plugin))}")
+
+
 def checks(host: Host, sizes: Sizes) -> Iterator[tuple[str, Callable[[], str]]]:
     """The most important come first, as the time may run out."""
     worlds = [1, 2, 3] if host.gpus == 1 else sorted({2, host.gpus})
@@ -204,6 +227,7 @@ def checks(host: Host, sizes: Sizes) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "PyTorch's records", partial(records.saves_torch_records, host)
     yield "diagnose", partial(commands.diagnoses, host, sizes.diagnose_flags)
     yield "replay", partial(commands.replays, host, sizes.workload)
+    yield "a model, on several streams", partial(commands.replays_a_model, host)
     yield "a series, with tune's lists", partial(commands.obeys_lists, host)
     yield "tune", partial(commands.tunes, host, sizes.tune_seconds)
     yield "nccl-tests' flags", partial(commands.stands_in, host)
@@ -220,6 +244,7 @@ def checks(host: Host, sizes: Sizes) -> Iterator[tuple[str, Callable[[], str]]]:
         ("CUDA graphs", f"--collective all --placement both --cuda-graph --timing pipelined {small}", most),
         ("pipelined, fresh buffers", f"--collective all --timing pipelined --buffers fresh {small}", 2),
         ("every call validated", f"--collective all --validate every {small}", 2),
+        ("--iters auto", "--collective all_reduce,stream --size 4100 --iters auto", 2),
         ("sub-groups", f"--collective all --group-stride 2 {small}", 4),
         ("comms-compute", f"--mode comms-compute {with_matmuls}", 2),
         ("overlap", f"--mode overlap {with_matmuls}", 2),
@@ -230,6 +255,7 @@ def checks(host: Host, sizes: Sizes) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "validation's speed", partial(validates_quickly, host, sizes)
     yield "no all_reduce", partial(needs_no_all_reduce, host)
     yield "an injected delay", partial(shows_a_late_rank, host)
+    yield "a plug-in on CUDA", partial(plugin_validates, host)
     for backend in ["torch-nccl", "xla", "mpi", "ucc"]:
         yield f"{backend} on CUDA", partial(other_backend_validates, host, backend)
 

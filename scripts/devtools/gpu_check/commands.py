@@ -1,6 +1,7 @@
 """Checks of `diagnose`, `replay`, `tune` and the stand-in for nccl-tests."""
 
 import json
+import shlex
 import shutil
 
 from .. import Failed, process, require
@@ -11,6 +12,14 @@ from .launches import Host, NotAvailable, require_validated
 LONGEST_LATENCY_US = 50
 LATE_US = 2000
 NCCL_TESTS_TOLERANCE = 0.03
+SMALL_MODEL = {
+    "model_type": "llama",
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_attention_heads": 4,
+    "num_hidden_layers": 2,
+    "vocab_size": 64,
+}
 
 
 def diagnoses(host: Host, size_flags: str) -> str:
@@ -29,6 +38,16 @@ def diagnoses(host: Host, size_flags: str) -> str:
 
 def replays(host: Host, workload: str) -> str:
     report = host.measure(f"replay {workload} --backend nccl --iters 3 --warmup 1", 2)
+    require_validated(report)
+    return f"a step takes {report['results'][0]['latency_us']['p50']:.0f} us"
+
+
+def replays_a_model(host: Host) -> str:
+    """Sharded weights are gathered on a stream of their own, while the matmuls run."""
+    config = host.new_file()
+    config.write_text(json.dumps(SMALL_MODEL))
+    flags = f"replay --model {shlex.quote(str(config))} --fsdp 2 --seq-len 16 --backend nccl"
+    report = host.measure(f"{flags} --iters 3 --warmup 1", 2)
     require_validated(report)
     return f"a step takes {report['results'][0]['latency_us']['p50']:.0f} us"
 

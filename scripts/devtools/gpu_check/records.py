@@ -43,10 +43,10 @@ def saves_torch_records(host: Host) -> str:
     variables = dict.fromkeys(["TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"], "2000")
     host.run_ranks([PYTHON, PEERS / "torch_records.py", host.folder], 2, variables)
     require(len(list(host.folder.glob("flight/*"))) == 2, "a rank saved no flight record")
-    try:
-        host.measure(
-            f"replay {shlex.quote(str(host.folder / 'trace'))} --backend nccl --iters 2 --warmup 0", 2
-        )
-    except Failed as failure:
-        raise Failed(f"the records are saved, but the trace does not replay\n{failure}") from None
-    return "trace/ and flight/, and the trace replays"
+    for name in ["trace", "flight"]:
+        folder = shlex.quote(str(host.folder / name))
+        try:
+            host.measure(f"replay {folder} --backend nccl --iters 2 --warmup 0", 2)
+        except Failed as failure:
+            raise Failed(f"the records are saved, but {name}/ does not replay\n{failure}") from None
+    return "trace/ and flight/, and both replay"

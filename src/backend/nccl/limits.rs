@@ -27,6 +27,8 @@ pub fn declines(case: &Case, version: Version, compute_major: u32) -> Option<Str
         Some(format!("reducing {dtype} needs NCCL {}, and this is {version}", Version::FLOAT8))
     } else if compute_major < HOPPER {
         Some(format!("NCCL reduces {dtype} only on compute capability {HOPPER}.0 and later"))
+    } else if case.op == ReduceOp::Avg && case.ranks == 1 {
+        Some(format!("NCCL has no kernel that averages {dtype} on a single rank"))
     } else if (dtype, case.op) == (DType::Float8E4M3, ReduceOp::Avg) && case.ranks > MOST_RANKS_AVERAGING_E4M3
     {
         Some(format!("{dtype} cannot hold 1/{}, by which NCCL would multiply for an average", case.ranks))
