@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import os
 import random
+import shlex
 import signal
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
-from . import Failed, require
+from . import REPOSITORY, Failed, require
 from .collbench import Report, executable, read
 from .hosts import hosts
 from .process import Command, as_ranks, require_root, wait_for
@@ -41,6 +42,26 @@ WORKLOADS = {
     "shutdown": "--size 64 --iters 10",
 }
 LONG_WORKLOAD = "-b 64 -e 1M --duration 300ms"
+MODEL = shlex.quote(str(REPOSITORY / "bench-configs/models/llama-405b.json"))
+# The other commands, each with its backend and with flags that keep it measuring until it is struck.
+COMMANDS = {
+    "auto": ("shm", "--collective all -b 64 -e 16M --iters auto --budget 500ms --precision 0.01%"),
+    "stream": ("tcp", "--collective stream --size 64K --duration 1m"),
+    "plug-in": (f"python:{REPOSITORY}/examples/plugins/ring.py", f"--collective all_reduce {LONG_WORKLOAD}"),
+    "replay": ("gloo", "replay dlrm --duration 1m"),
+    "model": (
+        "tcp",
+        f"replay --model {MODEL} --pp 3 --layers 3 --phase decode --no-matmuls --duration 1m",
+    ),
+    "diagnose": ("tcp", "diagnose --duration 1m"),
+    "series": ("tcp", "--collective all_reduce --size 64 --duration 1s --vary placement=in,out"),
+    "tune": (
+        "tcp",
+        "tune --collective all_reduce --size 64 --duration 1s --vary CANDIDATE=1 --time-limit 2s",
+    ),
+}
+# These start several launches and go on after one fails, which may take this much longer.
+GOES_ON_S = {"series": 2.0, "tune": 4.0}
 
 
 @dataclass(frozen=True)
@@ -51,11 +72,12 @@ class Trial:
     launcher: str  # self, env, hosts, or an mpirun
     victim: int
     delay_s: float
+    command: str = "run"
 
     @property
     def timeout_s(self) -> int:
         """Python workers are silent while they import their framework."""
-        return 10 if self.backend in WORKER_BACKENDS else 2
+        return 10 if self.backend in WORKER_BACKENDS or self.command == "plug-in" else 2
 
 
 def draw(rng: random.Random, fault: str, phase: str, backend: str) -> Trial:
@@ -74,6 +96,12 @@ def draw(rng: random.Random, fault: str, phase: str, backend: str) -> Trial:
     return Trial(fault, phase, backend, launcher, victim, rng.uniform(0, longest))
 
 
+def draw_command(rng: random.Random, fault: str, command: str) -> Trial:
+    launcher = "self" if command in GOES_ON_S else rng.choice(["self", "env"])
+    backend, victim = COMMANDS[command][0], rng.randrange(RANKS)
+    return Trial(fault, "measure", backend, launcher, victim, rng.uniform(0.2, 0.5), command)
+
+
 def plan(seed: int, runs: int, short: bool) -> list[Trial]:
     rng = random.Random(seed)
     if short:
@@ -85,7 +113,9 @@ def plan(seed: int, runs: int, short: bool) -> list[Trial]:
         kinds += [(fault, "", "") for fault in ["absent", "cut-host", "cut-pair"] for _ in range(4)]
         rng.shuffle(kinds)
         kinds = list(itertools.islice(itertools.cycle(kinds), runs))
-    return [draw(rng, *kind) for kind in kinds]
+    trials = [draw(rng, *kind) for kind in kinds]
+    others = [] if short else list(itertools.product(["kill", "freeze"], COMMANDS)) * (runs // 60)
+    return trials + [draw_command(rng, *kind) for kind in others]
 
 
 class Blame(Enum):
@@ -106,9 +136,11 @@ class Job:
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
         self.earlier_segments = set(os.listdir("/dev/shm"))
         (folder / "tmp").mkdir()
-        command = [binary, "--backend", trial.backend, "--collective", "all_reduce"]
-        command += ["--timeout", f"{trial.timeout_s}s", "--json", str(folder / "report.json")]
-        command += WORKLOADS.get(trial.phase, LONG_WORKLOAD).split()
+        flags = f"--collective all_reduce {WORKLOADS.get(trial.phase, LONG_WORKLOAD)}"
+        command = [binary, *shlex.split(flags if trial.command == "run" else COMMANDS[trial.command][1])]
+        command += ["--backend", trial.backend, "--timeout", f"{trial.timeout_s}s"]
+        saving = {"series": ["--json", f"{folder}/launches/"], "tune": ["--out", str(folder)]}
+        command += saving.get(trial.command, ["--json", str(folder / "report.json")])
         if trial.launcher == "self":
             self.start(0, [*command, "--ranks", str(RANKS)])
         elif trial.launcher == "env":
@@ -133,6 +165,10 @@ class Job:
             )
 
     def report(self) -> Report:
+        """Of several launches, the first that has a fault."""
+        if self.trial.command in GOES_ON_S:
+            launches = map(read, sorted(self.folder.glob("launches/*.json")))
+            return next((launch for launch in launches if launch["fault"]), {})
         path = self.folder / "report.json"
         return read(path) if path.exists() else {}
 
@@ -157,19 +193,37 @@ class Job:
         self.cleanup.close()
 
 
+def children(pid: int) -> list[int]:
+    with contextlib.suppress(OSError):
+        lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
+        return sorted(map(int, " ".join(lists).split()))
+    return []
+
+
+def ranks_below(pid: int) -> list[int]:
+    """The ranks of the launch that a series has under way, in the order in which they were started."""
+    below = children(pid)
+    return below if len(below) == RANKS else next(filter(None, map(ranks_below, below)), [])
+
+
 def reach_phase(job: Job) -> int:
     """Waits for the trial's phase, and returns the victim's process id."""
     trial, first = job.trial, next(iter(job.processes.values()))
     if trial.phase == "rendezvous" and trial.launcher == "self":
-        children = Path(f"/proc/{first.pid}/task/{first.pid}/children")
-        wait_for(lambda: len(children.read_text().split()) > trial.victim, PATIENCE_S, 0)
-        pid = int(children.read_text().split()[trial.victim])
+        wait_for(lambda: len(children(first.pid)) > trial.victim, PATIENCE_S, 0)
+        pid = children(first.pid)[trial.victim]
         wait_for(lambda: b"COLLBENCH_INTERNAL" in Path(f"/proc/{pid}/environ").read_bytes(), PATIENCE_S, 0)
         return pid
     if trial.phase == "rendezvous":
         time.sleep(0.3)
         return job.processes[trial.victim].pid
+    if trial.command in GOES_ON_S:
+        require(wait_for(lambda: ranks_below(first.pid), PATIENCE_S), "the series started no launch")
+        pid = ranks_below(first.pid)[trial.victim]
+        time.sleep(trial.delay_s)
+        return pid
     sign = {"connect": "ranks", "warmup": "backends"}.get(trial.phase, "results")
+    sign = sign if trial.command in ["run", "plug-in"] else "backends"
     wait_for(lambda: job.report().get(sign) or first.poll() is not None, PATIENCE_S, 0.0005)
     require(job.report().get(sign), "the job did not reach the phase")
     time.sleep(trial.delay_s)
@@ -214,6 +268,7 @@ def check(job: Job) -> tuple[str, Blame]:
     limit_s = KILL_NOTICED_S if trial.fault == "kill" else trial.timeout_s + BEYOND_TIMEOUT_S
     # Open MPI waits a second between the signals with which it ends a job, and sends three.
     limit_s += 2 if trial.launcher == "mpirun.openmpi" else 0
+    limit_s += GOES_ON_S.get(trial.command, 0)
     require(took_s <= limit_s, f"took {took_s:.1f} s; the limit is {limit_s} s")
     finished = before.get("results", [])
     require(report.get("results", [])[: len(finished)] == finished, "a finished case was lost")
@@ -225,7 +280,9 @@ def check(job: Job) -> tuple[str, Blame]:
             require(not left, f"shared memory remains: {left}")
     if too_late:
         return "after the end", Blame.UNCHECKED
-    require(0 not in codes if under_mpirun else codes == {3}, f"exit codes {codes}")
+    # `tune` may exclude the candidate that it lost, and still come to an answer.
+    expected = {0, 3} if trial.command == "tune" else {3}
+    require(0 not in codes if under_mpirun else codes <= expected, f"exit codes {codes}")
     return check_blame(job, report.get("fault"), cut_hosts)
 
 
@@ -258,18 +315,24 @@ def isolate_shared_memory() -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=executable)
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=200, help="of `run`; the other commands add a quarter")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--short", action="store_true", help="a dozen runs, with every kind of fault")
     parser.add_argument("--only", type=int, nargs="+", metavar="N", help="repeat these numbered runs")
-    for name, choices in [("--fault", FAULTS), ("--phase", PHASES), ("--backend", BACKENDS)]:
-        parser.add_argument(name, nargs="+", choices=choices, default=choices, help="keep only these runs")
+    for name, choices in [
+        ("--fault", FAULTS),
+        ("--phase", PHASES),
+        ("--backend", BACKENDS),
+        ("--command", ["run", *COMMANDS]),
+    ]:
+        parser.add_argument(name, nargs="+", choices=choices, help="keep only these runs")
     options = parser.parse_args()
+    filters = {name: getattr(options, name) for name in ["fault", "phase", "backend", "command"]}
     trials = [
         (number, trial)
         for number, trial in enumerate(plan(options.seed, options.runs, options.short))
         if not options.only or number in options.only
-        if trial.fault in options.fault and trial.phase in options.phase and trial.backend in options.backend
+        if all(getattr(trial, name) in kept for name, kept in filters.items() if kept)
     ]
     require(trials, "none of the planned runs is of that kind")
     require_root()
@@ -288,7 +351,8 @@ def main() -> int:
             finally:
                 job.close()
         endings[ending] += 1
-        what = f"{trial.fault} rank {trial.victim}, {trial.backend}, {trial.launcher}, aimed at {trial.phase}"
+        subject = trial.backend if trial.command == "run" else trial.command
+        what = f"{trial.fault} rank {trial.victim}, {subject}, {trial.launcher}, aimed at {trial.phase}"
         print(f"{number:3} {what}: {ending}{details}", flush=True)
     print(f"{endings.total()} runs:", ", ".join(f"{count} {name}" for name, count in sorted(endings.items())))
     print("Blame:", ", ".join(f"{blames[blame]} {blame.value}" for blame in Blame))
