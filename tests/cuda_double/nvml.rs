@@ -30,7 +30,8 @@ export! {
     }
     fn nvmlDeviceGetFieldValues(_device: usize, _count: i32, words: &mut [u32; 10]) {
         // The field comes first. The type, the status and the value follow two 64-bit times.
-        words[6..9].copy_from_slice(&if words[0] == 90 { [1, 0, 25_000] } else { [0, NOT_SUPPORTED as u32, 9] });
+        let field = if words[0] == 90 { [1, 0, 25_000] } else { [0, NOT_SUPPORTED as u32, 9] };
+        words[6..9].copy_from_slice(&field);
         0
     }
 }
