@@ -106,10 +106,9 @@ pub fn all_gather(plan: &mut Builder, parts: &[Range<usize>]) {
     }
 }
 
-fn chain_pieces(plan: &Builder) -> impl Iterator<Item = Range<usize>> + use<> {
-    let bytes = plan.case.share_bytes();
-    let piece = bytes.checked_div(CHAIN_FILL_SHARE * plan.ranks.saturating_sub(2)).unwrap_or(usize::MAX);
-    pieces(bytes, 1 << piece.clamp(LEAST_CHAIN_PIECE_BYTES, CHAIN_PIECE_BYTES).ilog2())
+fn chain_piece_bytes(plan: &Builder) -> usize {
+    let piece = plan.case.share_bytes().checked_div(CHAIN_FILL_SHARE * plan.ranks.saturating_sub(2));
+    1 << piece.unwrap_or(usize::MAX).clamp(LEAST_CHAIN_PIECE_BYTES, CHAIN_PIECE_BYTES).ilog2()
 }
 
 /// A pipeline from the root: each rank forwards one piece while it receives the next.
@@ -117,7 +116,7 @@ pub fn broadcast(plan: &mut Builder) {
     let place = plan.places_after_root();
     let source = if place == 0 { plan.input.start } else { plan.output.start };
     plan.copy(plan.input.clone(), plan.output.start);
-    for piece in chain_pieces(plan) {
+    for piece in pieces(plan.case.share_bytes(), chain_piece_bytes(plan)) {
         if place > 0 {
             plan.receive(plan.behind(1), shifted(&piece, source));
             plan.end_round();
@@ -128,16 +127,16 @@ pub fn broadcast(plan: &mut Builder) {
     }
 }
 
-/// A pipeline to the root. Partial results alternate between the two halves of any scratch.
+/// A pipeline to the root. Partial results alternate between the first two pieces of any scratch.
 pub fn reduce(plan: &mut Builder) {
-    let (place, input) = (plan.places_after_root(), plan.input.start);
-    for (index, piece) in chain_pieces(plan).enumerate() {
+    let (place, input, piece_bytes) = (plan.places_after_root(), plan.input.start, chain_piece_bytes(plan));
+    for (index, piece) in pieces(plan.case.share_bytes(), piece_bytes).enumerate() {
         let mut partial = shifted(&piece, input);
         if place + 1 < plan.ranks {
             if place == 0 {
                 partial = shifted(&piece, plan.output.start);
             } else if !plan.scratch.is_empty() {
-                partial = shifted(&(0..piece.len()), plan.scratch.start + index % 2 * CHAIN_PIECE_BYTES);
+                partial = shifted(&(0..piece.len()), plan.scratch.start + index % 2 * piece_bytes);
             }
             plan.reduce(plan.rank + 1, partial.clone(), input + piece.start);
             plan.end_round();

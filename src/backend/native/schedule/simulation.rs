@@ -209,6 +209,28 @@ fn every_schedule_is_right_for_every_root_and_awkward_count() {
 }
 
 #[test]
+fn schedules_that_are_just_cut_into_pieces_are_right() {
+    check([(3, 1025), (3, 3100), (5, 2049)].into_iter().flat_map(|(ranks, count)| cases(ranks, count)));
+}
+
+/// Building a schedule needs no memory, so this reaches the sizes between those that are simulated.
+#[test]
+fn every_schedule_stays_within_its_allocation_at_every_size() {
+    for (ranks, count) in [2, 3, 6].into_iter().flat_map(|ranks| (8..22).map(move |power| (ranks, 1 << power))) {
+        for case in cases(ranks, count + 1) {
+            let choosers = algorithms(&case).chain([Chooser::Gloo]);
+            for schedule in choosers.flat_map(|chooser| schedules(chooser, &case)) {
+                let sends = schedule.sends.iter().map(|send| send.range.end);
+                let receives = schedule.receives.iter().map(|receive| receive.range.end);
+                let copies = schedule.copies.iter().map(|copy| copy.to + copy.from.len());
+                let end = sends.chain(receives).chain(copies).max();
+                assert!(end <= Some(schedule.bytes), "{}: {case} on {ranks} ranks", schedule.algorithm);
+            }
+        }
+    }
+}
+
+#[test]
 #[ignore = "slow"]
 fn schedules_of_many_segments_are_right() {
     let is_cut = |case: &Case| case.collective.reduces() || case.collective == Collective::Broadcast;
