@@ -56,7 +56,9 @@ impl<T: Transport + Send + 'static> Scheduled<T> {
         };
         let barrier = aligner.schedule(&Case::new(Collective::Barrier, place.world_size, 0), place.rank)?;
         let pages = context.tuning.pages;
-        transport.prepare(&barrier, pages)?;
+        // A barrier has no data, and a transport must not keep the address of a buffer that is gone.
+        let unused = transport.prepare(&barrier, pages)?;
+        transport.release(unused);
         let (streams, own_context) = (HashMap::new(), context.clone());
         let connect = Box::new(move || connect(&own_context));
         let library =
