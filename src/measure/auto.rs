@@ -75,9 +75,11 @@ impl Auto {
         wanted.max(FEWEST_ITERATIONS.saturating_sub(iterations)).div_ceil(turns).max(1)
     }
 
-    /// The iterations of every pipelined burst.
-    pub fn burst(&self, fitting: impl Fn(Duration) -> u64) -> u64 {
-        fitting(self.budget / 10).clamp(FEWEST_ITERATIONS, LONGEST_BURST)
+    /// The iterations of every pipelined burst. They follow from the fastest warm-up block, because the
+    /// last one may be the stall that ended the warm-up.
+    pub fn burst(&self, settling: &Settling) -> u64 {
+        let fitting = settling.fastest.map_or(0.0, |each| (self.budget / 10).div_duration_f64(each));
+        (fitting as u64).clamp(FEWEST_ITERATIONS, LONGEST_BURST)
     }
 }
 
@@ -148,6 +150,12 @@ mod tests {
     fn the_warm_up_outlasts_a_falling_time() {
         let (result, warmed) = alone(|call| 10.0 + 200.0 * 0.97f64.powi(call as i32));
         assert!(warmed > 200 && result.latency_us.max < Some(10.5), "{warmed}: {:?}", result.latency_us);
+    }
+
+    #[test]
+    fn a_stall_in_the_warm_up_does_not_shorten_the_bursts() {
+        let results = measure(Timing::Pipelined, 1, |_, call| if call == 3 { 50_000.0 } else { 90.0 });
+        assert_eq!(results[0].0.longest_burst, Some(100));
     }
 
     #[test]

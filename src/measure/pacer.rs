@@ -117,7 +117,7 @@ impl<'a> Pacer<'a> {
                 let wanted = self.auto_block(auto, &account, turns)?;
                 // A burst's length changes the figure, so the slowest backend fixes it for all.
                 if self.accounts.iter().all(|each| each.iterations == 0) {
-                    let bursts = self.accounts.iter().map(|each| auto.burst(|time| each.fitting(time)));
+                    let bursts = self.accounts.iter().map(|each| auto.burst(&each.settling));
                     self.longest_burst = bursts.fold(self.longest_burst, u64::min);
                 }
                 if most_lead_in > 0 {

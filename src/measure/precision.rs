@@ -19,15 +19,17 @@ const MOST_KEPT: usize = 1 << 13;
 pub struct Batches {
     /// Whether the figure is a mean rather than a median.
     of_means: bool,
-    /// Each stands for `stride` consecutive times, as their mean or else as the first of them.
+    /// Each stands for `stride` consecutive times, as their mean or else as a random one of them. A fixed
+    /// one would show only one kind of iteration where slow and quick ones alternate.
     kept: Vec<f64>,
     stride: u64,
     seen: u64,
+    random: fastrand::Rng,
 }
 
 impl Batches {
     pub fn new(of_means: bool) -> Self {
-        Self { of_means, kept: Vec::new(), stride: 1, seen: 0 }
+        Self { of_means, kept: Vec::new(), stride: 1, seen: 0, random: fastrand::Rng::with_seed(0) }
     }
 
     pub fn record(&mut self, time: f64) {
@@ -35,11 +37,12 @@ impl Batches {
         self.seen += 1;
         match self.kept.last_mut().filter(|_| place > 0) {
             Some(last) if self.of_means => *last += (time - *last) / (place + 1) as f64,
+            Some(last) if self.random.u64(..=place) == 0 => *last = time,
             Some(_) => {}
             None => self.kept.push(time),
         }
         if self.kept.len() == MOST_KEPT && self.seen.is_multiple_of(self.stride) {
-            let merge = |pair: &[f64]| if self.of_means { mean(pair) } else { pair[0] };
+            let merge = |pair: &[f64]| if self.of_means { mean(pair) } else { pair[self.random.usize(..2)] };
             self.kept = self.kept.chunks(2).map(merge).collect();
             self.stride *= 2;
         }
@@ -107,6 +110,15 @@ mod tests {
             };
             let held = (0..200).filter(holds).count();
             assert!(held >= 180, "{held} of 200");
+        }
+    }
+
+    #[test]
+    fn alternating_times_never_come_to_look_precise() {
+        for count in [1000, 20_000] {
+            let alternating =
+                batches(false, (0..count).map(|index| [100.0, 200.0][index % 2] + (index % 7) as f64));
+            assert!(alternating.percent().unwrap() > 20.0, "{count}: {:?}", alternating.percent());
         }
     }
 
