@@ -59,16 +59,24 @@ impl OpenBackend {
             .or_else(|| self.backend.declines(case))
     }
 
-    /// Says in a result whose code ran, and where.
+    /// Says in a result whose code ran, and where. The pattern names every field, so that a new one does
+    /// not compile until it has been given its place.
     pub fn stamp(&self, result: &mut CaseResult, communicates: bool) {
+        #[rustfmt::skip]
+        let Tuning {
+            cuda_graph, pages,
+            // These are read from the config, and `compare::SETUP_FLAGS` keeps their values apart.
+            algorithm: _, shared_buffers: _, register: _, graph_calls: _, aggregate: _,
+            // These show in the result's buffers and clock, and in the backend's list of GPUs.
+            rewrites_inputs: _, blocking: _, gpus: _,
+        } = self.tuning;
         let obeys = |switch| communicates && self.kind.switches.contains(&switch);
         result.backend.clone_from(&self.info.name);
         result.device = Some(self.info.device);
         result.implementation = Some(self.info.implementation.clone());
         result.clock = Some(self.info.clock);
-        result.cuda_graph = self.tuning.cuda_graph && obeys(Switch::CudaGraph);
-        result.pages =
-            Some(self.tuning.pages).filter(|_| obeys(Switch::Pages) && self.info.device == DeviceKind::Cpu);
+        result.cuda_graph = cuda_graph && obeys(Switch::CudaGraph);
+        result.pages = Some(pages).filter(|_| obeys(Switch::Pages) && self.info.device == DeviceKind::Cpu);
     }
 }
 

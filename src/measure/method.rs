@@ -54,17 +54,13 @@ impl Method {
     /// Copies to a result the settings that tell its case from others. The pattern names every
     /// field, so that a new one does not compile until it has been given its place.
     pub fn stamp(&self, result: &mut CaseResult) {
+        #[rustfmt::skip]
         let Self {
-            timing,
-            buffers,
-            like: Likeness { like, .. },
-            length,
-            longest_burst: _,
-            warmup: _,
-            validate: _,
-            tolerance: _,
-            inject_delay: _,
-            samples: _,
+            timing, buffers, like: Likeness { like, .. }, length,
+            // These are read from the config, and `compare::SETUP_FLAGS` keeps their values apart.
+            longest_burst: _, tolerance: _, inject_delay: _,
+            // Results that differ only in these are repeats of one measurement.
+            warmup: _, validate: _, samples: _,
         } = *self;
         result.timing = Some(timing);
         result.precision = length.auto().map(|auto| Precision::asked(auto.precision_percent));

@@ -78,23 +78,31 @@ impl Experiment for Point {
         let Some((case, size)) = &self.collective else {
             return CaseResult { mode, compute, ..CaseResult::new("", Subject::Matmul, 0) };
         };
-        let has_data = case.collective.has_data();
-        let pairs_replace_root = case.collective == Collective::PingPong && case.pattern != Pattern::Standard;
+        // The pattern names every field, so that a new one does not compile until it is in the report or
+        // out of it.
+        #[rustfmt::skip]
+        let Case {
+            collective, dtype, root, placement, grouping, ref pattern, window,
+            // These are stated through the case's methods, or follow from what is stated.
+            op: _, count: _, ranks: _, spread: _, stream: _,
+        } = *case;
+        let has_data = collective.has_data();
+        let pairs_replace_root = collective == Collective::PingPong && *pattern != Pattern::Standard;
         CaseResult {
-            dtype: has_data.then_some(case.dtype),
+            dtype: has_data.then_some(dtype),
             op: case.reduction(),
-            placement: has_data.then_some(case.placement),
+            placement: has_data.then_some(placement),
             mode,
-            root: (case.collective.has_root() && !pairs_replace_root).then_some(case.root),
-            group: (case.grouping != Grouping::World).then(|| case.grouping.to_string()),
+            root: (collective.has_root() && !pairs_replace_root).then_some(root),
+            group: (grouping != Grouping::World).then(|| grouping.to_string()),
             pattern: case.pattern_label(),
-            window: (case.collective == Collective::Stream).then_some(case.window),
+            window: (collective == Collective::Stream).then_some(window),
             size_name: size.name.clone(),
             requested_bytes: size.bytes,
             compute,
             algorithm: prepared.first().map(|prepared| prepared.algorithm.to_string()),
             wire_dtype: prepared.first().and_then(|prepared| prepared.wire_dtype.clone()),
-            ..CaseResult::new("", case.collective.into(), case.bytes())
+            ..CaseResult::new("", collective.into(), case.bytes())
         }
     }
 

@@ -38,6 +38,9 @@ fn whatever_changes_the_measurement_makes_a_column() {
             ["shared_buffers=false", "shared_buffers=true"],
         ),
         (json!({"config": {"register": "local"}}), none(), ["register unset", "register=local"]),
+        (json!({"config": {"aggregate": 8}}), none(), ["aggregate unset", "aggregate=8"]),
+        (json!({"config": {"graph_calls": 20}}), none(), ["graph_calls unset", "graph_calls=20"]),
+        (json!({"config": {"longest_burst": 4}}), none(), ["longest_burst unset", "longest_burst=4"]),
         (json!({"environment": {"NCCL_ALGO": "Tree"}}), none(), ["NCCL_ALGO unset", "NCCL_ALGO=Tree"]),
         (json!({"variant": {"MY_KNOB": "1"}}), none(), ["MY_KNOB unset", "MY_KNOB=1"]),
     ] {

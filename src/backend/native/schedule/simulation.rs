@@ -216,7 +216,9 @@ fn schedules_that_are_just_cut_into_pieces_are_right() {
 /// Building a schedule needs no memory, so this reaches the sizes between those that are simulated.
 #[test]
 fn every_schedule_stays_within_its_allocation_at_every_size() {
-    for (ranks, count) in [2, 3, 6].into_iter().flat_map(|ranks| (8..22).map(move |power| (ranks, 1 << power))) {
+    for (ranks, count) in
+        [2, 3, 6].into_iter().flat_map(|ranks| (8..22).map(move |power| (ranks, 1 << power)))
+    {
         for case in cases(ranks, count + 1) {
             let choosers = algorithms(&case).chain([Chooser::Gloo]);
             for schedule in choosers.flat_map(|chooser| schedules(chooser, &case)) {

@@ -9,8 +9,17 @@ use crate::model::{CaseResult, KeyField, Pages, Report};
 
 /// Config keys that change what is measured, although they are no part of a case's key.
 /// A report that lacks one of them did not use it.
-pub const SETUP_FLAGS: &[&str] =
-    &["algorithm", "shared_buffers", "register", "inject_delay", "like", "tolerance"];
+pub const SETUP_FLAGS: &[&str] = &[
+    "algorithm",
+    "shared_buffers",
+    "register",
+    "inject_delay",
+    "like",
+    "tolerance",
+    "longest_burst",
+    "aggregate",
+    "graph_calls",
+];
 
 /// A variable with one of these words in its name tells jobs or logs apart, and tunes nothing.
 const JOB_WORDS: &[&str] = &["ID", "UUID", "JOBID", "DEBUG", "LOG", "DUMP", "DIR", "TMPDIR", "VISIBLE"];
