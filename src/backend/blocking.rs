@@ -1,14 +1,14 @@
 //! A backend made from a library whose calls return when they are done, timed by the host clock.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use super::timeline::Timeline;
+use super::marks::Marks;
 use super::{Algorithm, Backend, Context, Entry, Prepared, Spot};
 use crate::backend::device::{Device, Memory, Multiplier};
 use crate::model::{
     BackendInfo, Case, ClockKind, Error, Kernel, KernelId, Lane, Layout, OperationId, Player, Program,
-    Progress, Result, Side, Step,
+    Progress, Result, Side, Step, lock,
 };
 
 /// A collective bound to its buffers.
@@ -98,7 +98,7 @@ impl<O: Operation> Held<O> {
     fn with<R>(&mut self, access: impl FnOnce(&mut dyn Operation) -> R) -> R {
         match self {
             Self::Own(operation) => access(operation),
-            Self::Shared(shared) => access(&mut **shared.lock().unwrap_or_else(PoisonError::into_inner)),
+            Self::Shared(shared) => access(&mut **lock(shared)),
         }
     }
 
@@ -116,7 +116,7 @@ impl<O: Operation> Held<O> {
 }
 
 fn call_shared(shared: &Shared) -> Result<()> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner).call()
+    lock(shared).call()
 }
 
 pub struct Blocking<L: Library> {
@@ -213,34 +213,34 @@ impl<L: Library> Backend for Blocking<L> {
 
     fn execute_checked(&mut self, program: &Program, passes: usize, spots: &[Spot]) -> Result<Vec<u64>> {
         spots.iter().try_for_each(|spot| self.operations[spot.operation].0.place_marker(spot))?;
-        let (main_steps, timeline) = (program.only(Lane::Main), Timeline::new(program, passes));
+        let (main_steps, marks) = (program.only(Lane::Main), Marks::new(program, passes));
         let others = Lane::ALL[1..].iter().map(|&lane| (lane, program.only(lane)));
         let others = Vec::from_iter(others.filter(|(_, steps)| !steps.steps().is_empty()));
         let shared = Vec::from_iter(self.operations.iter().map(|(operation, _)| match operation {
             Held::Own(_) => None,
             Held::Shared(shared) => Some(Arc::clone(shared)),
         }));
-        let (timeline_ref, progress) = (&timeline, &*self.progress);
+        let (marks_ref, progress) = (&marks, &*self.progress);
         // The side lane has the kernels if there is one, and otherwise the main lane.
         let mut multipliers = Some(&mut self.multipliers[..]);
         let mut local = |has_kernels: bool, shared| {
             let multipliers = multipliers.take_if(|_| has_kernels).unwrap_or_default();
-            LocalLane { timeline: timeline_ref, progress, multipliers, shared }
+            LocalLane { marks: marks_ref, progress, multipliers, shared }
         };
         let (library, operations) = (&mut self.library, &mut self.operations);
         std::thread::scope(|scope| {
             let helpers = Vec::from_iter(others.iter().map(|(lane, steps)| {
                 let mut player = local(*lane == Lane::Side, &shared[..]);
-                scope.spawn(move || timeline_ref.abandon_on_error(steps.play(passes, &mut player)))
+                scope.spawn(move || marks_ref.abandon_on_error(steps.play(passes, &mut player)))
             }));
             let mut main = MainLane { library, operations, spots, local: local(true, &[]) };
-            let main_result = timeline.abandon_on_error(main_steps.play(passes, &mut main));
+            let main_result = marks.abandon_on_error(main_steps.play(passes, &mut main));
             let panicked = |_| Err(Error::failure("a lane's thread panicked"));
             helpers
                 .into_iter()
                 .fold(main_result, |first, helper| first.and(helper.join().unwrap_or_else(panicked)))
         })?;
-        timeline.into_marks()
+        marks.into_times()
     }
 
     fn release(&mut self) -> Result<()> {
@@ -259,10 +259,10 @@ impl<L: Library> Backend for Blocking<L> {
 
 /// The steps that need no library.
 struct LocalLane<'a> {
-    timeline: &'a Timeline,
+    marks: &'a Marks,
     progress: &'a Progress,
     multipliers: &'a mut [Box<dyn Multiplier>],
-    /// By operation. It is empty on the main lane.
+    /// The index is the operation. The main lane has none.
     shared: &'a [Option<Shared>],
 }
 
@@ -270,10 +270,10 @@ impl Player for LocalLane<'_> {
     #[inline]
     fn perform(&mut self, _: Lane, step: Step) -> Result<()> {
         match step {
-            Step::Mark { slot } => self.timeline.mark(slot),
-            Step::Await { slot } => self.timeline.wait_for(slot),
+            Step::Mark { slot } => self.marks.mark(slot),
+            Step::Await { slot } => self.marks.wait_for(slot),
             Step::Delay { nanoseconds } => {
-                self.timeline.spin(nanoseconds);
+                self.marks.spin(nanoseconds);
                 self.progress.tick();
             }
             Step::Call { operation } => {

@@ -3,6 +3,7 @@
 mod algorithm;
 pub mod blocking;
 pub mod device;
+mod marks;
 mod mpi;
 pub mod native;
 mod nccl;
@@ -11,7 +12,6 @@ mod registry;
 mod spot;
 #[cfg(test)]
 mod tests;
-mod timeline;
 mod ucc;
 mod vendor;
 
@@ -158,14 +158,13 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        let (cuda_graph, shared_buffers, rewrites_inputs) = Default::default();
         Self {
             algorithm: None,
-            cuda_graph,
-            shared_buffers,
+            cuda_graph: false,
+            shared_buffers: false,
             register: None,
             pages: Pages::Huge,
-            rewrites_inputs,
+            rewrites_inputs: false,
             graph_calls: None,
             aggregate: None,
             gpus: None,
@@ -181,7 +180,7 @@ pub struct Context {
     pub name: &'static str,
     pub loading: Loading,
     pub place: Place,
-    /// For bootstrap only; never on the measured path.
+    /// It serves the set-up, and is never on the measured path.
     pub control: Arc<Control>,
     pub progress: Arc<Progress>,
     /// One of [`Entry::devices`].

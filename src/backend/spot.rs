@@ -8,7 +8,7 @@ pub struct Spot {
     pub operation: OperationId,
     pub side: Side,
     pub offset: usize,
-    /// At most 8 bytes.
+    /// It has at most 8 bytes.
     pub marker: Vec<u8>,
     /// The message for a marker that is still there. Without one, this rank's marker only makes
     /// sure that another rank's changes.

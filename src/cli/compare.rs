@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use crate::backend::BackendKind;
+use crate::experiment::diagnose::parse_link_rate;
 use crate::model::{Error, KeyField, Result, exit};
-use crate::results::analysis::compare::{Comparison, Reference, kept_apart, parse_link_rate};
+use crate::results::analysis::compare::{Comparison, Reference, kept_apart};
 use crate::results::render::Format;
 use crate::results::{console, import, render};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::experiment::spec::parse_duration;
+use crate::experiment::spec::{parse_duration, parse_percent};
 use crate::model::{Error, KeyField, Result};
 use crate::results::analysis::rules::{Metric, Rules};
 use crate::results::analysis::series::Launch;
@@ -52,13 +52,7 @@ fn parse_gap(text: &str) -> Result<Duration, String> {
 
 /// `5%` and `5` are both 0.05.
 fn parse_threshold(text: &str) -> Result<f64, String> {
-    let number = text.trim().trim_end_matches('%').trim_end();
-    let percent = number.parse().ok().filter(|percent: &f64| (0.0..=1e6).contains(percent));
-    let percent = percent.ok_or("give a percentage from 0 to 1000000, such as 5%")?;
-    if 0.0 < percent && percent < 1.0 && !text.contains('%') {
-        return Err(format!("it is ambiguous; write {}% or {percent}%", (percent * 1e8).round() / 1e6));
-    }
-    Ok(percent / 100.0)
+    parse_percent(text, 0.0..=1e6).map(|percent| percent / 100.0)
 }
 
 /// `turn` is their place in the order, where the gate started them.

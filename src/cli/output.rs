@@ -1,13 +1,13 @@
 //! Where the results of one launch go: to the user as rows or as a whole, or back to a series.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::experiment::spec::JobSettings;
 use crate::job::Session;
 use crate::job::series::Relay;
 use crate::measure::{Listener, Monitor};
-use crate::model::{CaseResult, Report, Result};
+use crate::model::{CaseResult, Report, Result, lock};
 use crate::results::render::{self, Format, LiveTable};
 use crate::results::{console, files};
 
@@ -53,7 +53,7 @@ impl Output {
         if let Some(relay) = &self.relay {
             return relay.ended(report);
         }
-        let rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let rows = lock(&self.rows).take();
         if let Some(Rows { table, printed, .. }) = rows.filter(|rows| rows.printed > 0) {
             let rest: String = report.results.iter().skip(printed).map(|result| table.row(result)).collect();
             return console::print(&(rest + &table.closing(report)));
@@ -76,8 +76,7 @@ impl Listener for Output {
         // One result is best laid out once all of it is known.
         if self.is_live && planned.len() > 1 {
             let table = LiveTable::new(planned, report.world_size);
-            *self.rows.lock().unwrap_or_else(PoisonError::into_inner) =
-                Some(Rows { heading: table.heading(&report), table, printed: 0 });
+            *lock(&self.rows) = Some(Rows { heading: table.heading(&report), table, printed: 0 });
         }
         Ok(())
     }
@@ -86,7 +85,7 @@ impl Listener for Output {
         if let Some(relay) = &self.relay {
             return relay.result(result).map(|()| false);
         }
-        let Some(rows) = &mut *self.rows.lock().unwrap_or_else(PoisonError::into_inner) else {
+        let Some(rows) = &mut *lock(&self.rows) else {
             return Ok(false);
         };
         rows.printed += 1;

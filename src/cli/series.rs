@@ -25,7 +25,7 @@ pub fn execute(
         job.launch.ranks = job.launch.ranks.filter(|_| !relay.launcher_takes_ranks);
         return Ok(None);
     }
-    // These hold one text for all launches.
+    // An output file or a dashboard format holds one text for all launches, which only a series can write.
     let is_one_text = settings.output.is_some() || settings.format().is_for_dashboards();
     if method.via.is_none() && method.vary.is_none() && !(is_one_text && method.repeat() > 1) {
         job.repeat = method.repeat();

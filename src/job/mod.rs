@@ -2,6 +2,7 @@
 
 pub mod control;
 pub mod deadlines;
+mod environment;
 pub mod launcher;
 mod outputs;
 mod ranges;
@@ -25,7 +26,7 @@ use supervisor::ChildConfig;
 use crate::model::{Error, Place, Progress, Report, Result, exit};
 use crate::results::console;
 
-type Present = Box<dyn Fn(&Report) -> Result<()> + Send + Sync>;
+type Presenter = Box<dyn Fn(&Report) -> Result<()> + Send + Sync>;
 
 /// Everything that a measuring command asks of the job around it.
 pub struct Job {
@@ -52,7 +53,7 @@ pub struct Job {
     /// Called once on rank 0 with the last report, however the run ended and from whichever
     /// thread ended it. Prints the results. Its error fails the job. If rank 0 is lost, the process
     /// that started it makes the call.
-    pub present: Present,
+    pub present: Presenter,
 }
 
 /// What a backend asks of the job around it.

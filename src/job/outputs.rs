@@ -61,7 +61,7 @@ impl Outputs {
 
     /// Removes what a killed process left of a file that it was writing.
     pub(super) fn remove_drafts(&self, writer: u32) {
-        self.examples().for_each(|path| files::sweep(&path, writer));
+        self.examples().for_each(|path| files::remove_draft(&path, writer));
     }
 }
 

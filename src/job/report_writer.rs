@@ -6,12 +6,12 @@
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::control::{Ending, lock};
+use super::control::Ending;
 use super::deadlines::{CHECKPOINT_OVERDUE, CHECKPOINT_PERIOD};
 use super::launcher::Launcher;
 use super::supervisor::Parent;
-use super::{Job, Outputs, Present};
-use crate::model::{Report, Result, Status};
+use super::{Job, Outputs, Presenter};
+use crate::model::{Report, Result, Status, lock};
 use crate::results::console;
 
 /// Every change is saved at once while checkpoints have taken less than this, plus a share of the run.
@@ -110,7 +110,7 @@ impl ReportWriter {
     }
 
     /// Saves and prints the last report, says what went wrong, and returns the exit code.
-    pub fn close(&self, ending: &Ending, present: &Present) -> u8 {
+    pub fn close(&self, ending: &Ending, present: &Presenter) -> u8 {
         let report = &mut lock(&self.state).report;
         (report.status, report.fault) = (ending.status(), ending.fault.clone());
         let mut code = ending.code;

@@ -1,5 +1,7 @@
 //! The signals that end a command.
 
+use std::sync::{Arc, OnceLock};
+
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -14,6 +16,13 @@ pub fn watch(others: &[i32], handle: impl FnMut(i32) + Send + 'static) -> Result
         .map_err(|error| Error::failure(format!("cannot catch signals: {error}")))?;
     std::thread::spawn(move || signals.forever().for_each(handle));
     Ok(())
+}
+
+/// Keeps the first signal that asks this process to stop, for a command that checks between its waits.
+pub fn record_first() -> Result<Arc<OnceLock<u8>>> {
+    let signal = Arc::new(OnceLock::new());
+    let caught = Arc::clone(&signal);
+    watch(&[], move |number| _ = caught.set(number as u8)).map(|()| signal)
 }
 
 pub fn name(signal: i32) -> String {

@@ -8,23 +8,11 @@ use serde_json::{Map, Value};
 
 use super::ranges::{list_ranks, ranges};
 use super::report_writer::ReportWriter;
-use super::{Job, Session};
+use super::{Job, Session, environment};
 use crate::job::control::{Control, HubInfo};
 use crate::job::launcher::cpus;
 use crate::model::{Error, Place, Progress, RankInfo, Report, Result, SentError};
 use crate::sys::process::{host_name, machine_id};
-
-/// Variables that change the speed of any backend. Each backend's entry names its own.
-const THREAD_VARIABLES: &[&str] = &["OMP_", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"];
-/// Launchers set these to a different value on each rank or host.
-const IDENTITY_PREFIXES: &[&str] =
-    &["MV2_COMM_WORLD_", "I_MPI_INFO_", "I_MPI_PIN_", "I_MPI_HYDRA_", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME"];
-/// These mark a secret only as whole words, because InfiniBand's PKEY and a BYPASS are settings.
-const SECRET_WORDS: &[&str] = &["KEY", "KEYS", "APIKEY", "ACCESSKEY", "PRIVATEKEY", "SSHKEY", "PASS"];
-/// These mark a secret anywhere in a name.
-const SECRET_STEMS: &[&str] = &["TOKEN", "SECRET", "PASSW", "PASSPHRASE", "PASSCODE", "AUTH", "CREDENTIAL"];
-/// This one is recorded, but is meant to differ between ranks.
-const PER_RANK_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 
 /// What each rank tells rank 0 about itself.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -38,7 +26,7 @@ pub struct RankProfile {
     /// The busy threads while a library with threads of its own is being measured.
     most_threads: usize,
     settings: Map<String, Value>,
-    tuning: BTreeMap<String, String>,
+    variables: BTreeMap<String, String>,
     /// The chosen backends whose libraries keep threads of their own busy.
     threaded_backends: String,
 }
@@ -67,12 +55,6 @@ impl RankProfile {
         settings.insert("the command".to_owned(), job.command.into());
         settings.extend(job.config.clone());
         settings.entry("timeout").or_insert(humantime::format_duration(job.timeout).to_string().into());
-        let variables = std::env::vars_os().filter_map(|(name, value)| {
-            Some((
-                name.into_string().ok().filter(|name| is_tuning(name, &job.variables))?,
-                value.to_string_lossy().into_owned(),
-            ))
-        });
         let threaded = job.backends.iter().filter(|(_, needs)| needs.library_threads > 0);
         Self {
             info: RankInfo {
@@ -90,22 +72,10 @@ impl RankProfile {
             threads: job.threads_per_rank.max(1),
             most_threads: job.most_threads_per_rank(),
             settings,
-            tuning: variables.collect(),
+            variables: environment::recorded(&job.variables),
             threaded_backends: Vec::from_iter(threaded.map(|(name, _)| *name)).join(" and "),
         }
     }
-}
-
-fn is_tuning(name: &str, prefixes: &[&str]) -> bool {
-    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-
-    (starts(prefixes) || starts(THREAD_VARIABLES)) && !starts(IDENTITY_PREFIXES) && !is_secret(name)
-}
-
-pub(super) fn is_secret(name: &str) -> bool {
-    let upper = name.to_ascii_uppercase();
-    SECRET_STEMS.iter().any(|stem| upper.contains(stem))
-        || upper.split('_').any(|word| SECRET_WORDS.contains(&word.trim_end_matches(char::is_numeric)))
 }
 
 fn cpu_model() -> Option<String> {
@@ -153,7 +123,8 @@ impl Topology {
                 crowding.push(format!("on {}, {warning}", profiles[0].threaded_backends));
             }
         }
-        let mut warnings = tuning_differences(profiles);
+        let mut warnings =
+            environment::differences(&Vec::from_iter(profiles.iter().map(|each| &each.variables)));
         warnings.extend(crowding.first().map(|first| match crowding.len() - 1 {
             0 => first.clone(),
             others => format!("{first}; {others} other hosts are crowded too"),
@@ -164,7 +135,7 @@ impl Topology {
         let ranks = profiles.iter().map(|profile| profile.info.clone()).collect();
         (
             Self { hub_info, host_of_rank, crowded_hosts },
-            Findings { ranks, environment: hub.tuning.clone(), warnings },
+            Findings { ranks, environment: hub.variables.clone(), warnings },
         )
     }
 
@@ -208,20 +179,6 @@ fn check_agreement(profiles: &[RankProfile]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn tuning_differences(profiles: &[RankProfile]) -> Vec<String> {
-    let names: BTreeSet<_> = profiles.iter().flat_map(|profile| profile.tuning.keys()).collect();
-    let difference = |name: &String| {
-        let value = |rank: usize| profiles[rank].tuning.get(name).map_or("unset", String::as_str);
-        let other = (1..profiles.len()).find(|&rank| value(rank) != value(0))?;
-        Some(format!(
-            "{name} differs between ranks: {} on rank 0, {} on rank {other}",
-            value(0),
-            value(other)
-        ))
-    };
-    names.into_iter().filter(|name| *name != PER_RANK_VARIABLE).filter_map(difference).collect()
 }
 
 /// Looks at the whole machine, then at each set of ranks that are confined to the same CPUs.

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Length, Method};
-use crate::model::{Case, Collective, Like, median, named_enum};
+use crate::model::{Case, Collective, Like, mean, median, named_enum};
 
 /// IMB repeats a case until this many bytes have been sent, within its limits.
 const IMB_VOLUME: u64 = 40 << 20;
@@ -26,7 +26,7 @@ impl Likeness {
     /// The figure that the tool prints, from each rank's own mean.
     pub fn statistic(&self, rank_means: &[f64]) -> Option<f64> {
         match self.like? {
-            Like::Imb | Like::Osu => Some(rank_means.iter().sum::<f64>() / rank_means.len() as f64),
+            Like::Imb | Like::Osu => Some(mean(rank_means)),
             Like::Param => median(rank_means.iter().copied()),
         }
     }

@@ -9,6 +9,7 @@ use super::runner::copies;
 use super::{Experiment, Method, OpenBackend};
 use crate::job::Session;
 use crate::model::{DeviceKind, Error, Result};
+use crate::sys::cgroup::free_host_bytes;
 
 /// The memory that one rank holds at one time.
 #[derive(Clone, Debug, Default)]
@@ -107,54 +108,9 @@ fn shortage(budgets: &[Budget], stage: usize, host_of_rank: &[usize]) -> Option<
     })
 }
 
-/// The least of the host's available memory and the room in each cgroup above this process.
-pub fn free_host_bytes(root: &Path) -> Option<u64> {
-    let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
-    let field = |text: String, name: &str| {
-        text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok())
-    };
-    let mut free = vec![field(read(&root.join("proc/meminfo")), "MemAvailable:").map(|kib| kib << 10)];
-    for line in read(&root.join("proc/self/cgroup")).lines() {
-        let (mount, [limit, usage, prefix], group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => ("sys/fs/cgroup", ["memory.max", "memory.current", ""], group),
-            [_, "memory", group] => {
-                ("sys/fs/cgroup/memory", ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_"], group)
-            }
-            _ => continue,
-        };
-        for group in Path::new(group.trim_start_matches('/')).ancestors() {
-            let number = |file: &str, name: &str| field(read(&root.join(mount).join(group).join(file)), name);
-            // The page cache counts as used, but gives way. Shared memory does not, and is in neither list.
-            let cache = ["active_file ", "inactive_file "]
-                .map(|list| number("memory.stat", &format!("{prefix}{list}")));
-            let used = number(usage, "").unwrap_or(0).saturating_sub(cache.into_iter().flatten().sum());
-            free.push(number(limit, "").map(|limit| limit.saturating_sub(used)));
-        }
-    }
-    free.into_iter().flatten().min()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_tightest_cgroup_bounds_the_free_memory() {
-        let root = tempfile::tempdir().unwrap();
-        let write = |path: &str, text: &str| {
-            let path = root.path().join(path);
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(path, text).unwrap();
-        };
-        write("proc/meminfo", "MemTotal: 99 kB\nMemAvailable:   8 kB\n");
-        write("proc/self/cgroup", "0::/job/step\n");
-        write("sys/fs/cgroup/job/step/memory.max", "max\n");
-        assert_eq!(free_host_bytes(root.path()), Some(8192));
-        write("sys/fs/cgroup/job/memory.max", "5000\n");
-        write("sys/fs/cgroup/job/memory.current", "3000\n");
-        write("sys/fs/cgroup/job/memory.stat", "file 2500\nshmem 1500\ninactive_file 700\nactive_file 300\n");
-        assert_eq!(free_host_bytes(root.path()), Some(3000));
-    }
 
     #[test]
     fn needs_add_up_within_a_host_and_a_stage() {

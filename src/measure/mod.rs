@@ -25,7 +25,7 @@ pub use backends::{OpenBackend, Setup};
 pub use driver::drive;
 pub use experiment::{Experiment, Handles, Pool};
 pub use like::{Chosen, Likeness};
-pub use memory::{Need, check_memory, free_host_bytes};
+pub use memory::{Need, check_memory};
 pub use method::{Delay, Length, Method, Time, Validation};
 pub use modes::{Compute, Interleaving};
 pub use monitor::{Listener, Monitor};

@@ -10,7 +10,7 @@ use crate::model::{Buffers, Kernel, Mode, Step, Timing};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Interleaving {
     pub mode: Mode,
-    /// Absent in comms mode, and only there.
+    /// Every mode but comms has this.
     pub compute: Option<Compute>,
 }
 

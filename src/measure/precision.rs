@@ -3,9 +3,9 @@
 //! Neighbouring iterations are alike, so an interval over single iterations would be far too narrow.
 //! This one is over consecutive batches of them, and so also widens when the time drifts.
 
-use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
+use statrs::distribution::{Binomial, DiscreteCDF};
 
-use crate::model::median;
+use crate::model::{mean, median, student_t};
 
 const BATCHES: usize = 20;
 /// The extremes of five batches hold the median 94% of the time, and fewer say too little.
@@ -59,8 +59,7 @@ impl Batches {
             let means = Vec::from_iter(batches.map(mean));
             let (centre, freedom) = (mean(&means), count as f64 - 1.0);
             let variance = means.iter().map(|each| (each - centre).powi(2)).sum::<f64>() / freedom;
-            let t = StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(1.0 - TAIL);
-            (centre, t * (variance / count as f64).sqrt())
+            (centre, student_t(freedom, TAIL) * (variance / count as f64).sqrt())
         } else {
             let mut medians = Vec::from_iter(batches.filter_map(|batch| median(batch.iter().copied())));
             medians.sort_by(f64::total_cmp);
@@ -72,10 +71,6 @@ impl Batches {
         Some(if distance > 0.0 { 100.0 * distance / figure } else { 0.0 })
             .filter(|percent| percent.is_finite())
     }
-}
-
-fn mean(times: &[f64]) -> f64 {
-    times.iter().sum::<f64>() / times.len() as f64
 }
 
 #[cfg(test)]

@@ -73,7 +73,7 @@ pub struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    /// Also returns the result with its settings, and no figure yet.
+    /// Allocates the buffers, and also returns the result with its settings and no figure yet.
     pub fn prepare(
         session: &'a Session,
         method: &'a Method,
@@ -300,7 +300,7 @@ impl<'a> Runner<'a> {
         Ok((losses, self.open.backend.take_warnings()?))
     }
 
-    /// Of this rank's checks so far.
+    /// The largest error in any of this rank's checks so far.
     pub fn largest_error(&self) -> f64 {
         self.largest_error
     }

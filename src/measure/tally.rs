@@ -10,7 +10,7 @@ use crate::model::{CaseResult, Latency, LatencyHistogram, Precision, Timing};
 
 #[derive(Clone, Default)]
 struct Totals {
-    /// Of each pass's slowest rank. A step's operations have none, since there may be thousands.
+    /// It holds the time of each pass's slowest rank. A step's operations have none, since there may be thousands.
     histogram: Option<LatencyHistogram>,
     /// The nanoseconds of whichever rank took longest in this series.
     slowest: u128,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::model::median;
 
-/// Iterations compared at each end of the run.
+/// This many iterations are compared at each end of the run.
 const WINDOW: usize = 50;
 const FEWEST_ITERATIONS: u64 = 20;
 const DRIFT_RATIO: f64 = 1.5;
@@ -84,7 +84,7 @@ impl Warnings {
         })
     }
 
-    /// Meaningful only for a collective that no rank can leave before all have entered.
+    /// This has a meaning only for a collective that no rank can leave before all have entered.
     pub fn late_rank(&self) -> Option<String> {
         let is_habit = |count: u64| self.iterations >= FEWEST_ITERATIONS && 5 * count >= 4 * self.iterations;
         let (rank, &(count, total)) = self.lateness.iter().enumerate().find(|(_, late)| is_habit(late.0))?;

@@ -22,9 +22,9 @@ pub enum Pattern {
 pub struct Case {
     pub collective: Collective,
     pub dtype: DType,
-    /// Meaningless unless the collective reduces.
+    /// It has no meaning unless the collective reduces.
     pub op: ReduceOp,
-    /// Meaningless unless the collective has a root.
+    /// It has no meaning unless the collective has a root.
     pub root: usize,
     pub placement: Placement,
     pub grouping: Grouping,

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
-use super::stable_hash;
+use super::{lock, stable_hash};
 
 /// A name lists no more ranks than this.
 const MOST_RANKS_NAMED: usize = 8;
@@ -63,7 +63,7 @@ impl Groups {
     /// Each distinct value is kept until the process ends, so that a grouping can be copied freely.
     fn kept(self) -> &'static Self {
         static KEPT: LazyLock<Mutex<HashSet<&'static Groups>>> = LazyLock::new(Mutex::default);
-        let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = lock(&KEPT);
         let groups = kept.get(&self).copied().unwrap_or_else(|| Box::leak(Box::new(self)));
         kept.insert(groups);
         groups

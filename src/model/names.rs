@@ -16,7 +16,9 @@ macro_rules! named_enum {
         }
 
         impl $name {
+            #[allow(dead_code, reason = "only some enums are walked")]
             pub const ALL: &[Self] = &[$(Self::$variant),+];
+            pub const NAMES: &[&str] = &[$($text),+];
 
             pub fn name(self) -> &'static str {
                 match self {
@@ -37,10 +39,7 @@ macro_rules! named_enum {
             fn from_str(text: &str) -> std::result::Result<Self, String> {
                 match text.trim().to_ascii_lowercase().as_str() {
                     $($text $(| $alias)* => Ok(Self::$variant),)+
-                    _ => {
-                        let names: Vec<_> = Self::ALL.iter().map(|each| each.name()).collect();
-                        Err(format!("unknown {} {text:?}; choose from {}", $noun, names.join(", ")))
-                    }
+                    _ => Err(format!("unknown {} {text:?}; choose from {}", $noun, Self::NAMES.join(", "))),
                 }
             }
         }

@@ -1,11 +1,25 @@
 //! Small calculations that several layers need.
 
-/// Of an even count, the midpoint of the middle two.
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+/// The mean of no values is NaN.
+pub fn mean(values: impl IntoIterator<Item = impl std::borrow::Borrow<f64>>) -> f64 {
+    let (sum, count) =
+        values.into_iter().fold((0.0, 0.0), |(sum, count), each| (sum + each.borrow(), count + 1.0));
+    sum / count
+}
+
+/// The median of an even count is the midpoint of the middle two.
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     let upper = *values.get(values.len() / 2)?;
     Some(upper.midpoint(values[(values.len() - 1) / 2]))
+}
+
+/// The value that Student's t exceeds with this chance. It is infinite with no degrees of freedom.
+pub fn student_t(freedom: f64, chance: f64) -> f64 {
+    StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |t| -t.inverse_cdf(chance))
 }
 
 /// FNV-1a, which unlike the standard hasher is the same in every build and release.

@@ -1,12 +1,12 @@
 //! What a rank is doing, where the watchdog thread can see it.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::named_enum;
+use super::{lock, named_enum};
 
 named_enum! {
     /// A stage in a rank's life.
@@ -72,7 +72,7 @@ impl Progress {
         if phase != Phase::Validate {
             self.starting.store(matches!(phase, Phase::Connect | Phase::Prepare | Phase::Warmup), Relaxed);
         }
-        *self.stage.lock().unwrap_or_else(PoisonError::into_inner) = (phase, case);
+        *lock(&self.stage) = (phase, case);
         self.tick();
     }
 
@@ -113,15 +113,15 @@ impl Progress {
 
     /// Notes the line of a user's own code that the rank is in, for the message if it stays there.
     pub fn set_location(&self, location: Option<String>) {
-        *self.location.lock().unwrap_or_else(PoisonError::into_inner) = location;
+        *lock(&self.location) = location;
     }
 
     pub fn location(&self) -> Option<String> {
-        self.location.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.location).clone()
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let (phase, case) = self.stage.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let (phase, case) = lock(&self.stage).clone();
         let calls = if self.unordered.load(Relaxed) { 0 } else { self.calls.load(Relaxed) };
         Snapshot { phase, case, ticks: self.ticks.load(Relaxed), calls }
     }

@@ -41,7 +41,7 @@ pub fn parse_bytes(text: &str) -> Result<u64, String> {
         "G" | "GB" | "GIB" => 1 << 30,
         _ => return Err(malformed()),
     };
-    // Exact for every whole number up to the limit.
+    // A float is exact for every whole number up to the limit.
     let bytes = number.parse::<f64>().map_err(|_| malformed())? * unit as f64;
     if bytes > MAX_BYTES as f64 {
         Err(format!("size {text:?} is too large; the limit is 2^50 bytes"))

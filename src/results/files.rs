@@ -98,7 +98,7 @@ pub fn is_stream(path: &Path) -> bool {
 }
 
 /// Removes what a writer that was killed in the middle of a `write` left behind.
-pub fn sweep(path: &Path, writer: u32) {
+pub fn remove_draft(path: &Path, writer: u32) {
     if let Ok(Target::File(file)) = Target::of(path) {
         let _ = fs::remove_file(draft_of(&file, writer));
     }

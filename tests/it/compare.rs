@@ -163,7 +163,7 @@ fn speeds_are_shares_of_the_reference_or_the_link() {
         &["rate is exceeded by shm in 1 case"],
     );
     folder.run("compare all.json --reference nccl").expect_code(2).expect_message(r#""gloo", "tcp", "shm""#);
-    folder.run("compare all.json --link-rate 100").expect_code(2).expect_message("100Gbit");
+    folder.run("compare all.json --link-rate 100").expect_code(2).expect_message("with its unit");
 }
 
 #[test]

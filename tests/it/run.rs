@@ -244,6 +244,6 @@ fn auto_chooses_the_iterations_and_says_how_precise_they_are() {
     assert!(auto("--size 8 --iters auto --budget 1ms").expect_code(0).stdout.contains("± in launch"));
     let fixed = auto("--size 8 --iters 3 --budget 1s").expect_message("no effect without --iters auto");
     assert!(!fixed.stdout.contains("± in launch"));
-    auto("--precision 0.02").expect_code(2).expect_message("a fraction or a percentage");
+    auto("--precision 0.02").expect_code(2).expect_message("write 2% or 0.02%");
     auto("--iters many").expect_code(2).expect_message("or auto");
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry as Slot;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -12,7 +12,7 @@ use crate::backend::native::schedule::{Chooser, Schedule, ScheduleKind};
 use crate::backend::native::transport::Transport;
 use crate::backend::native::transport::socket::{Listener, Mesh, Protocol, Waiting};
 use crate::backend::{Algorithm, Backend, Context, Entry};
-use crate::model::{BackendInfo, Case, Collective, Error, Grouping, Layout, Pages, Result};
+use crate::model::{BackendInfo, Case, Collective, Error, Grouping, Layout, Pages, Result, lock};
 use crate::sys::buffer::HostBuffer;
 
 pub struct Scheduled<T> {
@@ -107,8 +107,7 @@ impl<T: Transport + Send + 'static> Library for Scheduled<T> {
             Slot::Occupied(slot) => slot.into_mut(),
             Slot::Vacant(slot) => slot.insert(Arc::new(Mutex::new((self.connect)()?))),
         });
-        let buffer =
-            transport.lock().unwrap_or_else(PoisonError::into_inner).prepare(&schedule, self.pages)?;
+        let buffer = lock(&transport).prepare(&schedule, self.pages)?;
         let algorithm = schedule.algorithm.clone();
         let operation = Some(ScheduledOperation { schedule, buffer, layout });
         Ok((Box::new(DetachedOperation { operation, transport }), algorithm))
@@ -173,14 +172,14 @@ impl<T: Transport + Send> Detached for DetachedOperation<T> {
         {
             return Ok(());
         }
-        self.transport.lock().unwrap_or_else(PoisonError::into_inner).run(schedule, buffer)
+        lock(&self.transport).run(schedule, buffer)
     }
 }
 
 impl<T: Transport> Drop for DetachedOperation<T> {
     fn drop(&mut self) {
         if let Some(operation) = self.operation.take() {
-            self.transport.lock().unwrap_or_else(PoisonError::into_inner).release(operation.buffer);
+            lock(&self.transport).release(operation.buffer);
         }
     }
 }

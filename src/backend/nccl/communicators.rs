@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::backend::Context;
 use crate::backend::device::cuda;
 use crate::model::{Case, Error, GpuInfo, Grouping, Register, Result};
+use crate::results::analysis::grouped;
 use crate::sys::cuda::nccl::{AsyncError, Communicator, Nccl, Version};
 use crate::sys::cuda::{Buffer, Gpu};
 use crate::sys::process::{host_name, machine_id};
@@ -39,10 +40,10 @@ pub const WORLD: Channel = (Grouping::World, 0);
 
 pub struct Communicators {
     pub nccl: Arc<Nccl>,
-    /// Indexed by world rank.
+    /// The index is the world rank.
     pub members: Vec<RankGpu>,
     rank: usize,
-    /// In the order of their making, which is the same on all ranks.
+    /// These are in the order of their making, which is the same on all ranks.
     made: IndexMap<Channel, Communicator>,
 }
 
@@ -71,11 +72,7 @@ impl Communicators {
 
     /// Lists the ranks on each host.
     pub fn hosts(&self) -> Vec<Vec<usize>> {
-        let mut hosts = IndexMap::<_, Vec<usize>>::new();
-        for (rank, member) in self.members.iter().enumerate() {
-            hosts.entry(member.host_for_nccl()).or_default().push(rank);
-        }
-        hosts.into_values().collect()
+        grouped(self.members.iter().map(RankGpu::host_for_nccl).zip(0..)).into_values().collect()
     }
 
     /// Makes the communicator of this rank's group, unless an earlier case has.

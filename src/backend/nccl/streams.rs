@@ -25,7 +25,7 @@ const NO_MARKS: [Option<usize>; Lane::ALL.len()] = [None; Lane::ALL.len()];
 
 pub struct Streams {
     gpu: Gpu,
-    /// Indexed by lane. Those after the side lane are made when a case needs them.
+    /// The index is the lane. Those after the side lane are made when a case needs them.
     queues: Vec<Queue>,
     spin: SpinKernel,
     marks: Vec<Event>,

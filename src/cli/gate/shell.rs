@@ -15,7 +15,7 @@ use crate::model::{Error, Result};
 use crate::results::render::text;
 
 pub const PLACEHOLDER: &str = "{json}";
-/// Long enough that waking does not disturb the measurement.
+/// This is long enough that waking does not disturb the measurement.
 const SIGNAL_CHECK: Duration = Duration::from_millis(200);
 const SHOWN_OUTPUT_BYTES: u64 = 4096;
 
@@ -34,10 +34,7 @@ pub struct Shell {
 
 impl Shell {
     pub fn new(timeout: Duration) -> Result<Self> {
-        let signal = Arc::new(OnceLock::new());
-        let caught = Arc::clone(&signal);
-        signals::watch(&[], move |number| _ = caught.set(number as u8))?;
-        Ok(Self { timeout, signal })
+        Ok(Self { timeout, signal: signals::record_first()? })
     }
 
     /// How it finished, and the end of what it printed.
@@ -104,7 +101,7 @@ pub fn with_path(command: &str, path: &str) -> String {
     if path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
         return command.replace(PLACEHOLDER, path);
     }
-    let quoted = format!("'{}'", path.replace('\'', r"'\''"));
+    let quoted = text::shell(path);
     let mut filled = String::new();
     let (mut open_quote, mut escaped) = (None, false);
     for (index, piece) in command.split(PLACEHOLDER).enumerate() {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::model::{Report, Result};
+use crate::model::{Report, Result, mean};
 use crate::results::render::nccl_tests::{self as table, Document, Heading, Row, Totals};
 use crate::results::{console, files};
 
@@ -63,7 +63,7 @@ impl Output {
 
     /// Prints the footer if the sweep has succeeded, and saves the rows either way.
     pub fn finish(mut self, swept: Result<()>, least_bandwidth: Option<f64>) -> Result<Totals> {
-        let average_busbw = self.bandwidths.iter().sum::<f64>() / self.bandwidths.len() as f64;
+        let average_busbw = mean(&self.bandwidths);
         let passed = least_bandwidth.map(|least| average_busbw >= 0.9 * least);
         let outcome = swept.map(|()| Totals { average_busbw, passed });
         if let Some((_, document)) = &mut self.json {

@@ -22,7 +22,7 @@ fn number(name: &str, kind: &str) -> Result<Option<f64>> {
     parsed(name, kind, |number: &f64| number.is_finite())
 }
 
-/// In GB/s.
+/// The average bus bandwidth that the run must reach, in GB/s.
 pub fn least_bandwidth() -> Result<Option<f64>> {
     number("NCCL_TESTS_MIN_BW", "a number of GB/s")
 }

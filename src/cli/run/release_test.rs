@@ -21,7 +21,7 @@ impl ReleaseTest {
             return Ok(None);
         };
         let test = Self { path: path.into(), started: Instant::now() };
-        // Found out now rather than after the run.
+        // A bad path is reported now rather than after the run.
         let folder = test.path.parent().filter(|folder| !folder.as_os_str().is_empty());
         if test.path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
             return Err(test.unwritable("it must be a file in an existing folder"));

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use super::{run, series};
 use crate::experiment::replay::Source;
-use crate::experiment::spec::{ConfigFile, Iters, List, Settings, Spec, Sweep, parse_duration};
+use crate::experiment::spec::{
+    ConfigFile, Iters, List, Settings, Spec, Sweep, parse_duration, parse_percent,
+};
 use crate::experiment::tune::libraries::{self, Candidate};
 use crate::experiment::tune::{Group, tune, variable_names};
 use crate::job::Outputs;
@@ -36,23 +38,12 @@ pub struct Flags {
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_duration, help_heading = TUNING)]
     time_limit: Duration,
     /// The least gain that is worth a setting
-    #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = parse_percent, help_heading = TUNING)]
+    #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = |text: &str| parse_percent(text, 1.0..=1000.0), help_heading = TUNING)]
     threshold: f64,
     #[arg(long, hide = true, value_parser = |text: &str| serde_json::from_str::<Trial>(text))]
     trial: Option<Trial>,
     #[command(flatten)]
     run: run::Flags,
-}
-
-fn parse_percent(text: &str) -> Result<f64, String> {
-    let percent = text
-        .trim()
-        .trim_end_matches('%')
-        .trim()
-        .parse()
-        .ok()
-        .filter(|percent| (1.0..=1000.0).contains(percent));
-    percent.ok_or_else(|| "give a percentage from 1 to 1000, as in 10%".to_owned())
 }
 
 pub fn execute(mut flags: Flags) -> Result<u8> {

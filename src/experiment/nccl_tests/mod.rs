@@ -14,10 +14,11 @@ use super::spec::List;
 use super::sweep::Point;
 use crate::backend::device::cuda;
 use crate::job::Session;
-use crate::measure::{Interleaving, Method, OpenBackend, Validation, free_host_bytes};
+use crate::measure::{Interleaving, Method, OpenBackend, Validation};
 use crate::model::{
     Case, Collective, DType, DeviceKind, Error, Grouping, Pattern, Placement, ReduceOp, Result, Size,
 };
+use crate::sys::cgroup::free_host_bytes;
 
 const MOST_ROWS: usize = 50_000;
 const GIB: u64 = 1 << 30;

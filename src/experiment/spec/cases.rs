@@ -27,17 +27,17 @@ const LEAST_ALIGNED_SHARE: usize = 4096;
 pub struct Selection {
     collective: Vec<Collective>,
     size: IndexMap<Collective, Vec<Size>>,
-    /// Absent where `--like` chooses the type of each collective.
+    /// It is absent where `--like` chooses the type of each collective.
     dtype: Option<Vec<DType>>,
     op: Vec<ReduceOp>,
     root: List<usize>,
     placement: Option<Placements>,
     group: Grouping,
-    /// Absent unless all_to_allv is among the collectives.
+    /// It is absent unless all_to_allv is among the collectives.
     splits: Option<Shares>,
     src_ranks: Option<Vec<usize>>,
     dst_ranks: Option<Vec<usize>>,
-    /// Absent unless stream is among the collectives.
+    /// It is absent unless stream is among the collectives.
     #[serde(skip_serializing_if = "Option::is_none")]
     window: Option<usize>,
     /// Whether a stream is PARAM's: from rank 0 to rank 1 by default, and then both ways too.

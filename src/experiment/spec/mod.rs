@@ -24,7 +24,7 @@ pub use param::is_typed_for_param;
 pub use settings::{Settings, count};
 pub use setup::{JobSettings, automatic_backend};
 pub use sweep::Sweep;
-pub use values::{Iters, List, parse_bytes_or_zero, parse_duration};
+pub use values::{Iters, List, parse_bytes_or_zero, parse_duration, parse_percent};
 
 use serde::Serialize;
 

@@ -1,5 +1,6 @@
 //! The syntax of single settings.
 
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -112,15 +113,7 @@ impl FromStr for Percent {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let number = text.trim().strip_suffix('%');
-        match number.unwrap_or(text).trim().parse::<f64>() {
-            Ok(bare) if number.is_none() && bare > 0.0 && bare < 1.0 => {
-                Err("this could be a fraction or a percentage; write it with the sign, as in 2% or 0.5%"
-                    .to_owned())
-            }
-            Ok(percent) if percent > 0.0 && percent <= 100.0 => Ok(Self(percent)),
-            _ => Err("give a percentage above 0 and up to 100, as in 2%".to_owned()),
-        }
+        parse_percent(text, 0.001..=100.0).map(Self)
     }
 }
 
@@ -128,6 +121,18 @@ impl std::fmt::Display for Percent {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}%", self.0)
     }
+}
+
+/// `5%` and `5` are both 5. A bare number below 1 might be meant as a fraction, and is refused.
+pub fn parse_percent(text: &str, range: RangeInclusive<f64>) -> Result<f64, String> {
+    let number = text.trim().trim_end_matches('%').trim_end();
+    let percent = number.parse().ok().filter(|percent| range.contains(percent));
+    let percent = percent
+        .ok_or_else(|| format!("give a percentage from {} to {}, such as 5%", range.start(), range.end()))?;
+    if 0.0 < percent && percent < 1.0 && !text.contains('%') {
+        return Err(format!("it is ambiguous; write {}% or {percent}%", (percent * 1e8).round() / 1e6));
+    }
+    Ok(percent)
 }
 
 /// A time above zero, such as `30s`, `1.5m` or `200us`. A bare number is seconds.

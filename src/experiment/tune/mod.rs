@@ -35,7 +35,7 @@ pub const GUIDELINES_NAME: &str = "guidelines";
 pub struct Group {
     pub ranks: usize,
     pub collective: Collective,
-    /// In ascending order, and all multiples of `unit`.
+    /// These are in ascending order, and all multiples of `unit`.
     pub sizes: Vec<u64>,
     /// A size is a whole number of these bytes: an element, or one for each rank.
     pub unit: u64,

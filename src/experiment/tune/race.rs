@@ -9,6 +9,7 @@ use crate::results::render::text;
 /// After each round but the last, a candidate stays in if it is among this many fastest at some size.
 const PLACES: [usize; 2] = [3, 2];
 
+/// A candidate with less than this share of the default's speed is dropped after one launch.
 const CLEARLY_SLOWER: f64 = 0.8;
 
 /// How the candidates that finished a race did.

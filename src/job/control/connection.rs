@@ -10,8 +10,8 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::Socket;
 
-use super::lock;
 use super::protocol::{Decoder, Message, Notice};
+use crate::model::lock;
 
 pub struct Connection {
     socket: Socket,

@@ -5,10 +5,10 @@ use std::sync::PoisonError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Control;
 use super::protocol::{FRAME_LIMIT, data_frame};
-use super::{Control, lock};
 use crate::job::deadlines::SEND_CHECK;
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, lock};
 
 impl Control {
     /// Every rank's bytes, by rank, on rank 0; `None` elsewhere.

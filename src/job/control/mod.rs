@@ -20,7 +20,7 @@ mod watch;
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -35,7 +35,7 @@ pub(super) use watch::{Poller, Waker};
 
 use super::deadlines::{DUPLICATE_SEARCH, PAUSE_CHECK};
 use super::output_is_paused;
-use crate::model::{Error, Phase, Progress, Result};
+use crate::model::{Error, Phase, Progress, Result, lock};
 use crate::sys::process::host_name;
 
 /// What a rank must know to join its job.
@@ -261,9 +261,4 @@ impl Watchdog {
         }
         code
     }
-}
-
-/// A panic on another thread must not stop the fault from being reported.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

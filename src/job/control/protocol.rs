@@ -17,7 +17,7 @@ const NOTICE: u8 = 1;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
-    /// Assignment of a gather or a broadcast.
+    /// One part of a gather or a broadcast.
     Data(Vec<u8>),
     Notice(Notice),
 }

@@ -36,9 +36,9 @@ enum Event {
     Exited(std::io::Result<ExitStatus>),
 }
 
-/// What has been heard of a launch.
+/// What has been received from a launch.
 #[derive(Default)]
-struct Heard {
+struct Received {
     assembler: Assembler,
     report: Option<Report>,
     has_spoken: bool,
@@ -68,7 +68,7 @@ pub fn run(series: &mut Series, variant: &Variant, arguments: &[OsString], title
     std::thread::spawn(move || sender.send(Event::Exited(child.wait())));
 
     let mut status_line = StatusLine::new(title);
-    let (mut heard, mut silence, mut open_streams) = (Heard::default(), Duration::ZERO, 2);
+    let (mut received, mut silence, mut open_streams) = (Received::default(), Duration::ZERO, 2);
     let (mut status, mut hung, mut kill_at) = (None, false, None);
     while status.is_none() || open_streams > 0 {
         let waited = Instant::now();
@@ -76,10 +76,10 @@ pub fn run(series: &mut Series, variant: &Variant, arguments: &[OsString], title
             Ok(Event::Line(line)) => match relay.piece(&line) {
                 Some(piece) => {
                     silence = Duration::ZERO;
-                    heard.take(piece);
-                    status_line.draw(heard.case.as_deref());
+                    received.take(piece);
+                    status_line.draw(received.case.as_deref());
                 }
-                None => heard.pass_on(variant.redact(&line), series, &mut status_line),
+                None => received.pass_on(variant.redact(&line), series, &mut status_line),
             },
             Ok(Event::Closed) => open_streams -= 1,
             Ok(Event::Exited(exited)) => status = Some(exited.map_err(cannot)?),
@@ -88,7 +88,7 @@ pub fn run(series: &mut Series, variant: &Variant, arguments: &[OsString], title
         }
         // A time for which this process was itself stopped is not the launch's silence.
         silence += waited.elapsed().min(POLL);
-        let is_overdue = status.is_none() && silence > series.patience[usize::from(heard.has_spoken)];
+        let is_overdue = status.is_none() && silence > series.patience[usize::from(received.has_spoken)];
         if kill_at.is_none() && (is_overdue || series.interruption().is_some()) {
             hung = is_overdue;
             let _ = kill_process_group(group, Signal::TERM);
@@ -108,14 +108,14 @@ pub fn run(series: &mut Series, variant: &Variant, arguments: &[OsString], title
         (Some(_), _) => "was interrupted".to_owned(),
         _ if hung => format!(
             "was silent for {} s, and was ended",
-            series.patience[usize::from(heard.has_spoken)].as_secs()
+            series.patience[usize::from(received.has_spoken)].as_secs()
         ),
-        _ if heard.assembler.damaged => {
+        _ if received.assembler.damaged => {
             "damaged the report on its way back; turn off whatever rewrites the ranks' output".to_owned()
         }
         (_, status) => format!("ended with {} before rank 0 had reported", status.unwrap_or_default()),
     };
-    let mut launched = heard.conclude(series, started_at, &fate, status.and_then(|status| status.code()));
+    let mut launched = received.conclude(series, started_at, &fate, status.and_then(|status| status.code()));
     if launched.code == exit::DONE
         && series.interruption().is_none()
         && (hung || !status.is_some_and(|status| status.success()))
@@ -148,7 +148,7 @@ fn read_lines(stream: impl Read + Send + 'static, sender: Sender<Event>) {
     });
 }
 
-impl Heard {
+impl Received {
     fn take(&mut self, piece: &str) {
         self.has_spoken = true;
         match self.assembler.add(piece) {

@@ -51,9 +51,7 @@ impl Series {
         }
         outputs.several_cases |= launches > 1;
         outputs.check(1)?;
-        let signal = Arc::new(OnceLock::new());
-        let caught = Arc::clone(&signal);
-        signals::watch(&[], move |number| _ = caught.set(number as u8))?;
+        let signal = signals::record_first()?;
         // The ranks end a job that stalls, and say why. These only end a launcher that has no ranks left to do so.
         let patience = timeout
             .map_or([launch::START_PATIENCE, launch::SILENCE], |timeout| [timeout + launch::MARGIN; 2]);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 
-use crate::job::topology::is_secret;
+use crate::job::environment::is_secret;
 use crate::model::{Error, Result};
 
 const MOST_VARIANTS: usize = 10_000;

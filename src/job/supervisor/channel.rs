@@ -15,11 +15,9 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use crate::job::control::{
-    Closed, Connection, Ending, FRAME_LIMIT, Message, Poller, Waker, data_frame, lock,
-};
+use crate::job::control::{Closed, Connection, Ending, FRAME_LIMIT, Message, Poller, Waker, data_frame};
 use crate::job::deadlines::PARENT_PATIENCE;
-use crate::model::{Phase, Progress, Report};
+use crate::model::{Phase, Progress, Report, lock};
 
 #[derive(Serialize, Deserialize)]
 enum ChildMessage<R> {

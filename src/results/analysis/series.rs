@@ -79,6 +79,7 @@ impl Aspect {
     }
 }
 
+/// A result, with the report that states its settings.
 type Stated<'a> = (&'a Report, &'a CaseResult);
 
 fn results<'a>(entries: &[Entry<'a>]) -> Vec<Stated<'a>> {

@@ -1,7 +1,5 @@
 //! Which settings tell a table's rows apart, and which can be said once above it.
 
-use serde::{Deserialize, Serialize};
-
 use super::grid::{Grid, Role};
 use super::text;
 use crate::model::{CaseResult, KeyField, Subject};
@@ -9,7 +7,7 @@ use crate::model::{CaseResult, KeyField, Subject};
 /// A result with the world size of its launch.
 pub type Case<'a> = (&'a CaseResult, usize);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Facets {
     has_named_sizes: bool,
     /// Whether some sizes are so close that only their exact bytes tell them apart.

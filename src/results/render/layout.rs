@@ -1,6 +1,5 @@
 //! Which columns of a grid fit a terminal, and how wide each is.
 
-use serde::{Deserialize, Serialize};
 use unicode_width::UnicodeWidthStr;
 
 use super::grid::{Column, Grid, Role};
@@ -10,12 +9,12 @@ const GAP: &str = "  ";
 /// A key that is the same in every row outlasts the lesser figures.
 const TURN_OF_REPEATED_KEYS: u8 = 5;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Layout {
     slots: Vec<Slot>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 struct Slot {
     /// The column's place in the grid.
     column: usize,
@@ -62,7 +61,7 @@ impl Layout {
         layout
     }
 
-    /// Also leaves out the columns that hold no value in `grid`.
+    /// This also leaves out the columns that hold no value in `grid`.
     pub fn without_empty_columns(grid: &Grid, width: Option<usize>) -> Self {
         let is_filled = |&column: &usize| grid.columns[column].cells.iter().any(|cell| !cell.is_empty());
         let places: Vec<_> = (0..grid.columns.len()).filter(is_filled).collect();

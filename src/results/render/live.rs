@@ -1,7 +1,5 @@
 //! The table of a launch, printed a row at a time as results finish.
 
-use serde::{Deserialize, Serialize};
-
 use super::document::Document;
 use super::facets::{Case, Facets};
 use super::grid::Grid;
@@ -11,7 +9,7 @@ use crate::model::{CaseResult, Latency, Report, Subject, Timing};
 use crate::results::console;
 
 /// The columns and their widths, which are fixed before anything is measured.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct LiveTable {
     facets: Facets,
     layout: Layout,

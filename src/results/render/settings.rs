@@ -12,7 +12,7 @@ const LONGEST_VALUE: usize = 160;
 
 pub struct Setting {
     pub name: String,
-    /// By run: the distinct values of its launches.
+    /// Each run has the distinct values of its launches.
     pub values: Vec<Vec<String>>,
     /// Whether it is worth pointing out: not so for a backend that only some runs used.
     pub differs: bool,
@@ -59,7 +59,7 @@ enum Kind {
     /// Its absence is a value too.
     Tuning,
     Fact,
-    /// Expected to differ.
+    /// It is expected to differ.
     Incidental,
 }
 

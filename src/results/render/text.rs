@@ -185,6 +185,11 @@ pub fn markdown(text: &str) -> String {
     escaped
 }
 
+/// A word that a shell reads as text.
+pub fn shell(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
 /// Text that a spreadsheet does not take for a formula.
 pub fn spreadsheet(text: &str) -> String {
     let text = plain(text);

@@ -39,11 +39,6 @@ pub struct Outcome {
     pub caveats: Vec<String>,
 }
 
-/// Quotes a word so that a shell reads it as text.
-fn quoted(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
-}
-
 impl Outcome {
     /// Whether the search came to an answer. Keeping the defaults for want of one is not an answer.
     pub fn is_settled(&self) -> bool {
@@ -81,7 +76,7 @@ impl Outcome {
             if value.is_empty() {
                 format!("unset {name}")
             } else {
-                format!("export {name}={}", quoted(value))
+                format!("export {name}={}", text::shell(value))
             }
         };
         self.variables.iter().map(line)

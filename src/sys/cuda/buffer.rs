@@ -150,7 +150,7 @@ impl Drop for Allocation {
 /// A buffer with a stream of its own, for the libraries whose calls block.
 pub struct CudaMemory {
     gpu: Gpu,
-    /// Loaded on first use, as most buffers are never validated.
+    /// It is loaded on first use, as most buffers are never validated.
     compare: Option<CompareKernel>,
     buffer: Buffer,
     stream: Stream,

@@ -23,7 +23,7 @@ impl Stream {
         Ok(Self(stream))
     }
 
-    /// Cannot be interrupted, so it is only for work that does not depend on another rank.
+    /// This cannot be interrupted, so it is only for work that does not depend on another rank.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the handle lives as long as `self`.
         unsafe { call!(cuStreamSynchronize(self.0)) }
@@ -81,7 +81,7 @@ impl Event {
         Self::new(gpu, CU_EVENT_DEFAULT)
     }
 
-    /// Cheaper for the stream, as it takes no time stamp.
+    /// Such an event is cheaper for the stream, as it takes no time stamp.
     pub fn untimed(gpu: Gpu) -> Result<Self> {
         Self::new(gpu, CU_EVENT_DISABLE_TIMING)
     }
@@ -93,7 +93,7 @@ impl Event {
         unsafe { call!(cuEventCreate(&mut event, flags)) }.map(|()| Self(event))
     }
 
-    /// Also true of an event that was never recorded.
+    /// An event that was never recorded counts as reached.
     pub fn is_reached(&self) -> Result<bool> {
         // SAFETY: the handle is alive.
         match unsafe { (api().cuEventQuery)(self.0) } {

@@ -76,7 +76,7 @@ impl Nvml {
         is_open.then_some(Self { api, device })
     }
 
-    /// For a container that hides the PCI devices in sysfs.
+    /// This serves in a container that hides the PCI devices in sysfs.
     pub fn pcie(&self) -> Option<Pcie> {
         let generation = ask!(self, nvmlDeviceGetCurrPcieLinkGeneration())?;
         let gt_per_s = *GT_PER_S_BY_GENERATION.get(generation.checked_sub(1)? as usize)?;

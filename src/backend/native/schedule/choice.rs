@@ -30,18 +30,6 @@ const SMALL: usize = 32 << 10;
 const LARGE_SHARE: usize = 256 << 10;
 
 impl ScheduleKind {
-    pub const NAMES: &[&str] = &[
-        "direct",
-        "pairwise",
-        "ring",
-        "sliced-ring",
-        "tree",
-        "recursive-doubling",
-        "halving-doubling",
-        "dissemination",
-        "bruck",
-    ];
-
     /// The best schedule for the size and the number of ranks.
     pub fn fastest(case: &Case) -> Self {
         let (bytes, ranks) = (case.share_bytes(), case.ranks);
@@ -170,11 +158,6 @@ impl Chooser {
 mod tests {
     use super::*;
     use crate::model::Collective;
-
-    #[test]
-    fn every_algorithm_is_listed_by_name() {
-        assert_eq!(ScheduleKind::ALL.iter().map(|each| each.name()).collect::<Vec<_>>(), ScheduleKind::NAMES);
-    }
 
     #[test]
     fn the_fastest_algorithm_can_always_run_its_case() {

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use super::protocol::{Ending, Outcome, State};
 use crate::job::ranges::{abridge, list_ranks};
 use crate::model::{Error, ErrorKind, Snapshot};
+use crate::results::analysis::grouped;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Contact {
@@ -165,11 +166,7 @@ fn unattributed(ranks: &[Evidence], stalled: Option<Duration>) -> Ending {
 
 /// The ranks that share each text, in order of first appearance.
 fn group(count: usize, text_of: impl Fn(usize) -> Option<String>) -> IndexMap<String, Vec<usize>> {
-    let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
-    for (rank, text) in (0..count).filter_map(|rank| Some((rank, text_of(rank)?))) {
-        groups.entry(text).or_default().push(rank);
-    }
-    groups
+    grouped((0..count).filter_map(|rank| Some((text_of(rank)?, rank))))
 }
 
 fn list_groups(groups: &IndexMap<String, Vec<usize>>) -> String {

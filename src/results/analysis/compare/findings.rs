@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 use super::ranking::{SWEEP_RISK, pool, risk_per_pair};
 use super::ratio::Ratio;
 use super::{Row, Winner, grouped};
+use crate::model::mean;
 
 /// If a sweep has more different ties than this, those that share two columns become one finding.
 const MOST_EXACT_TIES: usize = 3;
@@ -81,7 +82,6 @@ impl Finding<'_> {
                 .iter()
                 .filter_map(move |(&column, cell)| Some((column, (cell.latency_us? / fastest?).ln())))
         });
-        let mean = |logs: &[f64]| logs.iter().sum::<f64>() / logs.len() as f64;
         grouped(lags).sorted_by(|_, a, _, b| mean(a).total_cmp(&mean(b))).map(|(column, _)| column).collect()
     }
 

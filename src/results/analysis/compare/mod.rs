@@ -22,7 +22,7 @@ pub use columns::Column;
 pub use findings::{Finding, Outcome};
 pub use ranking::Winner;
 pub use ratio::{MOST_LAUNCHES, Ratio};
-pub use reference::{Reference, parse_link_rate};
+pub use reference::Reference;
 pub use runs::{Input, Run};
 pub use scaling::{Scaling, scaling};
 pub use setup::{Aspect, SETUP_FLAGS, flag_value, is_tuning_variable};
@@ -31,7 +31,7 @@ pub use table::{Cell, Row};
 
 use super::grouped;
 use crate::model::{CaseKey, KeyField};
-use ranking::{CASE_RISK, Field, SWEEP_RISK};
+use ranking::{CASE_RISK, ColumnReadings, SWEEP_RISK};
 
 /// The fields that always choose a column rather than a row.
 const COLUMN_FIELDS: [KeyField; 2] = [KeyField::Backend, KeyField::Device];
@@ -72,7 +72,7 @@ impl<'a> Comparison<'a> {
             by_sweep(table::rows(entries, hidden.contains(&KeyField::Statistic)), &hidden);
         let fields =
             rows.iter().map(|row| row.cells.iter().map(|(&at, cell)| (at, &cell.latencies)).collect());
-        let rankings = ranking::rank(&fields.collect::<Vec<Field>>(), CASE_RISK);
+        let rankings = ranking::rank(&fields.collect::<Vec<ColumnReadings>>(), CASE_RISK);
         for (row, ranking) in rows.iter_mut().zip(rankings) {
             row.ranking = ranking;
         }
@@ -156,7 +156,7 @@ fn sweeps(rows: &[Row], ranges: Vec<Range<usize>>) -> Vec<Sweep> {
         ranking::pool(if contested.len() > 1 { &contested } else { &[] })
     };
     let pools: Vec<_> = ranges.iter().map(pool).collect();
-    let fields: Vec<Field> =
+    let fields: Vec<ColumnReadings> =
         pools.iter().map(|pool| pool.iter().map(|(&at, us)| (at, us)).collect()).collect();
     let sweep = |(range, ranking): (Range<usize>, ranking::Ranking)| {
         let rows = &rows[range.clone()];

@@ -31,7 +31,7 @@ pub struct Ranking {
 }
 
 /// The latencies of each column in one case or sweep.
-pub type Field<'a> = Vec<(usize, &'a Readings)>;
+pub type ColumnReadings<'a> = Vec<(usize, &'a Readings)>;
 
 /// The share of a risk that each pair of columns may take.
 pub fn risk_per_pair(risk: f64, columns: usize) -> f64 {
@@ -40,7 +40,7 @@ pub fn risk_per_pair(risk: f64, columns: usize) -> f64 {
 
 /// Ranks every field. Each pair of columns gets an equal share of the risk, which it spends over
 /// the fields by Benjamini and Hochberg's rule, so two equal columns gain nothing from a slow third.
-pub fn rank(fields: &[Field], risk: f64) -> Vec<Ranking> {
+pub fn rank(fields: &[ColumnReadings], risk: f64) -> Vec<Ranking> {
     let orders: Vec<_> = fields.iter().map(fastest_first).collect();
     let tests = orders.iter().enumerate().flat_map(|(field, order)| {
         let tested =
@@ -94,7 +94,7 @@ struct Entrant {
     ratio: Option<Ratio>,
 }
 
-fn fastest_first(field: &Field) -> Vec<Entrant> {
+fn fastest_first(field: &ColumnReadings) -> Vec<Entrant> {
     let mut timed: Vec<_> =
         field.iter().filter_map(|&(column, us)| Some((us.typical()?, column, us))).collect();
     timed.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -5,7 +5,7 @@
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use crate::model::median;
+use crate::model::{mean, median, student_t};
 use crate::results::analysis::evidence::{Reading, Readings};
 
 /// A coarse clock can give every launch the same figure, so tests assume at least this much noise.
@@ -41,7 +41,7 @@ struct Estimate {
 impl Estimate {
     fn of(values: impl Iterator<Item = f64> + Clone) -> Option<Self> {
         let launches = values.clone().count() as f64;
-        let mean = values.clone().sum::<f64>() / launches;
+        let mean = mean(values.clone());
         let squares: f64 = values.map(|value| (value - mean).powi(2)).sum();
         let (variance, freedom) = (squares / (launches - 1.0) / launches, launches - 1.0);
         (launches > 1.0 && variance.is_finite()).then_some(Self { mean, variance, freedom, launches })
@@ -61,19 +61,16 @@ impl Estimate {
         Self { variance, freedom: self.freedom * (launches - 1.0) / (self.launches - 1.0), launches, ..self }
     }
 
-    fn student(self) -> StudentsT {
-        StudentsT::new(0.0, 1.0, self.freedom.max(1.0)).expect("the degrees of freedom are positive")
-    }
-
     /// The 95% interval of the value whose logarithm this is.
     fn interval(self) -> [f64; 2] {
-        let margin = self.student().inverse_cdf(0.975) * self.variance.sqrt();
+        let margin = student_t(self.freedom.max(1.0), 0.025) * self.variance.sqrt();
         [self.mean - margin, self.mean + margin].map(f64::exp)
     }
 
     fn p_value(self) -> f64 {
         let variance = self.variance.max(LEAST_DEVIATION.powi(2) / self.launches);
-        2.0 * self.student().sf(self.mean.abs() / variance.sqrt())
+        let t = StudentsT::new(0.0, 1.0, self.freedom.max(1.0)).expect("the degrees of freedom are positive");
+        2.0 * t.sf(self.mean.abs() / variance.sqrt())
     }
 }
 

@@ -6,7 +6,7 @@ use super::columns::Entry;
 use super::grouped;
 use super::ranking::Ranking;
 use super::ratio::{self, Ratio};
-use crate::model::CaseResult;
+use crate::model::{CaseResult, mean};
 use crate::results::analysis::evidence::{Readings, bandwidth_from_mean};
 
 pub struct Row<'a> {
@@ -67,7 +67,7 @@ impl<'a> Cell<'a> {
     pub fn overlap_percent(&self) -> Option<f64> {
         let percents: Vec<f64> =
             self.results().filter_map(|result| result.overlap.as_ref()?.overlap_percent).collect();
-        (!percents.is_empty()).then(|| percents.iter().sum::<f64>() / percents.len() as f64)
+        (!percents.is_empty()).then(|| mean(percents))
     }
 
     pub fn results(&self) -> impl Iterator<Item = &'a CaseResult> {

@@ -1,7 +1,7 @@
 //! What earlier nights lead one to expect of the next: a level, and how far from it a night may lie.
 
-use super::changes::{LASTING_NIGHTS, LEAST_SPREAD, student};
-use crate::model::median;
+use super::changes::{LASTING_NIGHTS, LEAST_SPREAD};
+use crate::model::{mean, median, student_t};
 use crate::results::analysis::evidence::robust_deviation;
 
 /// With fewer nights than this, their spread is no more than a guess.
@@ -70,7 +70,7 @@ impl Forecast {
 
         let others = Self::fit(values, &stretches, suspects.clone());
         let [limit, latest_limit] =
-            [SPIKE_CHANCE, LATEST_CHANCE].map(|chance| student(others.freedom, chance) * others.spread);
+            [SPIKE_CHANCE, LATEST_CHANCE].map(|chance| student_t(others.freedom, chance) * others.spread);
         suspects.retain(|&night| distances[night] > if night < first_latest { limit } else { latest_limit });
         Some(Self::fit(values, &stretches, suspects))
     }
@@ -81,7 +81,7 @@ impl Forecast {
             let kept: Vec<_> =
                 stretch.iter().filter(|night| !spikes.contains(night)).map(|&night| values[night]).collect();
             level_nights = kept.len();
-            level = kept.iter().sum::<f64>() / level_nights as f64;
+            level = mean(&kept);
             deviations.extend(kept.iter().map(|value| value - level));
         }
         let freedom = (deviations.len() - stretches.len()) as f64;
@@ -105,7 +105,7 @@ impl Forecast {
     /// How far above the level an unchanged program lands with at most this chance. Real noise has a
     /// longer tail than Student's t allows for, so the margin also clears the worst ordinary night.
     pub fn margin(&self, chance: f64) -> f64 {
-        (student(self.freedom, chance) * self.error()).max(self.worst + self.spread)
+        (student_t(self.freedom, chance) * self.error()).max(self.worst + self.spread)
     }
 }
 

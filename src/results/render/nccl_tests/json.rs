@@ -10,7 +10,7 @@ use crate::model::Report;
 /// The version of nccl-tests' layout that this follows.
 const LAYOUT_VERSION: u32 = 3;
 
-/// In UTC, where nccl-tests gives the local time.
+/// This is in UTC, where nccl-tests gives the local time.
 fn now() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace('T', " ").replace('Z', "")
 }

@@ -4,7 +4,7 @@ mod json;
 
 pub use json::Document;
 
-use crate::model::{CaseResult, Collective, DType, Grouping, Placement, Report};
+use crate::model::{CaseResult, Collective, DType, Grouping, Placement, Report, mean};
 
 /// What scripts search nccl-tests' output for, and what our own sentences say in its place. A host's
 /// name, for one, is taken to be whatever follows " on ".
@@ -179,7 +179,7 @@ impl Row {
             let means = result.rank_mean_us.iter().copied();
             let time_us = match across {
                 Across::Rank0 => means.take(1).sum(),
-                Across::Mean => means.sum::<f64>() / result.rank_mean_us.len() as f64,
+                Across::Mean => mean(means),
                 Across::Min => means.fold(f64::INFINITY, f64::min),
                 Across::Max => means.fold(0.0, f64::max),
                 Across::SlowestEachTime => result.latency_us.mean.unwrap_or_default(),

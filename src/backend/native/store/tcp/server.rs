@@ -7,12 +7,12 @@ use std::thread::JoinHandle;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::table::{Conversation, Table};
+use super::table::{ClientState, Table};
 use crate::backend::native::store::RETRY_INTERVAL;
 use crate::model::{Error, Result};
 
 /// Connections that have not yet spoken the protocol. Beyond this many, the oldest is dropped.
-const MAX_STRANGERS: usize = 256;
+const MAX_UNVALIDATED: usize = 256;
 
 /// Serves until it is dropped.
 pub struct Server {
@@ -42,7 +42,7 @@ impl Drop for Server {
 
 struct Connection {
     socket: TcpStream,
-    conversation: Conversation,
+    client: ClientState,
 }
 
 fn serve(listener: &TcpListener, stopped: &UnixStream) {
@@ -69,20 +69,20 @@ fn serve(listener: &TcpListener, stopped: &UnixStream) {
 fn admit(listener: &TcpListener, connections: &mut Vec<Connection>) {
     match listener.accept() {
         Ok((socket, _)) if socket.set_nonblocking(true).and(socket.set_nodelay(true)).is_ok() => {
-            connections.push(Connection { socket, conversation: Conversation::default() });
+            connections.push(Connection { socket, client: ClientState::default() });
         }
         // Out of descriptors, the listener stays readable, and this loop would spin.
         _ => std::thread::sleep(RETRY_INTERVAL),
     }
-    let mut strangers = (0..connections.len()).filter(|&index| !connections[index].conversation.validated);
-    if let (Some(oldest), MAX_STRANGERS..) = (strangers.next(), strangers.count()) {
+    let mut unvalidated = (0..connections.len()).filter(|&index| !connections[index].client.validated);
+    if let (Some(oldest), MAX_UNVALIDATED..) = (unvalidated.next(), unvalidated.count()) {
         connections.remove(oldest);
     }
 }
 
 impl Connection {
     fn interest(&self) -> PollFlags {
-        if self.conversation.output.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
+        if self.client.output.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
     }
 
     /// Returns whether to keep the connection, as does `write`.
@@ -91,16 +91,16 @@ impl Connection {
         match self.socket.read(&mut bytes) {
             Ok(0) => false,
             Ok(count) => {
-                self.conversation.input.extend(&bytes[..count]);
-                table.serve(&mut self.conversation).is_ok()
+                self.client.input.extend(&bytes[..count]);
+                table.serve(&mut self.client).is_ok()
             }
             Err(error) => is_transient(&error),
         }
     }
 
     fn write(&mut self, table: &Table) -> bool {
-        table.release(&mut self.conversation);
-        let output = &mut self.conversation.output;
+        table.release(&mut self.client);
+        let output = &mut self.client.output;
         output.is_empty()
             || match self.socket.write(output) {
                 Ok(count) => output.drain(..count).len() > 0,

@@ -26,7 +26,7 @@ pub struct Table {
 
 /// One client's side of the protocol.
 #[derive(Default)]
-pub struct Conversation {
+pub struct ClientState {
     pub input: Vec<u8>,
     pub output: Vec<u8>,
     pub validated: bool,
@@ -39,8 +39,8 @@ enum Condition {
 }
 
 impl Table {
-    /// Answers every complete request in the conversation's input.
-    pub fn serve(&mut self, client: &mut Conversation) -> Result<(), Refused> {
+    /// Answers every complete request in the client's input.
+    pub fn serve(&mut self, client: &mut ClientState) -> Result<(), Refused> {
         let input = std::mem::take(&mut client.input);
         let mut rest = &input[..];
         loop {
@@ -61,7 +61,7 @@ impl Table {
     }
 
     /// Ends the client's wait, if what it waits for has happened.
-    pub fn release(&self, client: &mut Conversation) {
+    pub fn release(&self, client: &mut ClientState) {
         let holds = |condition: &mut Condition| match condition {
             Condition::Present(keys) => keys.iter().all(|key| self.entries.contains_key(key)),
             Condition::Reached { key, count } => add_to_counter(self.get(key), 0) >= Some(*count),
@@ -71,7 +71,7 @@ impl Table {
         }
     }
 
-    fn answer(&mut self, request: Request, client: &mut Conversation) -> Result<(), Refused> {
+    fn answer(&mut self, request: Request, client: &mut ClientState) -> Result<(), Refused> {
         let mut reply = |bytes: &[u8]| {
             client.output.extend(bytes);
             if client.output.len() > MAX_PENDING_BYTES { Err(Refused) } else { Ok(()) }
@@ -147,8 +147,8 @@ fn cost(key: &[u8], value: &[u8]) -> usize {
 mod tests {
     use super::*;
 
-    fn validated() -> Conversation {
-        Conversation { validated: true, ..Conversation::default() }
+    fn validated() -> ClientState {
+        ClientState { validated: true, ..ClientState::default() }
     }
 
     #[test]
@@ -164,7 +164,7 @@ mod tests {
 
     #[test]
     fn nothing_is_served_before_validation() {
-        assert_eq!(Table::default().answer(Request::CountKeys, &mut Conversation::default()), Err(Refused));
+        assert_eq!(Table::default().answer(Request::CountKeys, &mut ClientState::default()), Err(Refused));
     }
 
     #[test]

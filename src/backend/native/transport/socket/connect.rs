@@ -16,7 +16,7 @@ use crate::sys::process::host_name;
 
 const BACKLOG: i32 = 4096;
 /// Connections that have not said who they are, beyond one per rank. Then the oldest is dropped.
-const MAX_STRANGERS: usize = 256;
+const MAX_PENDING: usize = 256;
 
 pub struct Listener {
     socket: TcpListener,
@@ -24,7 +24,7 @@ pub struct Listener {
 }
 
 /// A connection that has sent `filled` bytes of its id.
-struct Stranger {
+struct PendingConnection {
     socket: TcpStream,
     id: [u8; 8],
     filled: usize,
@@ -95,7 +95,7 @@ impl Listener {
         timeout: Duration,
         progress: &Progress,
     ) -> Result<()> {
-        let (mut strangers, mut last_arrival) = (VecDeque::<Stranger>::new(), Instant::now());
+        let (mut pending, mut last_arrival) = (VecDeque::<PendingConnection>::new(), Instant::now());
         while let Some(&missing) = callers.values().min() {
             if progress.is_cancelled() {
                 return Err(cancelled());
@@ -106,29 +106,29 @@ impl Listener {
                 return Err(Error::from_peer(missing, message));
             }
             let mut watched = vec![PollFd::new(&self.socket, PollFlags::IN)];
-            watched.extend(strangers.iter().map(|each| PollFd::new(&each.socket, PollFlags::IN)));
+            watched.extend(pending.iter().map(|each| PollFd::new(&each.socket, PollFlags::IN)));
             let _ = poll(&mut watched, Some(&NAP));
-            strangers.extend(self.admit()?);
-            for mut stranger in std::mem::take(&mut strangers) {
-                match stranger.introduce() {
-                    Ok(None) => strangers.push_back(stranger),
+            pending.extend(self.admit()?);
+            for mut connection in std::mem::take(&mut pending) {
+                match connection.introduce() {
+                    Ok(None) => pending.push_back(connection),
                     Ok(Some(id)) => {
                         let Some(peer) = callers.remove(&id) else { continue };
-                        sockets[peer] = Some(stranger.socket);
+                        sockets[peer] = Some(connection.socket);
                         last_arrival = Instant::now();
                         progress.tick();
                     }
                     Err(_) => {}
                 }
             }
-            strangers.drain(..strangers.len().saturating_sub(callers.len() + MAX_STRANGERS));
+            pending.drain(..pending.len().saturating_sub(callers.len() + MAX_PENDING));
         }
         Ok(())
     }
 
-    fn admit(&self) -> Result<Option<Stranger>> {
+    fn admit(&self) -> Result<Option<PendingConnection>> {
         match self.socket.accept().and_then(|(socket, _)| tuned(socket)) {
-            Ok(socket) => Ok(Some(Stranger { socket, id: [0; 8], filled: 0 })),
+            Ok(socket) => Ok(Some(PendingConnection { socket, id: [0; 8], filled: 0 })),
             Err(error) if is_out_of_files(&error) => {
                 Err(Error::failure(format!("cannot accept a connection: {}", explain(&error))))
             }
@@ -137,7 +137,7 @@ impl Listener {
     }
 }
 
-impl Stranger {
+impl PendingConnection {
     /// The connection's id, once all of it has arrived.
     fn introduce(&mut self) -> io::Result<Option<u64>> {
         match self.socket.read(&mut self.id[self.filled..]) {

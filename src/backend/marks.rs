@@ -1,11 +1,11 @@
-//! The host clock's marks, shared by the two lanes of a program.
+//! The host clock's marks, shared by the lanes of a program.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::model::{Error, Program, Result, Step};
+use crate::model::{Error, Program, Result, Step, lock};
 
 const NOT_REACHED: u64 = u64::MAX;
 
@@ -16,16 +16,16 @@ fn now() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-pub struct Timeline {
-    /// Each time, and whether the other lane awaits it.
-    marks: Vec<(AtomicU64, bool)>,
-    /// A lane sleeps while it waits, because the other may need its core.
+pub struct Marks {
+    /// Each time, and whether another lane awaits it.
+    slots: Vec<(AtomicU64, bool)>,
+    /// A lane sleeps while it waits, because another may need its core.
     lock: Mutex<()>,
-    bell: Condvar,
+    reached: Condvar,
     abandoned: AtomicBool,
 }
 
-impl Timeline {
+impl Marks {
     pub fn new(program: &Program, passes: usize) -> Self {
         let mut awaited = vec![false; program.marks()];
         for (_, step) in program.steps() {
@@ -36,33 +36,33 @@ impl Timeline {
         let slots = awaited.iter().cycle().take(program.marks() * passes);
         Self {
             // Writing each slot now keeps page faults out of the timed region.
-            marks: slots.map(|&awaited| (AtomicU64::new(NOT_REACHED), awaited)).collect(),
+            slots: slots.map(|&awaited| (AtomicU64::new(NOT_REACHED), awaited)).collect(),
             lock: Mutex::new(()),
-            bell: Condvar::new(),
+            reached: Condvar::new(),
             abandoned: AtomicBool::new(false),
         }
     }
 
     #[inline]
     pub fn mark(&self, slot: usize) {
-        let (time, awaited) = &self.marks[slot];
+        let (time, awaited) = &self.slots[slot];
         time.store(now(), Ordering::Release);
         if *awaited {
-            self.ring();
+            self.wake_waiters();
         }
     }
 
-    fn ring(&self) {
+    fn wake_waiters(&self) {
         drop(self.lock.lock());
-        self.bell.notify_all();
+        self.reached.notify_all();
     }
 
     pub fn wait_for(&self, slot: usize) {
         let pending = |_: &mut ()| {
-            self.marks[slot].0.load(Ordering::Acquire) == NOT_REACHED
+            self.slots[slot].0.load(Ordering::Acquire) == NOT_REACHED
                 && !self.abandoned.load(Ordering::Acquire)
         };
-        drop(self.bell.wait_while(self.lock.lock().unwrap_or_else(PoisonError::into_inner), pending));
+        drop(self.reached.wait_while(lock(&self.lock), pending));
     }
 
     pub fn spin(&self, nanoseconds: u64) {
@@ -72,17 +72,17 @@ impl Timeline {
         }
     }
 
-    /// Keeps the other lane from waiting for marks that a failed lane will never reach.
+    /// Keeps the other lanes from waiting for marks that a failed lane will never reach.
     pub fn abandon_on_error(&self, outcome: Result<()>) -> Result<()> {
         if outcome.is_err() {
             self.abandoned.store(true, Ordering::Release);
-            self.ring();
+            self.wake_waiters();
         }
         outcome
     }
 
-    pub fn into_marks(self) -> Result<Vec<u64>> {
-        let marks: Vec<u64> = self.marks.into_iter().map(|(time, _)| time.into_inner()).collect();
+    pub fn into_times(self) -> Result<Vec<u64>> {
+        let marks: Vec<u64> = self.slots.into_iter().map(|(time, _)| time.into_inner()).collect();
         if marks.contains(&NOT_REACHED) {
             return Err(Error::failure("the timing loop ended before its last mark"));
         }
