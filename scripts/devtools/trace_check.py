@@ -43,6 +43,8 @@ class Count:
     reduced_bytes: int | None = 0
     # The calls that carry no data, which are listed as skipped.
     empty: int = 0
+    # The calls whose record has no shape, which may be listed as skipped.
+    unsized: Counter[str] = field(default_factory=Counter)
     has_sizes: bool = False
     has_sub_groups: bool = False
     rank: int = 0
@@ -78,6 +80,7 @@ def count(path: Path) -> Count | None:
         if re.match("(.ccl|gloo):", record.get("name", "")) and record.get("cat") != "gpu_user_annotation":
             name, (shapes, types) = collective(record["name"]), inputs(record)
             found.calls[name] += 1
+            found.unsized[name] += not shapes
             found.empty += shapes == [[0]]
             found.has_sizes |= bool(shapes)
             if name == "all_reduce" and shapes and found.reduced_bytes is not None:
@@ -115,7 +118,8 @@ def judge(binary: str, path: Path, found: Count) -> tuple[bool, str]:
         cause = next((cause for cause, holds in causes.items() if holds and cause in outcome.stderr), None)
         return outcome.returncode == 2 and cause is not None, f"refused: {cause or outcome.stderr}"
     listing = json.loads(outcome.stdout)
-    listed, skipped, empty = tally(listing["operations"]), Counter[str](), Counter[str]()
+    listed = tally(listing["operations"])
+    skipped, empty, unsized = Counter[str](), Counter[str](), Counter[str]()
     for skip in listing["skipped"]:
         if numbers := re.match(r"not replayed \((\d+) in all", skip["reason"]):
             skipped["kernels with no call" if "GPU kernel" in skip["reason"] else skip["collective"]] += int(
@@ -123,15 +127,19 @@ def judge(binary: str, path: Path, found: Count) -> tuple[bool, str]:
             )
             if "no data" in skip["reason"]:
                 empty[collective(skip["collective"])] += int(numbers[1])
+            elif "lacks its size" in skip["reason"]:
+                unsized[collective(skip["collective"])] += int(numbers[1])
     reduced = sum(
         row["bytes"] * row["calls"] for row in listing["operations"] if row["operation"] == "all_reduce"
     )
     agrees = (
-        listed + empty == found.calls
+        listed + empty + unsized == found.calls
+        and unsized <= found.unsized
         and empty.total() == found.empty
         and found.reduced_bytes in (None, reduced)
     )
-    return agrees, f"listed {words(listed)}" + (f"; skipped {words(skipped)}" if skipped else "")
+    why = " for lack of sizes" if unsized and unsized.total() == skipped.total() else ""
+    return agrees, f"listed {words(listed)}" + (f"; skipped {words(skipped)}" if skipped else "") + why
 
 
 def judge_job(binary: str, folder: Path, counts: list[Count]) -> tuple[bool, str] | None:
