@@ -2,8 +2,8 @@
 
 mod item;
 mod ranks;
+mod waits;
 
-use std::collections::{HashMap, VecDeque};
 use std::path::Path;
 
 use serde::Deserialize;
@@ -78,7 +78,7 @@ impl Workload {
         if workload.items.iter().all(|item| matches!(item.action, Action::Wait(_))) {
             return Err(Error::usage("the workload has no collective and no matmul"));
         }
-        workload.waits()?;
+        waits::of(&workload.items, &workload.order)?;
         Ok(workload)
     }
 
@@ -130,39 +130,6 @@ impl Workload {
             (0..length * (repeat - 1)).for_each(|offset| self.order.push(self.order[first + offset]));
         }
         Ok(())
-    }
-
-    /// For each position of the step, the calls that are waited for there.
-    fn waits(&self) -> Result<Vec<Vec<usize>>> {
-        let mut running: HashMap<&str, VecDeque<usize>> = HashMap::new();
-        let (mut calls, mut last_of_stream) = (0usize, [None; STREAMS]);
-        let wait = |&index: &usize| match &self.items[index] {
-            Item { action: Action::Call(call), name, .. } => {
-                last_of_stream[call.stream] = Some(calls);
-                calls += 1;
-                if let Some(name) = name.as_deref().filter(|_| call.background) {
-                    running.entry(name).or_default().push_back(calls - 1);
-                }
-                Ok(Vec::from_iter((!call.background).then_some(calls - 1)))
-            }
-            Item { action: Action::Wait(name), ranks, .. } if name == "all" => {
-                if ranks.is_none() {
-                    running.clear();
-                }
-                Ok(last_of_stream.into_iter().flatten().collect())
-            }
-            Item { action: Action::Wait(name), place, .. } => running
-                .get_mut(name.as_str())
-                .and_then(VecDeque::pop_front)
-                .map(|call| vec![call])
-                .ok_or_else(|| {
-                    Error::usage(format!(
-                        "{place}: no collective named {name:?} is running in the background"
-                    ))
-                }),
-            _ => Ok(Vec::new()),
-        };
-        self.order.iter().map(wait).collect()
     }
 
     /// The threads that a rank may need, whatever the number of ranks.
@@ -219,7 +186,7 @@ impl Workload {
                 self.name
             )));
         }
-        for (&index, waits) in self.order.iter().zip(self.waits()?) {
+        for (&index, awaited) in self.order.iter().zip(waits::of(&self.items, &self.order)?) {
             let (action, (runs, number)) = (&self.items[index].action, &resolved[index]);
             if matches!(action, Action::Call(_)) {
                 script.call(*number);
@@ -237,8 +204,14 @@ impl Workload {
                     (&Action::Delay(nanoseconds), _) => {
                         script.events.push(Event::Delay { rank, nanoseconds })
                     }
-                    _ => script.events.extend(waits.iter().map(|&call| Event::Wait { rank, call })),
+                    _ => {}
                 }
+            }
+            for waits::Awaited { call, by } in awaited {
+                let by =
+                    by.map(|by| [if by.start == 0 && by.end >= world_size { Ranks::ALL } else { by.into() }]);
+                let ranks = by.as_ref().map_or(&runs[..], |by| by);
+                script.events.extend(ranks.iter().map(|&rank| Event::Wait { rank, call }));
             }
         }
         let estimate = "the skewed shares of so many ranks were not drawn, so their bytes are estimates";

@@ -67,6 +67,11 @@ impl RankList {
         }
     }
 
+    /// In ascending order, and with no rank twice.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        self.and(self).0.into_iter()
+    }
+
     fn each(&self) -> impl Iterator<Item = usize> {
         self.0.iter().cloned().flatten()
     }

@@ -54,6 +54,23 @@ fn a_wait_takes_the_oldest_call_of_its_name() {
 }
 
 #[test]
+fn each_rank_waits_for_its_own_oldest_call() {
+    let call =
+        |ranks| format!("{{ name = 'a', collective = 'barrier', background = true, ranks = '{ranks}' }}");
+    let wait = |ranks| format!("{{ wait = 'a', ranks = '{ranks}' }}");
+    let awaited = |steps: &[String]| {
+        let script = script(&steps.join(", "), 4).unwrap();
+        let call = |event| if let Event::Wait { call, .. } = event { Some(call) } else { None };
+        [0, 3].map(|rank| Vec::from_iter(script.events_of(rank).filter_map(call)))
+    };
+    assert_eq!(awaited(&[call("0-1"), call("2-3"), wait("2-3"), wait("0-1")]), [[0], [1]]);
+    assert_eq!(awaited(&[call("0-1"), call("0-1"), call("2-3"), wait("0-3")]), [[0], [2]]);
+    assert_eq!(awaited(&[call("0-3"), call("0-3"), wait("0-1"), wait("2-3")]), [[0], [0]]);
+    let error = script(&[call("0-1"), wait("2-3")].join(", "), 4).unwrap_err().to_string();
+    assert!(error.contains("step 2: no collective named"), "{error}");
+}
+
+#[test]
 fn an_outline_has_the_sizes_of_the_step_and_suits_any_number_of_ranks() {
     let tables = "step = [{ collective = 'all_to_allv', size = 8, tables = 1500, reverse = true }]";
     let tables = Workload::parse("test", tables).unwrap();
