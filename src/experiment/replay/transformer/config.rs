@@ -32,6 +32,17 @@ const KNOWN: &[(&str, &str)] = &[
 const TIED: &str = "tie_word_embeddings";
 const EXPERT_KEYS: &[&str] = &["num_local_experts", "num_experts", "n_routed_experts"];
 
+/// For these architectures, Transformers fills an absent key with the size of some one model, which no
+/// other key shows.
+const STATED: &[(&str, &[&str])] = &[
+    ("num_key_value_heads", &["mistral", "mixtral", "qwen", "gemma", "glm4_moe", "gpt_oss"]),
+    ("moe_intermediate_size", &["qwen2_moe", "qwen3_moe", "glm4_moe", "deepseek", "kimi"]),
+    ("shared_expert_intermediate_size", &["qwen2_moe"]),
+    ("n_shared_experts", &["glm4_moe", "deepseek", "kimi"]),
+    ("first_k_dense_replace", &["glm4_moe", "deepseek", "kimi"]),
+    ("q_lora_rank", &["deepseek", "kimi"]),
+];
+
 #[derive(Debug)]
 pub struct Architecture {
     pub kind: &'static str,
@@ -113,7 +124,7 @@ impl<'a> Keys<'a> {
     }
 
     fn needed(self, keys: &[&'static str], most: usize) -> Result<usize, String> {
-        self.number(keys, 1, most)?.ok_or_else(|| format!("`{}` is missing; add it to the config", keys[0]))
+        self.number(keys, 1, most)?.ok_or_else(|| missing(keys[0]))
     }
 
     fn flag(self, key: &'static str, default: bool) -> Result<bool, String> {
@@ -168,6 +179,11 @@ impl Architecture {
                 "a decoder that attends to an encoder cannot be modelled; replay a trace of it".into()
             );
         }
+        for (key, kinds) in STATED {
+            if !keys.0.contains_key(*key) && kinds.iter().any(|start| kind.starts_with(start)) {
+                return Err(missing(key));
+            }
+        }
         if outer.find(&["quantization_config"]).is_some() {
             assumptions
                 .push("`quantization_config` is ignored, so weights have the activations' type".into());
@@ -217,6 +233,10 @@ impl Architecture {
             assumptions,
         })
     }
+}
+
+fn missing(key: &str) -> String {
+    format!("`{key}` is missing; add it to the config")
 }
 
 fn attention(keys: Keys, kind: &str, hidden: usize) -> Result<Attention, String> {

@@ -143,6 +143,12 @@ impl Transformer {
             self.flags
                 .no_matmuls
                 .then(|| "the step has no matmuls, so none of its calls is hidden by one".into()),
+            (1..plan.seq_len).contains(&model.positions).then(|| {
+                format!(
+                    "the model has only {} positions; --seq-len sets a length that it can take",
+                    model.positions
+                )
+            }),
             (plan.ep > 1).then(|| "tokens are spread evenly over the experts, which is the best case".into()),
             window
                 .map(|window| format!("attention is played in full, without its window of {window} tokens")),

@@ -160,6 +160,8 @@ fn what_cannot_be_modelled_is_refused() {
         (changed(json!({"model_type": null, "architectures": ["BertModel"]})), "", "\"BertModel\" cannot"),
         (changed(json!({"num_experts": 8})), "", "llama has no experts"),
         (changed(json!({"hidden_size": null})), "", "`hidden_size` is missing"),
+        (json!({"text_config": {"model_type": "gemma3_text"}}), "", "`num_key_value_heads` is missing"),
+        (with(small_mixture(), json!({"model_type": "qwen3_moe"})), "", "`moe_intermediate_size` is missing"),
         (changed(json!({"vocab_size": -1})), "", "`vocab_size` must be a whole number"),
         (changed(json!({"num_key_value_heads": 3})), "", "must divide the 8 attention heads"),
         (changed(json!({"dtype": "int8"})), "", "cannot be played in int8"),
