@@ -102,3 +102,22 @@ fn inspectors_samples_are_pooled_and_its_gaps_counted() {
     assert_eq!(Vec::from_iter(cases(&script).map(|case| case.bytes())), [8, 16, 40]);
     assert!(counts(&script) == (10, 6) && warns(&script, "cut short"));
 }
+
+#[test]
+fn the_gaps_between_inspectors_messages_are_counted() {
+    let record = |(rank, number): (usize, u64)| {
+        let name = ["Send", "Recv"][rank];
+        let performed = json!({"p2p": name, "p2p_sn": number, "p2p_peer": 1 - rank, "p2p_msg_size_bytes": 8});
+        let header = json!({"id": "0x1", "rank": rank, "n_ranks": 2});
+        json!({"header": header, "metadata": {"pid": rank}, "p2p_perf": performed}).to_string()
+    };
+    let (script, _) = named(&[("node.log", [(0, 1), (1, 1), (0, 5), (1, 5)].map(record).concat())]).unwrap();
+    assert_eq!(counts(&script), (10, 4));
+}
+
+#[test]
+fn a_copy_of_a_log_is_pointed_out() {
+    let line = logged(0, "AllReduce", 10, 0, "0xa", 8);
+    let warned = |files: &[(&str, &String)]| warns(&named(files).unwrap().0, "appears in several files");
+    assert!(warned(&[("job.log", &line), ("job.log.bak", &line)]) && !warned(&[("job.log", &line)]));
+}

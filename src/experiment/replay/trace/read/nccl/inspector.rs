@@ -11,6 +11,8 @@ use super::{Identity, Membership, Process, Processes};
 use crate::experiment::replay::trace::call::{Call, Kind, MOST_ENTRIES, too_many_entries};
 use crate::experiment::replay::trace::read::json;
 
+const UNLOGGED: &str = "Inspector did not log it, being too small or too soon after another";
+
 #[derive(Deserialize)]
 struct Record {
     header: Option<Header>,
@@ -40,7 +42,7 @@ struct Metadata {
 struct Performed {
     #[serde(alias = "p2p")]
     coll: String,
-    /// Counts the calls of one collective in one communicator.
+    /// Counts the calls of one collective in one communicator, or a process's messages there.
     #[serde(alias = "p2p_sn")]
     coll_sn: u64,
     /// Of one rank's share.
@@ -56,7 +58,8 @@ type Logged = ((u64, usize), Call);
 pub struct Calls {
     /// By communicator, and then by operation and count.
     collectives: HashMap<String, BTreeMap<(String, u64), Logged>>,
-    messages: HashMap<Identity, Vec<Logged>>,
+    /// By process, and then by communicator and count.
+    messages: HashMap<Identity, BTreeMap<(String, u64), Logged>>,
     is_cut_short: bool,
 }
 
@@ -101,7 +104,7 @@ pub fn read(processes: &mut Processes, file: &str, text: &str) -> Result<(), Str
         processes.process(identity.clone(), file)?.memberships.entry(id.clone()).or_insert(membership);
         let logged = ((metadata.dump_timestamp_us, index + 1), call);
         if logged.1.kind.is_some_and(Kind::is_message) {
-            processes.inspected.messages.entry(identity).or_default().push(logged);
+            processes.inspected.messages.entry(identity).or_default().insert((id, performed.coll_sn), logged);
         } else {
             let calls = processes.inspected.collectives.entry(id).or_default();
             let known = calls.entry((performed.coll, performed.coll_sn)).or_insert(logged.clone());
@@ -111,11 +114,21 @@ pub fn read(processes: &mut Processes, file: &str, text: &str) -> Result<(), Str
     Ok(())
 }
 
+/// How many calls are missing between each two that have one name and are counted together.
+fn gaps(calls: &BTreeMap<(String, u64), Logged>) -> impl Iterator<Item = (&String, u64)> {
+    let neighbours = calls.keys().zip(calls.keys().skip(1)).filter(|(earlier, later)| earlier.0 == later.0);
+    neighbours.map(|(earlier, later)| (&earlier.0, later.1 - earlier.1 - 1)).filter(|&(_, count)| count > 0)
+}
+
 impl Calls {
     pub(super) fn deal_out(&mut self, processes: &mut BTreeMap<Identity, Process>) -> Result<(), String> {
         let mut entries = 0;
         for (identity, Process { trace, memberships }) in processes {
-            let mut own = self.messages.remove(identity).unwrap_or_default();
+            let messages = self.messages.remove(identity).unwrap_or_default();
+            trace
+                .unrecorded
+                .extend(gaps(&messages).map(|(_, count)| ("Send or Recv".to_owned(), UNLOGGED, count)));
+            let mut own = Vec::from_iter(messages.into_values());
             for (membership, calls) in
                 memberships.values().filter_map(|each| Some((each, self.collectives.get(&each.id)?)))
             {
@@ -124,12 +137,9 @@ impl Calls {
                         .values()
                         .map(|(order, call)| (*order, Call { group: membership.group(), ..call.clone() })),
                 );
-                for ((operation, earlier), (next, later)) in calls.keys().zip(calls.keys().skip(1)) {
-                    if operation == next && later - earlier > 1 {
-                        let reason = "Inspector did not log it, being too small or too soon after another";
-                        trace.unrecorded.push((operation.clone(), reason, later - earlier - 1));
-                    }
-                }
+                trace
+                    .unrecorded
+                    .extend(gaps(calls).map(|(operation, count)| (operation.clone(), UNLOGGED, count)));
             }
             entries += own.len();
             if entries > MOST_ENTRIES / 2 {

@@ -57,7 +57,15 @@ impl Processes {
             return Err(too_many_entries());
         }
         let trace = || Trace { file: file.to_owned(), ..Trace::default() };
-        Ok(self.all.entry(identity).or_insert_with(|| Process { trace: trace(), ..Process::default() }))
+        let process =
+            self.all.entry(identity).or_insert_with(|| Process { trace: trace(), ..Process::default() });
+        if process.trace.file != file {
+            process.trace.assume(
+                "one process appears in several files, which are read in the order of their names; if one is a \
+                 copy, remove it, or its calls may count twice",
+            );
+        }
+        Ok(process)
     }
 
     pub fn into_traces(mut self, format: Format) -> Result<Vec<Trace>, String> {
