@@ -205,8 +205,11 @@ impl Meeting<'_> {
             _ if collective != Collective::AllToAll => {
                 return Ok(Err("its ranks have shares of different sizes"));
             }
-            Shares::Totals([0, _]) if all_alike => return Ok(Err(NO_DATA)),
-            Shares::Totals([sent, _]) if all_alike => return Ok(Ok(even((sent / ranks).max(1)))),
+            Shares::Totals([0, 0]) if all_alike => return Ok(Err(NO_DATA)),
+            // A rank that stands for the others may only have received.
+            Shares::Totals([0, whole] | [whole, _]) if all_alike => {
+                return Ok(Ok(even((whole / ranks).max(1))));
+            }
             _ => {}
         }
         *shares_so_far += ranks * ranks;

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::call::{Call, Deed, Group, Kind, Trace};
 
-const UNNAMED: &str = "the job had sub-groups, and the trace does not say which one it used; save each \
-                           rank's flight record in the same folder";
+const UNNAMED: &str = "the job had sub-groups, and no file says which one it used; save each rank's flight \
+                       record in the same folder, straight after the step";
 
 /// A group's world ranks in the group's own order, and what had to be assumed to know them.
 pub type Members = (Vec<usize>, Option<String>);

@@ -111,7 +111,7 @@ impl Resolver<'_> {
             && call.share.or(call.input).or(call.output).is_none()
         {
             return omitted(
-                "the trace lacks its size; record with torch.profiler.profile(record_shapes=True)",
+                "the trace lacks its size; record with torch.profiler.profile(record_shapes=True) under a recent PyTorch",
             );
         }
         let dtype = call.dtype.as_deref().map(call::dtype).transpose().or_else(omitted)?;

@@ -183,6 +183,7 @@ fn splits_that_were_not_recorded_are_estimated_from_the_totals() {
     let case = &uneven.cases.items[0].1;
     assert_eq!([case.split(0, 0), case.split(0, 1), case.split(1, 0), case.split(1, 1)], [3, 1, 6, 2]);
     assert!(warns(&uneven, "lacks the splits"));
+    assert_eq!(calls(&script([file(0, 0, 6)]).unwrap()), ["all_to_all 24 B int32"]);
 }
 
 fn mesh(rank: usize) -> [[usize; 2]; 2] {
@@ -324,4 +325,42 @@ fn an_execution_trace_is_read_in_both_layouts() {
             ("all_to_all wait0 matmul", vec!["all_to_all 32 B int32".to_owned()])
         );
     }
+}
+
+fn node(id: u64, parent: u64, name: &str, elements: usize, peer: usize) -> Value {
+    let inputs = json!({"values": [0, 0, peer], "shapes": [[elements]], "types": ["Tensor(float)"]});
+    json!({"id": id, "ctrl_deps": parent, "name": name, "inputs": inputs})
+}
+
+#[test]
+fn calls_made_while_a_send_is_open_are_not_parts_of_it() {
+    let file = |rank: usize| {
+        let nodes = [
+            (2, 1, "thread"),
+            (3, 2, "c10d::send"),
+            (4, 3, "gloo:send"),
+            (5, 3, "c10d::recv_"),
+            (6, 5, "gloo:recv"),
+            (7, 5, "_c10d_functional::all_reduce"),
+            (8, 7, "c10d::allreduce_"),
+        ];
+        json!({"nodes": nodes.map(|(id, parent, name)| node(id, parent, name, 4, 1 - rank))})
+    };
+    let script = script([0, 1].map(file)).unwrap();
+    assert_eq!((counts(&script), script.cases.items.len()), ((6, 6), 2));
+}
+
+#[test]
+fn a_monitored_barrier_takes_no_other_calls_entry() {
+    let names = ["c10d::barrier", "c10d::allreduce_", "c10d::monitored_barrier_"];
+    let nodes = Vec::from_iter((3..).zip(names).map(|(id, name)| node(id, 2, name, 4, 0)));
+    let files = Vec::from_iter((0..4).flat_map(|rank| {
+        let entries = [entry("barrier", "0", 1, 1), entry("all_reduce", ["1", "2"][rank / 2], 1, 4)];
+        [
+            (format!("rank{rank}.json"), json!({"nodes": nodes}).to_string()),
+            (format!("flight{rank}"), json!({"entries": entries}).to_string()),
+        ]
+    }));
+    let (script, _) = named(&Vec::from_iter(files.iter().map(|(name, text)| (name.as_str(), text)))).unwrap();
+    assert_eq!(groups(&script)[..2], ["world", "size:2"]);
 }

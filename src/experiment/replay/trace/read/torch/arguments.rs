@@ -177,6 +177,8 @@ fn of_wrapper(event: &Event) -> Call {
     }
     if is_functional {
         match call.kind {
+            // The wait for it names only the size of its result.
+            Some(Kind::Collective(AllReduce)) => call.output = call.input,
             Some(Kind::Collective(AllGather)) => call.group.size = event.value(1),
             Some(Kind::Collective(ReduceScatter)) => call.group.size = event.value(2),
             Some(Kind::Collective(AllToAll)) => {

@@ -76,8 +76,22 @@ fn nodes<'de, D: Deserializer<'de>>(list: D) -> Result<File, D::Error> {
         event.span = Span { start: id as f64, end: last.get(&id).copied().unwrap_or(id) as f64 + 0.5 };
         event.thread = parent.and_then(|parent| trees.get(&parent)).map_or(0, |&tree| tree as usize);
     }
+    end_calls(&mut file.events);
     file.trace.assume("an execution trace has no times, so only its communication and matmuls are replayed");
     Ok(file)
+}
+
+/// While Gloo's record of an `isend` is open, PyTorch takes all later operators for parts of that call. So a
+/// call ends where the next one starts.
+fn end_calls(events: &mut [Event]) {
+    events.sort_by(|a, b| a.span.start.total_cmp(&b.span.start));
+    let mut next_starts = HashMap::new();
+    for event in events.iter_mut().rev().filter(|event| event.role <= Role::Call) {
+        let next = next_starts.insert(event.thread, event.span.start);
+        if let Some(next) = next.filter(|_| event.role == Role::Call) {
+            event.span.end = event.span.end.min(next - 0.5);
+        }
+    }
 }
 
 fn event(number: usize, role: Role, mut node: Node) -> Event {

@@ -179,7 +179,8 @@ pub fn add_flight(made: &mut [Made], record: &flight::Record, base_ns: Option<i6
         entries.sort_by(|a, b| a.0.unwrap_or(f64::MIN).total_cmp(&b.0.unwrap_or(f64::MIN)));
     }
     let (mut taken, mut end) = (vec![false; entries.len()], entries.len());
-    for each in made.iter_mut().rev() {
+    // A monitored barrier has no entry, and would take that of an earlier barrier.
+    for each in made.iter_mut().rev().filter(|each| !each.call.operation.contains("monitored")) {
         let is_free = |&index: &usize| !taken[index] && fits(&each.call, &entries[index].1);
         let found = if is_timed {
             let first =
