@@ -38,12 +38,12 @@ pub fn check(recording: &mut Recording) -> Result<Agreed, String> {
         // A job repeats its calls, and the same arguments have the same outcome.
         let mut outcomes: BTreeMap<Vec<Option<usize>>, Result<usize, &str>> = BTreeMap::new();
         for index in 0..parties.iter().map(|(_, calls)| calls.len()).max().unwrap_or(0) {
-            let meeting = Meeting { recording, parties: &parties, group, index };
-            let key: Vec<_> = (0..parties.len()).map(|party| meeting.shape_number(party)).collect();
+            let matched = MatchedCalls { recording, parties: &parties, group, index };
+            let key: Vec<_> = (0..parties.len()).map(|party| matched.shape_number(party)).collect();
             if !outcomes.contains_key(&key) {
-                meeting.check()?;
-                let outcome = meeting.case(&mut agreed.shares)?;
-                if outcome.is_ok() && meeting.is_estimate() {
+                matched.check()?;
+                let outcome = matched.case(&mut agreed.shares)?;
+                if outcome.is_ok() && matched.is_estimate() {
                     recording.assume(
                         "the trace lacks the splits of all_to_all calls, so each rank's data is shared out \
                          in proportion to what the others receive",
@@ -126,14 +126,14 @@ fn pair_messages(recording: &mut Recording) {
 }
 
 /// The `index`th call of each rank of a group.
-struct Meeting<'a> {
+struct MatchedCalls<'a> {
     recording: &'a Recording,
     parties: &'a [Party],
     group: usize,
     index: usize,
 }
 
-impl Meeting<'_> {
+impl MatchedCalls<'_> {
     fn entry(&self, party: usize) -> Option<&Entry> {
         let (rank, calls) = &self.parties[party];
         calls.get(self.index).map(|&position| &self.recording.ranks[*rank][position])
@@ -192,7 +192,7 @@ impl Meeting<'_> {
         })
     }
 
-    /// The inner error is the reason why the call is left out. Only for a meeting that has passed its check.
+    /// The inner error is the reason why the call is left out. Only for calls that have passed `check`.
     fn case(&self, shares_so_far: &mut usize) -> Result<Result<Case, &'static str>, String> {
         let members = &self.recording.groups.items[self.group].members;
         let (ranks, shapes) = (members.len(), self.shapes().collect::<Vec<_>>());

@@ -108,7 +108,7 @@ impl Call {
 }
 
 #[derive(Clone, Debug)]
-pub enum Deed {
+pub enum Content {
     /// The first number indexes [`Trace::calls`]. The second is the call's place among those of its
     /// group since the job began.
     Call(usize, Option<u64>),
@@ -125,7 +125,7 @@ pub enum Deed {
 pub struct Item {
     /// Its place in the file, from 1.
     pub number: usize,
-    pub deed: Deed,
+    pub content: Content,
     /// Of a call: whether the rank waits for it at once. Of a wait: whether the trace is sure of it.
     pub blocks: bool,
 }
@@ -152,23 +152,23 @@ pub struct Trace {
 
 impl Trace {
     /// Returns the position by which a wait names the item.
-    pub fn push(&mut self, number: usize, deed: Deed, blocks: bool) -> Result<usize, String> {
+    pub fn push(&mut self, number: usize, content: Content, blocks: bool) -> Result<usize, String> {
         if self.items.len() >= MOST_ENTRIES {
             return Err(too_many_entries());
         }
-        self.items.push(Item { number, deed, blocks });
+        self.items.push(Item { number, content, blocks });
         Ok(self.items.len() - 1)
     }
 
-    pub fn call(&mut self, call: Call, sequence: Option<u64>) -> Deed {
-        Deed::Call(self.calls.number(call), sequence)
+    pub fn call(&mut self, call: Call, sequence: Option<u64>) -> Content {
+        Content::Call(self.calls.number(call), sequence)
     }
 
     /// For formats that record no waits, whose calls are taken to follow one another.
     pub fn call_and_wait(&mut self, number: usize, call: Call, sequence: Option<u64>) -> Result<(), String> {
         let call = self.call(call, sequence);
         let position = self.push(number, call, false)?;
-        self.push(number, Deed::Wait(Some(position)), false).map(drop)
+        self.push(number, Content::Wait(Some(position)), false).map(drop)
     }
 
     pub fn assume(&mut self, text: &str) {

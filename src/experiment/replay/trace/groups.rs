@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::call::{Call, Deed, Group, Kind, Trace};
+use super::call::{Call, Content, Group, Kind, Trace};
 
 const UNNAMED: &str = "the job had sub-groups, and no file says which one it used; save each rank's flight \
                        record in the same folder, straight after the step";
@@ -107,7 +107,7 @@ fn axis_of_messages(traces: &[Trace]) -> Option<usize> {
         let mut balance: HashMap<_, i64> = HashMap::new();
         for trace in traces {
             for item in &trace.items {
-                let Deed::Call(call, _) = item.deed else { continue };
+                let Content::Call(call, _) = item.content else { continue };
                 let Call { kind, peer, group, input, output, .. } = &trace.calls.items[call];
                 if !kind.is_some_and(Kind::is_message) || group.name.is_some() {
                     continue;

@@ -35,7 +35,7 @@ enum State {
 
 /// What may go ahead of calls that are not issued yet. Each is tried only if the one before fails.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Push {
+enum Overtaking {
     Nothing,
     /// It is otherwise held back, so that it can overlap those calls.
     Computation,
@@ -80,30 +80,30 @@ pub fn merge(recording: &Recording, layout: &Layout, script: &mut Script) -> Res
         ready: Vec::new(),
         waits_dropped: 0,
     };
-    use Push::*;
+    use Overtaking::*;
     while merger.sweep(Nothing)? || merger.sweep(Computation)? || merger.sweep(AssumedWait)? {}
     merger.deadlock().map_or(Ok(merger.waits_dropped), Err)
 }
 
 impl Merger<'_> {
     /// Returns whether anything moved.
-    fn sweep(&mut self, push: Push) -> Result<bool> {
+    fn sweep(&mut self, overtaking: Overtaking) -> Result<bool> {
         let mut moved = false;
         for rank in self.recording.alone.map_or(0..self.ranks.len(), |rank| rank..rank + 1) {
-            moved |= self.step(rank, push);
-            while self.step(rank, Push::Nothing) {}
+            moved |= self.step(rank, overtaking);
+            while self.step(rank, Overtaking::Nothing) {}
         }
         moved |= !self.ready.is_empty();
         self.issue_ready()?;
         self.script.check_size().map(|()| moved)
     }
 
-    fn step(&mut self, rank: usize, push: Push) -> bool {
+    fn step(&mut self, rank: usize, overtaking: Overtaking) -> bool {
         let Rank { entries, next, unmatched, last_call, .. } = self.ranks[rank];
         let Some(entry) = entries.get(next) else { return false };
         let played_by = if self.recording.alone.is_some() { Ranks::ALL } else { rank.into() };
         let awaited = match entry.action {
-            Action::Multiply(..) | Action::Delay(_) if unmatched > 0 && push == Push::Nothing => {
+            Action::Multiply(..) | Action::Delay(_) if unmatched > 0 && overtaking == Overtaking::Nothing => {
                 return false;
             }
             Action::Multiply(matmul, count) => {
@@ -127,7 +127,9 @@ impl Merger<'_> {
             }
         };
         match awaited {
-            State::Posted if push == Push::AssumedWait && !entry.blocks => self.waits_dropped += 1,
+            State::Posted if overtaking == Overtaking::AssumedWait && !entry.blocks => {
+                self.waits_dropped += 1
+            }
             State::Posted => return false,
             State::Issued(call) => self.script.events.push(Event::Wait { rank: played_by, call }),
             State::Idle => {}

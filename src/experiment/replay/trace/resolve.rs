@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::call::{self, Call, Deed, Group, Kind, Trace, total};
+use super::call::{self, Call, Content, Group, Kind, Trace, total};
 use super::groups::Groups;
 use super::record::{Action, Communicator, Entry, Message, Recording, Shape, Shares};
 use crate::experiment::replay::script::MOST_ELEMENTS;
@@ -27,14 +27,14 @@ fn malformed<T>(cause: impl Into<String>) -> Result<T, Unusable> {
 }
 
 /// A group's number in the recording, and its world ranks in its own order.
-type Known = (usize, Rc<[usize]>);
+type ResolvedGroup = (usize, Rc<[usize]>);
 
 struct Resolver<'a> {
     recording: &'a mut Recording,
     groups: &'a Groups,
     trace: &'a Trace,
     rank: usize,
-    known: HashMap<(Group, bool), Result<Known, &'static str>>,
+    known: HashMap<(Group, bool), Result<ResolvedGroup, &'static str>>,
     /// The names that this rank has used for each group, by the number of its first twin.
     twins: HashMap<usize, Vec<String>>,
 }
@@ -45,8 +45,8 @@ pub fn add(recording: &mut Recording, groups: &Groups, trace: &Trace, rank: usiz
     let outcomes: Vec<_> = trace.calls.items.iter().map(|call| resolver.action(call)).collect();
     for item in &trace.items {
         let (mut bytes, number) = (0, item.number);
-        let action = match item.deed {
-            Deed::Call(index, sequence) => {
+        let action = match item.content {
+            Content::Call(index, sequence) => {
                 let call = &trace.calls.items[index];
                 bytes = outcomes[index].as_ref().map_or_else(|_| stated_bytes(call), |&(_, bytes)| bytes);
                 let counts = &mut recording.recorded;
@@ -72,10 +72,10 @@ pub fn add(recording: &mut Recording, groups: &Groups, trace: &Trace, rank: usiz
                     }
                 }
             }
-            Deed::Wait(position) => Action::Wait(position),
-            Deed::Multiply(matmul, count) => Action::Multiply(matmul, count),
-            Deed::Delay(nanoseconds) => Action::Delay(nanoseconds),
-            Deed::Skipped(ref what) => {
+            Content::Wait(position) => Action::Wait(position),
+            Content::Multiply(matmul, count) => Action::Multiply(matmul, count),
+            Content::Delay(nanoseconds) => Action::Delay(nanoseconds),
+            Content::Skipped(ref what) => {
                 recording.note(&what.0, &what.1, 1, rank, Some(number));
                 Action::Nothing
             }
@@ -171,7 +171,7 @@ impl Resolver<'_> {
         Ok((Action::Transfer(Message { from, to, dtype, count }), bytes(count, Some(dtype))))
     }
 
-    fn group(&mut self, call: &Call, kind: Kind) -> Result<Known, Unusable> {
+    fn group(&mut self, call: &Call, kind: Kind) -> Result<ResolvedGroup, Unusable> {
         let key = (call.group.clone(), kind.is_message());
         if !self.known.contains_key(&key) {
             let found = match self.groups.members(self.trace, &call.group, key.1) {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::json::each_element;
 use crate::experiment::replay::script::checked_matmul;
-use crate::experiment::replay::trace::call::{Call, Deed, Group, Kind, Trace, letters, matmul_type};
+use crate::experiment::replay::trace::call::{Call, Content, Group, Kind, Trace, letters, matmul_type};
 use crate::model::Collective;
 
 /// The name of the group of entries that name none.
@@ -69,15 +69,15 @@ fn required<T>(value: Option<T>, field: &str) -> Result<T, String> {
     value.ok_or_else(|| format!("`{field}` is missing"))
 }
 
-fn skipped(operation: &str, reason: impl Into<String>) -> Deed {
-    Deed::Skipped(Box::new((operation.to_owned(), reason.into())))
+fn skipped(operation: &str, reason: impl Into<String>) -> Content {
+    Content::Skipped(Box::new((operation.to_owned(), reason.into())))
 }
 
 impl Reader {
     fn take(&mut self, number: usize, raw: &Raw) -> Result<(), String> {
         let Some(operation) = &raw.comms else {
-            let deed = product(required(raw.compute.as_ref(), "comms")?, raw)?;
-            return self.trace.push(number, deed, true).map(drop);
+            let content = product(required(raw.compute.as_ref(), "comms")?, raw)?;
+            return self.trace.push(number, content, true).map(drop);
         };
         let name = letters(operation);
         let request = raw.req.as_ref().map(Value::to_string);
@@ -102,8 +102,8 @@ impl Reader {
         call.dtype = raw.dtype.clone().filter(|_| name != "barrier");
         let returns_at_once = matches!(name.as_str(), "isend" | "irecv") || raw.use_batch == Some(true);
         let blocks = name == "barrier" || !(returns_at_once || request.is_some());
-        let deed = self.trace.call(call, None);
-        let position = self.trace.push(number, deed, blocks)?;
+        let content = self.trace.call(call, None);
+        let position = self.trace.push(number, content, blocks)?;
         self.batch.extend((raw.use_batch == Some(true)).then_some(position));
         self.requests.extend(request.map(|request| (request, vec![position])));
         Ok(())
@@ -126,11 +126,11 @@ impl Reader {
     }
 
     fn wait(&mut self, number: usize, operation: &str, request: Option<String>) -> Result<(), String> {
-        let mut add = |deed| self.trace.push(number, deed, true).map(drop);
+        let mut add = |content| self.trace.push(number, content, true).map(drop);
         match request.map(|request| self.requests.remove(&request).unwrap_or_default()).as_deref() {
-            None => add(Deed::Wait(None)),
+            None => add(Content::Wait(None)),
             Some([]) => add(skipped(operation, "no entry has its request open")),
-            Some(positions) => positions.iter().try_for_each(|&each| add(Deed::Wait(Some(each)))),
+            Some(positions) => positions.iter().try_for_each(|&each| add(Content::Wait(Some(each)))),
         }
     }
 }
@@ -168,7 +168,7 @@ fn sizes(call: &mut Call, collective: Collective, is_list: bool, raw: &Raw) -> R
     required(raw.dtype.as_ref(), "dtype").map(drop)
 }
 
-fn product(kind: &str, raw: &Raw) -> Result<Deed, String> {
+fn product(kind: &str, raw: &Raw) -> Result<Content, String> {
     if !kind.eq_ignore_ascii_case("gemm") {
         return Ok(skipped(kind, "gemm is the only computation here"));
     }
@@ -181,7 +181,7 @@ fn product(kind: &str, raw: &Raw) -> Result<Deed, String> {
     };
     let count = raw.count.unwrap_or(1);
     match matmul_type(raw.dtype.as_deref().unwrap_or("float")) {
-        Ok(dtype) => checked_matmul(sides, dtype, count).map(|matmul| Deed::Multiply(matmul, count)),
+        Ok(dtype) => checked_matmul(sides, dtype, count).map(|matmul| Content::Multiply(matmul, count)),
         Err(reason) => Ok(skipped(kind, reason)),
     }
 }

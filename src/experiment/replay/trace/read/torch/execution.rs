@@ -14,7 +14,7 @@ use crate::experiment::replay::trace::call::{product, total};
 use crate::experiment::replay::trace::read::json;
 
 #[derive(Deserialize)]
-struct Whole {
+struct Document {
     #[serde(deserialize_with = "nodes")]
     nodes: File,
 }
@@ -43,9 +43,9 @@ struct Attribute {
 }
 
 pub fn read(text: &str) -> Result<File, String> {
-    let whole: Whole =
+    let document: Document =
         serde_json::from_str(text).map_err(|error| json::refusal("a PyTorch execution trace", &error))?;
-    Ok(whole.nodes)
+    Ok(document.nodes)
 }
 
 fn nodes<'de, D: Deserializer<'de>>(list: D) -> Result<File, D::Error> {

@@ -13,7 +13,7 @@ use crate::model::Collective;
 const REACH: usize = 4096;
 
 /// A call that the rank made.
-pub struct Made {
+pub struct TimedCall {
     pub number: usize,
     pub call: Call,
     /// Of the host's part in starting it.
@@ -31,7 +31,7 @@ pub struct Made {
 }
 
 /// Returns the calls in order, and the events that are waits.
-pub fn calls<'a>(events: &'a [Event], trace: &mut Trace) -> (Vec<Made>, Vec<&'a Event>) {
+pub fn calls<'a>(events: &'a [Event], trace: &mut Trace) -> (Vec<TimedCall>, Vec<&'a Event>) {
     let (mut all, mut waits, mut gloo) = (Vec::<Layers>::new(), Vec::<&Event>::new(), Vec::new());
     // Each thread's latest call.
     let mut open: HashMap<usize, usize> = HashMap::new();
@@ -96,9 +96,9 @@ pub fn calls<'a>(events: &'a [Event], trace: &mut Trace) -> (Vec<Made>, Vec<&'a 
     (made, waits)
 }
 
-fn made_of(layers: Layers, trace: &mut Trace) -> Option<Made> {
+fn made_of(layers: Layers, trace: &mut Trace) -> Option<TimedCall> {
     let own = layers.get(Role::Call).or(layers.outermost())?;
-    Some(Made {
+    Some(TimedCall {
         number: own.number,
         call: layers.call(trace),
         span: own.span,
@@ -111,12 +111,12 @@ fn made_of(layers: Layers, trace: &mut Trace) -> Option<Made> {
     })
 }
 
-fn sort(made: &mut [Made]) {
+fn sort(made: &mut [TimedCall]) {
     made.sort_by(|a, b| a.span.start.total_cmp(&b.span.start));
 }
 
 /// Gloo runs calls on threads of its own, so its records are found by their kind and size.
-fn add_gloo(made: &mut Vec<Made>, records: &[&Event], trace: &mut Trace) {
+fn add_gloo(made: &mut Vec<TimedCall>, records: &[&Event], trace: &mut Trace) {
     let mut free: HashMap<_, VecDeque<&Event>> = HashMap::new();
     for &record in records {
         let Call { kind, input, .. } = of_work(record);
@@ -149,14 +149,14 @@ fn add_gloo(made: &mut Vec<Made>, records: &[&Event], trace: &mut Trace) {
     {
         let alone = made_of(Layers([None, None, None, Some(record)]), trace);
         let span = Span { end: record.span.start, ..record.span };
-        made.extend(alone.map(|each| Made { span, finished: Some(record.span.end), ..each }));
+        made.extend(alone.map(|each| TimedCall { span, finished: Some(record.span.end), ..each }));
     }
     sort(made);
 }
 
 /// An entry of a flight record is made during its call. Without `base_ns`, or where the two clocks do not
 /// meet, the calls are matched by their order from the last one back.
-pub fn add_flight(made: &mut [Made], record: &flight::Record, base_ns: Option<i64>, trace: &mut Trace) {
+pub fn add_flight(made: &mut [TimedCall], record: &flight::Record, base_ns: Option<i64>, trace: &mut Trace) {
     /// The profiler converts its own clock to the time of day, with some error.
     const SLACK_US: f64 = 2000.0;
     let time = |entry: &flight::Entry| Some(entry.time_created_ns?.checked_sub(base_ns?)? as f64 / 1e3);
@@ -167,7 +167,7 @@ pub fn add_flight(made: &mut [Made], record: &flight::Record, base_ns: Option<i6
         let shared = sizes.iter().flatten().any(|&size| [entry.input, entry.output].contains(&Some(size)));
         call.kind.map(Kind::family) == entry.kind.map(Kind::family) && (shared || sizes == [None; 2])
     };
-    let distance = |each: &Made, time: f64| (each.span.start - time).max(time - each.span.end).max(0.0);
+    let distance = |each: &TimedCall, time: f64| (each.span.start - time).max(time - each.span.end).max(0.0);
     let whole = made
         .first()
         .zip(made.last())
@@ -208,7 +208,7 @@ pub fn add_flight(made: &mut [Made], record: &flight::Record, base_ns: Option<i6
 
 /// Gives each call the end of its kernel. A kernel that belongs to no call becomes one, as those of a CUDA
 /// graph do.
-pub fn add_kernels(made: &mut Vec<Made>, kernels: &[Kernel], trace: &mut Trace) {
+pub fn add_kernels(made: &mut Vec<TimedCall>, kernels: &[Kernel], trace: &mut Trace) {
     let mut strays = Vec::new();
     for (kernel, event) in kernels.iter().filter_map(|kernel| Some((kernel, kernel.event.as_deref()?))) {
         let owner = kernel.launched.and_then(|launched| {
@@ -242,7 +242,7 @@ pub fn add_kernels(made: &mut Vec<Made>, kernels: &[Kernel], trace: &mut Trace) 
             alone.call = Call { obstacle: Some(obstacle), ..Call::new(name.unwrap_or_default(), None) };
         }
         let span = Span { start: launched, end: launched };
-        made.push(Made {
+        made.push(TimedCall {
             span,
             finished: Some(kernel.span.end),
             device_start: Some(kernel.span.start),

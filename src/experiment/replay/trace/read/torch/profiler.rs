@@ -14,7 +14,7 @@ use crate::experiment::replay::trace::read::json;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Whole {
+struct Document {
     #[serde(deserialize_with = "events")]
     trace_events: File,
     #[serde(default)]
@@ -70,7 +70,7 @@ pub fn read(text: &str) -> Result<File, String> {
     if text.trim_start().starts_with('[') {
         return events(&mut serde_json::Deserializer::from_str(text)).map_err(refuse);
     }
-    let Whole { trace_events: mut file, distributed_info: job, base_time_nanoseconds } =
+    let Document { trace_events: mut file, distributed_info: job, base_time_nanoseconds } =
         serde_json::from_str(text).map_err(refuse)?;
     (file.trace.rank, file.trace.world_size) = (job.rank, job.world_size);
     file.activity

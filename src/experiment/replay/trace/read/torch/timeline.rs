@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 
 use super::event::{Event, Role, Span};
-use super::gather::Made;
+use super::gather::TimedCall;
 use super::profiler::Activity;
 use crate::experiment::replay::script::checked_matmul;
-use crate::experiment::replay::trace::call::{Call, Deed, Trace, matmul_type};
+use crate::experiment::replay::trace::call::{Call, Content, Trace, matmul_type};
 use crate::model::Matmul;
 
 /// Less is carried over to the next delay.
 const SHORTEST_DELAY_US: f64 = 1.0;
 
-enum What {
+enum MomentKind {
     Call(usize, Box<Call>, Option<u64>),
     /// For the call of this number.
     Wait(usize),
@@ -28,11 +28,11 @@ struct Moment {
     /// Orders the moments that start together, such as the kernels of one CUDA graph.
     rank: f64,
     number: usize,
-    what: What,
+    kind: MomentKind,
 }
 
 pub fn write(
-    made: Vec<Made>,
+    made: Vec<TimedCall>,
     waits: Vec<Option<Span>>,
     events: &[Event],
     activity: Option<&Activity>,
@@ -40,15 +40,15 @@ pub fn write(
 ) -> Result<(), String> {
     let mut moments = Vec::new();
     for event in matmuls(events) {
-        let what = match product(event) {
-            Ok((matmul, count)) => What::Multiply(matmul, count),
-            Err(reason) if activity.is_none() => What::Skipped(event.name.clone(), reason),
+        let kind = match product(event) {
+            Ok((matmul, count)) => MomentKind::Multiply(matmul, count),
+            Err(reason) if activity.is_none() => MomentKind::Skipped(event.name.clone(), reason),
             Err(reason) => {
                 trace.assume(&format!("some matmuls are replayed as delays, because {reason}"));
                 continue;
             }
         };
-        moments.push(Moment { span: event.span, rank: f64::MAX, number: event.number, what });
+        moments.push(Moment { span: event.span, rank: f64::MAX, number: event.number, kind });
     }
     let gpu = activity.filter(|activity| !activity.kernels.is_empty());
     if let Some(activity) = gpu {
@@ -64,7 +64,7 @@ pub fn write(
             span: each.span,
             rank,
             number,
-            what: What::Call(index, Box::new(each.call), each.sequence),
+            kind: MomentKind::Call(index, Box::new(each.call), each.sequence),
         });
         moments.extend(wait.map(|wait| {
             let is_at_once = wait.start <= each.span.start;
@@ -74,7 +74,7 @@ pub fn write(
             } else {
                 f64::MIN
             };
-            Moment { span, rank, number, what: What::Wait(index) }
+            Moment { span, rank, number, kind: MomentKind::Wait(index) }
         }));
     }
     moments.sort_by(|a, b| a.span.start.total_cmp(&b.span.start).then(a.rank.total_cmp(&b.rank)));
@@ -83,25 +83,25 @@ pub fn write(
     let host = activity.filter(|_| gpu.is_none()).map(|activity| activity.span);
     let (mut clock, mut owed) = (host.map_or(f64::INFINITY, |span| span.start), 0.0);
     let settle = |trace: &mut Trace, owed: &mut f64| match *owed >= SHORTEST_DELAY_US {
-        true => trace.push(0, Deed::Delay((std::mem::take(owed) * 1e3).round() as u64), true).map(drop),
+        true => trace.push(0, Content::Delay((std::mem::take(owed) * 1e3).round() as u64), true).map(drop),
         false => Ok(()),
     };
-    for Moment { span, number, what, .. } in moments {
+    for Moment { span, number, kind, .. } in moments {
         owed += (span.start - clock).max(0.0);
         clock = clock.max(span.end);
-        let (deed, call) = match what {
-            What::Busy(us) => {
+        let (content, call) = match kind {
+            MomentKind::Busy(us) => {
                 owed += us;
                 continue;
             }
-            What::Call(index, call, sequence) => (trace.call(*call, sequence), Some(index)),
-            What::Wait(index) if positions[index].is_none() => continue,
-            What::Wait(index) => (Deed::Wait(positions[index]), None),
-            What::Multiply(matmul, count) => (Deed::Multiply(matmul, count), None),
-            What::Skipped(name, reason) => (Deed::Skipped(Box::new((name, reason))), None),
+            MomentKind::Call(index, call, sequence) => (trace.call(*call, sequence), Some(index)),
+            MomentKind::Wait(index) if positions[index].is_none() => continue,
+            MomentKind::Wait(index) => (Content::Wait(positions[index]), None),
+            MomentKind::Multiply(matmul, count) => (Content::Multiply(matmul, count), None),
+            MomentKind::Skipped(name, reason) => (Content::Skipped(Box::new((name, reason))), None),
         };
         settle(trace, &mut owed)?;
-        let position = trace.push(number, deed, false)?;
+        let position = trace.push(number, content, false)?;
         call.into_iter().for_each(|index| positions[index] = Some(position));
     }
     owed += host.map_or(0.0, |span| (span.end - clock).max(0.0));
@@ -144,13 +144,13 @@ fn product(event: &Event) -> Result<(Matmul, usize), String> {
 
 /// The GPU's time in kernels that are not replayed otherwise, and the time that it had nothing to do. Each
 /// stretch is placed where the host launched the kernel. Both lists are in order.
-fn gpu_time(activity: &Activity, matmuls: &[Moment], made: &[Made]) -> Vec<Moment> {
+fn gpu_time(activity: &Activity, matmuls: &[Moment], made: &[TimedCall]) -> Vec<Moment> {
     let (mut anything_until, mut computing_until) = (activity.span.start, activity.span.start);
     let busy = |time, rank, us| Moment {
         span: Span { start: time, end: time },
         rank,
         number: 0,
-        what: What::Busy(us),
+        kind: MomentKind::Busy(us),
     };
     let mut moments = Vec::new();
     for kernel in &activity.kernels {

@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::event::{Event, Role, Span};
-use super::gather::Made;
+use super::gather::TimedCall;
 use super::profiler::Activity;
 use crate::experiment::replay::trace::call::{Kind, Trace};
 use crate::experiment::replay::trace::read::json;
@@ -19,7 +19,7 @@ const REACH: usize = 4096;
 
 /// For each call, the time that the host spent waiting for it. On a GPU only its start matters.
 pub fn place(
-    made: &[Made],
+    made: &[TimedCall],
     waits: &[&Event],
     events: &[Event],
     activity: Option<&Activity>,
@@ -38,7 +38,7 @@ pub fn place(
         times.get(times.partition_point(|&time| time < from)).map(|&time| at(time))
     };
     let processor = activity.map(|activity| Processor::of(activity, events));
-    let place = |(each, recorded): (&Made, Option<Span>)| {
+    let place = |(each, recorded): (&TimedCall, Option<Span>)| {
         let timed = processor.as_ref().zip(each.finished);
         let said = recorded.or(each.is_synchronous.then(|| at(each.span.end)));
         if said.is_none() && each.call.obstacle.is_none() {
@@ -74,7 +74,7 @@ fn at(time: f64) -> Span {
 }
 
 /// Matches the recorded waits to calls.
-fn recorded(made: &[Made], waits: &[&Event]) -> Vec<Option<Span>> {
+fn recorded(made: &[TimedCall], waits: &[&Event]) -> Vec<Option<Span>> {
     let (mut spans, mut running, mut started) = (vec![None::<Span>; made.len()], BTreeSet::new(), 0usize);
     for wait in waits {
         while made.get(started).is_some_and(|each| each.span.start <= wait.span.start) {
@@ -87,7 +87,7 @@ fn recorded(made: &[Made], waits: &[&Event]) -> Vec<Option<Span>> {
         let awaited = if wait.role == Role::Wait {
             let size = wait.elements(0);
             let fits = |&index: &usize| {
-                let Made { is_functional, call, .. } = &made[index];
+                let TimedCall { is_functional, call, .. } = &made[index];
                 *is_functional && (size.is_none() || call.output.is_none() || call.output == size)
             };
             newest.filter(fits).last()
