@@ -29,13 +29,11 @@ fn pages() -> Vec<PathBuf> {
 fn commands(page: &Path) -> Vec<String> {
     let text = std::fs::read_to_string(page).unwrap().replace("\\\n", " ");
     let lines = text.split("```sh\n").skip(1).flat_map(|rest| rest.split("```").next().unwrap().lines());
-    let lines = lines.map(|line| line.replace("cargo run --release --", "collbench"));
-    // In full, it takes minutes.
-    let lines =
-        lines.map(|line| line.replace("--config dlrm", "--config dlrm --size small --iters 1 --warmup 0"));
     let is_ours = |line: &String| line.starts_with("collbench ") || line.starts_with("mpirun ");
-    let (elsewhere, mut here): (Vec<_>, Vec<_>) =
-        lines.filter(is_ours).partition(|line| ELSEWHERE.iter().any(|words| line.contains(words)));
+    let (elsewhere, mut here): (Vec<_>, Vec<_>) = lines
+        .map(str::to_owned)
+        .filter(is_ours)
+        .partition(|line| ELSEWHERE.iter().any(|words| line.contains(words)));
     // Nor can a command run that only reads the folder which one of those saves.
     let reads = |line: &str, other: &String| {
         line.strip_prefix("collbench compare ")
@@ -74,7 +72,7 @@ fn run_page(page: &Path, wanted: impl Fn(&str) -> bool) -> usize {
 
 #[test]
 fn the_readmes_first_command_runs_with_only_rust() {
-    assert_eq!(run_page(&root().join("README.md"), |command| command.contains("quick.toml")), 1);
+    assert_eq!(run_page(&root().join("README.md"), |command| command.contains("--config quick")), 1);
 }
 
 #[test]
@@ -84,14 +82,41 @@ fn every_command_runs() {
     assert!(pages.map(|page| run_page(&page, |_| true)).sum::<usize>() > 30);
 }
 
+/// The anchors that GitHub gives a page's headings.
+fn anchors(page: &Path) -> Vec<String> {
+    let text = std::fs::read_to_string(page).unwrap().to_lowercase();
+    let prose = text.split("```").step_by(2).flat_map(str::lines);
+    let headings = prose.filter_map(|line| Some(line.strip_prefix('#')?.trim_start_matches('#').trim()));
+    let is_dropped = |c: char| !c.is_alphanumeric() && !"-_".contains(c);
+    headings.map(|heading| heading.replace(' ', "-").replace(is_dropped, "")).collect()
+}
+
+/// The file and the anchor, which may be empty, of each link within the repository.
+fn links(page: &Path) -> Vec<(PathBuf, String)> {
+    let text = std::fs::read_to_string(page).unwrap();
+    let targets = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+    let link = |target: &str| match target.split_once('#').unwrap_or((target, "")) {
+        ("", anchor) => (page.to_owned(), anchor.to_owned()),
+        (file, anchor) => (page.with_file_name(file), anchor.to_owned()),
+    };
+    targets.filter(|target| !target.contains("://")).map(link).collect()
+}
+
 #[test]
-fn every_link_leads_to_a_file() {
+fn every_link_leads_to_a_file_and_its_heading() {
     for page in pages().into_iter().chain([root().join("README.md")]) {
-        let text = std::fs::read_to_string(&page).unwrap();
-        let targets = text.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
-        for target in targets.filter(|target| !target.contains("://")) {
-            assert!(page.parent().unwrap().join(target).exists(), "{}: {target}", page.display());
+        for (file, anchor) in links(&page) {
+            let is_sound = file.exists() && (anchor.is_empty() || anchors(&file).contains(&anchor));
+            assert!(is_sound, "{}: {}#{anchor}", page.display(), file.display());
         }
+    }
+}
+
+#[test]
+fn the_readme_links_every_page() {
+    let links = links(&root().join("README.md"));
+    for page in pages() {
+        assert!(links.iter().any(|(file, _)| *file == page), "{}", page.display());
     }
 }
 
