@@ -97,8 +97,9 @@ pub fn lasting_changes(values: &[f64], least_shift: f64, chance: f64) -> Levels 
 /// Dates a change between two levels by the median of its likelihood over the nights. Where several
 /// nights are about equally likely, that is the middle one. A spike counts for neither level.
 fn first_changed(values: &[f64], [old, new]: [f64; 2], spread: f64) -> usize {
-    let misfit =
-        |value: f64, level: f64| ((value - level) / spread).abs().min(SPIKE_DEVIATIONS).powi(2) / 2.0;
+    // Beside a large change, a night that is only a little odd still belongs to the nearer level.
+    let reach = SPIKE_DEVIATIONS.max((new - old).abs() / spread / 2.0);
+    let misfit = |value: f64, level: f64| ((value - level) / spread).abs().min(reach).powi(2) / 2.0;
     let running = values.iter().scan(0.0, |sum, &value| {
         *sum += misfit(value, new) - misfit(value, old);
         Some(*sum)

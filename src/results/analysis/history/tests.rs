@@ -89,6 +89,15 @@ fn a_step_is_dated_to_within_one_night() {
 }
 
 #[test]
+fn odd_nights_beside_a_large_step_do_not_move_it() {
+    let mut nights =
+        [40.6, 42.3, 42.0, 42.3, 42.7, 31.5, 48.0, 49.7, 265.6, 267.6, 268.4, 267.9].map(f64::ln);
+    assert_eq!(changes(&nights), [8]);
+    nights.reverse();
+    assert_eq!(changes(&nights), [4]);
+}
+
+#[test]
 fn steady_series_and_spikes_are_no_change() {
     for (nights, spike) in
         [(10, 0..0), (60, 0..0), (365, 0..0), (30, 0..1), (30, 12..13), (30, 29..30), (30, 5..7)]
