@@ -32,13 +32,13 @@ use crate::results::console;
 const EXAMPLES: &str = "\
 Examples:
   collbench --config quick
-  collbench --backend gloo,mpi --collective all_reduce -b 8 -e 1M --json runs/
+  collbench --backend gloo,mpi --collective all_reduce -b 8 -e 1M --iters auto --repeat 5 --json runs/
+  collbench compare runs/
   mpirun -np 8 collbench --backend nccl --config dlrm --fb5logger logs/
-  collbench compare runs/ --format html > report.html
 
-Exit codes: 0 done, 1 a gate or limit failed, 2 bad input, 3 the run failed, 4 wrong data.";
+Exit codes: 0 done, 1 a gate, limit or diagnosis failed, 2 bad input, 3 the run failed, 4 wrong data.";
 
-/// Measures collective communication over NCCL, Gloo-compatible TCP, MPI, UCC and XLA.
+/// Measures collective communication over NCCL, Gloo, MPI, UCC, XLA and PyTorch.
 #[derive(Parser)]
 #[command(name = "collbench", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
 struct Cli {
@@ -54,9 +54,9 @@ enum Command {
     Run(Box<run::Flags>),
     /// Print saved reports again
     Show(show::Flags),
-    /// Set backends, launches or other tools' results side by side
+    /// Say which of several backends, settings or other tools' results is fastest
     Compare(compare::Flags),
-    /// Give the verdict for a CI job
+    /// Fail a CI job if a change made it slower
     Gate(Box<gate::Flags>),
     /// Show each case over time, and when it changed
     Trend(trend::Flags),
@@ -64,7 +64,7 @@ enum Command {
     Import(import::Flags),
     /// Find the slow rank, host or link
     Diagnose(Box<diagnose::Flags>),
-    /// Run a training step's pattern, or a recorded trace
+    /// Time a training step, from a workload, a model's config or a trace
     Replay(Box<replay::Flags>),
     /// Find faster settings for the library, prove them, and write them down
     Tune(Box<tune::Flags>),

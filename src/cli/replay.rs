@@ -16,6 +16,8 @@ use crate::results::render::{self, Format};
 use crate::results::{console, files};
 
 #[derive(Debug, clap::Args)]
+#[command(override_usage = "collbench replay [OPTIONS] <WORKLOAD>\n       \
+                            collbench replay [OPTIONS] --model <CONFIG.json>")]
 pub struct Flags {
     /// A shipped workload (dlrm, ddp, fsdp, moe, parameter-server), a workload file, or a trace: one
     /// file or a folder of them

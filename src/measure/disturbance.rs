@@ -8,6 +8,7 @@ use std::time::Instant;
 use procfs::CurrentSI;
 use serde::{Deserialize, Serialize};
 
+use crate::model::CaseResult;
 use crate::sys::cgroup;
 
 /// A loss counts from one part in this many of the timed work.
@@ -75,7 +76,7 @@ pub fn causes(by_rank: &[Losses], host_of: impl Fn(usize) -> String) -> Vec<Stri
         );
         let &(rank, percent) = hit.iter().rev().max_by_key(|(_, percent)| *percent)?;
         let others = if hit.len() > 1 { format!(" (and {} more)", hit.len() - 1) } else { String::new() };
-        Some((format!("disturbed: rank {rank} on {}{others}", host_of(rank)), percent))
+        Some((format!("{}rank {rank} on {}{others}", CaseResult::DISTURBED, host_of(rank)), percent))
     };
     let throttled = |each: &Losses| each.percent(each.throttled, LEAST_LOSS_NS);
     // A throttled thread is also a queued one, and the quota is then the cause to name.

@@ -176,6 +176,9 @@ impl OverlapResult {
 }
 
 impl CaseResult {
+    /// How each warning that gives a cause of `disturbed` starts.
+    pub const DISTURBED: &str = "disturbed: ";
+
     /// A result with no figures and no settings yet.
     pub fn new(backend: &str, collective: Subject, bytes: u64) -> Self {
         Self {

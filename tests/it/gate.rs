@@ -220,7 +220,10 @@ fn an_outlier_and_a_disturbed_launch_are_named() {
     let sides = Sides::new(8, &[1.0]);
     sides.edit("new", |report| match (number(report), &mut report["results"][0]) {
         (2, result) => result["latency_us"]["p50"] = json!(7985.0),
-        (5, result) => (result["disturbed"], result["warnings"]) = (json!(true), json!(["throttled on a"])),
+        (5, result) => {
+            result["disturbed"] = json!(true);
+            result["warnings"] = json!(["latency drifted", "disturbed: throttled on a"]);
+        }
         _ => {}
     });
     let table = sides.gate("").expect_code(0).stdout;

@@ -47,8 +47,16 @@ pub fn run(job: &Job, assignment: &Assignment) -> Result<u8> {
     for repetition in 0..job.repeat.max(1) {
         worst = worst.max(launches.launch(repetition)?);
         if worst > exit::CHECK_FAILED {
-            break;
+            return Ok(worst);
         }
+    }
+    // Each launch has printed only its own table.
+    if let Some(folder) = job.outputs.json.as_ref().filter(|_| job.repeat > 1 && assignment.ranks.start == 0)
+    {
+        console::tell(format_args!(
+            "to sum these launches up, run `collbench compare` on {}",
+            folder.display()
+        ));
     }
     Ok(worst)
 }
