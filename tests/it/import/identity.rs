@@ -172,3 +172,18 @@ fn a_timestamp_may_have_any_zone() {
     assert_eq!(report["started_at"], "2026-05-04T08:02:03.500Z");
     assert_eq!(report["results"], import(fixture("rccl.log"), "")[0]["results"]);
 }
+
+#[test]
+fn a_labelled_number_after_a_table_is_not_one_of_its_rows() {
+    let barrier = "# OSU MPI Barrier Latency Test v7.4\n# Avg Latency(us)\n 1.50\n".to_owned();
+    assert_eq!(
+        rows(&import(format!("{barrier}1700000000\n"), "--world-size 2")[0], "latency_us/mean"),
+        ["1.50"]
+    );
+    for table in [fixture("osu-latency.txt"), barrier] {
+        let [plain, followed] = ["", "Elapsed: 12.25\nload: 3 0.75\n"]
+            .map(|after| import(format!("{table}{after}"), "--world-size 2"));
+        assert_eq!(followed[0]["results"], plain[0]["results"]);
+        assert_eq!(followed[0]["status"], "complete");
+    }
+}

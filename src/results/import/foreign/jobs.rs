@@ -17,7 +17,7 @@ pub struct Job<'a> {
 
 /// Only one rank of a job prints tables, so several prefixes before table headings mean several jobs.
 /// Prefixes that are no host names may be counters or job ids, and part the log only if they alternate.
-pub fn split(lines: Vec<Line<'_>>) -> Vec<Job<'_>> {
+pub fn split(mut lines: Vec<Line<'_>>) -> Vec<Job<'_>> {
     let mut spans: IndexMap<&str, (usize, usize)> = IndexMap::new();
     for line in lines.iter().filter(|line| line.opens_table()) {
         spans.entry(line.speaker).or_insert((line.number, line.number));
@@ -26,7 +26,14 @@ pub fn split(lines: Vec<Line<'_>>) -> Vec<Job<'_>> {
         spans.entry(line.speaker).and_modify(|span| span.1 = line.number);
     }
     let alternate = spans.values().zip(spans.values().skip(1)).any(|(earlier, later)| later.0 < earlier.1);
-    let are_hosts = spans.keys().all(|name| name.starts_with(char::is_alphabetic) && name.ends_with(':'));
+    let is_word = |prefix: &str| prefix.starts_with(char::is_alphabetic) && prefix.ends_with(':');
+    let are_hosts = spans.keys().all(|name| is_word(name));
+    if spans.keys().eq([&""]) {
+        // No heading has a prefix, so a line such as `Elapsed: 12` is a labelled number, and no row.
+        for line in lines.iter_mut().filter(|line| is_word(line.speaker) && line.is_row()) {
+            line.text = format!("{} {}", line.speaker, line.text);
+        }
+    }
     if spans.len() < 2 || !(alternate || are_hosts) {
         return vec![Job { name: None, lines }];
     }

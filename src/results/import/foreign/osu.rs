@@ -33,6 +33,10 @@ pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
         } else if line.is_row() && !headings.is_empty() {
             let row = read_row(run, &headings, line, dtype);
             run.add_row(row, line);
+            // A barrier's one row is a bare number, as much else in a job's log is.
+            if run.collective == Some(Collective::Barrier) {
+                headings.clear();
+            }
         } else if line.opens_table() || OTHER_TITLES.iter().any(|start| comment.starts_with(start)) {
             headings.clear();
         } else if !headings.is_empty() || run.rows.is_empty() {
