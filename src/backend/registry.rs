@@ -74,7 +74,14 @@ impl Entry {
         let (name, default) = (self.name, self.devices[0]);
         match wanted.unwrap_or(default) {
             device if self.devices.contains(&device) => Ok(device),
-            device => Err(Error::usage(format!("{name} runs on {default}, not {device}; drop --device"))),
+            device => {
+                let remedy = match device {
+                    DeviceKind::Cpu | DeviceKind::Cuda => "drop --device",
+                    DeviceKind::Rocm => "for RCCL, give --backend torch:nccl",
+                    _ => "give --backend torch:NAME, with the vendor's backend of torch.distributed",
+                };
+                Err(Error::usage(format!("{name} runs on {default}, not {device}; {remedy}")))
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ named_enum! {
         ReduceScatter = "reduce_scatter" | "reduce_scatter_base" | "reduce_scatter_v",
         Gather = "gather",
         Scatter = "scatter",
-        AllToAll = "all_to_all" | "alltoall",
+        AllToAll = "all_to_all" | "alltoall" | "all-to-all",
         AllToAllV = "all_to_allv" | "alltoallv",
         Barrier = "barrier",
         SendRecv = "sendrecv",

@@ -26,6 +26,7 @@ fn long_names_mean_what_the_short_ones_do() {
     let expected = ["all_reduce 4 3", "all_reduce 16 3", "all_gather 8 3", "all_gather 16 3"];
     assert_eq!(rows(outcome, "collective bytes iterations"), expected);
     assert_eq!(rows(launch("--b 8 --e 1M --sizes 24,40 --n 1"), "bytes"), ["24", "40"]);
+    assert_eq!(rows(launch("--ss 8 --n 1 --collective all-to-all"), "collective"), ["all_to_all"]);
 }
 
 #[test]
