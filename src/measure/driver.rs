@@ -9,9 +9,10 @@ use super::harness::harness_cost_us;
 use super::memory::buffer_bytes;
 use super::runner::{Runner, blank};
 use super::timeline::Timeline;
+use super::validate::lossy_warning;
 use super::{Experiment, Length, Method, Monitor, Need, OpenBackend, Pacer, Tally, check_memory};
 use crate::job::Session;
-use crate::model::{CaseResult, Error, Phase, Report, Result};
+use crate::model::{CaseResult, Error, ErrorKind, Phase, Report, Result};
 use crate::results::console;
 use crate::results::import::LARGEST_REPORT_BYTES;
 use crate::sys::buffer::Reuse;
@@ -128,6 +129,15 @@ fn runnable<'a, E: Experiment>(
     Ok(runnable.into_iter().map(|(index, able)| (&experiments[index], able)).collect())
 }
 
+/// Names the usual reasons why a user's own collective fails its first check.
+fn with_plugin_advice(mut error: Error) -> Error {
+    if error.kind == ErrorKind::WrongData {
+        error.message +=
+            "; the result must go into the tensor that was passed, and a lossy one needs --tolerance";
+    }
+    error
+}
+
 /// Returns one result per backend on rank 0, and none elsewhere.
 fn measure<'a>(
     session: &Session,
@@ -139,8 +149,9 @@ fn measure<'a>(
     let (control, is_rank_0) = (&session.control, session.place.rank == 0);
     let (mut runners, mut totals) = (Vec::new(), Vec::new());
     for open in backends {
+        let needs_advice = open.kind.source().is_some() && method.tolerance.is_none();
         let (mut runner, blank) = Runner::prepare(session, method, experiment, open)?;
-        runner.validate()?;
+        runner.validate().map_err(|error| if needs_advice { with_plugin_advice(error) } else { error })?;
         session.progress.enter(Phase::Prepare, Some(experiment.to_string()));
         runner.load_timed_data()?;
         if is_rank_0 {
@@ -213,7 +224,7 @@ fn measure<'a>(
         result.largest_error =
             result.tolerance.and(errors.iter().flatten().map(|of_rank| of_rank[index]).reduce(f64::max));
         if let Some(tolerance) = result.tolerance.filter(|_| result.largest_error > Some(0.0)) {
-            result.warnings.push(format!("lossy: the data is right only to within --tolerance {tolerance}"));
+            result.warnings.push(lossy_warning(&experiment.whole_collectives(), tolerance));
         }
         let causes = disturbance::causes(&losses, host_of);
         result.disturbed = !causes.is_empty();

@@ -19,6 +19,22 @@ const CHUNK_BYTES: usize = 1 << 20;
 /// The device fills or checks this many periods at a time, so that a huge buffer still shows progress.
 const PERIODS_PER_TICK: usize = 4096;
 
+/// With fewer elements than this for each rank, some rank may give no element a large part of its value.
+const LEAST_TELLING_ELEMENTS: u64 = 16;
+
+/// The warning on a result whose data was wrong, but within the tolerance.
+pub fn lossy_warning(cases: &[&Case], tolerance: f64) -> String {
+    let is_too_short = |case: &&Case| {
+        case.collective.reduces()
+            && case.bytes() < LEAST_TELLING_ELEMENTS * (case.ranks * case.dtype.size()) as u64
+    };
+    let doubt = match cases.iter().any(is_too_short) {
+        true => ", which with so few elements could hide a rank whose data was left out",
+        false => "",
+    };
+    format!("lossy: the data is right only to within --tolerance {tolerance}{doubt}")
+}
+
 /// One prepared operation, as one rank sees it.
 pub struct Validator<'a> {
     pub case: &'a Case,

@@ -277,3 +277,23 @@ fn lossy_timed_data_stays_within_the_narrowest_type() {
         }
     }
 }
+
+#[test]
+fn a_missing_rank_is_beyond_the_tolerance_unless_the_warning_says_that_it_can_hide() {
+    let reducer = Reducer::new(DType::Float32, ReduceOp::Sum).unwrap();
+    for ranks in [2, 5, 32] {
+        for elements in [1, ranks, 16 * ranks] {
+            let case = Case::new(Collective::AllReduce, ranks, elements);
+            let hides = (0..20).any(|number| {
+                let values = Values::new(&case, Round { number, ..LOSSY }, 0);
+                let total = reduce_inputs(&case, &values, reducer, 1..ranks);
+                values.largest_error(Origin::Reduction, 0, &total).unwrap().0 <= 0.25
+            });
+            assert_eq!(
+                hides,
+                lossy_warning(&[&case], 0.25).contains("could hide"),
+                "{case} on {ranks} ranks"
+            );
+        }
+    }
+}
