@@ -1,10 +1,12 @@
 """Holds `stream` to the rate of a limited link, which needs root, and to IMB's Uniband on one host."""
 
 import argparse
+import itertools
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import truediv
 
 from . import require
 from .bench_peers import programs
@@ -14,7 +16,8 @@ from .link_check import launch
 from .process import output
 
 RATE, GB_PER_S, BUCKET_BYTES = "200mbit", 0.025, 32 << 10
-ON_THE_LINK = "--collective stream --size 16K,256K --iters 3 --warmup 1"
+# Each size is timed for one or two seconds, so that a stall of the host cannot move the median.
+ON_THE_LINK = ["--size 16K --iters 25", "--size 256K --iters 3"]
 WINDOW = 64
 # Both programs time this many windows at these sizes.
 SIZES_BY_ITERATIONS = {5000: [8, 512], 300: [8 << 10, 64 << 10], 10: [1 << 20, 4 << 20]}
@@ -29,10 +32,10 @@ Row = tuple[str, bool]
 def on_the_link(binary: str) -> Iterator[Row]:
     with hosts("stream", 2, RATE) as network:
         network.limit_both_ways(RATE, BUCKET_BYTES)
-        for backend in ["tcp", "gloo", "mpi"]:
-            for result in launch(network, binary, backend, ON_THE_LINK)["results"]:
-                share = result["busbw_gb_per_s"] / GB_PER_S
-                yield f"{backend} {result['bytes']} B: {share:.1%} of {RATE}", 0.9 <= share <= 1.0
+        for backend, flags in itertools.product(["tcp", "gloo", "mpi"], ON_THE_LINK):
+            (result,) = launch(network, binary, backend, f"--collective stream --warmup 1 {flags}")["results"]
+            share = result["busbw_gb_per_s"] / GB_PER_S
+            yield f"{backend} {result['bytes']} B: {share:.1%} of {RATE}", 0.9 <= share <= 1.0
 
 
 def ours(binary: str, sizes: list[int], iterations: int) -> Rates:
@@ -53,7 +56,10 @@ def uniband(sizes: list[int], iterations: int) -> Rates:
 
 
 def against_uniband(binary: str, turns: int) -> Iterator[Row]:
-    """The programs take turns. IMB runs twice, to show how well it agrees with itself."""
+    """The programs take turns, and a ratio is the median of those within a turn, since a host's speed drifts.
+
+    IMB runs twice, to show how well it agrees with itself.
+    """
     programs_by_name: dict[str, Callable[[list[int], int], Rates]] = {
         "ours": partial(ours, binary),
         "IMB": uniband,
@@ -66,15 +72,18 @@ def against_uniband(binary: str, turns: int) -> Iterator[Row]:
             for name in names[turn % 3 :] + names[: turn % 3]:
                 rates[name].append(programs_by_name[name](sizes, iterations))
         for size in sizes:
-            own, theirs, again = (statistics.median(each[size] for each in rates[name]) for name in names)
-            line = f"{size} B: {own:.0f} messages/s, Uniband {theirs:.0f}, ratio {own / theirs:.3f}"
-            yield f"{line}; Uniband to itself {again / theirs:.3f}", 0.9 <= own / theirs <= 1.1
+            own, theirs, again = ([each[size] for each in rates[name]] for name in names)
+            ratio, control = (statistics.median(map(truediv, each, theirs)) for each in (own, again))
+            line = (
+                f"{size} B: {statistics.median(own):.0f} messages/s, Uniband {statistics.median(theirs):.0f}"
+            )
+            yield f"{line}, ratio {ratio:.3f}; Uniband to itself {control:.3f}", 0.9 <= ratio <= 1.1
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=executable)
-    parser.add_argument("--turns", type=int, default=9, help="launches of each program, for the medians")
+    parser.add_argument("--turns", type=int, default=15, help="launches of each program, for the medians")
     parser.add_argument("--only", choices=["link", "imb"])
     arguments = parser.parse_args()
     parts = {"link": on_the_link(arguments.binary), "imb": against_uniband(arguments.binary, arguments.turns)}
