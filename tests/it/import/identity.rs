@@ -181,7 +181,7 @@ fn a_labelled_number_after_a_table_is_not_one_of_its_rows() {
         ["1.50"]
     );
     for table in [fixture("osu-latency.txt"), barrier] {
-        let [plain, followed] = ["", "Elapsed: 12.25\nload: 3 0.75\n"]
+        let [plain, followed] = ["", "Elapsed: 12.25\nload: 3 0.75\n1. `x` is a note\n"]
             .map(|after| import(format!("{table}{after}"), "--world-size 2"));
         assert_eq!(followed[0]["results"], plain[0]["results"]);
         assert_eq!(followed[0]["status"], "complete");

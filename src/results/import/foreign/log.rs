@@ -80,11 +80,12 @@ impl<'a> Line<'a> {
             || text.starts_with("COMMS-RES") && text.contains("(B)")
     }
 
-    /// Whether it begins as a table's row does, unlike `3 more processes have sent help message`.
+    /// Whether it begins as a table's row does, unlike `3 more processes have sent help` or a list's `1.`.
     pub fn is_row(&self) -> bool {
         let mut words = self.text.split(' ');
         let is_prose = |word: &str| word.starts_with(char::is_alphabetic) && word.parse::<f64>().is_err();
-        words.next().and_then(Figure::parse).is_some() && !words.next().is_some_and(is_prose)
+        let is_figure = |word: &str| !word.ends_with('.') && Figure::parse(word).is_some();
+        words.next().is_some_and(is_figure) && !words.next().is_some_and(is_prose)
     }
 
     /// The time that a CI system put before it.
