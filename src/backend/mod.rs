@@ -87,13 +87,7 @@ pub trait Backend {
     /// come once, around all the passes. A backend that can reach its buffers between passes makes
     /// them around each.
     fn execute_checked(&mut self, program: &Program, passes: usize, spots: &[Spot]) -> Result<Vec<u64>> {
-        let spots = || spots.iter().filter(|spot| !spot.needs_single_call);
-        spots().try_for_each(|spot| self.write(spot.operation, spot.side, spot.offset, &spot.marker))?;
-        let marks = self.execute(program, passes)?;
-        spots().try_for_each(|spot| {
-            spot.check(|bytes| self.read(spot.operation, spot.side, spot.offset, bytes))
-        })?;
-        Ok(marks)
+        spot::around_all_passes(self, program, passes, spots)
     }
 
     /// What a reader should know about the programs executed since this was last asked.

@@ -1,6 +1,7 @@
 //! Spot checks, which show at next to no cost that a timed call did something.
 
-use crate::model::{Error, OperationId, Result, Side};
+use super::Backend;
+use crate::model::{Error, OperationId, Program, Result, Side};
 
 /// One element of a buffer, which is given a marker before a call. A call that works replaces it.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,4 +34,20 @@ impl Spot {
             Ok(())
         }
     }
+}
+
+/// Executes the program between one placing of the markers and one check.
+pub(super) fn around_all_passes(
+    backend: &mut (impl Backend + ?Sized),
+    program: &Program,
+    passes: usize,
+    spots: &[Spot],
+) -> Result<Vec<u64>> {
+    let spots = || spots.iter().filter(|spot| !spot.needs_single_call);
+    spots().try_for_each(|spot| backend.write(spot.operation, spot.side, spot.offset, &spot.marker))?;
+    let marks = backend.execute(program, passes)?;
+    spots().try_for_each(|spot| {
+        spot.check(|bytes| backend.read(spot.operation, spot.side, spot.offset, bytes))
+    })?;
+    Ok(marks)
 }

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Backend, Context, Entry, Prepared};
+use super::{Backend, Context, Entry, Prepared, Spot, spot};
 use crate::job::Needs;
 use crate::model::DeviceKind::{Cpu, Cuda};
 use crate::model::{
@@ -22,8 +22,8 @@ use crate::model::{
 };
 use crate::sys::environment;
 use connection::Connection;
-use plugin::Plugin;
-use protocol::{Joined, Limits, Meeting, Request, WorkerCase};
+use plugin::{Plugin, Source};
+use protocol::{Joined, Limits, Meeting, Request, WorkerCase, WorkerSpot};
 use version::Version;
 
 /// libgloo's socket thread polls, and costs whole time slices on the rank's own core.
@@ -245,7 +245,29 @@ impl Backend for Worker {
     }
 
     fn execute(&mut self, program: &Program, passes: usize) -> Result<Vec<u64>> {
-        self.connection.ask(&Request::Execute { program, passes })
+        self.connection.ask(&Request::Execute { program, passes, spots: &[] })
+    }
+
+    /// A user's code may well skip a call now and then, so its worker checks every pass.
+    fn execute_checked(&mut self, program: &Program, passes: usize, spots: &[Spot]) -> Result<Vec<u64>> {
+        if Source::of(&self.info.name).is_none() {
+            return spot::around_all_passes(self, program, passes, spots);
+        }
+        let placed = Vec::from_iter(spots.iter().map(|spot| WorkerSpot {
+            operation: spot.operation,
+            start: self.layouts[spot.operation].side(spot.side).start + spot.offset,
+            marker: &spot.marker,
+        }));
+        let mut marks: Vec<u64> =
+            self.connection.ask(&Request::Execute { program, passes, spots: &placed })?;
+        let found = marks.split_off(marks.len().saturating_sub(passes * spots.len()));
+        for (spot, bits) in spots.iter().cycle().zip(found) {
+            spot.check(|element| {
+                element.copy_from_slice(&bits.to_le_bytes()[..element.len()]);
+                Ok(())
+            })?;
+        }
+        Ok(marks)
     }
 
     fn take_warnings(&mut self) -> Result<Vec<String>> {

@@ -24,7 +24,7 @@ pub enum Request<'a> {
     PrepareMatmul { shape: &'a Matmul },
     Write { operation: OperationId, start: usize },
     Read { operation: OperationId, start: usize, length: usize },
-    Execute { program: &'a Program, passes: usize },
+    Execute { program: &'a Program, passes: usize, spots: &'a [WorkerSpot<'a>] },
     TakeWarnings,
     Release,
     Close,
@@ -95,6 +95,14 @@ impl Limits {
         let sub_group = self.sub_groups.as_ref().filter(|_| case.ranks < world_size);
         self.any_case.as_ref().or(other_op).or(sub_group).cloned()
     }
+}
+
+/// A spot check that the worker makes after each pass. `start` counts from the operation's allocation.
+#[derive(Serialize)]
+pub struct WorkerSpot<'a> {
+    pub operation: OperationId,
+    pub start: usize,
+    pub marker: &'a [u8],
 }
 
 /// One case on one rank. Ranks are numbered within the group, except in `groups`.

@@ -12,7 +12,11 @@ const RELAY: &str = "python:tests/fixtures/plugins/relay.py";
 const FAULTY: &str = "tests/fixtures/plugins/faulty.py";
 
 fn with_torch(arguments: &str) -> Command {
-    let mut command = collbench(&format!("--iters 2 --warmup 0 --format json {arguments}"));
+    plain_with_torch(&format!("--iters 2 --warmup 0 --format json {arguments}"))
+}
+
+fn plain_with_torch(arguments: &str) -> Command {
+    let mut command = collbench(arguments);
     command.env("COLLBENCH_PYTHON", peer("python/bin/python")).env("PYTHONDONTWRITEBYTECODE", "1");
     command.current_dir(env!("CARGO_MANIFEST_DIR"));
     command
@@ -42,6 +46,7 @@ fn mistakes_are_named_before_python_starts() {
         ),
         ("--backend torch:", "shm, torch:NAME, python:FILE"),
         ("--backend torch:nccl --device cpu", "torch:nccl runs on cuda, not cpu"),
+        ("--backend nccl --device rocm", "for RCCL, give --backend torch:nccl"),
         ("--device xpu", "give --backend torch:NAME"),
         ("--tolerance 2", "from 0 to 0.5"),
         ("--tolerance nan", "from 0 to 0.5"),
@@ -112,8 +117,8 @@ fn a_file_runs_what_it_defines_and_the_rest_is_skipped() {
 #[ignore = "needs PyTorch"]
 fn a_plugin_that_is_wrong_raises_or_hangs_ends_the_run_with_its_cause() {
     for (fault, code, causes) in [
-        ("wrong", 4, ["returned wrong data", "at index 49"]),
-        ("raise", 3, ["ValueError: the switch melted", "faulty.py:14"]),
+        ("wrong", 4, ["at index 49", "a lossy one needs --tolerance"]),
+        ("raise", 3, ["ValueError: the switch melted", "faulty.py:17"]),
         ("hang", 3, ["no progress", "in spoil, "]),
     ] {
         for backend in [format!("python:{FAULTY}"), format!("torch:faulty --import {FAULTY}")] {
@@ -126,6 +131,15 @@ fn a_plugin_that_is_wrong_raises_or_hangs_ends_the_run_with_its_cause() {
             assert_eq!(report["results"], json!([]));
         }
     }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn one_idle_call_among_a_plugins_timed_ones_is_wrong_data() {
+    let flags = format!("--backend python:{FAULTY} --collective all_reduce --size 200 --iters 20 --warmup 0");
+    run(plain_with_torch(&flags).env("FAULT", "idle"))
+        .expect_code(4)
+        .expect_message("did nothing in a timed call");
 }
 
 #[test]

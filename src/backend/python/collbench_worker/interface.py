@@ -3,6 +3,7 @@
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -116,6 +117,14 @@ class Joined(TypedDict):
     limits: dict[str, Limits]
 
 
+class Spot(TypedDict):
+    """One element of an operation's allocation, which a call that works changes from the marker."""
+
+    operation: int
+    start: int
+    marker: list[int]
+
+
 class Counters:
     """Advanced by the timing loop, and reported by the heartbeat."""
 
@@ -191,9 +200,33 @@ class Work:
         self.counters = counters
         self.operations: list[Operation] = []
         self.matmuls: list[Batches] = []
+        self.spots: dict[int, Spot] = {}
+        # What each spot held after each pass.
+        self.found: list[int] = []
+
+    def watch(self, spots: list[Spot]) -> None:
+        self.spots, self.found = {spot["operation"]: spot for spot in spots}, []
+        for spot in spots:
+            self._place_marker(spot)
+
+    def read_spots(self) -> None:
+        """Ends a pass."""
+        for operation, spot in self.spots.items():
+            element = self.operations[operation].read(spot["start"], len(spot["marker"]))
+            self.found.append(int.from_bytes(element.tobytes(), "little"))
+            self._place_marker(spot)
+
+    def _place_marker(self, spot: Spot) -> None:
+        self.operations[spot["operation"]].write(spot["start"], np.array(spot["marker"], np.uint8))
+
+    def _refill_around(self, spot: Spot) -> None:
+        self.operations[spot["operation"]].refill()
+        self._place_marker(spot)
 
     def action(self, step: WorkStep) -> Action:
         match step:
+            case Refill(operation) if operation in self.spots:
+                return partial(self._refill_around, self.spots[operation])
             case Refill(operation):
                 return self.operations[operation].refill
             case Align():

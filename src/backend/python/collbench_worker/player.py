@@ -92,6 +92,8 @@ def play_on_host(work: Work, program: Program, passes: int) -> list[int]:
     lanes: dict[Lane, Steps] = {"main": []}
     for lane, step in program.steps:
         lanes.setdefault(lane, []).append((action(step), period(step)))
+    if work.spots:
+        lanes["main"].append((work.read_spots, 1))
 
     def play(lane: Lane) -> None:
         timeline.abandon_on_error(partial(run, lanes[lane], passes, work.counters))

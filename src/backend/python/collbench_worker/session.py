@@ -5,7 +5,7 @@ import socket
 
 import numpy as np
 
-from .interface import Algorithm, Case, Counters, Framework, Joined, Matmul, Meeting, Work
+from .interface import Algorithm, Case, Counters, Framework, Joined, Matmul, Meeting, Spot, Work
 from .program import Program, SerialisedProgram
 
 
@@ -45,12 +45,14 @@ class Session:
     def read(self, operation: int, start: int, length: int) -> bytes:
         return self.work.operations[operation].read(start, length).tobytes()
 
-    def execute(self, program: SerialisedProgram, passes: int) -> list[int]:
+    def execute(self, program: SerialisedProgram, passes: int, spots: list[Spot]) -> list[int]:
+        """Returns the marks of every pass, and then what the spots held after every pass."""
+        self.work.watch(spots)
         for operation in self.work.operations:
             operation.settle()
         gc.disable()
         try:
-            return self.framework.play(self.work, Program(program), passes)
+            return self.framework.play(self.work, Program(program), passes) + self.work.found
         finally:
             gc.enable()
 
