@@ -46,7 +46,11 @@ def run(binary: str, size: str, kind: str, seed: int, shows: bool) -> tuple[bool
             with disturbing(trial), start_all(commands, TRIAL_LIMIT_S) as nodes:
                 codes = [node.wait() for node in nodes]
                 printed = nodes[0].printed()
-            right = path.exists() and is_right(trial, read(path), codes[0])
+            right = (
+                time.monotonic() - started <= trial.most_s
+                and path.exists()
+                and is_right(trial, read(path), codes[0])
+            )
         except Failed as failure:
             right, printed = False, str(failure)
         if shows or not right:

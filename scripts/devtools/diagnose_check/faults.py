@@ -1,12 +1,13 @@
 """The kinds of trial: what each plants in a cluster, and what `diagnose` must then say."""
 
+import math
 import random
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..collbench import Report
 from ..hosts import TEST_HOSTS, Hosts
@@ -28,6 +29,7 @@ class Trial:
     # What else must hold of the report.
     holds: Callable[[Report], object] = lambda report: True
     misses_link_rate: bool = False
+    most_s: float = math.inf
     # Runs beside the launch, until the event is set.
     meanwhile: Callable[[threading.Event], None] = lambda ended: None
 
@@ -70,9 +72,11 @@ def slow_link(cluster: Hosts, chance: random.Random) -> Trial:
     return Trial([("link", ends)], holds=costs_about_30_percent)
 
 
-def host_slow_at_times(cluster: Hosts, chance: random.Random) -> Trial:
+def host_slow_at_times(
+    cluster: Hosts, chance: random.Random, percents: Sequence[int] = (12, 25, 50, 70)
+) -> Trial:
     host, pause_s = chance.randrange(cluster.count), chance.uniform(0, PERIOD_S)
-    mbit = chance.choice([RATE_MBIT // 8, RATE_MBIT // 4, RATE_MBIT // 2])
+    mbit = RATE_MBIT * chance.choice(percents) // 100
     planted: list[tuple[float, float]] = []
 
     def throttle(ended: threading.Event) -> None:
@@ -94,7 +98,26 @@ def host_slow_at_times(cluster: Hosts, chance: random.Random) -> Trial:
         slow_s = sum(each["finished_unix_ms"] - each["started_unix_ms"] for each in spells) / 1e3
         return bool(seen >= WATCH_S / PERIOD_S - 1 and slow_s < WATCH_S / 2)
 
-    return Trial([("host", [host])], f"--duration {WATCH_S}s", has_the_times, meanwhile=throttle)
+    return Trial([("host", [host])], f"--duration {WATCH_S}s", has_the_times, most_s=40, meanwhile=throttle)
+
+
+def host_stalling(cluster: Hosts, chance: random.Random) -> Trial:
+    """Each spell is then a single sample, or falls between two."""
+    return replace(
+        host_slow_at_times(cluster, chance, percents=[1]),
+        holds=lambda report: report["suspects"][0]["spells"],
+    )
+
+
+def host_fading(cluster: Hosts, chance: random.Random) -> Trial:
+    """The host is slow from early in the watch, so most of its samples are slow."""
+    host = chance.randrange(cluster.count)
+
+    def throttle(ended: threading.Event) -> None:
+        ended.wait(PERIOD_S + SPELL_S)
+        tc(cluster, host, limit(1, MILD_MBIT))
+
+    return Trial([("host", [host])], f"--duration {WATCH_S}s", meanwhile=throttle)
 
 
 def lossy_link(cluster: Hosts, chance: random.Random) -> Trial:
@@ -174,6 +197,8 @@ KINDS: dict[str, Callable[[Hosts, random.Random], Trial]] = {
     "oversubscribed": oversubscribed_trunk,
     "unlimited": healthy_unlimited,
     "watched": healthy_watched,
+    "stalling": host_stalling,
+    "fading": host_fading,
 }
 
 

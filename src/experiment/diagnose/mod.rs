@@ -134,9 +134,8 @@ fn lead(
     let differences = inspect(&mut leader, &mut diagnosis)?;
     causes::explain(&diagnosis.hosts, &differences, &mut findings);
     diagnosis.shares = fabric.shares(setup, &diagnosis, all_reduce_us);
-    findings
-        .doubts
-        .extend(rates::doubt(&diagnosis, options.min_link_share).filter(|_| fabric.link_rate.is_none()));
+    let (is_held, has_suspect) = (fabric.link_rate.is_some(), !findings.suspects.is_empty());
+    findings.doubts.extend(rates::doubts(&diagnosis, options.min_link_share, is_held, has_suspect));
     findings.warnings.extend(leader.finish()?);
     findings.warnings.extend(environment::variable(SYSFS_SETTING).map(|root| {
         format!(

@@ -71,15 +71,19 @@ fn port_facts(port: &Port) -> Vec<Fact> {
             facts.push(fact(label("PCIe speed"), speed, pcie.gt_per_s, Fault::IfLower));
         }
     }
-    facts.into_iter().map(|fact| Fact { model: port.model.clone(), ..fact }).collect()
+    let model = port.model.iter().map(|model| fact(label("model"), model, 0.0, Fault::Never));
+    facts.into_iter().map(|fact| Fact { model: port.model.clone(), ..fact }).chain(model).collect()
 }
 
 fn facts(host: &HostFacts) -> Vec<Fact> {
     let mut facts: Vec<Fact> = host.ports.iter().flat_map(port_facts).collect();
     let rdma = || host.ports.iter().filter(|port| port.is_rdma());
     let (all, active) = (rdma().count(), rdma().filter(|port| port.is_active()).count());
-    facts.push(fact("the number of its RDMA ports".to_owned(), all, all as f64, Fault::Never));
-    if all > 0 {
+    // A host whose sysfs shows no port at all, or hides a port's state, has not been checked.
+    if !host.ports.is_empty() {
+        facts.push(fact("the number of its RDMA ports".to_owned(), all, all as f64, Fault::Never));
+    }
+    if !host.ports.is_empty() && rdma().all(|port| port.state.is_some()) {
         facts.push(fact(
             "the number of its active RDMA ports".to_owned(),
             active,

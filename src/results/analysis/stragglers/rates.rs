@@ -239,15 +239,32 @@ pub fn hold(
     Ok((names, failure))
 }
 
-/// A link rate that was read rather than given fails nothing, but a low share of it is worth a doubt.
-pub fn doubt(diagnosis: &Diagnosis, least_share: f64) -> Option<String> {
-    let nearest = diagnosis.classes.iter().find(|class| !class.same_host)?;
-    let pairs = diagnosis.shares.iter().find(|share| share.measured.ends_with(&nearest.name))?;
-    let share = pairs.share.filter(|&share| share < least_share)?;
-    Some(format!(
-        "{} reaches only {} of {}; --link-rate makes that a failure",
-        pairs.measured,
-        percent(share),
-        pairs.link.as_ref()?
-    ))
+/// The shares that are low although nothing else says why. A pair across hosts should reach
+/// `least_share`, unless `--link-rate` has judged it already. An all_reduce, and a pair within a host,
+/// lose more to their software, and should reach half of that.
+pub fn doubts(diagnosis: &Diagnosis, least_share: f64, is_held: bool, has_suspect: bool) -> Vec<String> {
+    let nearest = |same_host| {
+        let class = diagnosis.classes.iter().find(|class| class.same_host == same_host)?;
+        Some(format!("a pair {}", class.name))
+    };
+    let is_explained = has_suspect || !diagnosis.below_link_rate.is_empty();
+    let expected = [
+        (nearest(false).filter(|_| !is_held), least_share, "--link-rate makes that a failure"),
+        (
+            nearest(true).filter(|_| !is_held || diagnosis.hosts.len() > 1),
+            least_share / 2.0,
+            "the GPUs may have no peer access, or --size may be too small",
+        ),
+        (
+            Some("all_reduce".to_owned()).filter(|_| !is_explained),
+            least_share / 2.0,
+            "the library may use only some of the adapters, a trunk may be thin, or --size may be too small",
+        ),
+    ];
+    let doubt = |(measured, least, advice): (Option<String>, f64, &str)| {
+        let low = diagnosis.shares.iter().find(|share| Some(&share.measured) == measured.as_ref())?;
+        let (share, link) = (low.share.filter(|&share| share < least)?, low.link.as_ref()?);
+        Some(format!("{} reaches only {} of {link}; {advice}", low.measured, percent(share)))
+    };
+    expected.into_iter().filter_map(doubt).collect()
 }

@@ -29,6 +29,22 @@ impl Scope {
         }
     }
 
+    pub fn way(self) -> Option<Way> {
+        match self {
+            Self::Host(_, way) | Self::Rank(_, way) => Some(way),
+            Self::BetweenHosts(..) | Self::Pair(_) => None,
+        }
+    }
+
+    /// A pair that crosses it, if it is a link.
+    pub fn pair(self, setup: &Setup) -> Option<Pair> {
+        match self {
+            Self::Host(..) | Self::Rank(..) => None,
+            Self::BetweenHosts(a, b) => Some((setup.ranks_on(a)[0], setup.ranks_on(b)[0])),
+            Self::Pair(pair) => Some(pair),
+        }
+    }
+
     pub fn name(self, setup: &Setup) -> String {
         let link = |a: String, b: String| format!("the link between {a} and {b}");
         match self {

@@ -11,6 +11,8 @@ pub struct Simulated {
     pub transfer_slowdown: fn(Pair) -> f64,
     /// By the milliseconds since the start.
     pub passing_slowdown: fn(Pair, f64) -> f64,
+    /// How long the ranks take to meet after an exchange that began at this time.
+    pub pause_ms: fn(f64) -> f64,
     pub latency_slowdown: fn(Pair) -> f64,
     pub matmul_slowdown: fn(usize) -> f64,
     pub delay_us: fn(usize) -> f64,
@@ -18,6 +20,7 @@ pub struct Simulated {
     /// The pairs that cross a trunk, and share it equally.
     pub shares_trunk: fn(Pair) -> bool,
     pub outlier_rate: f64,
+    pub outlier_factor: f64,
     /// By how much each host and each pair lastingly differ from the others, as a standard deviation.
     pub spread: f64,
     pub link_factor: Option<f64>,
@@ -31,12 +34,14 @@ impl Simulated {
             random: fastrand::Rng::with_seed(7),
             transfer_slowdown: |_| 1.0,
             passing_slowdown: |_, _| 1.0,
+            pause_ms: |_| 0.0,
             latency_slowdown: |_| 1.0,
             matmul_slowdown: |_| 1.0,
             delay_us: |_| 0.0,
             is_lossy: |_| false,
             shares_trunk: |_| false,
             outlier_rate: 0.05,
+            outlier_factor: 20.0,
             spread: 0.0,
             link_factor: None,
             now_ms: 0.0,
@@ -71,7 +76,7 @@ impl Simulated {
 
     fn noisy(&mut self, us: f64, side_by_side: usize) -> f64 {
         let is_outlier = side_by_side > 1 && self.random.f64() < self.outlier_rate;
-        us * (1.0 + 0.04 * self.random.f64()) * if is_outlier { 20.0 } else { 1.0 }
+        us * (1.0 + 0.04 * self.random.f64()) * if is_outlier { self.outlier_factor } else { 1.0 }
     }
 
     /// A factor near 1 that is always the same for these numbers, and is about normally distributed.
@@ -125,8 +130,11 @@ impl Cluster for Simulated {
     fn exchanges(&mut self, pairs: &[Pair], passes: usize) -> Result<Vec<Transfer>> {
         let back: Vec<Pair> = pairs.iter().map(|&(from, to)| (to, from)).collect();
         let both = self.transfers(pairs)?.into_iter().zip(self.transfers(&back)?);
-        self.now_ms += passes as f64;
-        Ok(both.map(|(there, back)| if there.mean_us > back.mean_us { there } else { back }).collect())
+        let slower: Vec<Transfer> =
+            both.map(|(there, back)| if there.mean_us > back.mean_us { there } else { back }).collect();
+        let slowest_ms = slower.iter().map(|each| each.mean_us / 1e3).fold(0.0, f64::max);
+        self.now_ms += passes as f64 * slowest_ms + (self.pause_ms)(self.now_ms);
+        Ok(slower)
     }
 
     fn all_reduce_us(&mut self) -> Result<f64> {

@@ -58,6 +58,12 @@ impl Tiers {
         }
     }
 
+    /// The hosts that belong to no rack, where there are racks.
+    pub fn lone_hosts(&self) -> Vec<usize> {
+        let racks = grouped(self.across.first().into_iter().flatten().zip(0..)).into_values();
+        racks.filter(|hosts| hosts.len() == 1).flatten().collect()
+    }
+
     pub fn classes(&self, setup: &Setup) -> Vec<PairClass> {
         let within = (0..self.within_classes).map(|tier| {
             let name = match self.within.len() {

@@ -46,7 +46,8 @@ pub fn network(diagnosis: &Diagnosis) -> Vec<String> {
     };
     let congested = congestion.pairs.iter().filter(|pair| pair.is_congested()).count();
     let cause = match &congestion.groups[..] {
-        [] => "They lie across no one trunk; hosts that share CPUs have the same effect.".to_owned(),
+        [] => "They point to no one trunk; a thin spine can do that, and so can hosts that share CPUs."
+            .to_owned(),
         sides => format!("The trunk between {} is oversubscribed.", groups(sides)),
     };
     lines.push(match congested {

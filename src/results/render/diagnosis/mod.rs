@@ -16,6 +16,7 @@ const MOST_RANKS_LISTED: usize = 32;
 pub fn add(page: &mut Page, report: &Report, diagnosis: &Diagnosis) {
     let is_over = report.status == Status::Complete;
     page.summary.lines(diagnosis.verdict.iter().filter(|_| is_over));
+    page.summary.lines((report.status == Status::Failed).then_some("FAIL: the run broke off before its end"));
     page.summary.section(
         "Suspects",
         report.suspects.iter().flat_map(|suspect| accusation(report, diagnosis, suspect)),
@@ -28,8 +29,9 @@ pub fn add(page: &mut Page, report: &Report, diagnosis: &Diagnosis) {
     });
     let cleared = (diagnosis.cleared > 0).then(|| {
         format!(
-            "Cleared, as normal when tested alone: {} of the survey.",
-            text::count(diagnosis.cleared, "outlier")
+            "Cleared, as normal when tested alone: {} of the survey.{}",
+            text::count(diagnosis.cleared, "outlier"),
+            if diagnosis.watch.is_none() { " --duration looks for faults that come and go." } else { "" }
         )
     });
     let watched = diagnosis.watch.as_ref().map(|watch| {

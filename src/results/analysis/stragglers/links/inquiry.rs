@@ -8,7 +8,8 @@ use crate::model::{PairFigures, Result};
 use crate::results::analysis::grouped;
 use crate::results::analysis::stragglers::retest::{self, Bar, MOST_RETESTS};
 use crate::results::analysis::stragglers::scope::{Scope, Way};
-use crate::results::analysis::stragglers::{Cluster, Pair, Setup, median, percent};
+use crate::results::analysis::stragglers::{Cluster, Pair, Setup, median, percent, rounded};
+use crate::results::render::text;
 
 /// Slow pairs that are tested alone before what they share is named.
 const WITNESSES: usize = 3;
@@ -28,6 +29,8 @@ pub struct Inquiry<'a> {
     same_host: bool,
     typical: f64,
     pub controls: Vec<Pair>,
+    /// A message that takes no longer than this costs an all_reduce nothing.
+    pub held_back_us: f64,
     /// Each pair with its figure, which is lowered once a test alone has accounted for it.
     pairs: Vec<(Pair, f64)>,
     tested: HashMap<Pair, Option<Testimony>>,
@@ -48,7 +51,17 @@ impl<'a> Inquiry<'a> {
         let typical = median(by_end.into_iter().filter(|figures| !figures.is_empty()).map(median).collect());
         let most = Bar::MILDEST.screen().above(typical);
         let controls = retest::controls(pairs.iter().copied().filter(|pair| pair.1 <= most).collect());
-        Self { setup, metric, class, same_host, typical, controls, pairs, tested: HashMap::new() }
+        Self {
+            setup,
+            metric,
+            class,
+            same_host,
+            typical,
+            controls,
+            held_back_us: 0.0,
+            pairs,
+            tested: HashMap::new(),
+        }
     }
 
     /// Returns the factor that single pairs were held to.
@@ -81,6 +94,38 @@ impl<'a> Inquiry<'a> {
             factor = (level == Level::Pairs).then_some(bar.factor);
         }
         Ok(factor)
+    }
+
+    /// Half of the hosts or more can be slow, and are then the norm. All that shows it is that the
+    /// few pairs among the others are faster, as they would also be in a rack of their own.
+    pub fn doubt_of_the_norm(&self, cluster: &mut dyn Cluster) -> Result<Option<String>> {
+        let (setup, bar) = (self.setup, self.bar(self.pairs.iter().map(|pair| pair.1).collect()));
+        let fastest = self.pairs.iter().min_by(|a, b| a.1.total_cmp(&b.1));
+        let Some(&(fastest, _)) = fastest.filter(|pair| bar.above(pair.1) <= self.typical) else {
+            return Ok(None);
+        };
+        let fast = self.pairs.iter().filter(|pair| bar.screen().above(pair.1) <= self.typical);
+        let fast: BTreeSet<usize> =
+            fast.flat_map(|&((from, to), _)| [from, to].map(|rank| setup.host_of_rank[rank])).collect();
+        let others = setup.ranks_by_host().into_iter().enumerate().filter(|(host, _)| !fast.contains(host));
+        let others = Vec::from_iter(others.map(|(_, ranks)| &setup.host_names[ranks[0]]));
+        if others.is_empty() {
+            return Ok(None);
+        }
+        let time_us = |pair| Ok(cluster.transfers(&[pair])?[0].median_us);
+        let alone = retest::alone(self.controls[0], &[fastest], bar, time_us)?;
+        Ok(alone.filter(|alone| alone.is_slow(bar)).map(|alone| {
+            format!(
+                "most pairs {} have only {} of the {} GB/s from rank {} to rank {}, so {} may be slow, or \
+                 behind a trunk; --link-rate holds every host to a rate",
+                self.class,
+                percent(alone.control_us / alone.suspect_us),
+                rounded(setup.convert(alone.control_us)),
+                fastest.0,
+                fastest.1,
+                text::list(others)
+            )
+        }))
     }
 
     /// The bar for things that have these figures.
@@ -129,7 +174,13 @@ impl<'a> Inquiry<'a> {
             }
         };
         let mut scopes: Vec<_> = scopes.into_iter().map(|scope| (self.figure(&scope.1), scope)).collect();
-        let bar = self.bar(scopes.iter().map(|scope| scope.0).collect());
+        // Hosts can differ more in sending than in receiving, and the two together would hide that spread.
+        let bar_of = |way: Option<Way>| {
+            let alike = scopes.iter().filter(|(_, (scope, _))| way.is_none() || scope.way() == way);
+            self.bar(alike.map(|scope| scope.0).collect())
+        };
+        let of_ways = [Some(Way::Sending), Some(Way::Receiving)].map(bar_of).into_iter();
+        let bar = of_ways.fold(bar_of(None), |most, bar| if bar.factor > most.factor { bar } else { most });
         scopes.retain(|scope| scope.0 > bar.screen().above(self.typical));
         scopes.sort_by(|a, b| b.0.total_cmp(&a.0));
         (bar, scopes.into_iter().map(|(_, scope)| scope).collect())
@@ -224,7 +275,8 @@ impl<'a> Inquiry<'a> {
                 let (pair, testimony) = *confirmed[confirmed.len() / 2];
                 let finding = self.finding(scope, [slow_count, members.len()], pair, testimony);
                 let mut suspect = scope.accuse(setup, &finding);
-                suspect.all_reduce_loss_percent = testimony.shortfall().map(|share| 100.0 * share);
+                suspect.all_reduce_loss_percent =
+                    testimony.shortfall(self.held_back_us).map(|share| 100.0 * share);
                 outcomes.name(setup, scope, pair, suspect);
             } else {
                 let (pair, testimony) = heard[heard.len() - 1];
@@ -254,7 +306,7 @@ impl<'a> Inquiry<'a> {
             Scope::BetweenHosts(..) => (stood_out(""), "all_reduce that crosses it"),
             Scope::Pair(_) => (String::new(), "all_reduce that crosses it"),
         };
-        let cost = match testimony.shortfall() {
+        let cost = match testimony.shortfall(self.held_back_us) {
             Some(share) if share < 0.02 => format!("so far it hardly slows a whole-cluster {all_reduce}"),
             Some(share) => {
                 format!("a whole-cluster {all_reduce} loses up to {} of its bandwidth", percent(share))

@@ -61,14 +61,14 @@ impl Testimony {
         if let Self::Loss(_) = self { "loses packets" } else { "is slow" }
     }
 
-    /// The share of a normal pair's bandwidth that this one lacks.
-    pub fn shortfall(self) -> Option<f64> {
-        let share = match self {
-            Self::Bandwidth(alone) => alone.control_us / alone.suspect_us,
-            Self::Loss(losses) => losses.control_us / losses.suspect_us,
+    /// The share of its bandwidth that a ring loses to this pair, if its other links take `held_back_us`.
+    pub fn shortfall(self, held_back_us: f64) -> Option<f64> {
+        let [control_us, suspect_us] = match self {
+            Self::Bandwidth(alone) => [alone.control_us, alone.suspect_us],
+            Self::Loss(losses) => [losses.control_us, losses.suspect_us].map(|us| us / losses.turns as f64),
             Self::Latency(_) => return None,
         };
-        Some((1.0 - share).max(0.0))
+        Some((1.0 - control_us.max(held_back_us) / suspect_us).max(0.0))
     }
 
     pub fn words(self, setup: &Setup, (from, to): Pair, class: &str) -> String {

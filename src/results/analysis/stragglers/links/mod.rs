@@ -12,6 +12,7 @@ use super::retest::{self, Bar, GREATEST_FACTOR};
 use super::scope::Scope;
 use super::{Cluster, Findings, Pair, Setup, Survey, median};
 use crate::model::{PairFigures, Result, Suspect, SuspectKind};
+use crate::results::analysis::grouped;
 use crate::results::render::text;
 
 /// Placement on cores and sockets alone changes a latency by this much.
@@ -20,9 +21,13 @@ const LEAST_EXTRA_LATENCY_US: f64 = 50.0;
 const BLUNT_FACTOR: f64 = 1.5;
 
 /// The least slowdown in bandwidth that can be named. Within a host, the cores that two ranks happen
-/// to run on change the rate of a copy by more than a mild fault does.
+/// to run on change the rate of a copy by more than a mild fault does, and more so if they can share one.
 pub fn mildest_bar(setup: &Setup, same_host: bool) -> Bar {
-    let unless_given = if same_host && setup.on_cpu { Bar::times(GREATEST_FACTOR) } else { Bar::MILDEST };
+    let unless_given = match (same_host && setup.on_cpu, setup.crowded) {
+        (true, true) => Bar::times(2.0 * GREATEST_FACTOR),
+        (true, false) => Bar::times(GREATEST_FACTOR),
+        (false, _) => Bar::MILDEST,
+    };
     setup.link_factor.map_or(unless_given, Bar::times)
 }
 
@@ -31,6 +36,16 @@ pub fn latency_bar(setup: &Setup) -> Bar {
         factor: 2.0 * setup.link_factor.unwrap_or(GREATEST_FACTOR),
         least_excess_us: LEAST_EXTRA_LATENCY_US,
     }
+}
+
+/// The time of a message in this class below which an all_reduce gains nothing, because a class across
+/// hosts holds it back. That class is taken at its best, and with a link for each of a host's ranks.
+fn held_back_us(setup: &Setup, of_hosts: &[PairFigures], own: usize, same_host: bool) -> f64 {
+    let others = of_hosts.iter().filter(|pair| !pair.same_host && pair.class != Some(own));
+    let best = |rates: Vec<f64>| setup.convert(rates.into_iter().fold(0.0, f64::max));
+    let by_class = grouped(others.map(|pair| (pair.class, pair.typical_gb_per_s()))).into_values();
+    let links = if same_host { setup.ranks_by_host().iter().map(Vec::len).max().unwrap_or(1) } else { 1 };
+    by_class.map(best).fold(0.0, f64::max) / links as f64
 }
 
 /// What the inquiries have found so far. A later one can explain what an earlier one left.
@@ -83,12 +98,16 @@ pub fn investigate(
                 metrics.filter(|&metric| !alike.is_empty() && (metric != Metric::Loss || counts_losses))
             {
                 let mut inquiry = Inquiry::open(setup, metric, &class.name, &alike);
+                inquiry.held_back_us = held_back_us(setup, of_hosts, index, same_host);
                 // The ranks' own pairs are better evidence of a single rank or pair.
                 let only_hosts = counts_losses && !of_ranks.is_empty() && metric != Metric::Loss;
                 let factor = inquiry.conclude(cluster, &mut outcomes, only_hosts)?;
                 if metric == Metric::Bandwidth {
                     class.factor = factor.or(class.factor);
                     if class.alone_gb_per_s.is_none() {
+                        if !same_host && class.groups.is_empty() {
+                            findings.doubts.extend(inquiry.doubt_of_the_norm(cluster)?);
+                        }
                         let alone =
                             inquiry.controls.iter().map(|&pair| Ok(cluster.transfers(&[pair])?[0].median_us));
                         class.alone_gb_per_s = Some(setup.convert(median(alone.collect::<Result<_>>()?)));
@@ -107,6 +126,19 @@ pub fn investigate(
         }));
     }
     survey.diagnosis.classes = classes;
+
+    let lone = survey.tiers.lone_hosts().into_iter();
+    let lone = lone.filter(|&host| {
+        !outcomes.faults.iter().any(|fault| matches!(*fault, Scope::Host(named, _) if named == host))
+    });
+    let lone = Vec::from_iter(lone.map(|host| setup.host_name(host)));
+    findings.doubts.extend((!lone.is_empty()).then(|| {
+        format!(
+            "{}: no partner was faster than those across a trunk, which suits a slow host as well as one \
+             that is alone in its rack",
+            text::list(lone)
+        )
+    }));
 
     let is_left = |pair: &Pair| !outcomes.explains(setup, *pair);
     findings.cleared += outcomes.cleared.iter().filter(|pair| is_left(pair)).count();

@@ -55,6 +55,7 @@ fn a_host_whose_links_are_set_up_worse_is_named() {
     check(|host| host.ports[4].mtu = Some(1500), "MTU is 1500, against 9000");
     check(|host| host.ports[2].gbit_per_s = Some(200.0), "hca2:1 is 200 Gbit/s, against 400");
     check(|host| host.ports[0].state = Some("down".to_owned()), "active RDMA ports is 3");
+    check(|host| host.ports.retain(|port| !port.is_rdma()), "active RDMA ports is 0");
     check(|host| host.ports[0].pcie = Some(Pcie { lanes: 8, ..GEN5 }), "x8, against x16");
     check(|host| host.gpus[3].nvlinks.as_mut().unwrap().active = 17, "local rank 3 is 17");
 }
@@ -72,6 +73,18 @@ fn other_differences_are_listed_and_accuse_nobody() {
     let (findings, lines) = explained(&hosts);
     assert_eq!((named(&findings), lines.len()), (vec![], 3), "{lines:?}");
     assert_eq!(findings.doubts, ["host node0: hca0:1 symbol_error rose by 3"]);
+}
+
+#[test]
+fn what_could_not_be_read_accuses_nobody_and_another_adapter_is_listed() {
+    let mut hosts = cluster(4);
+    hosts.iter_mut().for_each(|host| host.ports[1].model = Some("new".to_owned()));
+    hosts[0].ports.clear();
+    hosts[1].ports[0].state = None;
+    hosts[2].ports[1].model = Some("old".to_owned());
+    let (findings, lines) = explained(&hosts);
+    assert_eq!(named(&findings), []);
+    assert_eq!(lines, ["node2: the model of hca1:1 is old, against new on 2 other hosts"]);
 }
 
 /// The shares of a pair within a host, of one across hosts, and of an all_reduce of 1 MB in 20 µs.
@@ -108,6 +121,15 @@ fn a_share_is_of_the_limiting_link_or_is_not_given() {
     let mut unknown = cluster(2);
     unknown[1].ports.clear();
     assert!(reason(shares(unknown, false, None)).contains("node1 is unknown"));
+}
+
+#[test]
+fn an_all_reduce_through_one_adapter_of_four_is_doubted() {
+    let diagnosis = Diagnosis { shares: shares(cluster(2), false, None), ..Diagnosis::default() };
+    let doubts = |has_suspect| rates::doubts(&diagnosis, 0.75, true, has_suspect);
+    assert!(
+        doubts(false)[0].starts_with("all_reduce reaches only 25% of 4 links") && doubts(true).is_empty()
+    );
 }
 
 #[test]

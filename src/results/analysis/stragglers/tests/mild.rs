@@ -35,6 +35,19 @@ fn what_stays_slow_below_the_bar_is_doubted_and_not_cleared() {
 }
 
 #[test]
+fn half_of_the_hosts_cannot_be_slow_unnoticed() {
+    let findings = with(|(from, to)| at(0.7, from > 2 || to > 2)).diagnose(6, 63);
+    assert!(findings.doubts[0].contains("node3, node4 and node5 may be slow"), "{findings:?}");
+    assert_eq!(Simulated::healthy(1).diagnose(6, 63).doubts, [""; 0]);
+}
+
+#[test]
+fn a_host_as_slow_as_the_trunk_does_not_pass_for_a_rack() {
+    let findings = with(|pair| at(0.5, crosses(pair) || pair.0 == 4 || pair.1 == 4)).diagnose(6, 63);
+    assert!(findings.doubts[0].starts_with("host node4 (rank 4): no partner was faster"), "{findings:?}");
+}
+
+#[test]
 fn lost_packets_name_a_link_or_a_host_that_is_no_slower() {
     let lossy = |is_lossy| Simulated { is_lossy, ..Simulated::healthy(1) }.diagnose(6, 63);
     let findings = lossy(|(from, to)| from + to == 9);
@@ -57,6 +70,24 @@ fn a_slower_trunk_is_reported_and_faults_beside_it_are_still_named() {
     assert_eq!(diagnose(|pair| at(0.5, crosses(pair))), []);
     assert_eq!(diagnose(|pair| at(0.5, crosses(pair)).max(at(0.7, pair.0 == 4))), [(Host, vec![4])]);
     assert_eq!(diagnose(|pair| at(0.5, crosses(pair)) * at(0.7, pair == (1, 5))), [(Link, vec![1, 5])]);
+}
+
+#[test]
+fn a_fault_costs_only_what_a_slower_link_does_not_cost_already() {
+    let cost =
+        |cluster: Simulated, ranks| cluster.diagnose(ranks, 63).suspects[0].all_reduce_loss_percent.unwrap();
+    assert_eq!(cost(with(|pair| at(0.5, crosses(pair)).max(at(0.7, pair.0 == 4))), 6), 0.0);
+    assert!((cost(with(|pair| at(0.5, crosses(pair)).max(at(0.25, pair.0 == 4))), 6) - 50.0).abs() < 3.0);
+    assert_eq!(cost(Simulated { ranks_per_host: 2, ..with(|pair| at(0.25, pair == (2, 3))) }, 8), 0.0);
+}
+
+#[test]
+fn ranks_that_may_share_a_core_are_doubted_rather_than_named() {
+    let mut cluster = Simulated { ranks_per_host: 2, ..with(|pair| at(0.3, pair == (2, 3))) };
+    let setup = Setup { on_cpu: true, crowded: true, ..cluster.setup(8, 63) };
+    let mut survey = survey(&setup, &mut cluster).unwrap();
+    let findings = investigate(&setup, &mut survey, &mut cluster, Findings::default()).unwrap();
+    assert_eq!((named(&findings), findings.doubts.len()), (vec![], 1));
 }
 
 #[test]

@@ -14,10 +14,16 @@ const MOST_SPELLS: usize = 100;
 const NOISE_MARGIN: f64 = 1.05;
 /// A fault can last through a round in which its host rests, or meets no slow sample.
 const LONGEST_LULL_MS: f64 = 400.0;
+/// A sample that takes so many times its usual time, and so much longer, has all but stopped.
+const STALL_FACTOR: f64 = 4.0;
+const LEAST_STALL_MS: f64 = 400.0;
+/// So many samples in a row show what a pair can do.
+const STRETCH: usize = 5;
 
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub pair: Pair,
+    /// Of all its passes.
     pub us: f64,
 }
 
@@ -25,6 +31,8 @@ pub struct Sample {
 pub struct Count {
     pub samples: u64,
     pub slow: u64,
+    /// The slow samples in which the pair all but stopped.
+    pub stalls: u64,
     pub watched_ms: f64,
     pub slow_ms: f64,
     /// The time that the slow samples took beyond their usual.
@@ -40,6 +48,7 @@ impl Count {
         for count in counts {
             sum.samples += count.samples;
             sum.slow += count.slow;
+            sum.stalls += count.stalls;
             sum.watched_ms += count.watched_ms;
             sum.slow_ms += count.slow_ms;
             sum.lost_ms += count.lost_ms;
@@ -81,7 +90,7 @@ impl Count {
 struct Judged {
     /// Each pair's usual time, and its count.
     pairs: BTreeMap<Pair, (f64, Count)>,
-    /// The samples that were slow along with the others of their round.
+    /// The samples that were slow along with the others of their round, and stalls between samples.
     shared: Count,
 }
 
@@ -112,24 +121,53 @@ impl Log {
         (pairs.into_iter().map(|(pair, (_, count))| (pair, count)).collect(), shared)
     }
 
+    /// The lower quartile of each pair's samples. A pair that was slow for longer than that allows is
+    /// held to its best stretch instead, though to no more than the faster pairs usually reach.
+    fn usual_times(&self) -> Vec<(Pair, f64)> {
+        let samples = self.pending.iter().flat_map(|(_, round)| round);
+        let by_pair = grouped(samples.map(|sample| (sample.pair, sample.us)));
+        let quartiles: Vec<f64> = by_pair.values().map(|times_us| quantile(times_us.clone(), 0.25)).collect();
+        let least_us = if quartiles.len() > 1 { quantile(quartiles.clone(), 0.25) } else { 0.0 };
+        let usual = |((pair, times_us), quartile_us): ((Pair, Vec<f64>), f64)| {
+            let stretches = times_us.windows(STRETCH).map(|stretch| median(stretch.to_vec()));
+            let best_us = stretches.fold(quartile_us, f64::min).max(least_us);
+            (pair, if self.factor * best_us <= quartile_us { best_us } else { quartile_us })
+        };
+        by_pair.into_iter().zip(quartiles).map(usual).collect()
+    }
+
     fn judge(&self) -> Judged {
         let mut judged = self.judged.clone();
-        let samples = self.pending.iter().flat_map(|(_, round)| round);
-        for (pair, times_us) in grouped(samples.map(|sample| (sample.pair, sample.us))) {
-            // The lower quartile is still normal for a pair that is slow most of the time.
-            let usual_us = &mut judged.pairs.entry(pair).or_insert((f64::INFINITY, Count::default())).0;
-            *usual_us = usual_us.min(quantile(times_us, 0.25));
+        if self.pending.is_empty() {
+            return judged;
         }
+        for (pair, us) in self.usual_times() {
+            let usual_us = &mut judged.pairs.entry(pair).or_insert((f64::INFINITY, Count::default())).0;
+            *usual_us = usual_us.min(us);
+        }
+        // The ranks spend this part of a round on meeting and reporting.
+        let untimed_ms = |during: &Spell, round: &[Sample]| {
+            let slowest_us = round.iter().map(|each| each.us).fold(0.0, f64::max);
+            (during.finished_unix_ms - during.started_unix_ms - slowest_us / 1e3).max(0.0)
+        };
+        let usual_untimed_ms =
+            median(self.pending.iter().map(|(during, round)| untimed_ms(during, round)).collect());
+        let is_stall =
+            |ms: f64, usual_ms: f64| ms >= (STALL_FACTOR * usual_ms).max(usual_ms + LEAST_STALL_MS);
         for (during, round) in &self.pending {
             let slowdowns: Vec<f64> = round.iter().map(|each| each.us / judged.pairs[&each.pair].0).collect();
             // What slows most pairs of a round is no fault of any one of them.
             let common = if round.len() > 1 { median(slowdowns.clone()).max(1.0) } else { 1.0 };
+            if is_stall(untimed_ms(during, round), usual_untimed_ms) {
+                judged.shared.add_spell(*during);
+            }
             for (sample, slowdown) in round.iter().zip(slowdowns) {
-                let Some((_, count)) = judged.pairs.get_mut(&sample.pair) else { continue };
+                let Some((usual_us, count)) = judged.pairs.get_mut(&sample.pair) else { continue };
                 count.samples += 1;
                 count.watched_ms += during.finished_unix_ms - during.started_unix_ms;
                 if slowdown >= self.factor * common {
                     count.add_slow(*during, slowdown);
+                    count.stalls += u64::from(is_stall(sample.us / 1e3, *usual_us / 1e3));
                 } else if common >= self.factor {
                     judged.shared.add_slow(*during, slowdown);
                 }
