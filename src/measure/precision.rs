@@ -61,12 +61,20 @@ impl Batches {
             let variance = means.iter().map(|each| (each - centre).powi(2)).sum::<f64>() / freedom;
             (centre, student_t(freedom, TAIL) * (variance / count as f64).sqrt())
         } else {
-            let mut medians = Vec::from_iter(batches.filter_map(|batch| median(batch.iter().copied())));
-            medians.sort_by(f64::total_cmp);
+            // Each end takes its own side of an even batch's middle two. Their midpoint would be steady
+            // where slow and quick iterations alternate, although p50 is then either of the two.
+            let middles = |batch: &[f64]| {
+                let mut sorted = batch.to_vec();
+                sorted.sort_by(f64::total_cmp);
+                (sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
+            };
+            let (mut lows, mut highs): (Vec<_>, Vec<_>) = batches.map(middles).unzip();
+            lows.sort_by(f64::total_cmp);
+            highs.sort_by(f64::total_cmp);
             let below = Binomial::new(0.5, count as u64).ok()?;
             let outside = (1..).take_while(|&batches| below.cdf(batches) <= TAIL).count();
             let centre = median(self.kept.iter().copied())?;
-            (centre, (centre - medians[outside]).max(medians[count - 1 - outside] - centre))
+            (centre, (centre - lows[outside]).max(highs[count - 1 - outside] - centre))
         };
         Some(if distance > 0.0 { 100.0 * distance / figure } else { 0.0 })
             .filter(|percent| percent.is_finite())
