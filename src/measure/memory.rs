@@ -82,7 +82,7 @@ pub fn check_memory(session: &Session, backends: &mut [OpenBackend], needs: &[Ne
     });
     session.control.broadcast(first_shortage)?.map_or(Ok(()), |shortage| {
         Err(Error::failure(format!(
-            "not enough memory: {shortage}; use a smaller size, or fewer ranks or backends"
+            "not enough memory: {shortage}; use a smaller size, fewer ranks or backends, or for a model fewer --layers"
         )))
     })
 }

@@ -124,7 +124,7 @@ impl Pass {
                 if self.row_per_span { &self.series[index][row..=row] } else { &self.series[index] }
             };
             let intervals = |series| self.series[&series].iter().map(|span| span.interval(marks));
-            let in_flight = is_step.then(|| union(intervals(Series::Collective))).unwrap_or_default();
+            let in_flight = if is_step { union(intervals(Series::Collective)) } else { Default::default() };
             let communication: u64 = in_flight.iter().map(|(start, end)| end.saturating_sub(*start)).sum();
             times.extend(self.series.keys().enumerate().map(|(index, series)| {
                 match series {

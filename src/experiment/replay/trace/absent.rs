@@ -1,5 +1,6 @@
 //! Lets the ranks that have a file stand for those that have none.
 
+use std::collections::hash_map::Entry::Vacant;
 use std::collections::{BTreeSet, HashMap};
 
 use super::call::MOST_ENTRIES;
@@ -89,10 +90,10 @@ fn copy(
                 }
                 let (size, stride) = (original.members.len(), original.stride());
                 let key = (*group, first_of(rank, size, stride));
-                if !moved.contains_key(&key) {
+                if let Vacant(place) = moved.entry(key) {
                     let shifted = tiles(original, recording.world_size)
                         .then(|| Communicator { members: spaced(rank, size, stride), twin: original.twin });
-                    moved.insert(key, shifted.map(|shifted| recording.group(shifted)).transpose()?);
+                    place.insert(shifted.map(|shifted| recording.group(shifted)).transpose()?);
                 }
                 match moved[&key] {
                     Some(shifted) => *group = shifted,

@@ -6,9 +6,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
-
-use crate::model::median;
+use crate::model::{median, student_t};
 use crate::results::analysis::evidence::robust_deviation;
 
 /// A level must hold for this many nights to be a change and not a spike.
@@ -21,11 +19,6 @@ const SPIKE_DEVIATIONS: f64 = 4.0;
 const CHANCE_SHARE: f64 = 0.2;
 /// A split is worth testing from this many standard errors on.
 const PROPOSAL_ERRORS: f64 = 3.0;
-
-/// The value that Student's t exceeds with this chance.
-pub(super) fn student(freedom: f64, chance: f64) -> f64 {
-    StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |t| -t.inverse_cdf(chance))
-}
 
 /// The stretches of nights between lasting changes, each with its level.
 #[derive(Debug, Default)]
@@ -52,7 +45,7 @@ pub fn lasting_changes(values: &[f64], least_shift: f64, chance: f64) -> Levels 
     let mut bounds = propose(&sums, count, spread);
     // Any night could have been chosen, and either direction, so the chance is split over them all.
     let critical =
-        student((count - 2) as f64, CHANCE_SHARE * chance / (2 * (count + 1 - 2 * LASTING_NIGHTS)) as f64);
+        student_t((count - 2) as f64, CHANCE_SHARE * chance / (2 * (count + 1 - 2 * LASTING_NIGHTS)) as f64);
     let strength = |around: &[usize]| {
         let (before, after) = (around[0]..around[1], around[1]..around[2]);
         let variance = (sums.squares(&before) + sums.squares(&after)) / (around[2] - around[0] - 2) as f64;

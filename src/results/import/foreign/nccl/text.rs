@@ -109,7 +109,9 @@ impl Reader {
                     }
                 }
                 None if self.section == Section::Table && self.columns.timed.is_empty() => {
-                    if line.is_row() && mscclpp::read_row(&mut self.run, line, self.iterations).is_none() {
+                    let is_damaged =
+                        line.is_row() && mscclpp::read_row(&mut self.run, line, self.iterations).is_none();
+                    if is_damaged {
                         self.run.fail_row(line.number);
                     }
                 }

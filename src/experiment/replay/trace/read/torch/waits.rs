@@ -90,7 +90,7 @@ fn recorded(made: &[TimedCall], waits: &[&Event]) -> Vec<Option<Span>> {
                 let TimedCall { is_functional, call, .. } = &made[index];
                 *is_functional && (size.is_none() || call.output.is_none() || call.output == size)
             };
-            newest.filter(fits).last()
+            newest.rfind(fits)
         } else if ticket.is_some() {
             newest.find(|&index| {
                 made[index].ticket == ticket && (group.is_none() || made[index].call.group.name == group)
