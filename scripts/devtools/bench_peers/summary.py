@@ -6,7 +6,7 @@ results/peers.txt keeps the output.
 
 import argparse
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import inf
 from statistics import median, mode
 
@@ -16,7 +16,7 @@ from .like_imb import like_imb
 from .sections import SECTIONS, Row
 
 # The sections that `quickest` stands for, each with the rounds that it gets by default.
-QUICKEST = {
+QUICKEST: dict[Callable[[int], Iterator[Row]], int] = {
     cost.auto_wall: 5,
     cost.auto_medians: 4,
     cost.validation: 5,
