@@ -22,9 +22,9 @@ fn validate(arguments: &str) -> BTreeSet<String> {
         .collect()
 }
 
-fn validate_everything(ranks: usize) {
+fn validate_everything(ranks: usize, dtypes: &str, roots: &str) {
     for backend in BACKENDS {
-        let cases = format!("--dtype {HOST_TYPES} --op all --root all --placement both --size 1000");
+        let cases = format!("--dtype {dtypes} --op all --root {roots} --placement both --size 1000");
         let ran = validate(&format!("--backend {backend} --ranks {ranks} --iters 1 {cases}"));
         assert_eq!(ran.len(), if ranks == 1 { 11 } else { 14 }, "{backend}: {ran:?}");
     }
@@ -32,12 +32,16 @@ fn validate_everything(ranks: usize) {
 
 #[test]
 fn everything_validates_on_1_2_and_3_ranks() {
-    (1..=3).for_each(validate_everything);
+    (1..=3).for_each(|ranks| validate_everything(ranks, HOST_TYPES, "all"));
 }
 
+/// The root changes a schedule and the type changes a kernel, so they need not be crossed again here.
 #[test]
-fn everything_validates_on_4_and_7_ranks() {
-    [4, 7].into_iter().for_each(validate_everything);
+fn every_root_and_every_type_validate_on_4_and_7_ranks() {
+    for ranks in [4, 7] {
+        validate_everything(ranks, "float32", "all");
+        validate_everything(ranks, HOST_TYPES, "1");
+    }
 }
 
 #[test]

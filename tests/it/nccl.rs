@@ -288,12 +288,12 @@ fn the_environment_that_holds_the_binary_supplies_nccl_without_being_activated()
 #[ignore = "needs Python"]
 fn gpu_check_passes_on_one_gpu_and_fails_on_wrong_data() {
     let saved = tempfile::tempdir().unwrap();
-    let gpu_check = |settings: &[(&str, &str)]| {
+    let gpu_check = |only: &str, settings: &[(&str, &str)]| {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/gpu-check"));
-        command.args([BINARY, "--tiny", "--save"]).arg(saved.path());
+        command.args([BINARY, "--tiny", "--only", only, "--save"]).arg(saved.path());
         with_double(command, settings)
     };
-    let printed = gpu_check(&[("CUDA_DOUBLE_GPUS", "1")]).expect_code(0).stdout;
+    let printed = gpu_check("", &[("CUDA_DOUBLE_GPUS", "1")]).expect_code(0).stdout;
     let verdict =
         |printed: &str, check| printed.lines().find(|line| line.contains(check)).unwrap()[..14].to_owned();
     for check in [
@@ -312,10 +312,11 @@ fn gpu_check_passes_on_one_gpu_and_fails_on_wrong_data() {
     let folder = saved.path().read_dir().unwrap().next().unwrap().unwrap().path();
     assert_eq!(std::fs::read_to_string(folder.join("verdicts.txt")).unwrap(), printed);
     assert_eq!(verdict(&printed, "collectives beside PyTorch").trim(), "not available");
-    let printed =
-        gpu_check(&[("CUDA_DOUBLE_GPUS", "2"), ("CUDA_DOUBLE_FAULT", "1:corrupt:1")]).expect_code(1).stdout;
+    let printed = gpu_check("every case", &[("CUDA_DOUBLE_GPUS", "2"), ("CUDA_DOUBLE_FAULT", "1:corrupt:1")])
+        .expect_code(1)
+        .stdout;
     assert_eq!(verdict(&printed, "every case, 2 ranks").trim(), "FAILED");
-    gpu_check(&[("CUDA_VISIBLE_DEVICES", "")]).expect_code(3);
+    gpu_check("", &[("CUDA_VISIBLE_DEVICES", "")]).expect_code(3);
 }
 
 #[test]

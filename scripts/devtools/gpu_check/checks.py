@@ -274,9 +274,11 @@ def choose_sizes(is_tiny: bool, folder: Path) -> Sizes:
     return Sizes(1 << 16, 1 << 20, 32, "--size 64K --mm-dim 8", shlex.quote(str(workload)), 1)
 
 
-def run_checks(host: Host, sizes: Sizes, end: float) -> bool:
+def run_checks(host: Host, sizes: Sizes, only: str, end: float) -> bool:
     passed = True
-    for name, check in checks(host, sizes):
+    chosen = [(name, check) for name, check in checks(host, sizes) if re.search(only, name)]
+    require(chosen, f"no check's name matches {only!r}; run without --only to see the names")
+    for name, check in chosen:
         host.check = name
         host.deadline = min(end, time.monotonic() + SECONDS_PER_CHECK)
         try:
@@ -298,6 +300,7 @@ def main() -> int:
     parser.add_argument(
         "--save", type=Path, default=Path(), metavar="DIR", help="where to make the new folder"
     )
+    parser.add_argument("--only", default="", metavar="REGEX", help="run the checks whose names match")
     arguments = parser.parse_args()
     binary = arguments.binary
     started = time.monotonic()
@@ -319,7 +322,7 @@ def main() -> int:
     host.gpus = int(count[1])
     if host.gpus == 1:
         say(host, "Ranks take turns on the one GPU, which checks correctness only.")
-    passed = run_checks(host, choose_sizes(arguments.tiny, folder), started + TOTAL_SECONDS)
+    passed = run_checks(host, choose_sizes(arguments.tiny, folder), arguments.only, started + TOTAL_SECONDS)
     verdict = "PASSED" if passed else "FAILED"
     say(host, f"{verdict} in {time.monotonic() - started:.0f} s; the files are in {folder}")
     return 0 if passed else 1
