@@ -49,7 +49,9 @@ def copy_ms(size: int) -> float:
 
 def validation(turn: int) -> Iterator[Row]:
     def beyond_calls_ms(flags: str, calls: int) -> float:
-        (result,) = report(f"--backend shm {sized('all_reduce', [GIBIBYTE])} {flags}")["results"]
+        # The first case faults the memory in, which on a virtual machine varies by more than we measure.
+        sizes = [GIBIBYTE - 4096, GIBIBYTE]
+        _, result = report(f"--backend shm {sized('all_reduce', sizes)} {flags}")["results"]
         whole = result["finished_unix_ms"] - result["started_unix_ms"]
         return float(whole - result["latency_us"]["p50"] * calls / 1e3)
 
