@@ -59,6 +59,8 @@ impl ScheduleKind {
             case.ranks > 2 && case.share_bytes() / case.ranks >= ring::LEAST_CHAIN_PIECE_BYTES;
         match case.collective {
             Reduce | Broadcast if fills_a_chain => Self::Ring,
+            // With one peer at a time, a link lies idle whenever its host waits for the next peer.
+            AllToAll => Self::Direct,
             _ => Self::fastest(case),
         }
     }
@@ -203,4 +205,11 @@ mod tests {
             }
         }
     }
+}
+
+#[test]
+fn a_large_all_to_all_keeps_every_link_busy() {
+    let case = Case::new(AllToAll, 4, 4 << 20);
+    assert_eq!(ScheduleKind::fastest(&case), ScheduleKind::Pairwise);
+    assert_eq!(ScheduleKind::fastest_over_links(&case), ScheduleKind::Direct);
 }
