@@ -54,10 +54,11 @@ impl<T: Transport + Send + 'static> Scheduled<T> {
             Chooser::Forced(_) => Chooser::Forced(ScheduleKind::Dissemination),
             chooser => chooser,
         };
-        let barrier = aligner.schedule(&Case::new(Collective::Barrier, place.world_size, 0), place.rank)?;
+        let mut barrier =
+            aligner.schedule(&Case::new(Collective::Barrier, place.world_size, 0), place.rank)?;
         let pages = context.tuning.pages;
         // A barrier has no data, and a transport must not keep the address of a buffer that is gone.
-        let unused = transport.prepare(&barrier, pages)?;
+        let unused = transport.prepare(&mut barrier, pages)?;
         transport.release(unused);
         let (streams, own_context) = (HashMap::new(), context.clone());
         let connect = Box::new(move || connect(&own_context));
@@ -96,18 +97,18 @@ impl<T: Transport + Send + 'static> Library for Scheduled<T> {
     }
 
     fn prepare(&mut self, case: &Case) -> Result<Self::Operation> {
-        let (schedule, layout) = self.schedule(case)?;
-        let buffer = self.transport.prepare(&schedule, self.pages)?;
+        let (mut schedule, layout) = self.schedule(case)?;
+        let buffer = self.transport.prepare(&mut schedule, self.pages)?;
         Ok(ScheduledOperation { schedule, buffer, layout })
     }
 
     fn prepare_detached(&mut self, case: &Case) -> Result<(Box<dyn Detached>, Algorithm)> {
-        let (schedule, layout) = self.schedule(case)?;
+        let (mut schedule, layout) = self.schedule(case)?;
         let transport = Arc::clone(match self.streams.entry(case.stream) {
             Slot::Occupied(slot) => slot.into_mut(),
             Slot::Vacant(slot) => slot.insert(Arc::new(Mutex::new((self.connect)()?))),
         });
-        let buffer = lock(&transport).prepare(&schedule, self.pages)?;
+        let buffer = lock(&transport).prepare(&mut schedule, self.pages)?;
         let algorithm = schedule.algorithm.clone();
         let operation = Some(ScheduledOperation { schedule, buffer, layout });
         Ok((Box::new(DetachedOperation { operation, transport }), algorithm))

@@ -30,6 +30,7 @@ impl<'a> Builder<'a> {
         let scratch = scratch_start..scratch_start + scratch_bytes;
         let Layout { input, output } = layout;
         let schedule = Schedule {
+            read_in_place: 0..0,
             collective: case.collective,
             algorithm: Algorithm::default(),
             bytes: scratch.end,

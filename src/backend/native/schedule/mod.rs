@@ -62,6 +62,9 @@ pub struct Schedule {
     pub element_bytes: usize,
     /// There is a reducer if the collective reduces.
     pub reducer: Option<Reducer>,
+    /// The lengths of message that a sender offers to be read from its buffer, unless they are swaps.
+    /// The transport sets this, alike on every rank.
+    pub read_in_place: Range<usize>,
     output: Range<usize>,
     ranks: usize,
 }

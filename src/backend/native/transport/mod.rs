@@ -13,7 +13,7 @@ use crate::sys::cache::copy_past_cache;
 /// Peers are world ranks. All ranks prepare and run the same collectives in the same order.
 pub trait Transport {
     /// Allocates [`Schedule::bytes`], and does any set-up that spares `run` an allocation.
-    fn prepare(&mut self, schedule: &Schedule, pages: Pages) -> Result<HostBuffer>;
+    fn prepare(&mut self, schedule: &mut Schedule, pages: Pages) -> Result<HostBuffer>;
 
     /// Frees a buffer that `prepare` returned, and whatever was kept for it.
     fn release(&mut self, _buffer: HostBuffer) {}

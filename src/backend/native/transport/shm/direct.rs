@@ -8,11 +8,14 @@ use crate::model::{Error, Pages, Result};
 use crate::sys::buffer::HostBuffer;
 use crate::sys::shared::{BufferLocator, Offer, PeerBuffer, read_process};
 
+/// The kernel cannot reduce, so it fetches such a message in pieces that stay in the cache.
+const STAGED_BYTES: usize = 128 << 10;
+
 pub enum Direct {
     /// Buffers are private, and the kernel does not let ranks read each other's.
     Forbidden,
     /// Buffers are private, and the kernel copies from them.
-    Kernel { pids: Vec<u32> },
+    Kernel { pids: Vec<u32>, staging: Vec<u8> },
     /// Buffers are shared. The address of each of ours comes with every peer's for that operation.
     Mapped { control: Arc<Control>, buffers: Vec<(usize, Vec<Option<PeerBuffer>>)> },
 }
@@ -30,10 +33,13 @@ impl Direct {
         if control.all_gather(works)?.contains(&false) {
             return Ok(Self::Forbidden);
         }
-        Ok(Self::Kernel { pids: ranks.into_iter().map(|(pid, _)| pid).collect() })
+        Ok(Self::Kernel {
+            pids: ranks.into_iter().map(|(pid, _)| pid).collect(),
+            staging: vec![0; STAGED_BYTES],
+        })
     }
 
-    /// A shorter message crosses the ring sooner. The kernel gains later where inputs are rewritten,
+    /// A shorter message usually crosses the ring sooner. The kernel gains later where inputs are rewritten,
     /// because the receiver then never has the message in its cache.
     pub fn least_bytes(&self, rewrites_inputs: bool) -> usize {
         match self {
@@ -83,11 +89,16 @@ impl Direct {
             Error::from_peer(peer, format!("cannot read rank {peer}'s buffer: {cause}"))
         };
         match self {
-            Self::Kernel { pids } => {
-                assert!(receive.operand.is_none(), "the kernel cannot reduce");
+            Self::Kernel { pids, .. } if receive.operand.is_none() => {
                 read_process(pids[peer], offer.address(), &mut memory[receive.range.clone()])
                     .map_err(|error| lost(&error))
             }
+            Self::Kernel { pids, staging } => (0..bytes).step_by(STAGED_BYTES).try_for_each(|start| {
+                let piece = &mut staging[..STAGED_BYTES.min(bytes - start)];
+                read_process(pids[peer], offer.address() + start, piece).map_err(|error| lost(&error))?;
+                schedule.deliver(receive, start, piece, memory);
+                Ok(())
+            }),
             Self::Mapped { buffers, .. } => {
                 let ours = buffers.iter().find(|(own, _)| *own == memory.as_ptr().addr());
                 let theirs = ours.and_then(|(_, peers)| peers[peer].as_ref());

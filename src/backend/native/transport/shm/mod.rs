@@ -4,8 +4,9 @@
 //! piece straight from there. A long one may instead be read from the sender's buffer.
 
 mod direct;
+mod route_trial;
 mod routes;
-mod trial;
+mod store_trial;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -13,9 +14,10 @@ use std::time::Duration;
 
 use super::{Copies, Transport};
 use crate::backend::Context;
-use crate::backend::native::schedule::{Round, Schedule};
+use crate::backend::native::schedule::{Chooser, Round, Schedule, ScheduleKind};
 use crate::backend::native::shm::suggest_tcp;
-use crate::model::{Error, Pages, Progress, Result};
+use crate::job::control::Control;
+use crate::model::{Case, Collective, Error, Pages, Progress, Result};
 use crate::sys::buffer::HostBuffer;
 use crate::sys::cache::last_level_cache_bytes;
 use crate::sys::shared::Geometry;
@@ -42,7 +44,11 @@ pub struct SharedMemory {
     routes: Routes,
     /// The senders and receivers whose stores have been tried since the last release.
     tried: HashSet<(usize, usize)>,
-    tries_stores: bool,
+    runs_trials: bool,
+    rewrites_inputs: bool,
+    control: Arc<Control>,
+    /// It aligns the ranks in a trial.
+    barrier: Arc<Schedule>,
     /// The stage of each send and each receive of the round.
     sends: Vec<Stage>,
     receives: Vec<Stage>,
@@ -71,7 +77,6 @@ impl SharedMemory {
         let direct = Direct::connect(control, place.rank, tuning.shared_buffers)?;
         let routes = Routes {
             peers: ends.into_iter().map(peer).collect(),
-            least_read_bytes: direct.least_bytes(tuning.rewrites_inputs),
             direct,
             slot_bytes,
             // Both ends of a message must choose the same route for it.
@@ -82,7 +87,12 @@ impl SharedMemory {
             rank: place.rank,
             tried: HashSet::new(),
             // Ranks that share cores would only time each other's turns.
-            tries_stores: !is_any_crowded,
+            runs_trials: !is_any_crowded,
+            rewrites_inputs: tuning.rewrites_inputs,
+            control: Arc::clone(control),
+            barrier: Chooser::Forced(ScheduleKind::Dissemination)
+                .schedule(&Case::new(Collective::Barrier, ranks, 0), place.rank)?
+                .into(),
             routes,
             sends: Vec::new(),
             receives: Vec::new(),
@@ -113,13 +123,18 @@ impl SharedMemory {
 }
 
 impl Transport for SharedMemory {
-    fn prepare(&mut self, schedule: &Schedule, pages: Pages) -> Result<HostBuffer> {
+    fn prepare(&mut self, schedule: &mut Schedule, pages: Pages) -> Result<HostBuffer> {
         self.sends.reserve(schedule.sends.len());
         self.receives.reserve(schedule.receives.len());
-        if self.tries_stores {
+        let mut buffer = self.routes.direct.allocate(schedule.bytes, pages)?;
+        let mut tried = None;
+        if self.runs_trials {
             self.try_both_stores(schedule)?;
+            tried = self.try_both_routes(schedule, &mut buffer)?;
         }
-        self.routes.direct.allocate(schedule.bytes, pages)
+        schedule.read_in_place =
+            tried.unwrap_or_else(|| self.routes.usually_read(schedule, self.rewrites_inputs));
+        Ok(buffer)
     }
 
     fn release(&mut self, buffer: HostBuffer) {
@@ -129,7 +144,7 @@ impl Transport for SharedMemory {
 
     #[inline]
     fn exchange(&mut self, schedule: &Schedule, round: Round, memory: &mut [u8]) -> Result<()> {
-        let first = |bytes| Stage::first(self.routes.is_read_in_place(schedule, bytes));
+        let first = |bytes| Stage::first(schedule.read_in_place.contains(&bytes));
         self.sends.clear();
         self.sends.extend(round.sends.iter().map(|send| first(send.range.len())));
         self.receives.clear();

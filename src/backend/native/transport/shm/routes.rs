@@ -1,7 +1,9 @@
 //! One message's way to a peer: which route it takes, and each step along it.
 
+use std::ops::Range;
+
 use super::direct::Direct;
-use super::trial::LEAST_STREAMED_BYTES;
+use super::store_trial::LEAST_STREAMED_BYTES;
 use crate::backend::native::schedule::{Receive, Round, Schedule};
 use crate::model::{Collective, Part, Result};
 use crate::sys::shared::{RingEnd, SharedSlots};
@@ -46,7 +48,6 @@ pub struct Peer {
 pub struct Routes {
     pub peers: Vec<Peer>,
     pub direct: Direct,
-    pub least_read_bytes: usize,
     pub slot_bytes: usize,
     pub cache_bytes: usize,
 }
@@ -58,22 +59,20 @@ impl Routes {
         schedule.bytes * self.peers.len() >= self.cache_bytes
     }
 
-    /// Whether a message starts with an offer to read it in place, which a swap declines.
+    /// The lengths of message to read in place where there was no trial.
     ///
     /// The kernel's copy is slower than either of the ring's two, but takes none of the sender's time. So it
     /// wins where the sender has other work, or where the receiver still has the message in its cache.
-    #[inline]
-    pub fn is_read_in_place(&self, schedule: &Schedule, bytes: usize) -> bool {
-        if bytes < self.least_read_bytes {
-            return false;
-        }
+    pub fn usually_read(&self, schedule: &Schedule, rewrites_inputs: bool) -> Range<usize> {
+        let least = self.direct.least_bytes(rewrites_inputs);
         match (&self.direct, schedule.collective) {
-            (Direct::Mapped { .. }, _) => true,
-            // What the kernel fetched for a reduction would be staged, which is a second copy like the ring's.
-            _ if schedule.reducer.is_some() => false,
-            (_, Collective::Gather | Collective::Incast | Collective::PingPong) => false,
-            (_, Collective::Broadcast | Collective::Stream) => bytes < self.cache_bytes / 4,
-            _ => true,
+            // What the kernel fetches for a reduction is staged, which is a second copy like the ring's.
+            (Direct::Kernel { .. }, _) if schedule.reducer.is_some() => 0..0,
+            (Direct::Kernel { .. }, Collective::Gather | Collective::Incast | Collective::PingPong) => 0..0,
+            (Direct::Kernel { .. }, Collective::Broadcast | Collective::Stream) => {
+                least..self.cache_bytes / 4
+            }
+            _ => least..usize::MAX,
         }
     }
 

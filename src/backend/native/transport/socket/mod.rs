@@ -160,7 +160,7 @@ impl Mesh {
 }
 
 impl Transport for Mesh {
-    fn prepare(&mut self, schedule: &Schedule, pages: Pages) -> Result<HostBuffer> {
+    fn prepare(&mut self, schedule: &mut Schedule, pages: Pages) -> Result<HostBuffer> {
         let mut messages = vec![(0, 0); self.peers.len() + 1];
         schedule.sends.iter().for_each(|send| messages[send.peer].0 += 1);
         schedule.receives.iter().for_each(|receive| messages[receive.peer].1 += 1);

@@ -55,8 +55,8 @@ fn run_all(world: Vec<Sockets>, protocol: Protocol, cases: &[Case]) {
                 Protocol::Eager => algorithms(case).collect(),
             };
             for chooser in choosers {
-                let schedule = chooser.schedule(case, rank).unwrap();
-                let mut memory = mesh.prepare(&schedule, Pages::Normal).unwrap();
+                let mut schedule = chooser.schedule(case, rank).unwrap();
+                let mut memory = mesh.prepare(&mut schedule, Pages::Normal).unwrap();
                 oracle.load(rank, &mut memory);
                 mesh.run(&schedule, &mut memory).unwrap();
                 assert!(oracle.is_right(rank, &memory), "{chooser:?}: {case} {}", case.placement);
