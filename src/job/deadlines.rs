@@ -40,6 +40,9 @@ pub const STALL_SHARE: f64 = 0.7;
 pub const INQUIRY: Duration = ms(700);
 /// A failed rank waits this long for rank 0 to save, because its exit makes a launcher kill the rest.
 pub const SAVE_GRACE: Duration = ms(700);
+/// A rank that waits on the control channel polls MPI and UCC this often at first, and then ever less often.
+pub const FIRST_LIBRARY_POLL: Duration = Duration::from_micros(200);
+pub const SLOWEST_LIBRARY_POLL: Duration = ms(20);
 /// After a fault, the main thread gets this long to abort its backend and stop its workers.
 pub const ABORT_GRACE: Duration = ms(500);
 /// After a signal, a rank gets this long for an orderly end.

@@ -148,7 +148,10 @@ fn measure<'a>(
 ) -> Result<Vec<CaseResult>> {
     let (control, is_rank_0) = (&session.control, session.place.rank == 0);
     let (mut runners, mut totals) = (Vec::new(), Vec::new());
-    for open in backends {
+    // A rank may enter another backend only once no peer needs it to poll the last one.
+    let take_turn = |index: usize| if index > 0 { control.all_gather(()).map(drop) } else { Ok(()) };
+    for (index, open) in backends.enumerate() {
+        take_turn(index)?;
         let needs_advice = open.kind.source().is_some() && method.tolerance.is_none();
         let (mut runner, blank) = Runner::prepare(session, method, experiment, open)?;
         runner.validate().map_err(|error| if needs_advice { with_plugin_advice(error) } else { error })?;
@@ -205,7 +208,10 @@ fn measure<'a>(
     }
     totals.iter_mut().try_for_each(|each| each.end_interval(experiment, monitor))?;
 
-    runners.iter_mut().try_for_each(Runner::validate)?;
+    for (index, runner) in runners.iter_mut().enumerate() {
+        take_turn(index)?;
+        runner.validate()?;
+    }
     // A result counts only once every rank has found its own data right.
     let observed =
         control.gather(runners.iter_mut().map(Runner::observations).collect::<Result<Vec<_>>>()?)?;

@@ -10,6 +10,7 @@ pub mod gemm;
 pub mod host;
 pub mod mpi;
 pub mod pmi;
+pub mod polls;
 pub mod process;
 pub mod reduce;
 pub mod shared;

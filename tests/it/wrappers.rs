@@ -66,6 +66,18 @@ fn a_preloaded_ucc_profiler_is_called_and_named() {
     assert_named(&outcome.json(), &wrapper, "libucc.so");
 }
 
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_message_that_leaves_only_in_a_later_call_does_not_hang_the_job() {
+    let folder = tempfile::tempdir().unwrap();
+    let wrapper = build(folder.path(), "broken_mpi", "mpicc.openmpi");
+    for backends in ["mpi", "mpi,tcp"] {
+        let flags = "--collective all_reduce --size 4K,8K --iters 5 --timeout 10s --format json";
+        let mut command = open_mpi(2, &format!("--backend {backends} {flags}"));
+        validated(command.env("LD_PRELOAD", &wrapper).env("MPI_DOUBLE_FAULT", "lazy"));
+    }
+}
+
 /// Runs `run` and `replay` on the broken MPI, loaded in each of the ways, and expects exit 4.
 fn assert_caught(fault: &str, flags: &str, ways: &[&str], message: &str) {
     let folder = tempfile::tempdir().unwrap();

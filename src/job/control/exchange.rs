@@ -1,14 +1,13 @@
 //! Gathers and broadcasts. They have no deadline of their own: the watchdog ends a stuck one.
 
-use std::sync::PoisonError;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Control;
 use super::protocol::{FRAME_LIMIT, data_frame};
-use crate::job::deadlines::SEND_CHECK;
+use crate::job::deadlines::{FIRST_LIBRARY_POLL, SEND_CHECK, SLOWEST_LIBRARY_POLL};
 use crate::model::{Error, Result, lock};
+use crate::sys::polls::poll_libraries;
 
 impl Control {
     /// Every rank's bytes, by rank, on rank 0; `None` elsewhere.
@@ -56,8 +55,10 @@ impl Control {
     }
 
     fn receive(&self, index: usize) -> Result<Vec<u8>> {
-        let mut mailbox = lock(&self.mailbox);
+        let mut pause = FIRST_LIBRARY_POLL;
         loop {
+            let has_libraries = poll_libraries();
+            let mut mailbox = lock(&self.mailbox);
             if let Some(bytes) = mailbox.inboxes[index].pop_front() {
                 self.progress.tick();
                 return Ok(bytes);
@@ -66,7 +67,12 @@ impl Control {
                 return Err(ended());
             }
             mailbox.awaited = Some(index);
-            mailbox = self.delivered.wait(mailbox).unwrap_or_else(PoisonError::into_inner);
+            if has_libraries {
+                drop(self.delivered.wait_timeout(mailbox, pause));
+                pause = SLOWEST_LIBRARY_POLL.min(2 * pause);
+            } else {
+                drop(self.delivered.wait(mailbox));
+            }
         }
     }
 

@@ -56,7 +56,7 @@ impl Symbols {
             MPI_Comm_rank MPI_Comm_size MPI_Comm_split MPI_Comm_free MPI_Op_create MPI_Op_free MPI_Barrier
             MPI_Waitall MPI_Allreduce MPI_Reduce MPI_Reduce_scatter_block MPI_Bcast MPI_Allgather MPI_Gather
             MPI_Scatter MPI_Alltoall MPI_Alltoallv MPI_Send MPI_Recv MPI_Sendrecv MPI_Isend MPI_Irecv
-            MPI_Reduce_local
+            MPI_Reduce_local MPI_Iprobe
         };
         linked.iter().find(|row| row.0 == name).map(|row| row.1).or_else(|| self.program.address(name))
     }

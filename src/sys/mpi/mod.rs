@@ -14,7 +14,6 @@ mod table;
 
 use std::collections::HashMap;
 use std::ffi::c_int;
-use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -31,6 +30,7 @@ use table::{CudaQuery, Table};
 use crate::model::{Case, DType, Error, Grouping, ReduceOp, Result, named_enum};
 use crate::sys::device::Device;
 use crate::sys::environment;
+use crate::sys::polls::Poll;
 use crate::sys::vendor::{self, BoundCase, Buffers};
 
 named_enum! {
@@ -39,6 +39,9 @@ named_enum! {
 
 /// A wrapper replaces functions under their `MPI_` names, and leaves this one to the library.
 const UNWRAPPED: &str = "PMPI_Get_library_version";
+
+/// A probe that finds no message makes the library progress. Every MPI allows a tag this large.
+const UNUSED_TAG: c_int = 32767;
 
 /// A library that is loaded but not yet initialised.
 pub struct Installation {
@@ -113,7 +116,8 @@ pub struct Mpi<H> {
     pub size: usize,
     /// This is false if the library has no way to say.
     pub supports_cuda: bool,
-    funneled: PhantomData<*mut ()>,
+    /// Being tied to this thread, it also keeps the whole from being sent to another.
+    poll: Option<Poll>,
 }
 
 impl<H: Handle> Mpi<H> {
@@ -139,6 +143,12 @@ impl<H: Handle> Mpi<H> {
                 "this MPI lacks MPI_THREAD_FUNNELED; use one built with thread support",
             ));
         }
+        let poll = Poll::register(move || {
+            let (mut is_found, mut status) = (0, [0u64; 8]);
+            // SAFETY: the poll runs on this thread, between calls, and is dropped before MPI is finalised. No
+            // library's status is larger than this one. A failure would show again in the next real call.
+            unsafe { (basics.MPI_Iprobe)(0, UNUSED_TAG, world, &mut is_found, status.as_mut_ptr().cast()) };
+        });
         let mut mpi = Self {
             name: installation.name,
             wrappers: vendor::wrappers(table.addresses(), installation.file.as_deref()),
@@ -149,7 +159,7 @@ impl<H: Handle> Mpi<H> {
             rank: 0,
             size: 0,
             supports_cuda: false,
-            funneled: PhantomData,
+            poll: Some(poll),
         };
         let (errors_return, mut rank, mut size) = (mpi.table.constant("MPI_ERRORS_RETURN")?, 0, 0);
         // SAFETY: MPI is initialised, and the handles are its own constants. The query has this
@@ -222,7 +232,8 @@ impl<H: Handle> Mpi<H> {
     }
 
     /// All ranks call this together.
-    pub fn finalize(self) -> Result<()> {
+    pub fn finalize(mut self) -> Result<()> {
+        drop(self.poll.take());
         let basics = self.table.basics;
         // SAFETY: each handle was made here and is freed once. No call can follow, as `self` is consumed.
         let code = unsafe {

@@ -42,6 +42,7 @@ functions! {
         fn MPI_Op_free(*mut H) -> c_int;
         fn MPI_Reduce_local(Address, Address, c_int, H, H) -> c_int;
         fn MPI_Barrier(H) -> c_int;
+        fn MPI_Iprobe(c_int, c_int, H, *mut c_int, Address) -> c_int;
         fn MPI_Waitall(c_int, *mut H, Address) -> c_int;
     }
 }

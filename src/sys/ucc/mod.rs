@@ -16,6 +16,7 @@ use oob::Bootstrap;
 
 use crate::model::{Case, Collective, DeviceKind, Grouping, Place, Result};
 use crate::sys::device::Device;
+use crate::sys::polls::Poll;
 use crate::sys::vendor::{BoundCase, Buffers, HostStep};
 
 /// The newest version of the interface that `ffi` was checked against.
@@ -40,6 +41,7 @@ pub struct Ucc {
     /// These are in order of creation, which is the same on every rank.
     teams: Vec<(Grouping, Pointer)>,
     barrier: Request,
+    idle_poll: Option<Poll>,
 }
 
 impl Ucc {
@@ -77,6 +79,11 @@ impl Ucc {
             (ucc.ucc_context_config_release)(config);
             check("ucc_context_create", status).map_err(|error| bootstrap.explain(error))?;
         }
+        let idle_poll = Poll::register(move || {
+            // SAFETY: the poll runs on this thread, between calls, and is dropped before the context is
+            // destroyed. A failure would show again in the next real call.
+            unsafe { (ucc.ucc_context_progress)(context) };
+        });
         let mut started = Self {
             installation,
             place,
@@ -86,6 +93,7 @@ impl Ucc {
             context,
             teams: Vec::new(),
             barrier: null_mut(),
+            idle_poll: Some(idle_poll),
         };
         let world = started.team(Grouping::World, place.world_size)?;
         started.barrier = started.request(arguments::barrier(), world)?;
@@ -148,6 +156,7 @@ impl Ucc {
 
     /// All ranks call this together, after every call has been released.
     pub fn finalize(mut self) -> Result<()> {
+        drop(self.idle_poll.take());
         self.barrier()?;
         self.free(self.barrier)?;
         let ucc = self.installation.functions;
