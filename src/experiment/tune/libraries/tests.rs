@@ -44,7 +44,7 @@ fn mpichs_algorithms_are_read_with_or_without_line_ends() {
 
 #[test]
 fn ucc_gets_each_size_as_it_counts_it_and_intel_mpi_gets_a_plain_preset() {
-    let algorithms = "cl/x algorithms:\n  Reduce_scatter\n    0 : no : -\ntl/ucp algorithms:\n  Reduce_scatter\n    0 :   ring : a\n    1 : knomial : b\n  Other\n    0 : no : -";
+    let algorithms = "cl/x algorithms:\n  Reduce_scatter\n    0 : no : -\ntl/ucp algorithms:\n  Reduce_scatter\n    0 :   ring : a\n    1 : knomial : b\n    2 : sliding_window : c\n  Other\n    0 : no : -";
     let ucc = ucc::Ucc { algorithms: algorithms.to_owned() };
     let candidates = ucc.candidates(Collective::ReduceScatter);
     assert_eq!(names(&candidates), ["ring", "knomial"]);

@@ -8,6 +8,9 @@ use crate::model::{Collective, Result};
 
 const VARIABLE: &str = "UCC_TL_UCP_TUNE";
 
+/// This is for a DPU. Elsewhere UCC quietly runs another algorithm, whose speed would be put down to it.
+const NEEDS_DPU: &str = "sliding_window";
+
 pub struct Ucc {
     /// What `ucc_info -A` prints.
     pub algorithms: String,
@@ -37,7 +40,8 @@ impl Library for Ucc {
             id: id.to_owned(),
             variables: variables([(VARIABLE, &format!("{call}:inf:@{id}"))]),
         };
-        listed.map_while(|line| line.split(" : ").nth(1)).map(str::trim).map(candidate).collect()
+        let ids = listed.map_while(|line| line.split(" : ").nth(1)).map(str::trim);
+        ids.filter(|&id| id != NEEDS_DPU).map(candidate).collect()
     }
 
     fn has_ranges(&self) -> bool {
