@@ -21,6 +21,8 @@ from .process import Command, output
 
 RATE = "200mbit"
 SIZES = [4096, 32768, 131072, 262144, 700000]
+# A link lets a burst through at full speed. Calls of this many bytes use it up, as steady traffic does.
+WARM_BYTES = 1 << 20
 # These defaults are good already, so a bad one is planted for tune to repair.
 PLANTED = {
     "mpich": "MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM=recursive_doubling",
@@ -51,18 +53,22 @@ def gain(binary: str, count: int, out: Path) -> None:
         launcher = [*mpirun, "-n", str(count)]
         tune(binary, launcher, "--backend mpi", SIZES, out)
 
-        def times(before: Command) -> list[float]:
-            return [float(us) for us in output([*before, *launcher, program, *map(str, tried)]).split()[1::2]]
+        def times(before: Command, warm_bytes: int) -> list[float]:
+            printed = output([*before, *launcher, program, *map(str, [warm_bytes, *tried])])
+            return [float(us) for us in printed.split()[1::2]]
 
-        rounds = [
-            [plain / tuned for plain, tuned in zip(times([]), times(sourced(out)), strict=True)]
-            for _ in range(3)
-        ]
-    print(f"A C program on {count} hosts, its time without tuning.env over its time with it, in 3 rounds:")
-    for size, ratios in zip(tried, zip(*rounds, strict=True), strict=True):
-        print(f"{size:>8} B  {statistics.median(ratios):.2f}  ({min(ratios):.2f} to {max(ratios):.2f})")
+        def ratios(warm_bytes: int) -> list[float]:
+            both = zip(times([], warm_bytes), times(sourced(out), warm_bytes), strict=True)
+            return [plain / tuned for plain, tuned in both]
+
+        sparse, steady = ([ratios(warm_bytes) for _ in range(3)] for warm_bytes in [0, WARM_BYTES])
+    print(f"A C program on {count} hosts, its time without tuning.env over its time with it, in 3 rounds.")
+    for traffic, rounds in [("With steady traffic", steady), ("With seven calls at each size", sparse)]:
+        print(f"{traffic}:")
+        for size, each in zip(tried, zip(*rounds, strict=True), strict=True):
+            print(f"{size:>8} B  {statistics.median(each):.2f}  ({min(each):.2f} to {max(each):.2f})")
     require(
-        statistics.median(each[-1] for each in rounds) >= 1.8, "the largest size gained less than 1.8 times"
+        statistics.median(each[-1] for each in steady) >= 1.8, "the largest size gained less than 1.8 times"
     )
 
 
