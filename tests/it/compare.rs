@@ -247,6 +247,13 @@ fn nothing_to_compare_is_an_error() {
 }
 
 #[test]
+fn launches_that_all_lack_results_still_make_a_page() {
+    let folder = Folder::new();
+    folder.write("one.json", launch([])).write("other.json", launch([]));
+    assert_shows(&folder.stdout("show one.json other.json --format html"), &["one.json", "other.json"]);
+}
+
+#[test]
 fn two_osu_files_compare_with_each_other_but_not_silently_with_ours() {
     let osu =
         |us| format!("# OSU MPI Allreduce Latency Test v5.9\n# Size       Avg Latency(us)\n4096    {us}\n");

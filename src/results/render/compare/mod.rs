@@ -42,10 +42,10 @@ pub fn page(comparison: &Comparison) -> Page {
     page.conclusions.lines(conclusions::sentences(comparison, facets, &scalings, MOST_OPENING_FINDINGS));
     page.summary.lines(remarks::summary(comparison).into_iter().chain(facets.shared_line()));
     scaling::add_tables(&mut page.tables, comparison, &scalings);
-    if comparison.columns.len() <= MOST_SIDE_BY_SIDE {
-        tables.side_by_side(&mut page.tables);
-    } else {
-        page.tables.grid(tables.stacked());
+    match comparison.columns.len() {
+        0 => {}
+        1..=MOST_SIDE_BY_SIDE => tables.side_by_side(&mut page.tables),
+        _ => page.tables.grid(tables.stacked()),
     }
     page.tables.lines(remarks::legend(comparison));
     let findings = conclusions::findings(comparison, facets, &scalings);
