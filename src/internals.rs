@@ -10,8 +10,8 @@ pub use crate::sys::shared::{BufferLocator, read_process};
 pub mod fuzz {
     pub use crate::backend::native::store::fuzz::stores;
     pub use crate::backend::native::transport::socket::fuzz::gloo;
-    pub use crate::experiment::replay::fuzz::traces;
     pub use crate::experiment::spec::fuzz::configs;
+    pub use crate::experiment::step::fuzz::traces;
     pub use crate::job::control::fuzz::control;
     pub use crate::job::launcher::fuzz::launchers;
     use crate::model::Collective;

@@ -3,10 +3,12 @@
 
 mod backend;
 mod cli;
+mod commands;
 mod experiment;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
 pub mod internals;
+mod io;
 mod job;
 mod measure;
 mod model;
@@ -14,6 +16,7 @@ mod model;
 #[path = "../tests/players/mod.rs"]
 mod players;
 mod results;
+mod series;
 #[allow(unsafe_code)]
 mod sys;
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::blocking::{self, Blocking, Library};
 use super::device::{self, Device};
 use super::{Algorithm, Backend, Context, Entry, Switch, vendor};
+use crate::io::console;
 use crate::job::Needs;
 use crate::job::control::Control;
 use crate::model::{BackendInfo, Case, Collective, DType, DeviceKind, Error, Place, ReduceOp, Result};
-use crate::results::console;
 use crate::sys::mpi::{
     Abi, Calls, ExtensionType, Handle, Installation, Mpi, is_half_type, needs_large_counts,
 };

@@ -6,9 +6,9 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::Cli;
+use crate::io::console;
+use crate::io::files::cannot_write;
 use crate::model::{Result, exit};
-use crate::results::console;
-use crate::results::files::cannot_write;
 
 #[derive(Debug, clap::Args)]
 pub struct CompletionsFlags {

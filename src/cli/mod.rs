@@ -1,22 +1,6 @@
-//! The command line: one file per command.
+//! The command line: the parser, and the dispatch to each command.
 
-mod compare;
-mod diagnose;
-mod doctor;
-mod gate;
-mod import;
-mod judging;
 mod manual;
-mod measuring;
-mod nccl_tests;
-mod output;
-mod replay;
-mod run;
-mod schema;
-mod series;
-mod show;
-mod trend;
-mod tune;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -25,9 +9,13 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::job::series::restart_as_variant;
+use crate::commands::{
+    compare, diagnose, doctor, gate, import, nccl_tests, replay, run, schema, show, trend, tune,
+};
+use crate::experiment::spec::SweepFlags;
+use crate::io::console;
+use crate::job::relay::restart_as_variant;
 use crate::model::{Error, Result};
-use crate::results::console;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,13 +33,13 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    run: run::Flags,
+    run: SweepFlags,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Measure (the default command)
-    Run(Box<run::Flags>),
+    Run(Box<SweepFlags>),
     /// Print saved reports again
     Show(show::Flags),
     /// Say which of several backends, settings or other tools' results is fastest
@@ -107,7 +95,7 @@ fn restart_if_linked(arguments: &[OsString]) -> Result<()> {
 }
 
 /// Checks the arguments of one variant of a series, so that a mistake is found before anything is launched.
-fn check(arguments: impl Iterator<Item = OsString>) -> Result<()> {
+pub fn check(arguments: impl Iterator<Item = OsString>) -> Result<()> {
     let cli = Cli::try_parse_from([OsString::new()].into_iter().chain(arguments)).map_err(|error| {
         Error::usage(error.to_string().split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
     })?;

@@ -1,8 +1,7 @@
-//! What to measure: the spec of a launch, and each kind of experiment that the driver runs.
+//! What to measure: the spec of a launch, the sweep and the replayed step, and the job around them.
 
-pub mod diagnose;
-pub mod nccl_tests;
-pub mod replay;
+pub mod measuring;
+pub mod output;
 pub mod spec;
+pub mod step;
 pub mod sweep;
-pub mod tune;

@@ -2,13 +2,13 @@
 
 pub mod control;
 pub mod deadlines;
-mod environment;
+pub mod environment;
 pub mod launcher;
 mod outputs;
 mod ranges;
 mod rank;
+pub mod relay;
 mod report_writer;
-pub mod series;
 pub mod signals;
 mod supervisor;
 mod topology;
@@ -23,8 +23,8 @@ use report_writer::{ReportWriter, new_report};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use supervisor::ChildConfig;
 
+use crate::io::console;
 use crate::model::{Error, Place, Progress, Report, Result, exit};
-use crate::results::console;
 
 type Presenter = Box<dyn Fn(&Report) -> Result<()> + Send + Sync>;
 

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::io::files;
+use crate::io::files::is_folder;
 use crate::model::{CaseResult, Error, Report, Result, Status};
-use crate::results::files::{self, is_folder};
 use crate::results::render;
 
 /// Where rank 0 saves the report.
@@ -17,7 +18,7 @@ pub struct Outputs {
 
 impl Outputs {
     /// Fails now if saving would fail later. Creates the folders that were asked for.
-    pub(super) fn check(&self, repeat: usize) -> Result<()> {
+    pub fn check(&self, repeat: usize) -> Result<()> {
         let is_file = |path: &Option<PathBuf>| path.as_deref().is_some_and(|path| !is_folder(path));
         if repeat > 1 && (self.json.is_none() || is_file(&self.json) || is_file(&self.fb5)) {
             return Err(Error::usage("--repeat needs a folder for its reports and logs, as in --json runs/"));
@@ -38,7 +39,7 @@ impl Outputs {
         [&self.json, &self.fb5].into_iter().flatten().map(|path| file_in(path, || "any".to_owned()))
     }
 
-    pub(super) fn save_report(&self, report: &Report) -> Result<()> {
+    pub fn save_report(&self, report: &Report) -> Result<()> {
         let Some(path) = &self.json else { return Ok(()) };
         let path = file_in(path, || format!("{}.json", launch_name(report)));
         if report.status == Status::Running && files::is_stream(&path) {
@@ -48,7 +49,7 @@ impl Outputs {
     }
 
     /// Writes the log of each result from number `first` on.
-    pub(super) fn save_logs(&self, report: &Report, first: usize) -> Result<()> {
+    pub fn save_logs(&self, report: &Report, first: usize) -> Result<()> {
         let Some(path) = &self.fb5 else { return Ok(()) };
         for (index, result) in report.results.iter().enumerate().skip(first) {
             let path =
@@ -60,7 +61,7 @@ impl Outputs {
     }
 
     /// Removes what a killed process left of a file that it was writing.
-    pub(super) fn remove_drafts(&self, writer: u32) {
+    pub fn remove_drafts(&self, writer: u32) {
         self.examples().for_each(|path| files::remove_draft(&path, writer));
     }
 }

@@ -11,8 +11,8 @@ use super::deadlines::{CHECKPOINT_OVERDUE, CHECKPOINT_PERIOD};
 use super::launcher::Launcher;
 use super::supervisor::Parent;
 use super::{Job, Outputs, Presenter};
+use crate::io::console;
 use crate::model::{Report, Result, Status, lock};
-use crate::results::console;
 
 /// Every change is saved at once while checkpoints have taken less than this, plus a share of the run.
 const FREE_SAVING: Duration = Duration::from_millis(50);

@@ -4,16 +4,17 @@ use std::time::Instant;
 
 use indexmap::IndexSet;
 
-use super::disturbance;
 use super::harness::harness_cost_us;
 use super::memory::buffer_bytes;
 use super::runner::{Runner, blank};
 use super::timeline::Timeline;
 use super::validate::lossy_warning;
-use super::{Experiment, Length, Method, Monitor, Need, OpenBackend, Pacer, Tally, check_memory};
+use super::{
+    Experiment, Length, Method, Monitor, Need, OpenBackend, Pacer, Tally, check_memory, disturbance,
+};
+use crate::io::console;
 use crate::job::Session;
 use crate::model::{CaseResult, Error, ErrorKind, Phase, Report, Result};
-use crate::results::console;
 use crate::results::import::LARGEST_REPORT_BYTES;
 use crate::sys::buffer::Reuse;
 use crate::sys::process::unix_ms;

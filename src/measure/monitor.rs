@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::io::console;
 use crate::model::{CaseResult, Report, Result};
-use crate::results::console;
 
 /// A run that ends sooner shows no status at all.
 const REDRAW_AFTER: Duration = Duration::from_millis(500);

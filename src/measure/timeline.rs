@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::io::text;
+use crate::io::time::{Time, rfc3339};
 use crate::model::{CaseResult, Interval, Latency, LatencyHistogram, median};
-use crate::results::render::text;
-use crate::results::time::{Time, rfc3339};
 
 /// With more than this, neighbours are joined in twos, and each entry then holds twice as many intervals.
 const MOST_ENTRIES: usize = 256;

@@ -1,6 +1,7 @@
 //! Plain data shared by every layer. Nothing here does I/O.
 
 mod case;
+mod collections;
 mod collective;
 mod diagnosis;
 mod dtype;
@@ -17,6 +18,7 @@ mod numbers;
 mod place;
 mod program;
 mod progress;
+mod quantities;
 mod report;
 mod result;
 mod settings;
@@ -26,6 +28,7 @@ mod step;
 mod subject;
 
 pub use case::{Case, Pattern};
+pub use collections::grouped;
 pub use collective::Collective;
 pub use diagnosis::{
     Congestion, Diagnosis, GpuLinks, HostFacts, LinkShare, LoadedPair, Nvlinks, PairClass, PairFigures, Pcie,
@@ -44,6 +47,7 @@ pub use numbers::{mean, median, stable_hash, student_t};
 pub use place::Place;
 pub use program::{KernelId, Lane, OperationId, Player, Program, STREAMS, Step};
 pub use progress::{Phase, Progress, Snapshot};
+pub use quantities::{parse_duration, parse_link_rate, parse_percent};
 pub use report::{
     BackendInfo, Fault, GpuInfo, REPORT_FORMAT, REPORT_VERSION, RankInfo, Report, Skipped, Source, Status,
 };

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 /// Each folder may import only from itself and from those after it.
-const LAYERS: [&str; 8] = ["cli", "experiment", "measure", "backend", "job", "results", "sys", "model"];
+const LAYERS: [&str; 11] =
+    ["cli", "commands", "series", "experiment", "measure", "backend", "job", "results", "io", "sys", "model"];
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());

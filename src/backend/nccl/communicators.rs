@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::Context;
 use crate::backend::device::cuda;
-use crate::model::{Case, Error, GpuInfo, Grouping, Register, Result};
-use crate::results::analysis::grouped;
+use crate::model::{Case, Error, GpuInfo, Grouping, Register, Result, grouped};
 use crate::sys::cuda::nccl::{AsyncError, Communicator, Nccl, Version};
 use crate::sys::cuda::{Buffer, Gpu};
 use crate::sys::process::{host_name, machine_id};

@@ -11,8 +11,8 @@ use super::streams::Streams;
 use super::{ENTRY, NcclBackend, align, limits};
 use crate::backend::device::cuda::{self, Matmuls};
 use crate::backend::{Backend, Context, vendor};
+use crate::io::console;
 use crate::model::{BackendInfo, ClockKind, DeviceKind, Error, Lane, Result, Step};
-use crate::results::console;
 use crate::sys::cuda::nccl::{Nccl, Version};
 use crate::sys::cuda::{Buffer, CompareKernel, Gpu};
 

@@ -10,11 +10,10 @@ use clap::{Args, FromArgMatches};
 use serde::{Deserialize, Deserializer};
 use toml::{Spanned, Value};
 
-use super::Settings;
 use super::limits::Limit;
-use crate::job::series::Vary;
+use super::{Settings, Vary};
+use crate::io::files::read_text;
 use crate::model::{Collective, Error, Result, parse_bytes};
-use crate::results::files::read_text;
 
 const LARGEST_FILE_BYTES: u64 = 1 << 20;
 

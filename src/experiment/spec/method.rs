@@ -6,12 +6,11 @@ use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::value_parser;
 
 use super::settings::{METHOD, OUTPUT, count, settings};
-use super::values::{Iters, Percent, parse_duration, parse_time};
-use super::{JobSettings, Spec};
+use super::values::{Iters, Percent, parse_time};
+use super::{JobSettings, Spec, Vary};
 use crate::backend::{BackendKind, Switch, Tuning};
-use crate::job::series::Vary;
 use crate::measure::{Auto, Length, Likeness, Method, Time, Validation};
-use crate::model::{Buffers, Error, Pages, Register, Result, Timing};
+use crate::model::{Buffers, Error, Pages, Register, Result, Timing, parse_duration};
 
 const SERIES: &str = "Several launches";
 

@@ -2,6 +2,7 @@
 
 mod cases;
 mod file;
+mod flags;
 #[cfg(feature = "unstable-internals")]
 pub mod fuzz;
 mod idle;
@@ -16,17 +17,19 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod values;
+pub mod vary;
 
 pub use file::ConfigFile;
+pub use flags::SweepFlags;
 pub use limits::apply_limits;
 pub use method::MethodSettings;
 pub use param::is_typed_for_param;
+use serde::Serialize;
 pub use settings::{Settings, count};
 pub use setup::{JobSettings, automatic_backend};
 pub use sweep::Sweep;
-pub use values::{Iters, List, parse_bytes_or_zero, parse_duration, parse_percent};
-
-use serde::Serialize;
+pub use values::{Iters, List, parse_bytes_or_zero};
+pub use vary::Vary;
 
 use crate::measure::Setup;
 

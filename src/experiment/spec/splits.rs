@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::param::ParamSettings;
+use crate::io::files::read_text;
 use crate::model::{Collective, Error, Result, Splits, stable_hash};
-use crate::results::files::read_text;
 
 const LARGEST_FILE_BYTES: u64 = 64 << 20;
 const LARGEST_COUNT: usize = 1 << 40;

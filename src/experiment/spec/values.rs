@@ -1,14 +1,10 @@
 //! The syntax of single settings.
 
-use std::ops::RangeInclusive;
 use std::str::FromStr;
-use std::time::Duration;
 
 use crate::measure::{Delay, Time};
-use crate::model::parse_bytes;
+use crate::model::{parse_bytes, parse_duration, parse_percent};
 
-/// Longer than any run, and short enough that sums of durations cannot overflow.
-const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 const MOST_ITERATIONS: u64 = 1 << 40;
 const MOST_RANKS_IN_A_RANGE: usize = 1 << 20;
 
@@ -121,30 +117,6 @@ impl std::fmt::Display for Percent {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}%", self.0)
     }
-}
-
-/// `5%` and `5` are both 5. A bare number below 1 might be meant as a fraction, and is refused.
-pub fn parse_percent(text: &str, range: RangeInclusive<f64>) -> Result<f64, String> {
-    let number = text.trim().trim_end_matches('%').trim_end();
-    let percent = number.parse().ok().filter(|percent| range.contains(percent));
-    let percent = percent
-        .ok_or_else(|| format!("give a percentage from {} to {}, such as 5%", range.start(), range.end()))?;
-    if 0.0 < percent && percent < 1.0 && !text.contains('%') {
-        return Err(format!("it is ambiguous; write {}% or {percent}%", (percent * 1e8).round() / 1e6));
-    }
-    Ok(percent)
-}
-
-/// A time above zero, such as `30s`, `1.5m` or `200us`. A bare number is seconds.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim().replace(['µ', 'μ'], "u");
-    let duration = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(&text).ok(),
-    };
-    duration
-        .filter(|duration| !duration.is_zero() && *duration <= LONGEST_DURATION)
-        .ok_or_else(|| "give a time above 0 and up to a year, such as 200us, 30s or 2h".to_owned())
 }
 
 pub fn parse_time(text: &str) -> Result<Time, String> {

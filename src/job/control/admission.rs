@@ -11,10 +11,10 @@ use super::connection::{Closed, Connection};
 use super::protocol::{Ending, FRAME_LIMIT, HELLO_LIMIT, Hello, Message, Notice};
 use super::rendezvous::Listener;
 use super::watch::{Heartbeat, Poller, Waker};
+use crate::io::console;
 use crate::job::deadlines::ADMISSION_AFTER_REFUSAL;
 use crate::job::ranges::list_ranks;
 use crate::model::{Error, Phase, Result};
-use crate::results::console;
 use crate::sys::process::host_name;
 
 /// This many connections beyond one for each rank may stay open without a hello. The oldest goes first.

@@ -7,8 +7,8 @@ use super::blame::{Contact, Evidence, blame};
 use super::connection::Closed;
 use super::protocol::{Ending, Message, Notice, Outcome, State};
 use super::watch::{Heartbeat, Poller};
+use crate::io::console;
 use crate::job::deadlines::{INQUIRY, STALL_SHARE};
-use crate::results::console;
 use crate::sys::process::is_retransmitting;
 
 struct Rank {

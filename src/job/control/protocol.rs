@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::io::console;
 use crate::job::signals;
 use crate::model::{Error, Fault, Phase, SentError, Snapshot, Status, exit};
-use crate::results::console;
 
 /// The longest frame of a connection that has not yet said which rank it is.
 pub const HELLO_LIMIT: usize = 4096;

@@ -7,9 +7,9 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::Assignment;
+use crate::io::console;
 use crate::job::control::own_addresses;
 use crate::model::{Error, Result};
-use crate::results::console;
 use crate::sys::process::host_name;
 
 impl Assignment {

@@ -11,21 +11,20 @@ mod tests;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use rustix::process::Signal;
-use signal_hook::consts::{SIGCHLD, SIGHUP};
-
 pub use channel::Parent;
 use channel::{Inbox, Received};
 pub use child_config::ChildConfig;
 use children::{Children, cannot_start};
+use rustix::process::Signal;
+use signal_hook::consts::{SIGCHLD, SIGHUP};
 use state::{Action, Conclusion, Event, Supervisor};
 
 use super::control::{JoinConfig, Waker, allow_open_files};
 use super::launcher::{Assignment, cpus};
 use super::report_writer::{ReportWriter, new_report};
 use super::{Job, output_is_paused, signals};
+use crate::io::console;
 use crate::model::{Result, exit};
-use crate::results::console;
 use crate::sys::process::{host_name, is_ignored};
 
 struct Launches<'a> {

@@ -6,9 +6,8 @@ use indexmap::IndexMap;
 
 use super::compare::{SETUP_FLAGS, flag_value, is_tuning_variable};
 use super::evidence::Readings;
-use super::grouped;
 use super::rules::Rules;
-use crate::model::{CaseKey, CaseResult, Error, KeyField, Pages, Report, Result, named_enum};
+use crate::model::{CaseKey, CaseResult, Error, KeyField, Pages, Report, Result, grouped, named_enum};
 
 pub struct Launch {
     pub report: Report,

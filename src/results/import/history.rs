@@ -4,9 +4,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Hints, Loaded, UNRECOGNISED, load_file, visible_entries};
+use crate::io::{console, text, time};
 use crate::model::Result;
-use crate::results::render::text;
-use crate::results::{console, time};
 
 /// One `Loaded` per file. A history gathers all sorts of things over the years, so a file inside a
 /// folder that cannot be used is named and passed over, and the result may be empty.

@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 
 pub use history::load_history;
 
+use crate::io::files::{cannot_read, read_text};
+use crate::io::time::Time;
+use crate::io::{console, time};
 use crate::model::{Collective, DType, Error, REPORT_FORMAT, Report, Result};
-use crate::results::console;
-use crate::results::files::{cannot_read, read_text};
-use crate::results::time::{self, Time};
+use crate::results::analysis::compare::Input;
 
 const LARGEST_LOG_BYTES: u64 = 256 << 20;
 /// `--samples` can make a report far larger than any log.
@@ -128,6 +129,13 @@ pub fn parse(text: &str, file_name: &str, hints: &Hints) -> Result<Option<Vec<Re
         None => foreign::parse(text, file_name, hints),
         reports => Ok(reports),
     }
+}
+
+pub fn inputs(loaded: &[Loaded]) -> Vec<Input<'_>> {
+    loaded
+        .iter()
+        .map(|each| Input { path: each.path.display().to_string(), reports: &each.reports })
+        .collect()
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::facets::Facets;
 use super::grid::{Grid, Role};
-use super::text;
+use crate::io::text;
 use crate::model::{CaseResult, KeyField};
 use crate::results::analysis::rules::Rules;
 use crate::results::analysis::series::{self, Entry, Launch};

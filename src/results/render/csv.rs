@@ -2,10 +2,10 @@
 
 use super::grid::Grid;
 use super::report::Figure;
-use super::text::{distinct, optional};
+use crate::io::text::{distinct, optional};
+use crate::io::time;
 use crate::model::{CaseResult, Report};
 use crate::results::analysis::series::Aspect;
-use crate::results::time;
 
 type Field = fn(&Report, &CaseResult) -> String;
 

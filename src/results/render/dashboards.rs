@@ -6,12 +6,10 @@ use std::collections::HashSet;
 
 use serde_json::json;
 
-use super::text;
-use crate::model::{CaseResult, KeyField, Report, Status};
+use crate::io::{text, time};
+use crate::model::{CaseResult, KeyField, Report, Status, grouped};
 use crate::results::analysis::evidence::{Readings, bandwidth_from_mean, copies};
-use crate::results::analysis::grouped;
 use crate::results::analysis::series::{Aspect, differing_settings};
-use crate::results::time;
 
 type Labels = Vec<(&'static str, String)>;
 type Figure = fn(&CaseResult) -> Option<f64>;

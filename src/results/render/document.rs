@@ -4,8 +4,7 @@ use serde::Serialize;
 
 use super::grid::Grid;
 use super::html::chart::Chart;
-use super::text;
-use crate::results::console;
+use crate::io::{console, text};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "kind", content = "content", rename_all = "snake_case")]

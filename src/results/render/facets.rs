@@ -1,7 +1,7 @@
 //! Which settings tell a table's rows apart, and which can be said once above it.
 
 use super::grid::{Grid, Role};
-use super::text;
+use crate::io::text;
 use crate::model::{CaseResult, KeyField, Subject};
 
 /// A result with the world size of its launch.

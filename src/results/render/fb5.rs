@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::text;
+use crate::io::text;
 use crate::model::{CaseResult, Collective};
 
 /// The FB5 log of one result. A figure that was not measured is null.

@@ -3,7 +3,8 @@
 use serde::Serialize;
 
 use super::layout::Layout;
-use super::text::{self, DASH};
+use crate::io::text;
+use crate::io::text::DASH;
 
 /// What becomes of a column when a table is too wide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

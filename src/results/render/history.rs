@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::cases::launch_name;
 use super::html::chart::{Axis, Chart, extent};
-use super::text;
-use crate::results::analysis::grouped;
+use crate::io::text;
+use crate::io::time::Time;
+use crate::model::grouped;
 use crate::results::analysis::history::{History, LeftOut};
-use crate::results::time::Time;
 
 const CHART_SIZE: (f64, f64) = (380.0, 210.0);
 const TIME_TICKS: i32 = 3;

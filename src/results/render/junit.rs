@@ -2,7 +2,7 @@
 
 use quick_junit::{Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::text;
+use crate::io::text;
 
 /// The tests of one collbench command.
 #[derive(Clone, Copy)]

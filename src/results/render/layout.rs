@@ -3,7 +3,7 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::grid::{Column, Grid, Role};
-use super::text::DASH;
+use crate::io::text::DASH;
 
 const GAP: &str = "  ";
 /// A key that is the same in every row outlasts the lesser figures.

@@ -4,9 +4,9 @@ use super::document::Document;
 use super::facets::{Case, Facets};
 use super::grid::Grid;
 use super::layout::Layout;
-use super::{report, text};
+use super::report;
+use crate::io::{console, text};
 use crate::model::{CaseResult, Latency, Report, Subject, Timing};
-use crate::results::console;
 
 /// The columns and their widths, which are fixed before anything is measured.
 #[derive(Clone, Debug)]

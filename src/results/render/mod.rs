@@ -1,6 +1,6 @@
 //! Reports and verdicts as text, in every format. Nothing here prints or opens a file.
 
-mod cases;
+pub mod cases;
 mod compare;
 mod csv;
 mod dashboards;
@@ -8,30 +8,23 @@ pub mod diagnosis;
 pub mod document;
 mod facets;
 mod fb5;
-pub mod gate;
 pub mod grid;
-mod history;
-mod html;
-mod junit;
+pub mod history;
+pub mod html;
+pub mod junit;
 mod layout;
-mod listing;
 mod live;
-pub mod nccl_tests;
-mod replay;
-mod report;
-mod settings;
+pub mod replay;
+pub mod report;
+pub mod settings;
 mod soak;
-pub mod text;
-pub mod trend;
-pub mod tuning;
 mod warnings;
 
+use document::{Document, Page};
 pub use fb5::fb5;
-pub use listing::listing;
 pub use live::LiveTable;
 
-use document::{Document, Page};
-
+use crate::io::text;
 use crate::model::{Report, named_enum};
 use crate::results::analysis::compare::{Comparison, Input};
 

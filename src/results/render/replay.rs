@@ -2,7 +2,7 @@
 
 use super::document::Document;
 use super::grid::Grid;
-use super::text;
+use crate::io::text;
 use crate::model::{CaseResult, Recorded, StepOperation};
 
 /// The report has them all.

@@ -1,12 +1,13 @@
 //! One launch's report, for people to read.
 
+use Unit::{Microseconds, Other};
+
 use super::document::{Document, Page};
 use super::facets::{Case, Facets};
 use super::grid::{Grid, Role};
-use super::{diagnosis, replay, soak, text, warnings};
-use crate::model::{CaseResult, Fault, KeyField, Report, Skipped, Status};
-use crate::results::analysis::grouped;
-use Unit::{Microseconds, Other};
+use super::{diagnosis, replay, soak, warnings};
+use crate::io::text;
+use crate::model::{CaseResult, Fault, KeyField, Report, Skipped, Status, grouped};
 
 pub fn page(report: &Report) -> Page {
     let facets = facets(&[cases(report, &report.results), cases(report, &report.unfinished)].concat());

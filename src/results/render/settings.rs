@@ -1,9 +1,8 @@
 //! How and where each run was made, and what differs between them.
 
-use super::text;
-use crate::model::Report;
+use crate::io::text;
+use crate::model::{Report, grouped};
 use crate::results::analysis::compare::{Run, SETUP_FLAGS};
-use crate::results::analysis::grouped;
 
 /// Config keys that say which cases there are or what is kept of them, not how they were measured.
 const NOT_OF_METHOD: &[&str] = &["backend", "device", "collective", "size", "samples", "timeout", "limits"];

@@ -4,9 +4,9 @@ use super::document::Document;
 use super::facets::{Case, Facets};
 use super::grid::{Grid, Role};
 use super::html::chart::{Axis, Chart, extent};
-use super::text;
+use crate::io::text;
+use crate::io::time::{Time, rfc3339};
 use crate::model::{CaseResult, Interval};
-use crate::results::time::{Time, rfc3339};
 
 const CHART_SIZE: (f64, f64) = (560.0, 240.0);
 const MOST_CHARTS: usize = 24;

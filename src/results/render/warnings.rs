@@ -1,8 +1,7 @@
 //! Each warning once, however many cases and launches gave it.
 
-use super::text;
-use crate::model::{CaseResult, Report};
-use crate::results::analysis::grouped;
+use crate::io::text;
+use crate::model::{CaseResult, Report, grouped};
 
 /// The warnings of launches that each have a name, which is empty if there is only one.
 pub fn once(launches: &[(&str, &Report)]) -> Vec<String> {

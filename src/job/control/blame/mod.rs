@@ -6,8 +6,7 @@ use indexmap::IndexMap;
 
 use super::protocol::{Ending, Outcome, State};
 use crate::job::ranges::{abridge, list_ranks};
-use crate::model::{Error, ErrorKind, Snapshot};
-use crate::results::analysis::grouped;
+use crate::model::{Error, ErrorKind, Snapshot, grouped};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Contact {

@@ -21,6 +21,7 @@ pub use apart::{KeptApart, kept_apart};
 pub use columns::Column;
 pub use findings::{Finding, Outcome};
 pub use ranking::Winner;
+use ranking::{CASE_RISK, ColumnReadings, SWEEP_RISK};
 pub use ratio::{MOST_LAUNCHES, Ratio};
 pub use reference::Reference;
 pub use runs::{Input, Run};
@@ -29,9 +30,7 @@ pub use setup::{Aspect, SETUP_FLAGS, flag_value, is_tuning_variable};
 pub use sweep::{Cliff, Crossover, Fit};
 pub use table::{Cell, Row};
 
-use super::grouped;
-use crate::model::{CaseKey, KeyField};
-use ranking::{CASE_RISK, ColumnReadings, SWEEP_RISK};
+use crate::model::{CaseKey, KeyField, grouped};
 
 /// The fields that always choose a column rather than a row.
 const COLUMN_FIELDS: [KeyField; 2] = [KeyField::Backend, KeyField::Device];

@@ -17,8 +17,9 @@ pub use trend::{CaseTrend, Trend};
 use super::evidence::{Readings, copies};
 use super::rules::Rules;
 use super::series::{self, Aspect, Entry, Launch, Series};
+use crate::io::time;
+use crate::io::time::Time;
 use crate::model::{Error, Result, Status};
-use crate::results::time::{self, Time};
 
 /// A pause of this length always ends a night, unless the user says otherwise.
 const LONGEST_NIGHT_GAP: Duration = Duration::from_secs(6 * 3600);

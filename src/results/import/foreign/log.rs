@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 
 use super::limit::{MOST_LINES, exceeded};
 use super::{all_reduce_bench, ucc};
+use crate::io::time;
+use crate::io::time::Time;
 use crate::model::{Result, stable_hash};
-use crate::results::time::{self, Time};
 
 /// How tools and launchers announce that a run died.
 const FAILURE_SIGNS: &[&str] = &[

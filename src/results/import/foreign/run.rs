@@ -4,12 +4,13 @@ use super::identify::{Clues, Identity, overruled};
 use super::limit::{Limit, MOST_RANKS};
 use super::log::Line;
 pub use super::row::Row;
+use crate::io::time;
+use crate::io::time::Time;
 use crate::model::{
     Case, CaseResult, Collective, DeviceKind, Error, Fault, Grouping, Latency, Pattern, Phase, RankInfo,
     Report, Result, Size, Source, Status, Timing,
 };
 use crate::results::import::Hints;
-use crate::results::time::{self, Time};
 
 /// The name of a backend that neither the file nor the user gave.
 const UNKNOWN_BACKEND: &str = "unknown";

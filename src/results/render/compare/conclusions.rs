@@ -1,13 +1,13 @@
 //! The sentences that a comparison opens with.
 
 use super::{case, cells, remarks, scaling};
-use crate::model::Status;
+use crate::io::text;
+use crate::model::{Status, grouped};
 use crate::results::analysis::compare::{
     Comparison, Finding, MOST_LAUNCHES, Outcome, Reference, Row, Run, Scaling, Winner,
 };
-use crate::results::analysis::grouped;
 use crate::results::render::facets::Facets;
-use crate::results::render::{report, text};
+use crate::results::render::report;
 
 /// Milder outliers than this are named only among the remarks.
 const NOTABLE_OUTLIER: f64 = 2.0;

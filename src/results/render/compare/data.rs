@@ -3,10 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use super::{cells, conclusions, facets, remarks};
+use crate::io::text::optional;
 use crate::model::KeyField;
 use crate::results::analysis::compare::{Cell, Comparison, Row, Scaling, Sweep, Winner, scaling};
 use crate::results::render::grid::Grid;
-use crate::results::render::text::optional;
 
 type Figure = fn(&Cell) -> Option<f64>;
 

@@ -11,7 +11,7 @@ pub use data::{json, tidy};
 use super::document::{Document, Page};
 use super::facets::{Case, Facets};
 use super::grid::{Grid, Role};
-use super::text;
+use crate::io::text;
 use crate::model::KeyField;
 use crate::results::analysis::compare::{
     self, Cell, Cliff, Comparison, Fit, Ratio, Reference, Row, Sweep, Winner,

@@ -1,12 +1,12 @@
 //! What a reader must know before trusting a comparison.
 
 use super::{case, cells};
-use crate::model::{KeyField, Report};
+use crate::io::text;
+use crate::model::{KeyField, Report, grouped};
 use crate::results::analysis::compare::{Aspect, Column, Comparison, KeptApart, Row, Winner, kept_apart};
-use crate::results::analysis::grouped;
 use crate::results::render::document::Document;
 use crate::results::render::facets::Facets;
-use crate::results::render::{report, settings, text, warnings};
+use crate::results::render::{report, settings, warnings};
 
 /// Keeps a thousand launches from printing a thousand remarks.
 const MOST_LINES: usize = 20;

@@ -1,13 +1,12 @@
 //! Scaling over the number of ranks, as sentences and tables.
 
 use super::{case, facets_without};
-use crate::model::KeyField;
+use crate::io::text;
+use crate::model::{KeyField, grouped};
 use crate::results::analysis::compare::{Comparison, Scaling};
-use crate::results::analysis::grouped;
 use crate::results::render::document::Document;
 use crate::results::render::facets::{Case, Facets};
 use crate::results::render::grid::{Grid, Role};
-use crate::results::render::text;
 
 pub fn facets(comparison: &Comparison) -> Facets {
     facets_without(comparison, &[KeyField::WorldSize])

@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::{class_of, sorted};
+use crate::io::text;
 use crate::model::{Diagnosis, PairFigures, Report};
 use crate::results::render::html::heat::{MOST_CELLS, MOST_FIGURES};
-use crate::results::render::text;
 
 /// The slowdowns at which the colour deepens.
 const SHADES: [f64; 4] = [1.15, 1.4, 2.0, 3.0];

@@ -1,9 +1,8 @@
 //! The hosts' links, differences and error counters.
 
-use crate::model::{Diagnosis, HostFacts, LinkShare, Port};
-use crate::results::analysis::grouped;
+use crate::io::text;
+use crate::model::{Diagnosis, HostFacts, LinkShare, Port, grouped};
 use crate::results::render::document::Document;
-use crate::results::render::text;
 
 /// A longer section is cut short. The report has all of it.
 const MOST_LINES: usize = 16;

@@ -6,9 +6,9 @@ pub mod junit;
 
 use super::document::Page;
 use super::grid::Grid;
-use super::text;
+use crate::io::text;
 use crate::model::{Diagnosis, PairFigures, Report, Status, Suspect};
-use crate::results::analysis::stragglers::verdict;
+use crate::results::analysis::verdict;
 
 /// A larger job lists only its slowest and latest ranks.
 const MOST_RANKS_LISTED: usize = 32;

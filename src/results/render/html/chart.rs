@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::results::render::text;
+use crate::io::text;
 
 const MARGIN_LEFT: f64 = 68.0;
 const MARGIN_RIGHT: f64 = 26.0;

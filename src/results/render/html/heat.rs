@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
+use crate::io::text;
 use crate::model::median;
 use crate::results::analysis::compare::{Cell, Comparison, Row};
 use crate::results::render::compare::case;
 use crate::results::render::facets::Facets;
-use crate::results::render::text;
 
 /// More ranks than this share cells.
 pub const MOST_CELLS: usize = 64;

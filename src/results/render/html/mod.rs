@@ -5,20 +5,21 @@ pub mod heat;
 mod palette;
 mod plots;
 
+use chart::Chart;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
+use palette::Palette;
+use plots::{Bar, Plots, Quantity};
 use serde::Serialize;
 
 use super::compare::{case, facets, scaling};
 use super::diagnosis::heat::{self as pairs, PairMap};
 use super::document::Page;
 use super::facets::Facets;
-use super::{settings, text};
+use super::settings;
+use crate::io::text;
+use crate::model::grouped;
 use crate::results::analysis::compare::{self, Comparison, Run, Sweep};
-use crate::results::analysis::grouped;
-use chart::Chart;
-use palette::Palette;
-use plots::{Bar, Plots, Quantity};
 
 /// Longer parts of the page start folded.
 const MOST_UNFOLDED: usize = 24;

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
+use crate::io::text;
 use crate::results::analysis::compare::{Comparison, Winner};
-use crate::results::render::text;
 
 /// `style.css` has this many colours, and then a grey for all the other columns.
 pub const COLOURS: usize = 10;

@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use super::chart::{Axis, Chart, extent};
 use super::palette::{GREY, Palette};
+use crate::io::text;
 use crate::model::LatencyHistogram;
 use crate::results::analysis::compare::{Cell, Comparison, Row, Scaling, Sweep, Winner};
 use crate::results::render::compare::{describe_cliff, scaling};
-use crate::results::render::text;
 
 const LARGE: (f64, f64) = (560.0, 310.0);
 const SMALL: (f64, f64) = (370.0, 210.0);

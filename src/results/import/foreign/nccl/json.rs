@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use super::{CPU_TIME, Heading, OUT_OF_BOUNDS, Timed};
+use crate::io::time;
 use crate::model::{Error, Phase, Placement, Result};
 use crate::results::import::foreign::limit::{Limit, MOST_RANKS, MOST_RESULTS, exceeded};
 use crate::results::import::foreign::log::Figure;
 use crate::results::import::foreign::run::Run;
 use crate::results::import::report::json_error;
-use crate::results::time;
 
 const NEWEST_VERSION: u64 = 3;
 

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::clues::read_clues;
 use super::sections::Section;
 use super::{CPU_TIME, Heading, OUT_OF_BOUNDS, Timed, mscclpp};
+use crate::io::time;
 use crate::model::{DType, Phase, Placement};
 use crate::results::import::foreign::log::{Cells, Figure, Line};
 use crate::results::import::foreign::run::Run;
-use crate::results::time;
 
 #[derive(Default)]
 pub(super) struct Columns {

@@ -1,0 +1,158 @@
+//! One rank's part in `diagnose`. Rank 0 leads the inquiry, and tells the others what to measure.
+
+mod hosts;
+mod leader;
+mod probe;
+
+use std::collections::{BTreeSet, HashSet};
+
+use hosts::Inspector;
+use leader::Leader;
+use probe::Prober;
+
+use super::search;
+use super::search::causes::Difference;
+use super::search::rates::Fabric;
+use super::search::{Cluster, Findings, Setup, causes, congestion, rates, watch};
+use crate::io::{console, text};
+use crate::job::Session;
+use crate::measure::{Delay, OpenBackend, Time, check_memory};
+use crate::model::{DeviceKind, Diagnosis, Error, Matmul, MatmulType, Report, Result, Watch};
+use crate::results::analysis::verdict;
+use crate::sys::environment;
+use crate::sys::host::SYSFS_SETTING;
+
+/// What `diagnose` adds to the spec.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub struct Options {
+    /// The bytes of the message that bandwidths come from.
+    pub size: u64,
+    pub mm_dim: usize,
+    pub inject_delay: Option<Delay>,
+    pub rounds: usize,
+    pub link_factor: Option<f64>,
+    pub matmul_factor: f64,
+    pub duration: Option<Time>,
+    pub link_rate_gb_per_s: Option<f64>,
+    pub min_link_share: f64,
+}
+
+impl Options {
+    fn matmul(&self) -> Matmul {
+        Matmul::square(self.mm_dim, MatmulType::Float32)
+    }
+}
+
+/// Returns, on rank 0, whether the cluster has passed.
+pub fn run(session: &Session, options: &Options, open: &mut OpenBackend) -> Result<bool> {
+    let inspector = Inspector::open(session, open)?;
+    let sockets_only = open.info.details.get("transport").is_some_and(|transport| transport.contains("TCP"));
+    let on_cpu = open.info.device == DeviceKind::Cpu;
+    let prober = Prober { session, options, open, inspector, sockets_only, warnings: BTreeSet::new() };
+    if let Some(reason) = session.control.all_gather(prober.obstacle())?.into_iter().flatten().next() {
+        return Err(Error::failure(format!("{reason}; choose another --backend")));
+    }
+    let need = prober.need();
+    check_memory(session, std::slice::from_mut(prober.open), &[need])?;
+    if session.place.rank > 0 {
+        return leader::follow(prober).map(|()| true);
+    }
+    let of_report = |report: &Report| {
+        (report.ranks.iter().map(|rank| rank.host.clone()).collect(), report.environment.clone())
+    };
+    let (host_names, variables) = session.read(of_report).unwrap_or_default();
+    let setup = Setup {
+        host_of_rank: session.host_of_rank.clone(),
+        host_names,
+        crowded: session.any_crowded,
+        message_bytes: options.size,
+        matmul_flops: options.matmul().flops(),
+        most_rounds: options.rounds,
+        on_cpu,
+        link_factor: options.link_factor,
+        matmul_factor: options.matmul_factor,
+    };
+    let fabric = Fabric { sockets_only, link_rate: options.link_rate_gb_per_s, environment: &variables };
+    lead(session, options, &setup, &fabric, Leader::new(prober))
+}
+
+/// Each stage is saved as it ends, so that a run which fails or is interrupted keeps what it has found.
+fn lead(
+    session: &Session,
+    options: &Options,
+    setup: &Setup,
+    fabric: &Fabric,
+    mut leader: Leader,
+) -> Result<bool> {
+    let inspect = |leader: &mut Leader, diagnosis: &mut Diagnosis| -> Result<Vec<Difference>> {
+        diagnosis.hosts = hosts::merge(leader.inspect()?, &setup.host_of_rank, &setup.host_names);
+        let differences = causes::differences(&diagnosis.hosts);
+        diagnosis.differences = causes::lines(&diagnosis.hosts, &differences);
+        Ok(differences)
+    };
+    let save = |diagnosis: &Diagnosis, findings: &Findings| {
+        let (cleared, doubts) = (findings.cleared, findings.doubts.clone());
+        session.record(|report| {
+            report.diagnosis = Some(Diagnosis { cleared, doubts, ..diagnosis.clone() });
+            report.suspects.clone_from(&findings.suspects);
+        })
+    };
+    // A wrong MTU can hang the first large message, and must then be on record already.
+    let (mut at_start, mut findings) = (Diagnosis::default(), Findings::default());
+    inspect(&mut leader, &mut at_start)?;
+    save(&at_start, &findings)?;
+
+    let mut survey = search::survey(setup, &mut leader)?;
+    (survey.diagnosis.hosts, survey.diagnosis.differences) = (at_start.hosts, at_start.differences);
+    save(&survey.diagnosis, &findings)?;
+    if let Some(Time(duration)) = options.duration {
+        let mut keep = |watch: Watch, findings: Findings| {
+            survey.diagnosis.watch = Some(watch);
+            save(&survey.diagnosis, &findings).map(|()| findings)
+        };
+        let mut told = HashSet::new();
+        let (watch, found) =
+            watch::watch(setup, &mut leader, duration.as_secs_f64() * 1e3, |watch, so_far| {
+                for suspect in so_far.suspects.iter().filter(|each| told.insert(each.ranks.clone())) {
+                    console::tell(format_args!("so far, {}", text::plain(&suspect.evidence)));
+                }
+                keep(watch, so_far).map(drop)
+            })?;
+        findings = keep(watch, found)?;
+    }
+    findings = search::investigate(setup, &mut survey, &mut leader, findings)?;
+    save(&survey.diagnosis, &findings)?;
+
+    let (below_link_rate, failure) = match fabric.link_rate {
+        Some(gb_per_s) => rates::hold(setup, &survey, &mut leader, gb_per_s, options.min_link_share)?,
+        None => Default::default(),
+    };
+    let congestion = congestion::measure(setup, &survey, &mut leader)?;
+    let all_reduce_us = leader.all_reduce_us()?;
+    let mut diagnosis = Diagnosis { below_link_rate, congestion, ..survey.diagnosis };
+    let differences = inspect(&mut leader, &mut diagnosis)?;
+    causes::explain(&diagnosis.hosts, &differences, &mut findings);
+    diagnosis.shares = fabric.shares(setup, &diagnosis, all_reduce_us);
+    let (is_held, has_suspect) = (fabric.link_rate.is_some(), !findings.suspects.is_empty());
+    findings.doubts.extend(rates::doubts(&diagnosis, options.min_link_share, is_held, has_suspect));
+    findings.warnings.extend(leader.finish()?);
+    findings.warnings.extend(environment::variable(SYSFS_SETTING).map(|root| {
+        format!(
+            "{SYSFS_SETTING} is set, so the hosts' links were read from {} and not from /sys",
+            root.display()
+        )
+    }));
+    save(&diagnosis, &findings)?;
+
+    let passes = findings.suspects.is_empty() && failure.is_none();
+    session.record(|report| {
+        report.warnings.extend(findings.warnings);
+        report.limit_failures.extend(failure);
+        let line = report.diagnosis.as_ref().map(|diagnosis| verdict::line(report, diagnosis));
+        let exclude = Some(verdict::exclude(report));
+        if let Some(diagnosis) = &mut report.diagnosis {
+            (diagnosis.verdict, diagnosis.exclude) = (line, exclude);
+        }
+    })?;
+    Ok(passes)
+}

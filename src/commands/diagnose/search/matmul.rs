@@ -1,0 +1,62 @@
+//! Ranks and hosts that multiply slowly.
+
+use std::collections::BTreeMap;
+
+use super::retest::{self, Alone, Bar, MOST_RETESTS};
+use super::{Cluster, Findings, Setup, median};
+use crate::io::text;
+use crate::model::{Diagnosis, Result, Suspect, SuspectKind};
+
+pub fn investigate(
+    setup: &Setup,
+    survey: &Diagnosis,
+    cluster: &mut dyn Cluster,
+    findings: &mut Findings,
+) -> Result<()> {
+    // Microseconds from GFLOP/s, and the reverse.
+    let convert = |figure: f64| setup.matmul_flops / figure / 1e3;
+    let times_us = survey.ranks.iter().map(|rank| convert(rank.gflop_per_s));
+    let bar = Bar { factor: setup.matmul_factor, least_excess_us: 0.0 };
+    let typical_us = median(times_us.clone().collect());
+    let screen_us = bar.screen().above(typical_us);
+    let (mut slow, normal): (Vec<_>, Vec<_>) = times_us.enumerate().partition(|&(_, us)| us > screen_us);
+    slow.sort_by(|a, b| b.1.total_cmp(&a.1));
+    if slow.len() > MOST_RETESTS {
+        findings.warnings.push(retest::untested(slow.len() - MOST_RETESTS, "matmul rates"));
+    }
+
+    let controls = retest::controls(normal);
+    let figures = |rank: usize, alone: Alone| {
+        format!(
+            "tested alone, rank {rank} multiplied at {} GFLOP/s, and normal ranks at {} GFLOP/s",
+            text::figure(convert(alone.suspect_us)),
+            text::figure(convert(alone.control_us))
+        )
+    };
+    let mut by_host: BTreeMap<usize, Vec<(usize, Alone)>> = BTreeMap::new();
+    for (rank, _) in slow.into_iter().take(MOST_RETESTS) {
+        match retest::alone(rank, &controls, bar, |rank| Ok(cluster.matmul_us(&[rank])?[0]))? {
+            Some(alone) if alone.is_slow(bar) => {
+                by_host.entry(setup.host_of_rank[rank]).or_default().push((rank, alone));
+            }
+            Some(alone) => {
+                findings.doubts.push(format!("{}: {}", setup.rank_name(rank), figures(rank, alone)))
+            }
+            None => findings.cleared += 1,
+        }
+    }
+
+    let evidence = |name: String, rank, alone| format!("{name} computes slowly: {}", figures(rank, alone));
+    for (host, slow) in by_host {
+        let ranks = setup.ranks_on(host);
+        if ranks.len() > 1 && slow.len() == ranks.len() {
+            let evidence = evidence(setup.host_name(host), slow[0].0, slow[0].1);
+            findings.suspects.push(Suspect::new(SuspectKind::Host, ranks, evidence));
+        } else {
+            findings.suspects.extend(slow.into_iter().map(|(rank, alone)| {
+                Suspect::new(SuspectKind::Rank, vec![rank], evidence(setup.rank_name(rank), rank, alone))
+            }));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! Sets each series of the baseline beside the candidate's.
+
+use crate::io::time;
+use crate::model::CaseResult;
+use crate::results::analysis::evidence::Readings;
+use crate::results::analysis::rank_test::Sample;
+use crate::results::analysis::rules::{Metric, Rules};
+use crate::results::analysis::series::{self, Entry, Series};
+
+/// What one side measured of a case.
+#[derive(Clone, Default)]
+pub struct Measured<'a> {
+    pub entries: Vec<Entry<'a>>,
+    pub readings: Readings,
+}
+
+impl<'a> Measured<'a> {
+    pub fn new(entries: Vec<Entry<'a>>, rules: &Rules) -> Self {
+        Self { readings: series::readings(&entries, rules), entries }
+    }
+
+    pub fn launches(&self) -> usize {
+        self.readings.all().len()
+    }
+}
+
+/// One case on both sides.
+pub struct Sides<'a> {
+    /// What tells it from the other series of the same case, if there are any.
+    pub variant: String,
+    pub baseline: Measured<'a>,
+    pub candidate: Measured<'a>,
+}
+
+/// The cases to judge, and those that cannot be.
+#[derive(Default)]
+pub struct Matched<'a> {
+    pub cases: Vec<Sides<'a>>,
+    pub unjudged: Vec<(Unjudged, Sides<'a>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unjudged {
+    /// Only the candidate has the case.
+    Added,
+    /// The baseline lacks the metric, as a barrier lacks a bandwidth.
+    Unmeasured,
+    /// The baseline has the case without a variant, and the candidate only with one.
+    Superseded,
+    /// The latest nights did not all run the case, and neither did the candidate.
+    Discontinued,
+}
+
+impl<'a> Matched<'a> {
+    /// Adds the series of one case. The candidate's launches are numbered from `first_candidate`.
+    /// In a history, `first_recent` is the first launch of the latest nights.
+    pub fn add(
+        &mut self,
+        case: Vec<Series<'a>>,
+        first_candidate: usize,
+        first_recent: Option<usize>,
+        rules: &Rules,
+    ) {
+        let of_series = |Series { variant, mut entries }: Series<'a>| {
+            let candidate =
+                entries.split_off(entries.partition_point(|entry| entry.number < first_candidate));
+            Sides {
+                variant,
+                baseline: Measured::new(entries, rules),
+                candidate: Measured::new(candidate, rules),
+            }
+        };
+        let mut all: Vec<_> = case.into_iter().map(of_series).collect();
+        // A baseline of one kind that the candidate does not repeat serves all the candidate's kinds.
+        let has_candidate = all.iter().any(|sides| sides.candidate.launches() > 0);
+        let baselines: Vec<_> =
+            (0..all.len()).filter(|&index| !all[index].baseline.entries.is_empty()).collect();
+        if let [only] = baselines[..]
+            && has_candidate
+            && all[only].candidate.entries.is_empty()
+        {
+            let baseline = all.remove(only).baseline;
+            for sides in &mut all {
+                sides.baseline = baseline.clone();
+            }
+        }
+        if let Some(replaced) = first_recent.and_then(|first| replaced(&all, first)) {
+            for sides in all.iter_mut().filter(|sides| sides.baseline.entries.is_empty()) {
+                sides.baseline = replaced.clone();
+            }
+        }
+        let is_variant = |entry: &Entry| !entry.launch.report.variant.is_empty();
+        let only_variants =
+            has_candidate && all.iter().flat_map(|sides| &sides.candidate.entries).all(is_variant);
+        for sides in all {
+            let reason = if sides.baseline.entries.is_empty() {
+                Unjudged::Added
+            } else if sides.baseline.launches() == 0 {
+                Unjudged::Unmeasured
+            } else if only_variants
+                && sides.variant.is_empty()
+                && sides.candidate.entries.is_empty()
+                && !sides.baseline.entries.iter().any(is_variant)
+            {
+                Unjudged::Superseded
+            } else {
+                self.cases.push(sides);
+                continue;
+            };
+            self.unjudged.push((reason, sides));
+        }
+    }
+}
+
+/// The latest series that the candidate does not repeat, whose place a new one takes. One that ended
+/// long ago serves only if the candidate continues no series at all.
+fn replaced<'a>(all: &[Sides<'a>], first_recent: usize) -> Option<Measured<'a>> {
+    let continues = all.iter().any(|sides| sides.baseline.launches() > 0 && sides.candidate.launches() > 0);
+    let ended = all.iter().filter(|sides| sides.candidate.entries.is_empty());
+    let ended = ended.filter_map(|sides| Some((sides.baseline.entries.last()?.number, &sides.baseline)));
+    let (last, baseline) = ended.max_by_key(|&(last, _)| last)?;
+    (!continues || last >= first_recent).then(|| baseline.clone())
+}
+
+impl<'a> Sides<'a> {
+    /// The first result of either side, and its world size.
+    pub fn case(&self) -> (&'a CaseResult, usize) {
+        self.baseline.entries.first().unwrap_or_else(|| &self.candidate.entries[0]).case()
+    }
+
+    /// The pairs, if in order of time every two launches hold one of each side.
+    pub(super) fn paired(&self, metric: Metric) -> Option<Sample> {
+        let mut timed = Vec::new();
+        for (side, sign) in [(&self.baseline, -1.0), (&self.candidate, 1.0)] {
+            for reading in side.readings.all() {
+                let Entry { launch, result, .. } = side.entries[reading.launch];
+                let launch_ms = || Some(time::started(&launch.report)?.timestamp_millis() as f64);
+                let time = launch.turn.map(|turn| turn as f64).or(result.started_unix_ms).or_else(launch_ms);
+                timed.push((time?, sign, metric.badness(reading.value)));
+            }
+        }
+        timed.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let difference = |pair: &[(f64, f64, f64)]| match pair {
+            [(_, sign, first), (_, other_sign, second)] if sign != other_sign => {
+                Some(sign * (first - second))
+            }
+            _ => None,
+        };
+        timed.chunks(2).map(difference).collect::<Option<_>>().map(Sample::Paired)
+    }
+
+    pub(super) fn unpaired(&self, metric: Metric) -> Sample {
+        let badness =
+            |side: &Measured| side.readings.all().iter().map(|each| metric.badness(each.value)).collect();
+        Sample::unpaired(badness(&self.baseline), badness(&self.candidate))
+    }
+}

@@ -1,0 +1,90 @@
+//! `collbench import`: another tool's output as a report.
+
+use std::path::{Path, PathBuf};
+
+use crate::io::time::Time;
+use crate::io::{console, files, text, time};
+use crate::model::{Error, Report, Result, exit};
+use crate::results::analysis::compare::Input;
+use crate::results::import::{self, Hints};
+use crate::results::render;
+use crate::results::render::Format;
+
+#[derive(Debug, clap::Args)]
+pub struct Flags {
+    /// Output of nccl-tests (text or JSON), OSU, IMB, PARAM or the FB5 driver, or a folder of such files
+    file: PathBuf,
+    /// Where to write the report. Several runs of one case, or several world sizes, need a folder
+    #[arg(long, value_name = "PATH")]
+    json: Option<PathBuf>,
+    /// Names the run's column in a comparison
+    #[arg(long)]
+    label: Option<String>,
+    /// When the run started, if the file does not say: a date or a time, in UTC unless it has an offset
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    started_at: Option<Time>,
+    /// How to print it: table, json, csv, markdown, html, prometheus or benchmark-action
+    #[arg(long, default_value = "table")]
+    format: Format,
+    #[command(flatten)]
+    hints: Hints,
+}
+
+pub fn execute(flags: Flags) -> Result<u8> {
+    let loaded = import::load(std::slice::from_ref(&flags.file), &flags.hints)?;
+    let mut reports: Vec<Report> = loaded.into_iter().flat_map(|loaded| loaded.reports).collect();
+    let file = flags.file.display();
+    let faults = || reports.iter().filter_map(|report| report.fault.as_ref());
+    if reports.iter().all(|report| report.results.is_empty()) {
+        let cause =
+            faults().next().map_or(String::new(), |fault| format!("; its run failed: {}", fault.cause));
+        return Err(Error::usage(text::plain(&format!("{file} holds no results{cause}"))));
+    }
+    for fault in faults() {
+        console::tell(text::plain(&format!("{file} holds a run that failed: {}", fault.cause)));
+    }
+    for report in &mut reports {
+        report.label = flags.label.clone().or(report.label.take());
+        match (flags.started_at, time::started(report)) {
+            (Some(given), None) => import::set_start(report, given),
+            (Some(given), Some(stated)) if given != stated => {
+                let stated = time::rfc3339(stated);
+                console::tell(format_args!("--started-at was not used, because the file says {stated}"));
+            }
+            _ => {}
+        }
+    }
+    if let Some(path) = &flags.json {
+        save(&reports, path, &flags.file)?;
+    }
+    console::print(&render::reports(&[Input { path: file.to_string(), reports: &reports }], flags.format))?;
+    Ok(exit::DONE)
+}
+
+fn save(reports: &[Report], path: &Path, input: &Path) -> Result<()> {
+    let is_folder = files::is_folder(path);
+    if reports.len() > 1 && !is_folder {
+        return Err(Error::usage(format!(
+            "{} holds {} separate runs, each with its own report; give --json a folder, ending in /",
+            input.display(),
+            reports.len()
+        )));
+    }
+    if !is_folder
+        && path.canonicalize().is_ok_and(|path| input.canonicalize().is_ok_and(|input| input == path))
+    {
+        return Err(Error::usage(format!(
+            "--json {} would overwrite the input; choose another",
+            path.display()
+        )));
+    }
+    files::create_folder(if is_folder { path } else { path.parent().unwrap_or(path) })?;
+    let stem = input.file_stem().unwrap_or_default().to_string_lossy();
+    let numbered =
+        (1..).map(|number| path.join(format!("{}-{number:03}.json", stem.trim_start_matches('.'))));
+    let mut unused = numbered.filter(|file| file.symlink_metadata().is_err());
+    reports.iter().try_for_each(|report| {
+        let file = is_folder.then(|| unused.next()).flatten().unwrap_or_else(|| path.to_owned());
+        files::write(&file, render::json(report).as_bytes())
+    })
+}

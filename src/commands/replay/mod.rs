@@ -1,0 +1,175 @@
+//! `collbench replay`.
+
+mod listing;
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::experiment::measuring;
+use crate::experiment::output::Output;
+use crate::experiment::spec::{JobSettings, MethodSettings, Spec};
+use crate::experiment::step::{ModelFlags, Replay, Script, Source, Transformer, list};
+use crate::io::{console, files};
+use crate::job;
+use crate::job::launcher::{LaunchFlags, MOST_RANKS};
+use crate::measure::{Method, Setup, drive};
+use crate::model::{Error, MatmulType, Result, Timing, exit};
+use crate::results::render::Format;
+use crate::series::command as series;
+
+#[derive(Debug, clap::Args)]
+#[command(override_usage = "collbench replay [OPTIONS] <WORKLOAD>\n       \
+                            collbench replay [OPTIONS] --model <CONFIG.json>")]
+pub struct Flags {
+    /// A shipped workload (dlrm, ddp, fsdp, moe, parameter-server), a workload file, or a trace: one
+    /// file or a folder of them
+    #[arg(required_unless_present = "model")]
+    workload: Option<PathBuf>,
+    /// Run every matmul in float32, or on a GPU tf32, float16 or bfloat16
+    #[arg(long, value_name = "TYPE")]
+    mm_dtype: Option<MatmulType>,
+    /// List the operations, groups and bytes of a step for any --ranks, and start no rank
+    #[arg(long)]
+    dry_run: bool,
+    /// The rank that --dry-run lists [default: 0]
+    #[arg(long, value_name = "N")]
+    rank: Option<usize>,
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    job: JobSettings,
+    #[command(flatten)]
+    method: MethodSettings,
+    #[command(flatten)]
+    launch: LaunchFlags,
+}
+
+/// What `replay` adds to the spec.
+#[derive(Serialize)]
+pub struct Steps {
+    workload: String,
+    mm_dtype: Option<MatmulType>,
+    #[serde(flatten)]
+    model: Option<ModelFlags>,
+    #[serde(flatten)]
+    method: Method,
+}
+
+impl Flags {
+    pub fn resolve(&self) -> Result<Spec<Steps>> {
+        let Spec { setup, experiment: method, notes } = self.method.spec(&self.job, Timing::Isolated)?;
+        let workload = self.path().to_string_lossy().into_owned();
+        let model = self.model.model.is_some().then(|| self.model.clone());
+        Ok(Spec { setup, experiment: Steps { workload, mm_dtype: self.mm_dtype, model, method }, notes })
+    }
+
+    fn path(&self) -> &Path {
+        self.workload.as_ref().or(self.model.model.as_ref()).expect("the parser asks for one or the other")
+    }
+
+    fn source(&self) -> Result<Source> {
+        match &self.model.model {
+            Some(path) => Transformer::load(path, &self.model).map(|model| Source::Model(Box::new(model))),
+            None => Source::load(self.path()),
+        }
+    }
+
+    /// The ranks that the flags ask for. A launcher may start another number.
+    fn world_size(&self) -> Option<usize> {
+        self.launch.ranks.map(|ranks| ranks.saturating_mul(self.launch.nodes.unwrap_or(1)))
+    }
+
+    fn script(&self, source: Source, world_size: usize) -> Result<Script> {
+        let mut script = match source {
+            Source::Workload(workload) if self.dry_run => workload.outline(world_size),
+            source => source.into_script(world_size),
+        }?;
+        if let Some(dtype) = self.mm_dtype {
+            script.set_matmul_type(dtype);
+        }
+        Ok(script)
+    }
+}
+
+pub fn execute(flags: Flags) -> Result<u8> {
+    if flags.dry_run || flags.model.save_workload.is_some() {
+        return dry_run(&flags);
+    }
+    if flags.rank.is_some() {
+        return Err(Error::usage("--rank is for --dry-run; to set the number of ranks, use --ranks"));
+    }
+    let (spec, source) = (flags.resolve()?, flags.source()?);
+    let mut job = measuring::job("replay", &spec, &flags.job, &flags.launch);
+    if let Some(code) = series::execute(&mut job, &flags.job, &flags.method, source.world_size())? {
+        return Ok(code);
+    }
+    job.default_ranks = source.world_size().unwrap_or(job.default_ranks);
+    job.threads_per_rank = source.threads(flags.world_size().unwrap_or(job.default_ranks));
+    job::execute(job, |session| {
+        let mut monitor = Output::new(&flags.job, false).monitor(session)?;
+        let mut script = flags.script(source, session.place.world_size)?;
+        if flags.model.model.is_some()
+            && flags.mm_dtype.is_none()
+            && check_matmuls(&script, &spec.setup).is_err()
+        {
+            script.set_matmul_type(MatmulType::Float32);
+            script
+                .assumptions
+                .push("the matmuls ran in float32, since the model's type needs a GPU".to_owned());
+        }
+        check_matmuls(&script, &spec.setup)?;
+        let digests = session.control.all_gather(script.digest())?;
+        if let Some(rank) = digests.iter().position(|digest| *digest != digests[0]) {
+            return Err(Error::usage(format!(
+                "rank {rank} and rank 0 read different steps from {}; give every host the same files",
+                flags.path().display()
+            )));
+        }
+        measuring::begin(session, &spec, &flags.job)?;
+        script.about.iter().filter(|_| session.place.rank == 0).for_each(console::tell);
+        let step = [Replay::new(&script, session.place)];
+
+        spec.setup.with_backends(session, |backends| {
+            drive(session, backends, &spec.experiment.method, &step, &mut monitor, |_| Ok(()))
+        })?;
+        Ok(exit::DONE)
+    })
+}
+
+fn dry_run(flags: &Flags) -> Result<u8> {
+    let format = flags.job.format();
+    if format == Format::Html || format.is_for_dashboards() {
+        return Err(Error::usage("--dry-run prints table, json, csv or markdown; choose one with --format"));
+    }
+    if flags.job.json.is_some() {
+        return Err(Error::usage("--dry-run has no report for --json; use --format json --output FILE"));
+    }
+    let source = flags.source()?;
+    let (world_size, rank) =
+        (flags.world_size().or(source.world_size()).unwrap_or(2), flags.rank.unwrap_or(0));
+    if !(1..=MOST_RANKS).contains(&world_size) {
+        return Err(Error::usage(format!("a job has 1 to {MOST_RANKS} ranks, not {world_size}")));
+    }
+    if rank >= world_size {
+        return Err(Error::usage(format!("--rank {rank}: the {world_size} ranks are numbered from 0")));
+    }
+    let saved = match (&source, &flags.model.save_workload) {
+        (Source::Model(model), Some(path)) => Some((path, model.workload_file(world_size, flags.mm_dtype)?)),
+        _ => None,
+    };
+    let listing = list(&flags.script(source, world_size)?, rank, world_size);
+    saved.map_or(Ok(()), |(path, text)| files::write(path, text.as_bytes()))?;
+    console::print_to(flags.job.output.as_deref(), &listing::listing(&listing, format))?;
+    Ok(exit::DONE)
+}
+
+fn check_matmuls(script: &Script, setup: &Setup) -> Result<()> {
+    let for_gpu = script.matmuls.items.iter().find(|(_, matmul)| matmul.dtype != MatmulType::Float32);
+    setup.on_cpu().zip(for_gpu).map_or(Ok(()), |(backend, (_, matmul))| {
+        Err(Error::usage(format!(
+            "{} matmuls need a GPU, and {backend} runs on the CPU; pass --mm-dtype float32",
+            matmul.dtype
+        )))
+    })
+}

@@ -1,0 +1,172 @@
+//! The step of a transformer, built from its Hugging Face config and written as a workload.
+
+mod block;
+mod config;
+mod entry;
+mod flags;
+mod pipeline;
+mod plan;
+mod stage;
+
+use std::path::Path;
+
+use config::Architecture;
+pub use flags::ModelFlags;
+use plan::Plan;
+use stage::Stage;
+
+use super::workload::LARGEST_FILE_BYTES;
+use super::{Script, Workload};
+use crate::io::files::read_text;
+use crate::model::{DType, Error, MatmulType, Result};
+
+const LARGEST_CONFIG_BYTES: u64 = 16 << 20;
+
+pub struct Transformer {
+    name: String,
+    model: Architecture,
+    flags: ModelFlags,
+    /// For the fewest ranks that the flags allow.
+    least: Plan,
+}
+
+impl Transformer {
+    /// `path` is the config, or a folder that has one.
+    pub fn load(path: &Path, flags: &ModelFlags) -> Result<Self> {
+        let path = &if path.is_dir() { path.join("config.json") } else { path.to_owned() };
+        if !path.exists() {
+            return Err(Error::usage(format!(
+                "there is no {}; download the model's config.json, and give its path to --model",
+                path.display()
+            )));
+        }
+        let saved = flags.save_workload.as_ref().and_then(|saved| saved.canonicalize().ok());
+        if saved.is_some() && saved == path.canonicalize().ok() {
+            return Err(Error::usage(
+                "--save-workload would replace the model's config; give it another file",
+            ));
+        }
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        Self::parse(&stem, &read_text(path, LARGEST_CONFIG_BYTES)?, flags)
+            .map_err(|error| error.context(path.display()))
+    }
+
+    pub fn parse(stem: &str, text: &str, flags: &ModelFlags) -> Result<Self> {
+        let model = Architecture::parse(text).map_err(Error::usage)?;
+        let least = Plan::new(&model, flags, None).map_err(Error::usage)?;
+        let name = format!("{} {}", if stem == "config" { model.kind } else { stem }, least.phase);
+        Ok(Self { name, model, flags: flags.clone(), least })
+    }
+
+    /// The ranks to start where nothing says how many, if the flags split the model.
+    pub fn world_size(&self) -> Option<usize> {
+        let ModelFlags { tp, pp, dp, fsdp, ep, .. } = self.flags;
+        tp.or(pp).or(dp).or(fsdp.flatten()).or(ep).map(|_| self.least.world_size())
+    }
+
+    /// The most threads that a rank keeps busy in a job of this size, which may be a wrong guess.
+    pub fn threads(&self, world_size: usize) -> usize {
+        let plan = self.plan(world_size).unwrap_or_else(|_| self.least.clone());
+        let holders = [false, true].map(|of_experts| plan.holders(of_experts && plan.ep > 1));
+        let groups =
+            holders.iter().flat_map(|each| [Some(each.shards), plan.trains().then_some(each.copies)]);
+        let streams = groups.flatten().filter(|group| group.size > 1).map(|group| group.stream);
+        1 + std::collections::HashSet::<usize>::from_iter(streams).len()
+    }
+
+    pub fn script(&self, world_size: usize) -> Result<Script> {
+        let plan = self.plan(world_size)?;
+        let too_large = |error: Error| {
+            error.context(
+                "the model's step is too large; lower --batch, --seq-len, --layers or --microbatches",
+            )
+        };
+        let workload = Workload::parse(&self.name, &self.text(&plan, None)?).map_err(too_large)?;
+        let mut script = workload.script(world_size).map_err(too_large)?;
+        (script.about, script.assumptions) = (Some(self.about(&plan)), self.assumptions(&plan));
+        Ok(script)
+    }
+
+    pub fn workload_file(&self, world_size: usize, matmuls: Option<MatmulType>) -> Result<String> {
+        let text = self.text(&self.plan(world_size)?, matmuls)?;
+        if text.len() as u64 > LARGEST_FILE_BYTES {
+            return Err(Error::usage(format!(
+                "the workload would be over the limit of {} MiB; lower --pp, or add --no-matmuls",
+                LARGEST_FILE_BYTES >> 20
+            )));
+        }
+        Ok(text)
+    }
+
+    fn plan(&self, world_size: usize) -> Result<Plan> {
+        Plan::new(&self.model, &self.flags, Some(world_size)).map_err(Error::usage)
+    }
+
+    /// The step is played from this same text, so a saved workload cannot differ from it.
+    fn text(&self, plan: &Plan, matmuls: Option<MatmulType>) -> Result<String> {
+        let matmuls = matmuls.unwrap_or(match plan.dtype {
+            DType::Float16 => MatmulType::Float16,
+            DType::BFloat16 => MatmulType::BFloat16,
+            _ => MatmulType::Float32,
+        });
+        let lines =
+            entry::lines(&pipeline::step(&self.model, plan), (!self.flags.no_matmuls).then_some(matmuls), 1);
+        if lines.is_empty() {
+            return Err(Error::usage(
+                "these ranks exchange nothing, so --no-matmuls leaves no step; split the model with --tp or --pp",
+            ));
+        }
+        let notes = self.assumptions(plan).into_iter().map(|note| format!("# Note: {note}.\n"));
+        let (about, notes, ranks) = (self.about(plan), String::from_iter(notes), plan.world_size());
+        Ok(format!("# {about}\n{notes}world_size = {ranks}\nstep = [\n{lines}]\n"))
+    }
+
+    /// Of the whole model, however it is split or shortened.
+    fn parameters(&self) -> u128 {
+        let layers = 0..self.model.layers.len();
+        let whole = Plan { tp: 1, pp: 1, fsdp: 1, dp: 1, ep: 1, layers, ..self.least.clone() };
+        Stage::new(&self.model, &whole, 0).parameters()
+    }
+
+    fn about(&self, plan: &Plan) -> String {
+        format!("{} with {} parameters, {plan}", self.model.kind, self.parameters())
+    }
+
+    fn assumptions(&self, plan: &Plan) -> Vec<String> {
+        let (model, all) = (&self.model, self.model.layers.len());
+        let window = model.attention.window.filter(|&window| window < plan.seq_len && !self.flags.no_matmuls);
+        let own = [
+            (model.dtype.is_none() && self.flags.dtype.is_none())
+                .then(|| "the config names no type, so float32 is used; --dtype sets another".to_owned()),
+            (plan.layers.len() < all)
+                .then(|| format!("the step has only {} of the model's {all} layers", plan.layers.len())),
+            self.flags
+                .no_matmuls
+                .then(|| "the step has no matmuls, so none of its calls is hidden by one".into()),
+            (1..plan.seq_len).contains(&model.positions).then(|| {
+                format!(
+                    "the model has only {} positions; --seq-len sets a length that it can take",
+                    model.positions
+                )
+            }),
+            (plan.ep > 1).then(|| "tokens are spread evenly over the experts, which is the best case".into()),
+            window
+                .map(|window| format!("attention is played in full, without its window of {window} tokens")),
+        ];
+        model.assumptions.iter().cloned().chain(own.into_iter().flatten()).collect()
+    }
+}
+
+/// Reads any text as a config, and builds a step that is split in every way.
+#[cfg(feature = "unstable-internals")]
+pub fn fuzz(text: &str) {
+    for ep in [None, Some(2)] {
+        let (two, fsdp) = (Some(2), ep.map(Some));
+        let flags = ModelFlags { tp: two, pp: two, dp: two, layers: two, fsdp, ep, ..ModelFlags::default() };
+        let _ =
+            Transformer::parse("fuzz", text, &flags).and_then(|model| model.script(model.least.world_size()));
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,116 @@
+//! A diagnosis in short, for a pre-flight check.
+
+use crate::io::text;
+use crate::model::{Diagnosis, Report, Suspect, SuspectKind};
+
+/// As in `host node3` or `the link node1 - node4`.
+pub fn short_name(report: &Report, suspect: &Suspect) -> String {
+    let hosts = hosts_of(report, suspect);
+    let ranks = || text::list(&suspect.ranks);
+    match (suspect.kind, &hosts[..]) {
+        (SuspectKind::Host, _) => format!("host {}", hosts.join(", ")),
+        (SuspectKind::Rank, _) => format!("rank {} on {}", ranks(), hosts.join(", ")),
+        (SuspectKind::Link, [host]) => format!("the link between ranks {} on {host}", ranks()),
+        (SuspectKind::Link, _) => format!("the link between {}", hosts.join(" and ")),
+    }
+}
+
+pub fn hosts_of<'a>(report: &'a Report, suspect: &Suspect) -> Vec<&'a str> {
+    text::distinct(suspect.ranks.iter().filter_map(|&rank| Some(report.ranks.get(rank)?.host.as_str())))
+}
+
+fn groups(groups: &[Vec<String>]) -> String {
+    text::list(groups.iter().map(|group| format!("[{}]", text::some_of(group))))
+}
+
+/// A sentence for each trunk that was found, and one for congestion.
+pub fn network(diagnosis: &Diagnosis) -> Vec<String> {
+    let mut lines = Vec::new();
+    for neighbours in diagnosis.classes.windows(2).filter(|classes| !classes[1].groups.is_empty()) {
+        let [near, far] = neighbours else { continue };
+        let mut line = format!("A trunk joins {}", groups(&far.groups));
+        if let Some((far_rate, near_rate)) = far.alone_gb_per_s.zip(near.alone_gb_per_s) {
+            let share = text::percent(far_rate / near_rate);
+            line += &format!(
+                ": a pair across it has {} GB/s, or {share} of a pair {}",
+                text::figure(far_rate),
+                near.name
+            );
+        }
+        lines.push(line + ". Its pairs were judged against each other.");
+    }
+    let Some(congestion) = &diagnosis.congestion else { return lines };
+    let Some(worst) = congestion.pairs.iter().min_by(|a, b| a.share().total_cmp(&b.share())) else {
+        return lines;
+    };
+    let congested = congestion.pairs.iter().filter(|pair| pair.is_congested()).count();
+    let cause = match &congestion.groups[..] {
+        [] => "They point to no one trunk; a thin spine can do that, and so can hosts that share CPUs."
+            .to_owned(),
+        sides => format!("The trunk between {} is oversubscribed.", groups(sides)),
+    };
+    lines.push(match congested {
+        0 => format!(
+            "With all hosts sending at once, each pair kept at least {} of its bandwidth alone.",
+            text::percent(worst.share().min(1.0))
+        ),
+        _ => format!(
+            "Congestion: with all hosts sending at once, {congested} of {} lost bandwidth, and {} kept only {}. {cause}",
+            text::count(congestion.pairs.len(), "pair"),
+            worst.hosts.join(" with "),
+            text::percent(worst.share())
+        ),
+    });
+    lines
+}
+
+/// The outcome of a diagnosis whose tests are over. It starts with PASS or FAIL.
+pub fn line(report: &Report, diagnosis: &Diagnosis) -> String {
+    let hosts = text::distinct(report.ranks.iter().map(|rank| &rank.host)).len().max(diagnosis.hosts.len());
+    let among = format!("among {} on {}", text::count(report.world_size, "rank"), text::count(hosts, "host"));
+    let mut parts = vec![match report.suspects.len() {
+        0 => format!("no suspect {among}"),
+        count => {
+            let names = text::some_of(report.suspects.iter().map(|suspect| short_name(report, suspect)));
+            format!("{} {among}: {names}", text::count(count, "suspect"))
+        }
+    }];
+    if !diagnosis.below_link_rate.is_empty() {
+        parts
+            .insert(0, format!("{} below --link-rate", text::count(diagnosis.below_link_rate.len(), "host")));
+    }
+    if diagnosis.classes.iter().any(|class| !class.groups.is_empty()) {
+        parts.push("a slower trunk".to_owned());
+    }
+    if diagnosis.congestion.iter().flat_map(|congestion| &congestion.pairs).any(|pair| pair.is_congested()) {
+        parts.push("congestion".to_owned());
+    }
+    parts.extend((!diagnosis.doubts.is_empty()).then(|| text::count(diagnosis.doubts.len(), "doubt")));
+    let passes = report.suspects.is_empty() && report.limit_failures.is_empty();
+    format!("{}: {}", if passes { "PASS" } else { "FAIL" }, parts.join("; "))
+}
+
+/// The hosts to keep out of a job, as Slurm's `--exclude` takes them. Both ends of a link are listed,
+/// since either may hold the fault, and so is the host that a failed run blames.
+pub fn exclude(report: &Report) -> String {
+    let blank = Diagnosis::default();
+    let diagnosis = report.diagnosis.as_ref().unwrap_or(&blank);
+    // If every host misses the rate, leaving some out mends nothing.
+    let slow =
+        diagnosis.below_link_rate.iter().filter(|_| diagnosis.below_link_rate.len() < diagnosis.hosts.len());
+    let others = slow.chain(report.fault.iter().flat_map(|fault| &fault.host)).map(String::as_str);
+    let names =
+        report.suspects.iter().flat_map(|suspect| hosts_of(report, suspect)).chain(others).map(|name| {
+            let known = diagnosis
+                .hosts
+                .iter()
+                .find(|host| host.name == name)
+                .and_then(|host| host.slurm_name.as_deref());
+            // Slurm knows a host by its short name, and a shell must find nothing to expand in it.
+            let short = known.unwrap_or_else(|| name.split('.').next().unwrap_or(name));
+            short.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_")
+        });
+    let mut names = text::distinct(names);
+    names.sort();
+    names.join(",")
+}
