@@ -1,0 +1,1 @@
+//! No output replaces an input, another output or a good earlier result.

@@ -1,0 +1,1 @@
+//! No secret reaches a log, a report, a page or a metric.

@@ -1,0 +1,1 @@
+//! Wrong data is never a result.
