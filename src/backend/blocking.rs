@@ -79,6 +79,7 @@ pub fn info<'a>(
     Ok(BackendInfo {
         name: entry.name.to_owned(),
         implementation: implementation.to_owned(),
+        library: crate::model::Library::from_banner(implementation),
         device: context.device,
         clock: ClockKind::Host,
         details: details.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),

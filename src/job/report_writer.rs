@@ -113,6 +113,9 @@ impl ReportWriter {
     pub fn close(&self, ending: &Ending, present: &Presenter) -> u8 {
         let report = &mut lock(&self.state).report;
         (report.status, report.fault) = (ending.status(), ending.fault.clone());
+        if ending.code == crate::model::exit::WRONG_DATA {
+            report.note_wrong_data();
+        }
         let mut code = ending.code;
         let mut finish_step = |outcome: Result<()>| {
             let error = outcome.err();

@@ -37,6 +37,7 @@ impl Library for Idle {
         BackendInfo {
             name: "idle".to_owned(),
             implementation: "an empty operation".to_owned(),
+            library: Default::default(),
             device: DeviceKind::Cpu,
             clock: ClockKind::Host,
             details: Default::default(),

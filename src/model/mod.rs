@@ -12,6 +12,7 @@ mod kernel;
 mod key;
 mod latency;
 mod layout;
+mod library;
 mod lock;
 mod names;
 mod numbers;
@@ -31,8 +32,8 @@ pub use case::{Case, Pattern};
 pub use collections::grouped;
 pub use collective::Collective;
 pub use diagnosis::{
-    Congestion, Diagnosis, GpuLinks, HostFacts, LinkShare, LoadedPair, Nvlinks, PairClass, PairFigures, Pcie,
-    Port, PortKind, RankFigures, Spell, Suspect, SuspectKind, Watch,
+    Congestion, Diagnosis, GpuLinks, HostFacts, LinkShare, LoadedPair, Nvlinks, Outcome, PairClass,
+    PairFigures, Pcie, Port, PortKind, RankFigures, Spell, Suspect, SuspectKind, Watch,
 };
 pub use dtype::{DType, ReduceOp};
 pub use error::{Error, ErrorKind, Result, SentError};
@@ -41,6 +42,7 @@ pub use kernel::{Kernel, Matmul, MatmulType};
 pub use key::{CaseKey, KeyField};
 pub use latency::{Latency, LatencyHistogram};
 pub use layout::{Exchange, Layout, Origin, Part, Side};
+pub use library::Library;
 pub use lock::lock;
 pub(crate) use names::named_enum;
 pub use numbers::{mean, median, stable_hash, student_t};
@@ -50,6 +52,7 @@ pub use progress::{Phase, Progress, Snapshot};
 pub use quantities::{parse_duration, parse_link_rate, parse_percent};
 pub use report::{
     BackendInfo, Fault, GpuInfo, REPORT_FORMAT, REPORT_VERSION, RankInfo, Report, Skipped, Source, Status,
+    WrongData,
 };
 pub use result::{CaseResult, ComputeResult, Interval, OverlapResult, Precision};
 pub use settings::{Buffers, ClockKind, DeviceKind, Like, Mode, Pages, Placement, Register, Timing};

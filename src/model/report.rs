@@ -6,11 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CaseResult, ClockKind, DType, DeviceKind, Diagnosis, Phase, Placement, ReduceOp, Suspect, named_enum,
+    CaseResult, ClockKind, DType, DeviceKind, Diagnosis, Library, Phase, Placement, ReduceOp, Suspect,
+    named_enum,
 };
 
 pub const REPORT_FORMAT: &str = "collbench-report";
-pub const REPORT_VERSION: u32 = 1;
+pub const REPORT_VERSION: u32 = 2;
 
 named_enum! {
     /// `running` marks a checkpoint, whose writer may have died.
@@ -30,7 +31,11 @@ pub struct Report {
     pub version: u32,
     pub status: Status,
     pub world_size: usize,
+    /// No case that gave wrong values is among these.
     pub results: Vec<CaseResult>,
+    /// The cases that gave wrong values. They have no figures.
+    #[serde(default)]
+    pub wrong_data: Vec<WrongData>,
     /// Figures so far of a soak run that had not ended.
     #[serde(default)]
     pub unfinished: Vec<CaseResult>,
@@ -79,6 +84,9 @@ pub struct Report {
     pub startup_ms: BTreeMap<String, f64>,
     /// What the host timing loop spends on one iteration of an empty operation.
     pub harness_cost_us: Option<f64>,
+    /// The file that it was read from.
+    #[serde(skip)]
+    pub file: Option<String>,
 }
 
 impl Report {
@@ -90,6 +98,7 @@ impl Report {
             status: Status::Running,
             world_size,
             results: Vec::new(),
+            wrong_data: Vec::new(),
             unfinished: Vec::new(),
             skipped: Vec::new(),
             fault: None,
@@ -111,7 +120,54 @@ impl Report {
             environment: BTreeMap::new(),
             startup_ms: BTreeMap::new(),
             harness_cost_us: None,
+            file: None,
         }
+    }
+
+    /// Whose code gave one of its results. Another tool's log states that only in the library's own words.
+    pub fn library(&self, result: &CaseResult) -> Option<Library> {
+        let opened = self.backends.iter().find(|backend| backend.name == result.backend);
+        let stated = || result.implementation.as_deref().map(Library::from_banner);
+        opened.map(|backend| backend.library.clone()).or_else(stated)
+    }
+
+    /// Records that its fault was wrong data, which spoils the figures of the case in hand.
+    pub fn note_wrong_data(&mut self) {
+        self.wrong_data.extend(self.fault.iter().map(|fault| WrongData {
+            rank: fault.rank,
+            evidence: fault.cause.clone(),
+            ..WrongData::default()
+        }));
+        self.unfinished.clear();
+    }
+}
+
+/// A case that gave wrong values, or that may have. A field is null where only `evidence` tells.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WrongData {
+    pub backend: Option<String>,
+    pub collective: Option<String>,
+    pub bytes: Option<u64>,
+    pub dtype: Option<DType>,
+    pub op: Option<ReduceOp>,
+    pub placement: Option<Placement>,
+    /// How many values were wrong.
+    pub wrong_values: Option<u64>,
+    /// A rank that had some.
+    pub rank: Option<usize>,
+    /// Whether the run is known to have had wrong values, but not whether this case did.
+    #[serde(default)]
+    pub uncertain: bool,
+    /// What was seen.
+    pub evidence: String,
+}
+
+impl WrongData {
+    /// Takes the place of a result.
+    pub fn instead_of(self, result: CaseResult) -> Self {
+        let CaseResult { backend, collective, bytes, dtype, op, placement, .. } = result;
+        let (backend, collective, bytes) = (Some(backend), Some(collective.to_string()), Some(bytes));
+        Self { backend, collective, bytes, dtype, op, placement, ..self }
     }
 }
 
@@ -168,6 +224,7 @@ pub struct BackendInfo {
     pub name: String,
     /// Whose code runs, with its version, in a few words.
     pub implementation: String,
+    pub library: Library,
     pub device: DeviceKind,
     pub clock: ClockKind,
     /// Library files and versions, platform and transport, as rank 0 found them.

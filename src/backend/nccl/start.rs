@@ -83,6 +83,7 @@ fn describe(context: &Context, gpu: Gpu, communicators: &Communicators) -> Resul
     let mut info = BackendInfo {
         name: ENTRY.name.to_owned(),
         implementation: format!("NCCL {}", nccl.version),
+        library: crate::model::Library { name: "NCCL".to_owned(), version: Some(nccl.version.to_string()) },
         device: DeviceKind::Cuda,
         clock: if context.tuning.blocking { ClockKind::Host } else { ClockKind::CudaEvent },
         details: BTreeMap::from_iter(known),

@@ -165,6 +165,10 @@ impl Worker {
         let info = BackendInfo {
             name: name.to_owned(),
             implementation,
+            library: crate::model::Library {
+                name: framework.title.to_owned(),
+                version: Some(numbers.join(" and ")),
+            },
             device,
             clock: if device == Cpu { ClockKind::Host } else { framework.gpu_clock },
             details,

@@ -119,11 +119,11 @@ impl Outcome {
         remarks.section("Not kept", &self.removed);
         remarks.section("Not settled", &self.untried);
         remarks.section("Where the library breaks its guidelines", &self.guidelines);
-        Page { conclusions, tables, remarks, ..Page::default() }
+        Page { verdict: conclusions, table: tables, details: remarks, ..Page::default() }
     }
 
     pub fn text(&self) -> String {
-        self.page().into_document().text()
+        self.page().into_document(true).text()
     }
 
     /// The plots are of the launches that are the evidence.

@@ -12,6 +12,10 @@ named_enum! {
     SuspectKind as "kind of suspect" { Rank = "rank", Host = "host", Link = "link" }
 }
 
+named_enum! {
+    Outcome as "outcome" { Pass = "pass", Fail = "fail" }
+}
+
 /// A part of the cluster that stayed slow or lossy when tested alone, that was slow at times while
 /// it was watched, or whose links are set up worse than those of the other hosts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -80,6 +84,9 @@ pub struct Diagnosis {
     /// The hosts that reached too little of `--link-rate`.
     #[serde(default)]
     pub below_link_rate: Vec<String>,
+    /// Null until the tests are over.
+    #[serde(default)]
+    pub outcome: Option<Outcome>,
     /// The outcome in one line, once the tests are over.
     #[serde(default)]
     pub verdict: Option<String>,

@@ -2,6 +2,7 @@
 
 mod foreign;
 mod history;
+mod migrations;
 mod report;
 
 use std::fs::File;
@@ -120,7 +121,9 @@ fn load_file(path: &Path, hints: &Hints) -> Result<Option<Vec<Report>>> {
             .map_err(|error| report::json_error(&error)),
         parsed => parsed,
     };
-    parsed.map_err(|error| error.context(path.display()))
+    let mut reports = parsed.map_err(|error| error.context(path.display()))?;
+    reports.iter_mut().flatten().for_each(|report| report.file = Some(path.display().to_string()));
+    Ok(reports)
 }
 
 /// `None` if the text is in no format that we know. The file's name may say what its text does not.

@@ -4,14 +4,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::migrations::MIGRATIONS;
 use crate::model::{Error, REPORT_FORMAT, REPORT_VERSION, Report, Result};
 
 /// serde_json's own limit, which it does not export.
 const MAX_DEPTH: usize = 128;
-
-/// Entry N turns a report of version N + 1 into the next version. A new version does not compile
-/// without its entry.
-const MIGRATIONS: [fn(&mut Value); REPORT_VERSION as usize - 1] = [];
 
 /// The part of a report that every version keeps.
 #[derive(Deserialize)]
@@ -50,8 +47,12 @@ fn objects<T: DeserializeOwned>(text: &str) -> serde_json::Result<Vec<T>> {
 
 fn migrate(text: &str, headings: &[Heading]) -> serde_json::Result<Vec<Report>> {
     let upgrade = |(mut report, heading): (Value, &Heading)| {
-        for migration in &MIGRATIONS[heading.version as usize - 1..] {
-            migration(&mut report);
+        if report.is_object() {
+            MIGRATIONS[heading.version as usize - 1..]
+                .iter()
+                .copied()
+                .flatten()
+                .for_each(|step| step(&mut report));
         }
         Ok(Report { version: REPORT_VERSION, ..serde_json::from_value(report)? })
     };
@@ -103,8 +104,8 @@ fn check(report: &Report) -> Result<()> {
 #[test]
 fn a_newer_version_is_named_whatever_became_of_its_fields() {
     let current = serde_json::to_string(&Report::new("run", 2)).unwrap();
-    let newer = r#"{"results": "moved", "format": "collbench-report", "version": 2}"#;
+    let newer = r#"{"results": "moved", "format": "collbench-report", "version": 3}"#;
     for text in [newer.to_owned(), format!("{current}\n{newer}"), format!("[{current}, {newer}]")] {
-        assert!(parse(&text).unwrap_err().message.contains("version 2 is newer"), "{text}");
+        assert!(parse(&text).unwrap_err().message.contains("version 3 is newer"), "{text}");
     }
 }

@@ -22,31 +22,31 @@ pub struct Document {
     blocks: Vec<Block>,
 }
 
-/// A document in parts, because HTML puts the remarks and its charts before the long tables.
+/// What a command says, in the order in which a reader needs it.
 #[derive(Clone, Default, Serialize)]
 pub struct Page {
-    pub conclusions: Document,
-    pub summary: Document,
-    pub tables: Document,
-    pub remarks: Document,
+    /// Wrong data, failed runs and whatever else must be read before any figure. One line each.
+    pub faults: Document,
+    pub verdict: Document,
+    /// What to do next.
+    pub next: Document,
+    /// The one table. HTML shows the charts that are added here.
+    pub table: Document,
+    /// Text and Markdown print these only under `--details`, and HTML folds them.
+    pub details: Document,
 }
 
 impl Page {
-    pub fn into_document(self) -> Document {
-        let parts = [self.conclusions, self.summary, self.tables, self.remarks];
-        Document { blocks: parts.into_iter().flat_map(|part| part.blocks).collect() }
-    }
-
-    /// Gives every grid the form that is meant for people.
-    pub fn into_readable(mut self) -> Self {
-        for part in [&mut self.conclusions, &mut self.summary, &mut self.tables, &mut self.remarks] {
-            for block in &mut part.blocks {
-                if let Block::Grid(grid) = block {
-                    *grid = std::mem::take(grid).into_readable();
-                }
-            }
+    /// Without the details, it ends by saying that there are some.
+    pub fn into_document(self, with_details: bool) -> Document {
+        let mut document = Document::default();
+        [self.faults, self.verdict, self.next, self.table].into_iter().for_each(|part| document.append(part));
+        if with_details {
+            document.append(self.details);
+        } else if self.details.without_charts().next().is_some() {
+            document.lines(["More: --details"]);
         }
-        self
+        document
     }
 }
 

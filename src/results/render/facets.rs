@@ -80,9 +80,7 @@ impl Facets {
                 Role::Extra(5)
             });
         }
-        grid.numbers("bytes", results().map(|result| result.bytes))
-            .readable("bytes", results().map(|result| self.size(result.bytes)))
-            .role(Role::Key);
+        grid.numbers("bytes", results().map(|result| self.size(result.bytes))).role(Role::Key);
         for field in &self.varying {
             let cells = cases.iter().map(|(result, ranks)| text::optional(field.of(result, *ranks)));
             grid.words(field.name(), cells).role(Role::Key);

@@ -26,9 +26,6 @@ pub(super) struct Column {
     marked: Vec<bool>,
     #[serde(skip)]
     pub role: Role,
-    /// The heading and cells for people, where they differ from those that a script may read.
-    #[serde(skip)]
-    readable: Option<(String, Vec<String>)>,
 }
 
 /// Built a column at a time, so that a heading sits beside the code that fills it. An empty cell
@@ -46,14 +43,7 @@ impl Grid {
     /// Adds a left-aligned column.
     pub fn words(&mut self, heading: &str, cells: impl IntoIterator<Item = impl ToString>) -> &mut Self {
         let (heading, cells, role) = (text::plain(heading), harmless(cells), Role::Figure);
-        self.columns.push(Column {
-            heading,
-            numeric: false,
-            cells,
-            marked: Vec::new(),
-            role,
-            readable: None,
-        });
+        self.columns.push(Column { heading, numeric: false, cells, marked: Vec::new(), role });
         self
     }
 
@@ -62,15 +52,9 @@ impl Grid {
         self.words(heading, cells).change_last(|column| column.numeric = true)
     }
 
-    /// Adds a column of microseconds. For people, each cell has its own unit and the heading has none.
-    pub fn times(&mut self, heading: &str, times: impl Iterator<Item = Option<f64>> + Clone) -> &mut Self {
-        self.numbers(&format!("{heading} us"), times.clone().map(text::optional_figure))
-            .readable(heading, times.map(|us| text::optional(us.map(text::time))))
-    }
-
-    /// Gives the last column the form that it takes in a terminal and in HTML.
-    pub fn readable(&mut self, heading: &str, cells: impl IntoIterator<Item = impl ToString>) -> &mut Self {
-        self.change_last(|column| column.readable = Some((text::plain(heading), harmless(cells))))
+    /// Adds a column of times, which are given in microseconds. Each cell has its own unit.
+    pub fn times(&mut self, heading: &str, times: impl IntoIterator<Item = Option<f64>>) -> &mut Self {
+        self.numbers(heading, times.into_iter().map(|us| text::optional(us.map(text::time))))
     }
 
     /// Sets the role of the last column.
@@ -85,15 +69,6 @@ impl Grid {
 
     fn change_last(&mut self, change: impl FnOnce(&mut Column)) -> &mut Self {
         self.columns.last_mut().map(change);
-        self
-    }
-
-    pub fn into_readable(mut self) -> Self {
-        for column in &mut self.columns {
-            if let Some(readable) = column.readable.take() {
-                (column.heading, column.cells) = readable;
-            }
-        }
         self
     }
 
@@ -114,12 +89,11 @@ impl Grid {
         std::iter::once(headings).chain(rows).collect()
     }
 
-    /// Aligned text. Given a width, it is made readable and fitted to that width.
+    /// Aligned text, fitted to the width if there is one.
     pub fn text(&self, width: Option<usize>) -> String {
-        let grid = if width.is_some() { &self.clone().into_readable() } else { self };
-        let layout = Layout::new(grid, width);
-        let parts = layout.divided(width).into_iter().map(|part| part.heading() + &part.rows(grid));
-        let notes = layout.left_out(grid).into_iter().map(|note| text::wrapped(&note, "", width));
+        let layout = Layout::new(self, width);
+        let parts = layout.divided(width).into_iter().map(|part| part.heading() + &part.rows(self));
+        let notes = layout.left_out(self).into_iter().map(|note| text::wrapped(&note, "", width));
         Vec::from_iter(parts).join("\n") + &String::from_iter(notes)
     }
 

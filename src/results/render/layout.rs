@@ -135,7 +135,7 @@ mod tests {
     fn grid() -> Grid {
         let mut grid = Grid::default();
         grid.words("case", ["a", "b"]).role(Role::Key);
-        grid.times("p50", [Some(2.0), Some(2500.0)].into_iter());
+        grid.times("p50", [Some(2.0), Some(2500.0)]);
         grid.numbers("max", [7, 8]).role(Role::Extra(1));
         grid.numbers("bandwidth", [1, 2]);
         grid.words("validated", ["yes", "yes"]).role(Role::Extra(9));
@@ -144,7 +144,7 @@ mod tests {
 
     #[test]
     fn a_narrow_table_says_what_it_left_out() {
-        assert!(grid().text(None).starts_with("case  p50 us  max  bandwidth  validated\n"));
+        assert!(grid().text(None).starts_with("case      p50  max  bandwidth  validated\n"));
         let expected =
             "case      p50  max  bandwidth\na     2.00 µs    7          1\nb     2.50 ms    8          2\n";
         assert_eq!(grid().text(Some(30)), format!("{expected}In every row: validated yes\n"));

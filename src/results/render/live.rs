@@ -2,7 +2,6 @@
 
 use super::document::Document;
 use super::facets::{Case, Facets};
-use super::grid::Grid;
 use super::layout::Layout;
 use super::report;
 use crate::io::{console, text};
@@ -15,6 +14,7 @@ pub struct LiveTable {
     layout: Layout,
     world_size: usize,
     width: Option<usize>,
+    details: bool,
 }
 
 impl LiveTable {
@@ -27,8 +27,13 @@ impl LiveTable {
         let widest: Vec<_> = planned.iter().map(|blank| with_wide_figures(blank, world_size)).collect();
         let cases: Vec<Case> = widest.iter().map(|result| (result, world_size)).collect();
         let facets = report::facets(&cases);
-        let layout = Layout::without_empty_columns(&grid(&cases, &facets, width), width);
-        Self { facets, layout, world_size, width }
+        let layout = Layout::without_empty_columns(&report::results(&cases, &facets), width);
+        Self { facets, layout, world_size, width, details: false }
+    }
+
+    /// Has the closing lines include the details.
+    pub fn with_details(self, details: bool) -> Self {
+        Self { details, ..self }
     }
 
     /// The lines above the first row.
@@ -39,7 +44,7 @@ impl LiveTable {
     }
 
     pub fn row(&self, result: &CaseResult) -> String {
-        self.layout.rows(&grid(&[(result, self.world_size)], &self.facets, self.width))
+        self.layout.rows(&report::results(&[(result, self.world_size)], &self.facets))
     }
 
     /// Everything below the last row.
@@ -47,17 +52,12 @@ impl LiveTable {
         let cases: Vec<Case> = report.results.iter().map(|result| (result, self.world_size)).collect();
         let notes = match cases.is_empty() {
             true => Vec::new(),
-            false => self.layout.left_out(&grid(&cases, &self.facets, self.width)),
+            false => self.layout.left_out(&report::results(&cases, &self.facets)),
         };
-        let rest = report::closing(report, &self.facets).into_document().text_within(self.width);
+        let rest = report::closing(report, &self.facets).into_document(self.details).text_within(self.width);
         let notes: String = notes.iter().map(|note| text::wrapped(note, "", self.width)).collect();
         if rest.is_empty() { notes } else { format!("{notes}\n{rest}") }
     }
-}
-
-fn grid(cases: &[Case], facets: &Facets, width: Option<usize>) -> Grid {
-    let grid = report::results(cases, facets);
-    if width.is_some() { grid.into_readable() } else { grid }
 }
 
 /// Fills in the figures that the case will have, each as wide as it is likely to be.

@@ -58,18 +58,43 @@ impl Format {
     }
 }
 
+/// How a command prints its answer. A command takes both flags with `#[command(flatten)]`.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Style {
+    /// table, json, csv, markdown or html
+    #[arg(long, default_value = "table", value_parser = Format::parse_general)]
+    pub format: Format,
+    /// Print every table and remark, and not only the answer
+    #[arg(long)]
+    pub details: bool,
+}
+
+impl From<Format> for Style {
+    fn from(format: Format) -> Self {
+        Self { format, details: false }
+    }
+}
+
+impl Style {
+    /// The page as Markdown if that was asked for, and else as text.
+    pub fn text(self, page: Page) -> String {
+        let document = page.into_document(self.details);
+        if self.format == Format::Markdown { document.markdown() } else { document.text() }
+    }
+}
+
 /// One launch, as `run` prints it.
-pub fn report(report: &Report, format: Format) -> String {
-    reports(&[Input { path: "this launch".to_owned(), reports: std::slice::from_ref(report) }], format)
+pub fn report(report: &Report, style: impl Into<Style>) -> String {
+    reports(&[Input { path: "this launch".to_owned(), reports: std::slice::from_ref(report) }], style)
 }
 
 /// Launches one after another, as `show` prints them.
-pub fn reports(inputs: &[Input], format: Format) -> String {
+pub fn reports(inputs: &[Input], style: impl Into<Style>) -> String {
+    let style = style.into();
     let all: Vec<&Report> = inputs.iter().flat_map(|input| input.reports).collect();
     let page = || if let [only] = all[..] { report::page(only) } else { several_launches(inputs) };
-    match format {
-        Format::Table => page().into_document().text(),
-        Format::Markdown => page().into_document().markdown(),
+    match style.format {
+        Format::Table | Format::Markdown => style.text(page()),
         Format::Json if all.len() == 1 => json(all[0]),
         Format::Json => json(&all),
         Format::Prometheus => dashboards::prometheus(&all),
@@ -81,7 +106,7 @@ pub fn reports(inputs: &[Input], format: Format) -> String {
             let mut page = page();
             if all.len() > 1 {
                 // The charts pool launches, which needs the explanations that a comparison gives.
-                page = Page { tables: page.tables, ..compare::page(&comparison) };
+                page = Page { table: page.table, ..compare::page(&comparison) };
             }
             html::render("Collective benchmark report", &page, &comparison)
         }
@@ -94,10 +119,10 @@ fn several_launches(inputs: &[Input]) -> Page {
         for (index, report) in reports.iter().enumerate() {
             let place = format!(", launch {} of {}", index + 1, reports.len());
             tables.heading(&format!("{path}{}", if reports.len() > 1 { &place } else { "" }));
-            tables.append(report::page(report).into_document());
+            tables.append(report::page(report).into_document(true));
         }
     }
-    Page { tables, ..Page::default() }
+    Page { table: tables, ..Page::default() }
 }
 
 /// Says why each variant that has no results has none.
@@ -105,12 +130,12 @@ pub fn variants_without_results(comparison: &Comparison) -> Vec<String> {
     compare::without_results(comparison).iter().map(|line| text::plain(line)).collect()
 }
 
-pub fn comparison(comparison: &Comparison, format: Format) -> String {
-    match format {
-        Format::Table | Format::Prometheus | Format::BenchmarkAction => {
-            compare::page(comparison).into_document().text()
+pub fn comparison(comparison: &Comparison, style: impl Into<Style>) -> String {
+    let style = style.into();
+    match style.format {
+        Format::Table | Format::Markdown | Format::Prometheus | Format::BenchmarkAction => {
+            style.text(compare::page(comparison))
         }
-        Format::Markdown => compare::page(comparison).into_document().markdown(),
         Format::Json => json(&compare::json(comparison)),
         Format::Csv => compare::tidy(comparison).csv(),
         Format::Html => {

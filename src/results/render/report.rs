@@ -12,17 +12,15 @@ use crate::model::{CaseResult, Fault, KeyField, Report, Skipped, Status, grouped
 pub fn page(report: &Report) -> Page {
     let facets = facets(&[cases(report, &report.results), cases(report, &report.unfinished)].concat());
     let mut page = Page::default();
-    page.summary.lines(introduction(report, &facets));
+    page.verdict.lines(introduction(report, &facets));
     if let Some(survey) = &report.diagnosis {
         diagnosis::add(&mut page, report, survey);
     } else if report.results.is_empty() {
-        page.tables.lines(["No case was completed."]);
+        page.table.lines(["No case was completed."]);
     } else {
-        page.tables.grid(filled(results(&cases(report, &report.results), &facets)));
+        page.table.grid(filled(results(&cases(report, &report.results), &facets)));
     }
-    let Page { tables, remarks, .. } = closing(report, &facets);
-    page.tables.append(tables);
-    page.remarks.append(remarks);
+    page.table.append(closing(report, &facets).table);
     page
 }
 
@@ -37,22 +35,22 @@ pub fn facets(cases: &[Case]) -> Facets {
 /// What follows the table of finished results.
 pub fn closing(report: &Report, facets: &Facets) -> Page {
     let mut page = Page::default();
-    add_overlap(&mut page.tables, &cases(report, &report.results), facets);
-    soak::add(&mut page.tables, &cases(report, &report.results), facets);
+    add_overlap(&mut page.table, &cases(report, &report.results), facets);
+    soak::add(&mut page.table, &cases(report, &report.results), facets);
     for result in &report.results {
-        replay::add(&mut page.tables, result);
+        replay::add(&mut page.table, result);
     }
     let unfinished = cases(report, &report.unfinished);
     if !unfinished.is_empty() {
-        page.tables.heading("Unfinished (figures so far)");
-        page.tables.grid(filled(results(&unfinished, facets)));
-        add_overlap(&mut page.tables, &unfinished, facets);
-        soak::add(&mut page.tables, &unfinished, facets);
+        page.table.heading("Unfinished (figures so far)");
+        page.table.grid(filled(results(&unfinished, facets)));
+        add_overlap(&mut page.table, &unfinished, facets);
+        soak::add(&mut page.table, &unfinished, facets);
     }
-    page.remarks.section("Skipped", skipped(&report.skipped));
-    page.remarks.section("Warnings", warnings::once(&[("", report)]));
-    page.remarks.section("Limits missed", &report.limit_failures);
-    page.remarks.section("Incomplete", ending(report));
+    page.table.section("Skipped", skipped(&report.skipped));
+    page.table.section("Warnings", warnings::once(&[("", report)]));
+    page.table.section("Limits missed", &report.limit_failures);
+    page.table.section("Incomplete", ending(report));
     page
 }
 

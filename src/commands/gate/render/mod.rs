@@ -29,8 +29,8 @@ pub fn verdicts(gate: &Gate, format: Format) -> String {
         Format::Html => charted(gate, cases),
         Format::Json => crate::results::render::json(&data::json(gate, cases)),
         Format::Csv => data::csv(gate, cases).csv(),
-        Format::Markdown => page(gate, cases).into_document().markdown(),
-        _ => page(gate, cases).into_document().text(),
+        Format::Markdown => page(gate, cases).into_document(true).markdown(),
+        _ => page(gate, cases).into_document(true).text(),
     }
 }
 
@@ -86,14 +86,14 @@ fn page(gate: &Gate, cases: &Cases) -> Page {
     grid.words("verdict", judged().map(|each| each.verdict));
 
     let mut page = Page::default();
-    page.summary.heading(&summary(gate));
+    page.verdict.heading(&summary(gate));
     let rule = cases::rule_line(gate.rules, gate.cases.len());
-    page.summary.lines(nightly::summary(gate).into_iter().chain([rule]).chain(cases.shared_line()));
-    page.tables.grid(grid);
-    page.tables.lines([legend]);
-    page.remarks.section("Incomplete reports", notes::incomplete(gate));
-    page.remarks.section("Settings that differ", notes::differences(gate));
-    page.remarks.section("Notes", notes::notes(gate, cases));
+    page.verdict.lines(nightly::summary(gate).into_iter().chain([rule]).chain(cases.shared_line()));
+    page.table.grid(grid);
+    page.table.lines([legend]);
+    page.table.section("Incomplete reports", notes::incomplete(gate));
+    page.table.section("Settings that differ", notes::differences(gate));
+    page.table.section("Notes", notes::notes(gate, cases));
     page
 }
 

@@ -115,11 +115,11 @@ pub fn add_charts(page: &mut Page, gate: &Gate, cases: &Cases) {
     };
     let mut order: Vec<_> = (0..gate.cases.len()).collect();
     order.sort_by_key(|&index| gate.cases[index].verdict);
-    page.tables.section(
+    page.table.section(
         "The recent nights",
         ["The band is where an unchanged program should land, and the ring is tonight."],
     );
     for chart in order.into_iter().filter_map(chart) {
-        page.tables.chart(chart);
+        page.table.chart(chart);
     }
 }

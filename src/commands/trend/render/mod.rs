@@ -55,8 +55,8 @@ pub fn render(trend: &Trend, format: Format) -> String {
         }
         Format::Json => crate::results::render::json(&data::json(&view)),
         Format::Csv => data::csv(&view).csv(),
-        Format::Markdown => view.page(false).into_document().markdown(),
-        _ => view.page(false).into_document().text(),
+        Format::Markdown => view.page(false).into_document(true).markdown(),
+        _ => view.page(false).into_document(true).text(),
     }
 }
 
@@ -106,14 +106,14 @@ impl<'a> View<'a> {
     fn page(&self, with_charts: bool) -> Page {
         let Trend { rules, history, cases, .. } = self.trend;
         let mut page = Page::default();
-        page.summary.heading(&self.heading());
+        page.verdict.heading(&self.heading());
         let lines = [history::extent_line(history), cases::rule_line(rules, cases.len())];
-        page.summary.lines(lines.into_iter().chain(self.cases.shared_line()));
+        page.verdict.lines(lines.into_iter().chain(self.cases.shared_line()));
         for changes in self.changes.chunk_by(|a, b| a.night.number == b.night.number) {
-            self.add_night(&mut page.summary, changes);
+            self.add_night(&mut page.verdict, changes);
         }
         if with_charts {
-            self.add_charts(&mut page.tables);
+            self.add_charts(&mut page.table);
         }
         let (unit, each) = (unit(rules), || cases.iter());
         let spread = |case: &CaseTrend| case.levels.spread.map(|spread| format!("{:.1}%", 100.0 * spread));
@@ -134,10 +134,10 @@ impl<'a> View<'a> {
             grid.words("over time", each().map(|case| sparkline(&case.nights))).role(Role::Extra(9));
         }
         if !cases.is_empty() {
-            page.tables.heading("Every case");
-            page.tables.grid(grid);
+            page.table.heading("Every case");
+            page.table.grid(grid);
         }
-        page.remarks.section("Notes", self.notes());
+        page.table.section("Notes", self.notes());
         page
     }
 

@@ -39,19 +39,19 @@ pub fn page(comparison: &Comparison) -> Page {
     let tables = Tables { comparison, facets: facets(comparison) };
     let (facets, scalings) = (&tables.facets, compare::scaling(comparison));
     let mut page = Page::default();
-    page.conclusions.lines(conclusions::sentences(comparison, facets, &scalings, MOST_OPENING_FINDINGS));
-    page.summary.lines(remarks::summary(comparison).into_iter().chain(facets.shared_line()));
-    scaling::add_tables(&mut page.tables, comparison, &scalings);
+    page.verdict.lines(conclusions::sentences(comparison, facets, &scalings, MOST_OPENING_FINDINGS));
+    page.verdict.lines(remarks::summary(comparison).into_iter().chain(facets.shared_line()));
+    scaling::add_tables(&mut page.table, comparison, &scalings);
     match comparison.columns.len() {
         0 => {}
-        1..=MOST_SIDE_BY_SIDE => tables.side_by_side(&mut page.tables),
-        _ => page.tables.grid(tables.stacked()),
+        1..=MOST_SIDE_BY_SIDE => tables.side_by_side(&mut page.table),
+        _ => page.table.grid(tables.stacked()),
     }
-    page.tables.lines(remarks::legend(comparison));
+    page.table.lines(remarks::legend(comparison));
     let findings = conclusions::findings(comparison, facets, &scalings);
-    page.tables.section("More findings", findings.iter().skip(MOST_OPENING_FINDINGS));
-    tables.sweeps(&mut page.tables);
-    remarks::add(comparison, facets, &mut page.remarks);
+    page.table.section("More findings", findings.iter().skip(MOST_OPENING_FINDINGS));
+    tables.sweeps(&mut page.table);
+    remarks::add(comparison, facets, &mut page.table);
     page
 }
 

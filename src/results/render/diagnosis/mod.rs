@@ -15,13 +15,13 @@ const MOST_RANKS_LISTED: usize = 32;
 
 pub fn add(page: &mut Page, report: &Report, diagnosis: &Diagnosis) {
     let is_over = report.status == Status::Complete;
-    page.summary.lines(diagnosis.verdict.iter().filter(|_| is_over));
-    page.summary.lines((report.status == Status::Failed).then_some("FAIL: the run broke off before its end"));
-    page.summary.section(
+    page.verdict.lines(diagnosis.verdict.iter().filter(|_| is_over));
+    page.verdict.lines((report.status == Status::Failed).then_some("FAIL: the run broke off before its end"));
+    page.verdict.section(
         "Suspects",
         report.suspects.iter().flat_map(|suspect| accusation(report, diagnosis, suspect)),
     );
-    page.summary.section("Doubts", &diagnosis.doubts);
+    page.verdict.section("Doubts", &diagnosis.doubts);
     let healthy = (is_over && report.suspects.is_empty()).then(|| {
         let caveat =
             if report.warnings.is_empty() { "" } else { " The warnings say what could not be checked." };
@@ -42,13 +42,13 @@ pub fn add(page: &mut Page, report: &Report, diagnosis: &Diagnosis) {
     });
     let exclude = diagnosis.exclude.as_ref().filter(|hosts| !hosts.is_empty());
     let exclude = exclude.map(|hosts| format!("To keep Slurm jobs off these hosts: --exclude={hosts}"));
-    page.summary.lines(healthy.into_iter().chain(exclude).chain(cleared).chain(watched));
-    page.summary.section("Network", verdict::network(diagnosis));
-    page.summary.section("Against the link rates", diagnosis.shares.iter().map(hosts::share));
+    page.verdict.lines(healthy.into_iter().chain(exclude).chain(cleared).chain(watched));
+    page.verdict.section("Network", verdict::network(diagnosis));
+    page.verdict.section("Against the link rates", diagnosis.shares.iter().map(hosts::share));
     if !diagnosis.pairs.is_empty() {
         add_survey(page, report, diagnosis);
     }
-    hosts::add(&mut page.tables, diagnosis);
+    hosts::add(&mut page.table, diagnosis);
 }
 
 /// The evidence, and then what may be the cause.
@@ -66,14 +66,14 @@ fn accusation(report: &Report, diagnosis: &Diagnosis, suspect: &Suspect) -> Vec<
 }
 
 fn add_survey(page: &mut Page, report: &Report, diagnosis: &Diagnosis) {
-    page.tables.heading(&format!(
+    page.table.heading(&format!(
         "Pairs, side by side in {}, with messages of {}",
         text::count(diagnosis.rounds, "round"),
         text::bytes(diagnosis.message_bytes)
     ));
-    page.tables.grid(classes(diagnosis));
+    page.table.grid(classes(diagnosis));
     let listed = listed_ranks(diagnosis);
-    page.tables.heading(if listed.len() < diagnosis.ranks.len() {
+    page.table.heading(if listed.len() < diagnosis.ranks.len() {
         "Slowest and latest ranks"
     } else {
         "Ranks"
@@ -87,7 +87,7 @@ fn add_survey(page: &mut Page, report: &Report, diagnosis: &Diagnosis) {
         )
         .numbers("GFLOP/s", figures().map(|rank| text::figure(rank.gflop_per_s)))
         .numbers("lateness us", figures().map(|rank| text::figure(rank.lateness_us)));
-    page.tables.grid(grid);
+    page.table.grid(grid);
 }
 
 /// An older report has only two classes, and does not list them.

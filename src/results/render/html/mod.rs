@@ -88,7 +88,7 @@ pub fn render(title: &str, page: &Page, comparison: &Comparison) -> String {
         title,
         version: env!("CARGO_PKG_VERSION"),
         style: include_str!("style.css"),
-        page: page.clone().into_readable(),
+        page: page.clone(),
         counts: vec![
             text::count(rows.len(), "case"),
             text::count(columns.len(), "column"),
