@@ -10,7 +10,6 @@ const USE_FLAGS: &str = "set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT from 
 /// Each launcher that collbench cannot read, by the variable that shows it, with the remedy.
 const UNSUPPORTED: &[(&str, &str, &str)] = &[
     ("PMI_ID", "mpiexec -pmi-port", "leave out -pmi-port"),
-    ("JSM_NAMESPACE_RANK", "jsrun without Spectrum MPI's variables", USE_FLAGS),
     ("PMIX_RANK", "prterun or another PMIx launcher", "use mpirun, or prterun --personality ompi"),
     ("ALPS_APP_PE", "aprun", USE_FLAGS),
     ("MPIRUN_RANK", "mpirun_rsh of an old MVAPICH", USE_FLAGS),

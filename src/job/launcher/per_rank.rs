@@ -143,6 +143,14 @@ pub fn pals(variables: &Variables) -> Result<Task> {
     Ok(Task { job, hosts_are_a_guess: true, ..task })
 }
 
+pub fn jsrun(variables: &Variables) -> Result<Task> {
+    let task =
+        counted(variables, &["JSM_NAMESPACE_RANK"], &["JSM_NAMESPACE_SIZE"], &["JSM_NAMESPACE_LOCAL_SIZE"])?;
+    let step = variables.get("PMIX_NAMESPACE").unwrap_or_default();
+    let job = variables.get("LSB_JOBID").map(|job| format!("lsf {job} {step}"));
+    Ok(Task { job, hosts_are_a_guess: true, ..task })
+}
+
 pub fn slurm(variables: &Variables) -> Result<Task> {
     let task = counted(variables, &["SLURM_PROCID"], &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"], &[])?;
     let nodes = variables.get("SLURM_STEP_NODELIST").or_else(|| variables.get("SLURM_JOB_NODELIST"));

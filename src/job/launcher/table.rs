@@ -19,6 +19,7 @@ named_enum! {
         Lightning = "lightning",
         Flux = "flux",
         Slurm = "slurm",
+        Jsrun = "jsrun",
         SkyPilot = "skypilot",
         SageMaker = "sagemaker",
         Arnold = "arnold",
@@ -97,7 +98,7 @@ impl Launcher {
 
     /// Whether every rank's messages reach the same terminal.
     pub fn merges_output(self) -> bool {
-        self.is_mpi() || matches!(self, Self::Slurm | Self::Flux)
+        self.is_mpi() || matches!(self, Self::Slurm | Self::Flux | Self::Jsrun)
     }
 
     /// Whether the variables are such as anyone may have left in the environment.
@@ -112,10 +113,17 @@ impl Launcher {
             Self::Paddle => has("PADDLE_GLOBAL_RANK") || has("PADDLE_TRAINER_ID"),
             Self::OpenMpi => has("OMPI_COMM_WORLD_RANK"),
             Self::Mvapich => has("MV2_COMM_WORLD_RANK") || has("MVP_COMM_WORLD_RANK"),
-            Self::Pals => has("PALS_RANKID") && !Self::Flux.is_present(variables),
+            Self::Pals => {
+                has("PALS_RANKID")
+                    && !has("MPI_LOCALRANKID")
+                    && !Self::Flux.is_present(variables)
+                    && !is_cray_srun(variables)
+            }
             // Flux and `srun --mpi=pmi2` set PMI_RANK too.
             Self::Hydra => {
-                let is_other = Self::Slurm.is_present(variables) || Self::Flux.is_present(variables);
+                let is_other = Self::Slurm.is_present(variables)
+                    || Self::Flux.is_present(variables)
+                    || is_cray_srun(variables);
                 has("PMI_RANK") && (has("MPI_LOCALRANKID") || !is_other)
             }
             Self::Ray => has("RANK") && has("WORLD_SIZE") && (has("RAY_JOB_ID") || has("RAY_RAYLET_PID")),
@@ -131,6 +139,7 @@ impl Launcher {
                     step.map_or(has("SLURM_STEP_NODELIST"), |id| id.parse::<i32>().is_ok_and(|id| id >= 0));
                 has("SLURM_PROCID") && is_step
             }
+            Self::Jsrun => has("JSM_NAMESPACE_RANK"),
             Self::SkyPilot => has("SKYPILOT_NODE_RANK"),
             Self::SageMaker => has("SM_CURRENT_HOST") && has("SM_HOSTS"),
             Self::Arnold => has("ARNOLD_ID"),
@@ -154,6 +163,7 @@ impl Launcher {
             Self::Kubeflow => per_node::kubeflow(variables),
             Self::Flux => per_rank::flux(variables),
             Self::Slurm => per_rank::slurm(variables),
+            Self::Jsrun => per_rank::jsrun(variables),
             Self::SkyPilot => per_node::skypilot(variables),
             Self::SageMaker => return per_node::sagemaker(variables),
             Self::Arnold => per_node::arnold(variables),
@@ -163,6 +173,12 @@ impl Launcher {
         };
         task.map(Found::Task)
     }
+}
+
+/// Slurm's `cray_shasta` plug-in sets PALS's variables in every task, and names the application after the step.
+fn is_cray_srun(variables: &Variables) -> bool {
+    let step = variables.peek("SLURM_JOB_ID").zip(variables.peek("SLURM_STEP_ID"));
+    step.is_some_and(|step| variables.peek("PALS_APID").and_then(|name| name.split_once('.')) == Some(step))
 }
 
 pub fn detect(variables: &Variables, flags: &LaunchFlags) -> Result<(Launcher, Found)> {

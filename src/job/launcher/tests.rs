@@ -80,6 +80,33 @@ fn slurm_counts_only_steps() {
 }
 
 #[test]
+fn srun_on_a_cray_is_not_pals() {
+    let cray = format!("{STEP} PALS_RANKID=5 PALS_APID=77.0");
+    check(&cray, "", "slurm is 5 of 8 n007");
+    check(&format!("{cray} PMI_RANK=5 PMI_SIZE=8 SLURM_STEP_NODELIST=n1"), "", "slurm is 5 of 8");
+    let shell = format!("{cray} SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 PALS_RANKID=0 PMI_RANK=0 PMI_SIZE=1");
+    check(&shell, "--ranks 2", "none starts 0..2 of 2");
+    check(&format!("{shell} SLURM_STEP_ID=4294967290 PALS_APID=77.4294967290"), "", "none starts 0..2 of 2");
+    check(
+        &format!("{shell} PMI_RANK=1 PMI_SIZE=2 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2"),
+        "",
+        "hydra is 1 of 2",
+    );
+    check(
+        &format!("{shell} PALS_APID=3f2a PALS_RANKID=1 PMI_SIZE=2 PALS_LOCAL_SIZE=2"),
+        "",
+        "pals is 1 of 2",
+    );
+}
+
+#[test]
+fn jsrun_gives_its_size() {
+    let task = "JSM_NAMESPACE_RANK=3 JSM_NAMESPACE_SIZE=4 LSB_JOBID=9 PMIX_RANK=3 PMIX_NAMESPACE=2 HOME=/h";
+    check(&format!("{task} JSM_NAMESPACE_LOCAL_SIZE=2"), "", "jsrun is 3 of 4 /h");
+    check(&format!("{task} JSM_NAMESPACE_LOCAL_SIZE=4"), "", "jsrun is 3 of 4");
+}
+
+#[test]
 fn framework_launchers_keep_off_a_port_that_holds_their_store() {
     check(TORCH, "", "env is 1 of 4 head 1234");
     check(&format!("{TORCH} LOCAL_WORLD_SIZE=4"), "", "env is 1 of 4 localhost 1234");
@@ -221,7 +248,7 @@ fn mistakes_are_named() {
         ("PMI_ID=1 PMI_PORT=a:1 MPI_LOCALRANKID=1", "", "leave out -pmi-port"),
         ("PMIX_RANK=0 RANK=0 WORLD_SIZE=1", "", "PMIX_RANK is set"),
         (&format!("{STEP} PMIX_RANK=0 PMIX_NAMESPACE=prterun-a-1@1"), "", "PMIX_RANK is set"),
-        ("JSM_NAMESPACE_RANK=0", "--ranks 2", "jsrun"),
+        ("JSM_NAMESPACE_RANK=0", "--ranks 2", "JSM_NAMESPACE_SIZE is not set"),
         ("PET_NNODES=2:4 PET_RDZV_ENDPOINT=a:1", "", "torchrun --no-python"),
         ("SKYPILOT_NODE_RANK=1 SKYPILOT_NUM_NODES=2", "", "add --master-ip"),
         (&format!("{STEP} RANK=0 WORLD_SIZE=8 MASTER_ADDR=a"), "", "but SLURM_PROCID is 5"),

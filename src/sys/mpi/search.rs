@@ -16,6 +16,15 @@ const OPEN_MPI: Family = &["libmpi.so.40", "libmpi_ibm.so.3"];
 const MPICH: Family = &["libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"];
 const STANDARD: Family = &["libmpi_abi.so.1"];
 
+/// The variables that only the launchers of one family set.
+const STATED: [(&str, Family); 5] = [
+    ("OMPI_COMM_WORLD_SIZE", OPEN_MPI),
+    ("MPI_LOCALRANKID", MPICH),
+    ("MV2_COMM_WORLD_SIZE", MPICH),
+    ("MVP_COMM_WORLD_SIZE", MPICH),
+    ("PALS_RANKID", MPICH),
+];
+
 const SETTING: &str = "COLLBENCH_MPI_LIB";
 
 /// Returns the library, and a warning for each other MPI that the user may have meant.
@@ -49,15 +58,25 @@ fn choose(
 ) -> Choice {
     let folders = |name| Vec::from_iter(std::env::split_paths(&variable(name).unwrap_or_default()));
     // Cray's launchers are no part of its MPI, so any mpirun on PATH belongs to something else.
-    let cray = variable("CRAY_MPICH_DIR").filter(|_| ancestor.is_none()).map(PathBuf::from);
+    let has_ancestor = ancestor.is_some();
+    let cray = variable("CRAY_MPICH_DIR").filter(|_| !has_ancestor).map(PathBuf::from);
     let launcher = ancestor.or_else(|| mpirun?.canonicalize().ok().filter(|_| cray.is_none()));
     let launchers_family = launcher.as_deref().and_then(family_of);
-    let stated = [("OMPI_COMM_WORLD_SIZE", OPEN_MPI), ("PMI_SIZE", MPICH)]
-        .into_iter()
-        .find(|(name, _)| variable(name).is_some());
-    let family = stated.map(|(_, family)| family).or(launchers_family).or(cray.as_ref().map(|_| MPICH));
-    let either = [OPEN_MPI, MPICH].concat();
-    let family = family.unwrap_or(&either);
+    let is_set = |name: &str| variable(name).is_some();
+    // Flux and srun set PALS's variables on a Cray, and PMI's anywhere, for whichever MPI the program has.
+    let is_scheduled = is_set("FLUX_TASK_RANK") || is_set("SLURM_PROCID");
+    let stated =
+        STATED.into_iter().find(|&(name, _)| is_set(name) && !(name == "PALS_RANKID" && is_scheduled));
+    let (either, library_path) = ([OPEN_MPI, MPICH].concat(), folders("LD_LIBRARY_PATH"));
+    let first_on_path = first_of(&library_path, &either);
+    let of_module = first_on_path
+        .as_ref()
+        .filter(|_| is_scheduled && !has_ancestor && is_set("PMI_SIZE"))
+        .and_then(|file| {
+            [OPEN_MPI, MPICH].into_iter().find(|family| family.iter().any(|name| file.ends_with(name)))
+        });
+    let family = stated.map(|(_, family)| family).or(of_module).or(launchers_family);
+    let family = family.or(cray.as_ref().map(|_| MPICH)).unwrap_or(&either);
     let names = [family, STANDARD].concat();
 
     let homes = match cray {
@@ -67,12 +86,11 @@ fn choose(
     let installed = names.iter().find_map(|name| first_of(&homes, &[name]));
     // A program linked with Intel's libmpi.so.12 would never pick up Debian's libmpich.so.12.
     let last = family.iter().position(|name| installed.as_ref().is_some_and(|file| file.ends_with(name)));
-    let library_path = folders("LD_LIBRARY_PATH");
     let preferred = first_of(&library_path, last.map_or(family, |last| &family[..=last]));
 
     let mut warnings = Vec::new();
     let mut passed_over = |what| warnings.push(format!("{what}; to measure it, name its file in {SETTING}"));
-    if let Some(other) = first_of(&library_path, &either).filter(|other| Some(other) != preferred.as_ref()) {
+    if let Some(other) = first_on_path.filter(|other| Some(other) != preferred.as_ref()) {
         passed_over(format!(
             "{} is first on LD_LIBRARY_PATH, but is not the launcher's kind of MPI",
             other.display()
@@ -160,21 +178,30 @@ mod tests {
         check(HYDRA, "PMI_SIZE=2", "usr/lib64/libmpich.so.12", None);
         check(None, "OMPI_COMM_WORLD_SIZE=2", "usr/lib64/libmpi.so.40", None);
         check(None, "SLURM_NTASKS=2", "usr/lib64/libmpi.so.40", None);
-        check(None, "PMI_SIZE=2", "usr/lib64/libmpich.so.12", Some("PMI_SIZE is set"));
+        check(None, "PALS_RANKID=1", "usr/lib64/libmpich.so.12", Some("PALS_RANKID is set"));
+    }
+
+    #[test]
+    fn under_flux_or_srun_the_users_environment_chooses() {
+        for task in ["FLUX_TASK_RANK=1 PMI_SIZE=2", "SLURM_PROCID=1 PMI_SIZE=2 PALS_RANKID=1"] {
+            check(None, task, "usr/lib64/libmpi.so.40", None);
+            check(None, &format!("{task} LD_LIBRARY_PATH=ompi/lib"), "ompi/lib/libmpi.so.40", None);
+            check(None, &format!("{task} LD_LIBRARY_PATH=mpich/lib"), "mpich/lib/libmpi.so.12", None);
+        }
     }
 
     #[test]
     fn the_library_path_comes_before_the_launchers_prefix() {
         check(HYDRA, "LD_LIBRARY_PATH=none:mpich/lib:usr/lib64", "mpich/lib/libmpi.so.12", None);
         check(None, "LD_LIBRARY_PATH=ompi/lib", "ompi/lib/libmpi.so.40", None);
-        check(None, "PMI_SIZE=2 LD_LIBRARY_PATH=mpich/lib", "mpich/lib/libmpi.so.12", None);
+        check(None, "MPI_LOCALRANKID=1 LD_LIBRARY_PATH=mpich/lib", "mpich/lib/libmpi.so.12", None);
     }
 
     #[test]
     fn another_kind_of_mpi_on_the_library_path_is_passed_over_with_a_warning() {
         let warning = Some("is first on LD_LIBRARY_PATH");
         check(None, "LD_LIBRARY_PATH=mpich/lib", "usr/lib64/libmpi.so.40", warning);
-        check(None, "PMI_SIZE=2 LD_LIBRARY_PATH=ompi/lib", "usr/lib64/libmpich.so.12", warning);
+        check(None, "MPI_LOCALRANKID=1 LD_LIBRARY_PATH=ompi/lib", "usr/lib64/libmpich.so.12", warning);
         let intel = Some("intel/bin/hydra_pmi_proxy");
         check(intel, "LD_LIBRARY_PATH=usr/lib64", "intel/lib/release/libmpi.so.12", warning);
     }
