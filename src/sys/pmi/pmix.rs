@@ -1,7 +1,7 @@
 //! PMIx's publish and lookup. Unlike put and get, they leave alone the data that MPI exchanges later.
 #![allow(non_camel_case_types)]
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
@@ -76,7 +76,8 @@ pub fn share(name: &str, value: Option<&str>, deadline: Instant) -> Result<Strin
 ///
 /// Open MPI 5 learns its name from its own call of `PMIx_Init`, but skips that call if PMIx has started.
 /// Disconnecting first, or connecting from another process, makes some versions of PMIx crash or hang. So
-/// the name is put where that call would have put it, if that place holds exactly its initial value.
+/// the name is put where that call would have put it, if the library is of version 5, the variable
+/// is large enough, and it holds exactly its initial value.
 pub fn hand_over_to_mpi() -> Result<()> {
     #[repr(C)]
     #[derive(PartialEq)]
@@ -90,21 +91,53 @@ pub fn hand_over_to_mpi() -> Result<()> {
     };
     // Only version 5's launcher puts an `@` in a job's name.
     let Some(&own_name) = OWN_NAME.get().filter(|name| name.nspace.contains(&b'@')) else { return Ok(()) };
-    // SAFETY: the name is a C string, and the symbol is only looked up.
-    let info: *mut ProcessInfoStart =
-        unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"opal_process_info".as_ptr()) }.cast();
-    // SAFETY: in version 5 the variable is larger than this struct of integers, and nothing else uses it
-    // before MPI starts.
-    match unsafe { info.as_mut() } {
-        Some(info) if *info == unset => info.myprocid = own_name,
-        Some(_) => {
-            return Err(Error::failure(
-                "this Open MPI cannot share the launcher's connection; add --master-ip HOST",
-            ));
-        }
-        None => {}
+    let info = symbol(c"opal_process_info");
+    if info.is_null() {
+        return Ok(());
     }
+    let refusal =
+        || Error::failure("this Open MPI cannot share the launcher's connection; add --master-ip HOST");
+    if !is_open_mpi_5() || symbol_bytes(info) < size_of::<ProcessInfoStart>() {
+        return Err(refusal());
+    }
+    // SAFETY: the variable has room for this struct of integers, holds pointers and so is aligned for it,
+    // and is used by nothing else before MPI starts.
+    let info = unsafe { &mut *info.cast::<ProcessInfoStart>() };
+    if *info != unset {
+        return Err(refusal());
+    }
+    info.myprocid = own_name;
     Ok(())
+}
+
+fn symbol(name: &CStr) -> *mut c_void {
+    // SAFETY: the name is a C string, and the symbol is only looked up.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }
+}
+
+/// The size that a library's symbol table gives the symbol that starts at this address, or else 0.
+fn symbol_bytes(address: *mut c_void) -> usize {
+    const RTLD_DL_SYMENT: c_int = 1;
+    let mut place =
+        libc::Dl_info { dli_fname: null(), dli_fbase: null_mut(), dli_sname: null(), dli_saddr: null_mut() };
+    let mut entry: *mut c_void = null_mut();
+    // SAFETY: both outputs have room to be written, and the address is only looked up.
+    let found = unsafe { libc::dladdr1(address, &mut place, &mut entry, RTLD_DL_SYMENT) };
+    // SAFETY: with that flag, the entry is null or lies in the symbol table of a library that stays loaded.
+    let entry = unsafe { entry.cast::<libc::Elf64_Sym>().as_ref() };
+    entry.filter(|_| found != 0 && place.dli_saddr == address).map_or(0, |entry| entry.st_size as usize)
+}
+
+fn is_open_mpi_5() -> bool {
+    type GetVersion = unsafe extern "C" fn(*mut u8, *mut c_int) -> c_int;
+    // SAFETY: the address is null, or that of a function to which the MPI standard gives this signature.
+    let get = unsafe {
+        std::mem::transmute::<*mut c_void, Option<GetVersion>>(symbol(c"PMPI_Get_library_version"))
+    };
+    let (mut text, mut length) = ([0; 8192], 0);
+    // SAFETY: the call is allowed before MPI starts, and no library's text is longer than this buffer.
+    get.is_some_and(|get| unsafe { get(text.as_mut_ptr(), &mut length) } == 0)
+        && text.starts_with(b"Open MPI v5.")
 }
 
 fn check(call: &str, status: c_int) -> Result<()> {
@@ -161,6 +194,13 @@ fn mapped_pmix(process: Process) -> Option<PathBuf> {
         MMapPath::Path(file) if is_pmix(&file) && file.exists() => Some(file),
         _ => None,
     })
+}
+
+#[test]
+fn a_symbol_has_the_size_that_its_library_gives_it() {
+    let address = symbol(c"in6addr_loopback");
+    assert_eq!([address, address.wrapping_byte_add(1), null_mut()].map(symbol_bytes), [16, 0, 0]);
+    assert!(!is_open_mpi_5());
 }
 
 #[test]

@@ -42,9 +42,9 @@ impl Geometry {
 
     /// Makes the rings of all ranks.
     pub fn create(self) -> Result<(OpenFile, RingsLocator)> {
-        assert!(self.slots.is_power_of_two() && self.slot_bytes.is_multiple_of(APART));
+        let geometry = Checked::try_from(self).map_err(failed)?;
         let (open, file) = FileLocator::create(self.ranks * self.ranks * self.ring_bytes(), Pages::Huge)?;
-        Ok((open, RingsLocator { file, geometry: self }))
+        Ok((open, RingsLocator { file, geometry }))
     }
 }
 
@@ -52,13 +52,30 @@ impl Geometry {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RingsLocator {
     file: FileLocator,
-    geometry: Geometry,
+    geometry: Checked,
+}
+
+/// A geometry that aligns every counter, and whose offsets cannot overflow.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Geometry")]
+struct Checked(Geometry);
+
+impl TryFrom<Geometry> for Checked {
+    type Error = &'static str;
+
+    fn try_from(geometry: Geometry) -> Result<Self, Self::Error> {
+        let Geometry { ranks, slots, slot_bytes } = geometry;
+        let factors = [ranks, ranks, slots.saturating_add(SPARES), slot_bytes.saturating_add(2 * APART)];
+        let fits = factors.into_iter().try_fold(1, usize::checked_mul).is_some_and(|bytes| bytes > 0);
+        let is_sound = fits && slots.is_power_of_two() && slot_bytes.is_multiple_of(APART);
+        is_sound.then_some(Self(geometry)).ok_or("the rings' geometry is impossible")
+    }
 }
 
 impl RingsLocator {
     /// One rank's ends of its rings with every rank. They are handed out only once.
     pub fn ends(&self, rank: usize) -> Result<Vec<RingEnd<SharedSlots>>> {
-        let (geometry, mapping) = (self.geometry, Arc::new(self.file.map()?));
+        let (geometry, mapping) = (self.geometry.0, Arc::new(self.file.map()?));
         let ring = |from: usize, to: usize| {
             let start = (from * geometry.ranks + to) * geometry.ring_bytes();
             mapping.at(start..start + geometry.ring_bytes())
@@ -162,4 +179,18 @@ impl Slots for SharedSlots {
 fn a_ranks_ends_are_handed_out_once() {
     let (_file, rings) = Geometry { ranks: 2, slots: 2, slot_bytes: APART }.create().unwrap();
     assert_eq!([0, 1, 0].map(|rank| rings.ends(rank).is_ok()), [true, true, false]);
+}
+
+#[test]
+fn a_geometry_that_arrives_is_checked() {
+    let (_file, rings) = Geometry { ranks: 2, slots: 2, slot_bytes: APART }.create().unwrap();
+    let arrives = |field: &str, value: usize| {
+        let mut sent = serde_json::json!(rings);
+        sent["geometry"][field] = value.into();
+        serde_json::from_value::<RingsLocator>(sent).is_ok()
+    };
+    assert!(arrives("slots", 2));
+    for (field, value) in [("slot_bytes", APART + 1), ("slots", 3), ("slots", 1 << 62), ("ranks", 0)] {
+        assert!(!arrives(field, value), "{field} {value}");
+    }
 }
