@@ -8,7 +8,8 @@ pub fn short_name(report: &Report, suspect: &Suspect) -> String {
     let hosts = hosts_of(report, suspect);
     let ranks = || text::list(&suspect.ranks);
     match (suspect.kind, &hosts[..]) {
-        (SuspectKind::Host, _) => format!("host {}", hosts.join(", ")),
+        (SuspectKind::Host, [host]) => format!("host {host}"),
+        (SuspectKind::Host, _) => format!("hosts {}", text::some_of(hosts)),
         (SuspectKind::Rank, _) => format!("rank {} on {}", ranks(), hosts.join(", ")),
         (SuspectKind::Link, [host]) => format!("the link between ranks {} on {host}", ranks()),
         (SuspectKind::Link, _) => format!("the link between {}", hosts.join(" and ")),
@@ -86,8 +87,14 @@ pub fn line(report: &Report, diagnosis: &Diagnosis) -> String {
         parts.push("congestion".to_owned());
     }
     parts.extend((!diagnosis.doubts.is_empty()).then(|| text::count(diagnosis.doubts.len(), "doubt")));
+    parts.extend(measured_on(report));
     let passes = report.suspects.is_empty() && report.limit_failures.is_empty();
     format!("{}: {}", if passes { "PASS" } else { "FAIL" }, parts.join("; "))
+}
+
+/// A diagnosis speaks only for the path that its backend takes.
+pub fn measured_on(report: &Report) -> Option<String> {
+    report.backends.first().map(|backend| format!("measured on {} ({})", backend.name, backend.device))
 }
 
 /// The hosts to keep out of a job, as Slurm's `--exclude` takes them. Both ends of a link are listed,

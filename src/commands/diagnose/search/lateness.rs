@@ -32,14 +32,24 @@ pub fn investigate(
     cluster: &mut dyn Cluster,
     findings: &mut Findings,
 ) -> Result<()> {
-    let by_rank = || survey.ranks.iter().map(|rank| rank.lateness_us).enumerate();
+    let mut in_order = Vec::from_iter(survey.ranks.iter().map(|rank| rank.lateness_us).enumerate());
+    in_order.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let ((first, first_us), (middle, middle_us)) = (in_order[0], in_order[in_order.len() / 2]);
+    // Where most ranks are late, the earliest is the norm.
+    let most_are_late = first_us <= -LEAST_LATENESS_US
+        && middle_us < LEAST_LATENESS_US
+        && late_alone(setup, cluster, middle, &[first])?.is_some();
+    let norm_us = if most_are_late { first_us } else { 0.0 };
+    let by_rank = || in_order.iter().map(|&(rank, us)| (rank, us - norm_us));
     let mut late: Vec<_> = by_rank().filter(|&(_, us)| us >= LEAST_LATENESS_US).collect();
     late.sort_by(|a, b| b.1.total_cmp(&a.1));
     if late.len() > MOST_RETESTS {
         findings.warnings.push(retest::untested(late.len() - MOST_RETESTS, "late ranks"));
     }
     for (rank, survey_us) in late.into_iter().take(MOST_RETESTS) {
-        let partners = retest::controls(by_rank().filter(|&(other, _)| other != rank).collect());
+        let is_partner =
+            |&(other, us): &(usize, f64)| other != rank && (!most_are_late || us < LEAST_LATENESS_US);
+        let partners = retest::controls(by_rank().filter(is_partner).collect());
         let Some(alone_us) = late_alone(setup, cluster, rank, &partners)? else {
             findings.cleared += 1;
             continue;

@@ -12,6 +12,8 @@ pub fn verdicts(report: &Report) -> String {
     let (suite, blank) = (Suite("diagnose"), Diagnosis::default());
     let diagnosis = report.diagnosis.as_ref().unwrap_or(&blank);
     let is_over = report.status == Status::Complete;
+    let with_backend =
+        |words: String| Vec::from_iter([words].into_iter().chain(verdict::measured_on(report))).join("; ");
     let failure = || TestCaseStatus::non_success(NonSuccessKind::Failure);
     let hosts = text::distinct(report.ranks.iter().map(|rank| rank.host.as_str())).into_iter().map(|host| {
         let suspects = report.suspects.iter().filter(|each| verdict::hosts_of(report, each).contains(&host));
@@ -21,8 +23,13 @@ pub fn verdicts(report: &Report) -> String {
             lines.extend_from_slice(&report.limit_failures);
         }
         match (lines.is_empty(), is_over) {
-            (false, _) => suite.test(host, failure(), "suspect", &lines.join(". ")),
-            (true, true) => suite.test(host, TestCaseStatus::success(), "passed", "no fault was found"),
+            (false, _) => suite.test(host, failure(), "suspect", &with_backend(lines.join(". "))),
+            (true, true) => suite.test(
+                host,
+                TestCaseStatus::success(),
+                "passed",
+                &with_backend("no fault was found".to_owned()),
+            ),
             (true, false) => {
                 suite.test(host, TestCaseStatus::skipped(), "unfinished", "the tests did not end")
             }

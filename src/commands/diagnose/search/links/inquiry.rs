@@ -8,7 +8,7 @@ use crate::commands::diagnose::search::retest::{Bar, MOST_RETESTS};
 use crate::commands::diagnose::search::scope::{Scope, Way};
 use crate::commands::diagnose::search::{Cluster, Pair, Setup, median, retest};
 use crate::io::text;
-use crate::model::{PairFigures, Result, grouped};
+use crate::model::{PairFigures, Result, Suspect, SuspectKind, grouped};
 
 /// Slow pairs that are tested alone before what they share is named.
 const WITNESSES: usize = 3;
@@ -96,35 +96,63 @@ impl<'a> Inquiry<'a> {
     }
 
     /// Half of the hosts or more can be slow, and are then the norm. All that shows it is that the
-    /// few pairs among the others are faster, as they would also be in a rack of their own.
-    pub fn doubt_of_the_norm(&self, cluster: &mut dyn Cluster) -> Result<Option<String>> {
-        let (setup, bar) = (self.setup, self.bar(self.pairs.iter().map(|pair| pair.1).collect()));
+    /// pairs of the others are faster. If only some of those are, as in racks too small to be found,
+    /// that is a doubt.
+    pub fn question_the_norm(&self, cluster: &mut dyn Cluster, outcomes: &mut Outcomes) -> Result<()> {
+        // The gap between two groups must not pass for the spread of one.
+        let usual = self.pairs.iter().map(|pair| pair.1).filter(|&us| Bar::MILDEST.above(us) > self.typical);
+        let (setup, bar) = (self.setup, self.bar(usual.collect()));
         let fastest = self.pairs.iter().min_by(|a, b| a.1.total_cmp(&b.1));
         let Some(&(fastest, _)) = fastest.filter(|pair| bar.above(pair.1) <= self.typical) else {
-            return Ok(None);
+            return Ok(());
         };
-        let fast = self.pairs.iter().filter(|pair| bar.screen().above(pair.1) <= self.typical);
-        let fast: BTreeSet<usize> =
-            fast.flat_map(|&((from, to), _)| [from, to].map(|rank| setup.host_of_rank[rank])).collect();
-        let others = setup.ranks_by_host().into_iter().enumerate().filter(|(host, _)| !fast.contains(host));
-        let others = Vec::from_iter(others.map(|(_, ranks)| &setup.host_names[ranks[0]]));
-        if others.is_empty() {
-            return Ok(None);
+        let by_host = Vec::from_iter(self.pairs.iter().map(|&((from, to), figure)| {
+            ([from, to].map(|rank| setup.host_of_rank[rank]), bar.screen().above(figure) <= self.typical)
+        }));
+        // The slow hosts may be slow only to send, or only to receive.
+        let fast_at =
+            |end: usize| BTreeSet::from_iter(by_host.iter().filter(|pair| pair.1).map(|pair| pair.0[end]));
+        let (end, way) =
+            if fast_at(0).len() <= fast_at(1).len() { (0, Way::Sending) } else { (1, Way::Receiving) };
+        let fast = fast_at(end);
+        let slow = &BTreeSet::from_iter(by_host.iter().map(|pair| pair.0[end])) - &fast;
+        if slow.is_empty() || setup.host_count() < 3 {
+            return Ok(());
         }
         let time_us = |pair| Ok(cluster.transfers(&[pair])?[0].median_us);
         let alone = retest::alone(self.controls[0], &[fastest], bar, time_us)?;
-        Ok(alone.filter(|alone| alone.is_slow(bar)).map(|alone| {
-            format!(
-                "most pairs {} have only {} of the {} GB/s from rank {} to rank {}, so {} may be slow, or \
-                 behind a trunk; --link-rate holds every host to a rate",
-                self.class,
-                text::percent(alone.control_us / alone.suspect_us),
-                text::figure(setup.convert(alone.control_us)),
-                fastest.0,
-                fastest.1,
-                text::list(others)
-            )
-        }))
+        let Some(alone) = alone.filter(|alone| alone.is_slow(bar)) else { return Ok(()) };
+
+        let ranks = setup.ranks_by_host();
+        let names =
+            |hosts: &BTreeSet<usize>| text::list(hosts.iter().map(|&host| &setup.host_names[ranks[host][0]]));
+        let share = alone.control_us / alone.suspect_us;
+        let groups = format!(
+            "tested alone, a pair of {} had {} of the {} GB/s of a pair of {}",
+            names(&slow),
+            text::percent(share),
+            text::figure(setup.convert(alone.control_us)),
+            names(&fast)
+        );
+        let is_inner = |hosts: [usize; 2]| {
+            fast.contains(&hosts[end]) && (fast.len() == 1 || fast.contains(&hosts[1 - end]))
+        };
+        let inner = Vec::from_iter(by_host.iter().filter(|pair| is_inner(pair.0)).map(|pair| pair.1));
+        if inner.len() < 2 || 4 * inner.iter().filter(|&&is_fast| is_fast).count() < 3 * inner.len() {
+            let doubt = format!(
+                "some hosts may be slow, or behind a trunk: {groups}; --link-rate holds every host to a rate"
+            );
+            outcomes.doubts.push((self.controls[0], doubt));
+            return Ok(());
+        }
+        let mut accused = Vec::from_iter(slow.iter().flat_map(|&host| &ranks[host]).copied());
+        accused.sort_unstable();
+        let evidence = format!("{} of {} hosts are slow: {groups}", slow.len(), slow.len() + fast.len());
+        let mut suspect = Suspect::new(SuspectKind::Host, accused, evidence);
+        suspect.all_reduce_loss_percent = Some(100.0 * (1.0 - share));
+        outcomes.faults.extend(slow.iter().map(|&host| Scope::Host(host, way)));
+        outcomes.suspects.push((self.controls[0], suspect));
+        Ok(())
     }
 
     /// The bar for things that have these figures.

@@ -105,7 +105,7 @@ pub fn investigate(
                     class.factor = factor.or(class.factor);
                     if class.alone_gb_per_s.is_none() {
                         if !same_host && class.groups.is_empty() {
-                            findings.doubts.extend(inquiry.doubt_of_the_norm(cluster)?);
+                            inquiry.question_the_norm(cluster, &mut outcomes)?;
                         }
                         let alone =
                             inquiry.controls.iter().map(|&pair| Ok(cluster.transfers(&[pair])?[0].median_us));

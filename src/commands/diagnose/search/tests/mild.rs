@@ -35,10 +35,45 @@ fn what_stays_slow_below_the_bar_is_doubted_and_not_cleared() {
 }
 
 #[test]
-fn half_of_the_hosts_cannot_be_slow_unnoticed() {
+fn half_or_most_of_the_hosts_cannot_be_slow_and_pass() {
     let findings = with(|(from, to)| at(0.7, from > 2 || to > 2)).diagnose(6, 63);
-    assert!(findings.doubts[0].contains("node3, node4 and node5 may be slow"), "{findings:?}");
+    assert_eq!(named(&findings), [(Host, vec![3, 4, 5])]);
+    let evidence = &findings.suspects[0].evidence;
+    assert!(
+        evidence.contains("node3, node4 and node5 had") && evidence.ends_with("node0, node1 and node2"),
+        "{evidence}"
+    );
+    let both_ways = |(from, to)| at(0.5, from > 1 || to > 1);
+    for slowdown in [both_ways, |(from, _)| at(0.7, from > 1), |(_, to)| at(0.5, to > 1)] {
+        assert_eq!(named(&with(slowdown).diagnose(6, 63)), [(Host, vec![2, 3, 4, 5])]);
+    }
     assert_eq!(Simulated::healthy(1).diagnose(6, 63).doubts, [""; 0]);
+}
+
+#[test]
+fn a_few_faster_links_accuse_no_host() {
+    let findings = with(|(from, to)| at(0.5, from / 2 != to / 2 || from > 3)).diagnose(12, 63);
+    assert_eq!((named(&findings), findings.doubts.len()), (vec![], 1));
+    assert_eq!(named(&with(|pair| at(0.5, pair != (0, 1))).diagnose(6, 63)), []);
+}
+
+#[test]
+fn most_ranks_cannot_multiply_slowly_or_come_late_and_pass() {
+    let most = [2, 3, 4, 5].map(|rank| (Rank, vec![rank]));
+    let healthy = || Simulated { outlier_rate: 0.0, ..Simulated::healthy(1) };
+    let findings = Simulated { matmul_slowdown: |rank| at(0.5, rank > 1), ..healthy() }.diagnose(6, 63);
+    assert_eq!(named(&findings), most);
+    assert!(findings.suspects[0].evidence.contains("(rank 0 on node0, rank 1 on node1)"), "{findings:?}");
+    let delay_us = |rank| if rank > 1 { 300.0 } else { 0.0 };
+    assert_eq!(named(&Simulated { delay_us, ..healthy() }.diagnose(6, 63)), most);
+}
+
+#[test]
+fn a_matmul_of_microseconds_accuses_nobody_and_says_so() {
+    let matmul_slowdown = |rank| if rank == 3 { 0.0008 } else { 0.0004 };
+    let findings = Simulated { matmul_slowdown, ..Simulated::healthy(1) }.diagnose(6, 63);
+    assert_eq!(named(&findings), []);
+    assert!(findings.warnings[0].ends_with("raise --mm-dim"), "{findings:?}");
 }
 
 #[test]
