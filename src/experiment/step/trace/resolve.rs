@@ -93,7 +93,9 @@ pub fn add(recording: &mut Recording, groups: &Groups, trace: &Trace, rank: usiz
 /// The largest buffer of a call that is not replayed, as far as the trace tells.
 fn stated_bytes(call: &Call) -> u64 {
     let dtype = call.dtype.as_deref().and_then(|name| call::dtype(name).ok());
-    bytes(call.share.max(call.input).max(call.output).unwrap_or(0), dtype)
+    let elements = call.share.max(call.input).max(call.output).unwrap_or(0);
+    // An element of an unknown type has at least a byte.
+    bytes(elements, dtype.or(Some(DType::UInt8)))
 }
 
 fn bytes(elements: usize, dtype: Option<DType>) -> u64 {
