@@ -157,7 +157,7 @@ impl Default for Tuning {
             cuda_graph: false,
             shared_buffers: false,
             register: None,
-            pages: Pages::Huge,
+            pages: Pages::Normal,
             rewrites_inputs: false,
             graph_calls: None,
             aggregate: None,

@@ -70,13 +70,15 @@ impl OpenBackend {
             // These show in the result's buffers and clock, and in the backend's list of GPUs.
             rewrites_inputs: _, blocking: _, gpus: _,
         } = self.tuning;
-        let obeys = |switch| communicates && self.kind.switches.contains(&switch);
+
         result.backend.clone_from(&self.info.name);
         result.device = Some(self.info.device);
         result.implementation = Some(self.info.implementation.clone());
         result.clock = Some(self.info.clock);
-        result.cuda_graph = cuda_graph && obeys(Switch::CudaGraph);
-        result.pages = Some(pages).filter(|_| obeys(Switch::Pages) && self.info.device == DeviceKind::Cpu);
+        result.cuda_graph = cuda_graph && communicates && self.kind.switches.contains(&Switch::CudaGraph);
+        // Matrices get the same pages as messages.
+        let owns_buffers = self.kind.switches.contains(&Switch::Pages) && self.info.device == DeviceKind::Cpu;
+        result.pages = owns_buffers.then_some(pages);
     }
 }
 
