@@ -18,6 +18,8 @@ pub struct Spot {
     pub too_small: Option<u64>,
     /// Whether a second call could bring the marker back.
     pub needs_single_call: bool,
+    /// The marker is placed before each call and looked at after it, which only a plugin's worker can do.
+    pub each_call: bool,
 }
 
 impl Spot {

@@ -8,7 +8,9 @@ use super::validate::{Round, TimedData, Validated, Validator, spot, too_small};
 use super::{Experiment, Handles, Method, OpenBackend, Pass, Pool, Validation};
 use crate::backend::{Prepared, Spot};
 use crate::job::Session;
-use crate::model::{Case, CaseResult, ClockKind, ErrorKind, Lane, OperationId, Phase, Program, Result, Step};
+use crate::model::{
+    Case, CaseResult, ClockKind, DeviceKind, ErrorKind, Lane, OperationId, Phase, Program, Result, Step,
+};
 use crate::sys::process::unix_ms;
 
 /// The sets of buffers of each collective. To check every call, each call of a pass needs its own.
@@ -53,6 +55,8 @@ struct Playable {
     spots: Vec<Spot>,
     /// With `--validate every`, the collective and the operation of each call.
     checked: Vec<(usize, OperationId)>,
+    /// A plugin could skip some of its calls unnoticed.
+    is_blind: bool,
 }
 
 pub struct Runner<'a> {
@@ -68,6 +72,8 @@ pub struct Runner<'a> {
     rounds: u64,
     /// The proof of a validation that came after the last timed block.
     validated: Option<Validated>,
+    /// Some timed pass was blind.
+    was_blind: bool,
     largest_error: f64,
     losses: Losses,
 }
@@ -139,6 +145,7 @@ impl<'a> Runner<'a> {
                 playable,
                 rounds,
                 validated,
+                was_blind: false,
                 largest_error: 0.0,
                 losses,
             },
@@ -221,19 +228,28 @@ impl<'a> Runner<'a> {
                     _ => {}
                 }
             }
-            let fitted = |(case, spot): &(&Case, Spot)| {
-                let [all, since_refill] = *calls.get(&spot.operation)?;
-                (all == 1 || all > 1 && !spot.needs_single_call).then(|| Spot {
+            // One call that works hides the others of its pass. A plugin's are therefore checked one by
+            // one, where its memory is in reach and that takes no time to speak of.
+            let is_plugin = self.open.kind.source().is_some();
+            let each_call = is_plugin && self.open.info.device == DeviceKind::Cpu;
+            let fitted = |(case, spot): &(&Case, Spot)| match *calls.get(&spot.operation)? {
+                [0, _] => None,
+                [1, _] => Some(spot.clone()),
+                _ if each_call => Some(Spot { each_call, ..spot.clone() }),
+                _ if spot.needs_single_call => None,
+                [_, since_refill] => Some(Spot {
                     too_small: too_small(case, since_refill)
                         .filter(|_| self.round(0).tolerance_of(case).is_none()),
                     ..spot.clone()
-                })
+                }),
             };
+            let repeats = self.method.validate == Validation::On && calls.values().any(|&[all, _]| all > 1);
             return Playable {
                 burst,
                 spots: self.spots.iter().filter_map(fitted).collect(),
                 pass,
                 checked: Vec::new(),
+                is_blind: is_plugin && !each_call && repeats,
             };
         }
         let handles =
@@ -250,7 +266,7 @@ impl<'a> Runner<'a> {
             }
             step => Some(step),
         });
-        Playable { burst, pass, spots: Vec::new(), checked }
+        Playable { burst, pass, spots: Vec::new(), checked, is_blind: false }
     }
 
     /// Plays a block, and returns the times of its counted passes.
@@ -265,6 +281,7 @@ impl<'a> Runner<'a> {
         let marks = marks
             .map_err(|error| if error.kind == ErrorKind::WrongData { error.context(kind) } else { error })?;
         self.losses = losses;
+        self.was_blind |= playable.is_blind && block.passes > 0;
         let pass = &self.playable.insert(playable).pass;
         Ok(pass.times(&marks[block.lead_in * pass.program.marks()..]))
     }
@@ -297,7 +314,11 @@ impl<'a> Runner<'a> {
         let is_crowded = self.session.crowded
             || self.open.kind.needs.library_threads > 0 && crowded_by_library(self.session.place.local_size);
         let losses = if is_crowded { self.losses.without_queueing() } else { self.losses };
-        Ok((losses, self.open.backend.take_warnings()?))
+        let mut warnings = self.open.backend.take_warnings()?;
+        warnings.extend(self.was_blind.then(|| {
+            "not validated: on this device a plugin could skip some of its calls unnoticed; use --validate every".to_owned()
+        }));
+        Ok((losses, warnings))
     }
 
     /// The largest error in any of this rank's checks so far.
@@ -308,7 +329,7 @@ impl<'a> Runner<'a> {
     /// Frees the buffers, and returns whether data was checked both before and after the timed blocks.
     pub fn release(self) -> Result<bool> {
         self.open.backend.release()?;
-        Ok(self.rounds > 1 && self.validated.is_some())
+        Ok(self.rounds > 1 && self.validated.is_some() && !self.was_blind)
     }
 }
 

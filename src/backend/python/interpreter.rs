@@ -67,6 +67,7 @@ pub fn sources() -> String {
         "interface",
         "player",
         "plugin_file",
+        "plugin_modules",
         "plugin_framework",
         "program",
         "serve",

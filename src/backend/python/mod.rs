@@ -261,6 +261,7 @@ impl Backend for Worker {
             operation: spot.operation,
             start: self.layouts[spot.operation].side(spot.side).start + spot.offset,
             marker: &spot.marker,
+            each_call: spot.each_call,
         }));
         let mut marks: Vec<u64> =
             self.connection.ask(&Request::Execute { program, passes, spots: &placed })?;

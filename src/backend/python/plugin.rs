@@ -128,5 +128,7 @@ impl<'a> Plugin<'a> {
 pub fn describe(details: &BTreeMap<String, String>) -> Vec<String> {
     let file = details.get("file").and_then(|file| Path::new(file).file_name()).zip(details.get("sha256"));
     let file = file.map(|(name, digest)| format!("{} (sha256 {digest:.12})", name.display()));
-    file.into_iter().chain(details.get("imports").cloned()).collect()
+    file.into_iter()
+        .chain(["imports", "modules"].iter().filter_map(|&key| details.get(key).cloned()))
+        .collect()
 }

@@ -103,6 +103,7 @@ pub struct WorkerSpot<'a> {
     pub operation: OperationId,
     pub start: usize,
     pub marker: &'a [u8],
+    pub each_call: bool,
 }
 
 /// One case on one rank. Ranks are numbered within the group, except in `groups`.

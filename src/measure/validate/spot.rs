@@ -28,7 +28,16 @@ pub fn spot(case: &Case, operation: OperationId, world_rank: usize, tile: &[u8])
                 "{case} did nothing in a timed call: rank {world_rank}'s output did not change as it must"
             )
         });
-        Some(Spot { operation, side, offset, marker, failure, too_small: None, needs_single_call })
+        Some(Spot {
+            operation,
+            side,
+            offset,
+            marker,
+            failure,
+            too_small: None,
+            needs_single_call,
+            each_call: false,
+        })
     };
     let is_remote = |origin| origin != Origin::Rank(rank) || case.collective.is_point_to_point();
     let mut segments = case.segments(rank);

@@ -123,6 +123,8 @@ class Spot(TypedDict):
     operation: int
     start: int
     marker: list[int]
+    # Whether it is checked after each call, and not only after each pass.
+    each_call: bool
 
 
 class Counters:
@@ -155,6 +157,10 @@ class Operation(ABC):
 
     @abstractmethod
     def read(self, start: int, length: int) -> Bytes: ...
+
+    def window(self, start: int, length: int) -> memoryview:
+        """The bytes themselves, where they lie in host memory."""
+        raise NotImplementedError
 
     def settle(self) -> None:  # noqa: B027
         """Finishes what `write` put off, before the clock starts."""
@@ -203,9 +209,11 @@ class Work:
         self.spots: dict[int, Spot] = {}
         # What each spot held after each pass.
         self.found: list[int] = []
+        # The operations of which a call has left its marker in place.
+        self.idle: set[int] = set()
 
     def watch(self, spots: list[Spot]) -> None:
-        self.spots, self.found = {spot["operation"]: spot for spot in spots}, []
+        self.spots, self.found, self.idle = {spot["operation"]: spot for spot in spots}, [], set()
         for spot in spots:
             self._place_marker(spot)
 
@@ -213,7 +221,8 @@ class Work:
         """Ends a pass."""
         for operation, spot in self.spots.items():
             element = self.operations[operation].read(spot["start"], len(spot["marker"]))
-            self.found.append(int.from_bytes(element.tobytes(), "little"))
+            found = bytes(spot["marker"]) if operation in self.idle else element.tobytes()
+            self.found.append(int.from_bytes(found, "little"))
             self._place_marker(spot)
 
     def _place_marker(self, spot: Spot) -> None:
@@ -223,6 +232,19 @@ class Work:
         self.operations[spot["operation"]].refill()
         self._place_marker(spot)
 
+    def _checked(self, spot: Spot) -> Action:
+        operation, marker = self.operations[spot["operation"]], bytes(spot["marker"])
+        element, call, counters = operation.window(spot["start"], len(marker)), operation.call, self.counters
+
+        def enter() -> None:
+            counters.calls += 1
+            element[:] = marker
+            call()
+            if element == marker:
+                self.idle.add(spot["operation"])
+
+        return enter
+
     def action(self, step: WorkStep) -> Action:
         match step:
             case Refill(operation) if operation in self.spots:
@@ -231,6 +253,8 @@ class Work:
                 return self.operations[operation].refill
             case Align():
                 return self._counted(self.framework.barrier)
+            case Call(operation) if operation in self.spots and self.spots[operation]["each_call"]:
+                return self._checked(self.spots[operation])
             case Call(operation):
                 return self._counted(self.operations[operation].call)
             case Compute(kernel, count):

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from . import torch_devices
+from . import plugin_modules, torch_devices
 from .interface import Action, Batches, Bytes, Case, Joined, Matmul, Meeting, Operation, Plugin, Work
 from .plugin_file import PluginFile
 from .program import Program
@@ -69,7 +69,8 @@ class Plugged(Torch):
         os.environ.update(plugin["environment"])
         # The worker's own standard output is dropped, and what a user prints should not be.
         sys.stdout = sys.stderr
-        self.imported = [import_module(name) for name in plugin["imports"]]
+        self.imports = plugin["imports"]
+        self.imported = [import_module(name) for name in self.imports]
         backend, wanted = plugin["backend"], plugin["device"]
         self.file = PluginFile(plugin["file"]) if plugin["file"] else None
         if backend:
@@ -92,7 +93,18 @@ class Plugged(Torch):
             self.file.run()
             joined["details"] |= {"file": str(self.file.path), "sha256": self.file.sha256}
             joined["limits"] = self.file.limits()
+        if modules := self.other_modules():
+            joined["details"]["modules"] = modules
         return joined
+
+    def other_modules(self) -> str | None:
+        folders, known = ([self.file.path.parent], [self.file.path]) if self.file else ([], [])
+        for name in self.imports:
+            is_path = name.endswith(".py")
+            folders.append(Path(name).absolute().parent if is_path else Path.cwd())
+            file = getattr(sys.modules.get(Path(name).stem if is_path else name), "__file__", None)
+            known += [Path(file)] if file else []
+        return plugin_modules.describe(folders, known)
 
     def connect(self, group: dist.ProcessGroup | None) -> None:
         if self.aligning_group:

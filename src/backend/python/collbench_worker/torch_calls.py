@@ -101,6 +101,9 @@ class TorchOperation(Operation):
             return self.memory.new_empty(0, dtype=self.dtype)
         return self.memory[span["start"] : span["end"]].view(self.dtype)
 
+    def window(self, start: int, length: int) -> memoryview:
+        return self.memory.numpy().data[start : start + length]
+
     def views(self, messages: list[Message]) -> list[torch.Tensor]:
         return [self.view(message["span"]) for message in messages]
 
