@@ -10,11 +10,11 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    compare, diagnose, doctor, gate, import, nccl_tests, replay, run, schema, show, trend, tune,
+    aliases, compare, diagnose, doctor, gate, import, nccl_tests, replay, run, schema, show, trend, tune,
 };
 use crate::experiment::spec::SweepFlags;
-use crate::io::console;
-use crate::job::relay::restart_as_variant;
+use crate::io::{console, secrets};
+use crate::job::relay::{self, Relay, Work};
 use crate::model::{Error, Result};
 
 const EXAMPLES: &str = "\
@@ -24,7 +24,8 @@ Examples:
   collbench compare runs/
   mpirun -np 8 collbench --backend nccl --config dlrm --fb5logger logs/
 
-Exit codes: 0 done, 1 a gate, limit or diagnosis failed, 2 bad input, 3 the run failed, 4 wrong data.";
+Exit codes: 0 done, 1 a gate, limit or diagnosis failed, 2 bad input, 3 the run failed, 4 wrong data,
+5 the gate has no verdict.";
 
 /// Measures collective communication over NCCL, Gloo, MPI, UCC, XLA and PyTorch.
 #[derive(Parser)]
@@ -60,6 +61,8 @@ enum Command {
     Doctor(doctor::Flags),
     /// Run with nccl-tests' flags, method and table
     NcclTests(Box<nccl_tests::Flags>),
+    /// Write nccl-tests' program names, such as all_reduce_perf, into a folder
+    Aliases(aliases::Flags),
     /// Print the JSON Schema of the report
     Schema(schema::Flags),
     /// Print a shell's completion script
@@ -70,13 +73,28 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    let outcome = restart_as_variant(&arguments)
-        .and_then(|()| restart_if_linked(&arguments))
-        .and_then(|()| dispatch(Cli::parse()));
+    secrets::learn_own();
+    let outcome = relay::receive(&arguments).and_then(|work| match work {
+        Some(work) => do_work(work),
+        None => restart_if_linked(&arguments).and_then(|()| dispatch(parse())),
+    });
     ExitCode::from(outcome.unwrap_or_else(|error| {
+        Relay::inherited().inspect(|relay| relay.refused(&error));
         console::tell(format_args!("error: {error}"));
         error.exit_code()
     }))
+}
+
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        // The parser quotes the value that it refuses.
+        let hidden = secrets::hide(&error.to_string());
+        if !error.use_stderr() || hidden == error.to_string() {
+            error.exit()
+        }
+        console::tell(hidden.trim_end());
+        std::process::exit(error.exit_code())
+    })
 }
 
 /// Turns `all_reduce_perf FLAGS` into `collbench nccl-tests all_reduce FLAGS`. It restarts the
@@ -94,16 +112,11 @@ fn restart_if_linked(arguments: &[OsString]) -> Result<()> {
     Err(Error::failure(format!("cannot restart as `collbench nccl-tests`: {error}")))
 }
 
-/// Checks the arguments of one variant of a series, so that a mistake is found before anything is launched.
-pub fn check(arguments: impl Iterator<Item = OsString>) -> Result<()> {
-    let cli = Cli::try_parse_from([OsString::new()].into_iter().chain(arguments)).map_err(|error| {
-        Error::usage(error.to_string().split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
-    })?;
-    match cli.command {
-        None => cli.run.resolve().map(drop),
-        Some(Command::Run(flags)) => flags.resolve().map(drop),
-        Some(Command::Replay(flags)) => flags.resolve().map(drop),
-        Some(_) => Ok(()),
+/// What a process does as part of a launch that a series has made.
+fn do_work(work: Work) -> Result<u8> {
+    match work.command.as_str() {
+        "replay" => replay::launched(work.request()?),
+        _ => run::launched(work.request()?),
     }
 }
 
@@ -121,6 +134,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Tune(flags)) => tune::execute(*flags),
         Some(Command::Doctor(flags)) => doctor::execute(flags),
         Some(Command::NcclTests(flags)) => nccl_tests::execute(*flags),
+        Some(Command::Aliases(flags)) => aliases::execute(flags),
         Some(Command::Schema(flags)) => schema::execute(flags),
         Some(Command::Completions(flags)) => manual::completions(flags),
         Some(Command::Man(flags)) => manual::man(flags),

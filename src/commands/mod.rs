@@ -1,5 +1,6 @@
 //! One folder for each command, with its flags, logic and wording. No command imports another.
 
+pub mod aliases;
 pub mod compare;
 pub mod diagnose;
 pub mod doctor;

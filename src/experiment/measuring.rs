@@ -36,7 +36,6 @@ pub fn job(
         backends: spec.setup.backend.iter().map(|backend| (backend.name, needs(backend.needs))).collect(),
         variables: BackendKind::all().flat_map(|backend| backend.variables).copied().collect(),
         threads_per_rank: 1,
-        repeat: 1,
         timeout: spec.setup.timeout.0,
         timeout_given: settings.timeout.is_some(),
         config: spec.config(),

@@ -4,17 +4,17 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use crate::experiment::spec::JobSettings;
-use crate::io::{console, files};
+use crate::io::{console, files, previous};
 use crate::job::Session;
 use crate::job::relay::Relay;
 use crate::measure::{Listener, Monitor};
-use crate::model::{CaseResult, Report, Result, lock};
-use crate::results::render::{self, Format, LiveTable};
+use crate::model::{CaseResult, Report, Result, Status, lock};
+use crate::results::render::{self, Format, LiveTable, Style};
 
 pub struct Output {
-    format: Format,
+    style: Style,
     file: Option<PathBuf>,
-    relay: Option<Relay>,
+    relay: Option<&'static Relay>,
     /// Whether a table may be printed a row at a time.
     is_live: bool,
     rows: Mutex<Option<Rows>>,
@@ -28,14 +28,14 @@ struct Rows {
 
 impl Output {
     pub fn new(settings: &JobSettings, is_live: bool) -> Arc<Self> {
-        let (format, file) = (settings.format(), settings.output.clone());
-        let is_live = is_live && format == Format::Table && file.is_none();
-        Arc::new(Self { format, file, relay: Relay::inherited(), is_live, rows: Mutex::default() })
+        let (style, file) = (settings.style(), settings.output.clone());
+        let is_live = is_live && style.format == Format::Table && file.is_none();
+        Arc::new(Self { style, file, relay: Relay::inherited(), is_live, rows: Mutex::default() })
     }
 
     /// On rank 0, fails now if the output could not be written, and starts a series' heartbeat.
     pub fn monitor(self: &Arc<Self>, session: &Session) -> Result<Monitor> {
-        let mut monitor = Monitor::new(self.format == Format::Table || self.file.is_some());
+        let mut monitor = Monitor::new(self.style.format == Format::Table || self.file.is_some());
         match (&self.relay, &self.file) {
             _ if session.place.rank > 0 => {}
             (Some(relay), _) => relay.start_heartbeat(session.progress.clone()),
@@ -58,13 +58,17 @@ impl Output {
             let rest: String = report.results.iter().skip(printed).map(|result| table.row(result)).collect();
             return console::print(&(rest + &table.closing(report)));
         }
-        // With no figures, a table would only repeat the error. A file must not be left as it was.
+        // With no figures, a table would only repeat the error.
+        // `--output` is always rewritten, so that an old result is not taken for this one.
         let has_figures =
             !report.results.is_empty() || !report.unfinished.is_empty() || report.diagnosis.is_some();
-        if !has_figures && self.format == Format::Table && self.file.is_none() {
+        if !has_figures && self.style.format == Format::Table && self.file.is_none() {
             return Ok(());
         }
-        console::print_to(self.file.as_deref(), &render::report(report, self.format))
+        if !has_figures || report.status != Status::Complete {
+            self.file.as_deref().map_or(Ok(()), previous::keep)?;
+        }
+        console::print_to(self.file.as_deref(), &render::report(report, self.style))
     }
 }
 
@@ -75,7 +79,7 @@ impl Listener for Output {
         }
         // One result is best laid out once all of it is known.
         if self.is_live && planned.len() > 1 {
-            let table = LiveTable::new(planned, report.world_size);
+            let table = LiveTable::new(planned, report.world_size).with_details(self.style.details);
             *lock(&self.rows) = Some(Rows { heading: table.heading(&report), table, printed: 0 });
         }
         Ok(())

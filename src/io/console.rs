@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-use super::files;
+use super::{files, secrets};
 use crate::model::{Error, Result};
 
 /// Prints results. A reader that has gone, as with `| head`, is not an error.
@@ -31,14 +31,5 @@ pub fn print_to(file: Option<&Path>, text: &str) -> Result<()> {
 
 /// Prints a message in one write, so that the lines of several ranks do not interleave.
 pub fn tell(message: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("collbench: {message}\n").as_bytes());
-}
-
-/// Replaces the last line of the terminal on standard error. It is cut to fit, since a line that
-/// wraps cannot be replaced.
-pub fn show_status(text: &str) {
-    let width =
-        terminal_size::terminal_size_of(std::io::stderr()).map_or(80, |(width, _)| usize::from(width.0));
-    let fitting: String = text.chars().take(width.saturating_sub(1)).collect();
-    let _ = std::io::stderr().write_all(format!("\r\x1b[K{fitting}").as_bytes());
+    let _ = std::io::stderr().write_all(secrets::hide(&format!("collbench: {message}\n")).as_bytes());
 }

@@ -7,12 +7,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use flate2::read::MultiGzDecoder;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use super::console;
 use crate::model::{Error, Result};
 use crate::sys::process::host_name;
 
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const MOST_SYMLINKS: usize = 40;
 const READER_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -42,8 +45,8 @@ impl Target {
     }
 }
 
-/// The file's text with `\n` line ends. It is UTF-8 unless a byte-order mark says UTF-16, and other
-/// bytes become U+FFFD, since a log may hold anything. Every error names the file.
+/// The file's text with `\n` line ends, unpacked if it is gzipped. It is UTF-8 unless a byte-order mark
+/// says UTF-16, and other bytes become U+FFFD, since a log may hold anything. Every error names the file.
 pub fn read_text(path: &Path, limit_bytes: u64) -> Result<String> {
     let unreadable = |error| cannot_read(path, &error);
     let file = fs::File::open(path).map_err(unreadable)?;
@@ -53,6 +56,10 @@ pub fn read_text(path: &Path, limit_bytes: u64) -> Result<String> {
         bytes.reserve(stated_bytes as usize + 1);
         // A pipe states no size, so the read is bounded too.
         file.take(limit_bytes + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    }
+    if bytes.starts_with(GZIP_MAGIC) && bytes.len() as u64 <= limit_bytes {
+        let packed = std::mem::take(&mut bytes);
+        MultiGzDecoder::new(&packed[..]).take(limit_bytes + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     }
     if stated_bytes.max(bytes.len() as u64) > limit_bytes {
         let limit = match limit_bytes % (1 << 20) {
@@ -65,8 +72,30 @@ pub fn read_text(path: &Path, limit_bytes: u64) -> Result<String> {
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
 }
 
+/// The shipped file of this name. A local one must be given as `./NAME`, so that none can stand in for it.
+pub fn shipped<'a>(all: &[(&'a str, &'a str)], name: &Path) -> Option<(&'a str, &'a str)> {
+    let found = all.iter().copied().find(|(each, _)| name.as_os_str() == *each)?;
+    if name.is_file() {
+        console::tell(format_args!("using the shipped {0}; for the file here, write ./{0}", found.0));
+    }
+    Some(found)
+}
+
 pub fn is_folder(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().ends_with(b"/") || path.is_dir()
+}
+
+/// Whether both exist, and are one file.
+pub fn is_same(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    identity(one).is_some_and(|one| Some(one) == identity(other))
+}
+
+/// Where a file that is written to this path will lie, with every link followed.
+pub fn place_of(path: &Path) -> Option<PathBuf> {
+    let Ok(Target::File(file)) = Target::of(path) else { return None };
+    let folder = folder_of(&file);
+    Some(folder.canonicalize().or_else(|_| std::path::absolute(folder)).ok()?.join(file.file_name()?))
 }
 
 fn folder_of(file: &Path) -> &Path {
@@ -89,6 +118,16 @@ pub fn probe(path: &Path) -> Result<()> {
 /// Replaces a file atomically, or writes to a stream.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     try_write(path, bytes).map_err(|error| cannot_write(path, &error))
+}
+
+/// The same for a text that only its owner may read.
+pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || {
+        let mut draft = tempfile::NamedTempFile::with_prefix_in(".collbench-", folder_of(path))?;
+        draft.write_all(bytes)?;
+        Ok(drop(draft.persist(path)?))
+    };
+    write().map_err(|error| cannot_write(path, &error))
 }
 
 /// Whether what is written there cannot be taken back, as with a pipe or a terminal.

@@ -1,16 +1,14 @@
-//! Which environment variables a report records, and which are secrets that it must not.
+//! Which environment variables a report records.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use crate::io::secrets;
 
 /// Variables that change the speed of any backend. Each backend's entry names its own.
 const THREAD_VARIABLES: &[&str] = &["OMP_", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"];
 /// Launchers set these to a different value on each rank or host.
 const IDENTITY_PREFIXES: &[&str] =
     &["MV2_COMM_WORLD_", "I_MPI_INFO_", "I_MPI_PIN_", "I_MPI_HYDRA_", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME"];
-/// These mark a secret only as whole words, because InfiniBand's PKEY and a BYPASS are settings.
-const SECRET_WORDS: &[&str] = &["KEY", "KEYS", "APIKEY", "ACCESSKEY", "PRIVATEKEY", "SSHKEY", "PASS"];
-/// These mark a secret anywhere in a name.
-const SECRET_STEMS: &[&str] = &["TOKEN", "SECRET", "PASSW", "PASSPHRASE", "PASSCODE", "AUTH", "CREDENTIAL"];
 /// This one is recorded, but is meant to differ between ranks.
 const PER_RANK_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 
@@ -18,20 +16,14 @@ const PER_RANK_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 pub fn recorded(prefixes: &[&str]) -> BTreeMap<String, String> {
     let variables = std::env::vars_os().filter_map(|(name, value)| {
         let name = name.into_string().ok().filter(|name| is_tuning(name, prefixes))?;
-        Some((name, value.to_string_lossy().into_owned()))
+        Some((name, secrets::hide(&value.to_string_lossy())))
     });
     variables.collect()
 }
 
 fn is_tuning(name: &str, prefixes: &[&str]) -> bool {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-    (starts(prefixes) || starts(THREAD_VARIABLES)) && !starts(IDENTITY_PREFIXES) && !is_secret(name)
-}
-
-pub fn is_secret(name: &str) -> bool {
-    let upper = name.to_ascii_uppercase();
-    SECRET_STEMS.iter().any(|stem| upper.contains(stem))
-        || upper.split('_').any(|word| SECRET_WORDS.contains(&word.trim_end_matches(char::is_numeric)))
+    (starts(prefixes) || starts(THREAD_VARIABLES)) && !starts(IDENTITY_PREFIXES) && !secrets::is_secret(name)
 }
 
 /// A warning for each recorded variable whose value is not the same on all ranks.

@@ -2,8 +2,9 @@
 
 pub mod control;
 pub mod deadlines;
-pub mod environment;
+mod environment;
 pub mod launcher;
+mod orphan;
 mod outputs;
 mod ranges;
 mod rank;
@@ -17,8 +18,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use control::{Control, JoinConfig};
-use launcher::{Assignment, LaunchFlags, Launcher, Role};
+use launcher::{Assignment, LaunchFlags, Role};
 pub use outputs::Outputs;
+use relay::Relay;
 use report_writer::{ReportWriter, new_report};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use supervisor::ChildConfig;
@@ -43,7 +45,6 @@ pub struct Job {
     pub variables: Vec<&'static str>,
     /// Threads that each rank keeps busy, for pinning and for `Session::crowded`.
     pub threads_per_rank: usize,
-    pub repeat: usize,
     pub timeout: Duration,
     /// The user chose `timeout`, so it holds during start-up too.
     pub timeout_given: bool,
@@ -114,6 +115,11 @@ impl Session {
 /// has been printed, or else the one that `body` returned on rank 0. An `Err` has not been printed.
 pub fn execute(mut job: Job, body: impl FnOnce(&Session) -> Result<u8>) -> Result<u8> {
     job.timeout = job.timeout.min(deadlines::LONGEST_TIMEOUT);
+    let relay = Relay::inherited();
+    if let Some(relay) = relay {
+        job.outputs = Outputs::default();
+        job.launch.ranks = job.launch.ranks.filter(|_| !relay.launcher_takes_ranks);
+    }
     if let Some(child) = ChildConfig::inherited()? {
         let report = Report {
             launch_id: child.launch_id.clone(),
@@ -130,6 +136,11 @@ pub fn execute(mut job: Job, body: impl FnOnce(&Session) -> Result<u8>) -> Resul
         }
     };
     check(&job, &assignment)?;
+    if let Some(relay) = relay {
+        // A host that is one launch ahead must not join the job before.
+        assignment.rendezvous.key += &format!(" launch {}", relay.launch);
+    }
+    orphan::end_with_launcher();
     if job.needs(|needs| needs.mpi_launcher) && assignment.is_rank {
         assignment.warnings.extend(launcher::mpi_warning(assignment.launcher));
     }
@@ -155,13 +166,6 @@ pub fn output_is_paused() -> bool {
 }
 
 fn check(job: &Job, assignment: &Assignment) -> Result<()> {
-    if job.repeat > 1 && assignment.launcher != Launcher::None {
-        return Err(Error::usage(format!(
-            "--repeat needs fresh launches, which collbench cannot make under {}; \
-             run collbench outside it, and give the launcher's command as --via",
-            assignment.launcher
-        )));
-    }
     if job.needs(|needs| needs.mpi_launcher)
         && !assignment.is_rank
         && assignment.ranks.len() < assignment.world_size
@@ -170,7 +174,7 @@ fn check(job: &Job, assignment: &Assignment) -> Result<()> {
     }
     // Only rank 0's host has the folders to look at.
     if assignment.ranks.start == 0 && !assignment.is_rank {
-        job.outputs.check(job.repeat)?;
+        job.outputs.prepare()?;
     }
     Ok(())
 }

@@ -1,10 +1,13 @@
 //! Where and when a job's report and FB5 logs are saved.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
-use crate::io::files;
-use crate::io::files::is_folder;
-use crate::model::{CaseResult, Error, Report, Result, Status};
+use serde::de::IgnoredAny;
+
+use crate::io::files::{self, is_folder};
+use crate::io::previous::Previous;
+use crate::model::{CaseResult, Error, Report, Result, Status, lock};
 use crate::results::render;
 
 /// Where rank 0 saves the report.
@@ -14,24 +17,61 @@ pub struct Outputs {
     pub fb5: Option<PathBuf>,
     /// More than one result is expected, so `fb5` must be a folder.
     pub several_cases: bool,
+    /// More than one report is expected, so both must be folders.
+    pub several_launches: bool,
+    /// Earlier results, which wait under other names until this launch has replaced them.
+    pub earlier: Arc<Mutex<Vec<Previous>>>,
+}
+
+/// The part of a report that says whether it is worth keeping.
+#[derive(serde::Deserialize)]
+struct Contents {
+    status: Status,
+    results: Vec<IgnoredAny>,
+    #[serde(default)]
+    unfinished: Vec<IgnoredAny>,
+    diagnosis: Option<IgnoredAny>,
+}
+
+impl Contents {
+    fn of(path: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.results.is_empty() && self.unfinished.is_empty() && self.diagnosis.is_none()
+    }
 }
 
 impl Outputs {
-    /// Fails now if saving would fail later. Creates the folders that were asked for.
-    pub fn check(&self, repeat: usize) -> Result<()> {
+    /// Fails now if saving would fail later. Creates the folders that were asked for, and sets earlier
+    /// results aside, so that they are neither lost nor taken for this launch's.
+    pub fn prepare(&self) -> Result<()> {
         let is_file = |path: &Option<PathBuf>| path.as_deref().is_some_and(|path| !is_folder(path));
-        if repeat > 1 && (self.json.is_none() || is_file(&self.json) || is_file(&self.fb5)) {
-            return Err(Error::usage("--repeat needs a folder for its reports and logs, as in --json runs/"));
+        if self.several_launches && is_file(&self.json) {
+            return Err(Error::usage("each launch has its own report; give --json a folder, as in runs/"));
         }
-        if self.several_cases && is_file(&self.fb5) {
+        if (self.several_cases || self.several_launches) && is_file(&self.fb5) {
             return Err(Error::usage("an FB5 log holds one case; give --fb5logger a folder, as in logs/"));
         }
-        if is_file(&self.json) && self.json == self.fb5 {
-            return Err(Error::usage("--json and --fb5logger name the same file"));
+        let paths = [&self.json, &self.fb5].into_iter().flatten();
+        paths.clone().filter(|path| is_folder(path)).try_for_each(|folder| files::create_folder(folder))?;
+        self.examples().try_for_each(|path| files::probe(&path))?;
+        for path in paths
+            .filter(|path| !files::is_stream(path) && !Contents::of(path).is_some_and(|old| old.is_empty()))
+        {
+            lock(&self.earlier).extend(Previous::set_aside(path)?);
         }
-        let mut folders = [&self.json, &self.fb5].into_iter().flatten().filter(|path| is_folder(path));
-        folders.try_for_each(|folder| files::create_folder(folder))?;
-        self.examples().try_for_each(|path| files::probe(&path))
+        Ok(())
+    }
+
+    /// Deletes the earlier results that a complete launch has replaced, and says where the others are.
+    pub fn conclude(&self) {
+        for earlier in lock(&self.earlier).drain(..) {
+            let is_whole = |new: Contents| new.status == Status::Complete && !new.is_empty();
+            let is_replaced = Contents::of(&earlier.path).map_or(earlier.path.exists(), is_whole);
+            if is_replaced { earlier.discard() } else { earlier.announce() }
+        }
     }
 
     /// Names, for each output, a file such as it will write.

@@ -11,7 +11,7 @@ use super::launcher::{Launcher, cpus};
 use super::report_writer::ReportWriter;
 use super::supervisor::{ChildConfig, Parent};
 use super::topology::{RankProfile, Topology};
-use super::{Job, Session, output_is_paused, signals};
+use super::{Job, Outputs, Session, output_is_paused, signals};
 use crate::model::{Error, Phase, Progress, Report, Result, exit};
 use crate::sys::process::{exit_now, ignore};
 
@@ -32,10 +32,12 @@ pub fn run(
     // A failure is reported once the job has formed, so that every rank hears of it.
     let ready = match &child {
         Some(child) => child.check_settings(&job),
-        None if join.rank == 0 => job.outputs.check(1),
+        None if join.rank == 0 => job.outputs.prepare(),
         None => Ok(()),
     };
-    let writer = (join.rank == 0).then(|| ReportWriter::start(report, job.outputs.clone(), parent.clone()));
+    // Outputs that were refused may still hold earlier results.
+    let outputs = if ready.is_ok() || child.is_some() { job.outputs.clone() } else { Outputs::default() };
+    let writer = (join.rank == 0).then(|| ReportWriter::start(report, outputs, parent.clone()));
 
     let profile = RankProfile::of_this_rank(&job);
     let present = std::mem::replace(&mut job.present, Box::new(|_| Ok(())));

@@ -3,7 +3,7 @@
 //! A checkpoint writes the whole report, so one after every case would make a long sweep quadratic.
 //! Checkpoints are therefore limited by time.
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::control::Ending;
@@ -11,8 +11,8 @@ use super::deadlines::{CHECKPOINT_OVERDUE, CHECKPOINT_PERIOD};
 use super::launcher::Launcher;
 use super::supervisor::Parent;
 use super::{Job, Outputs, Presenter};
-use crate::io::console;
-use crate::model::{Report, Result, Status, lock};
+use crate::io::{console, secrets};
+use crate::model::{Error, Report, Result, Status, lock};
 
 /// Every change is saved at once while checkpoints have taken less than this, plus a share of the run.
 const FREE_SAVING: Duration = Duration::from_millis(50);
@@ -21,6 +21,8 @@ const SAVING_SHARE: f64 = 0.02;
 pub struct ReportWriter {
     state: Mutex<State>,
     deferred: Condvar,
+    /// The failure to save that ended the job, and so has been told.
+    failure: OnceLock<Error>,
     outputs: Outputs,
     parent: Option<Arc<Parent>>,
     started: Instant,
@@ -37,7 +39,7 @@ struct State {
 pub fn new_report(job: &Job, launcher: Launcher, world_size: usize, warnings: Vec<String>) -> Report {
     Report {
         warnings,
-        label: job.label.clone(),
+        label: job.label.as_deref().map(secrets::hide),
         launch_id: Some(format!("{:016x}", fastrand::u64(..))),
         started_at: Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string()),
         config: job.config.clone(),
@@ -50,8 +52,14 @@ impl ReportWriter {
     pub fn start(report: Report, outputs: Outputs, parent: Option<Arc<Parent>>) -> Arc<Self> {
         let started = Instant::now();
         let state = State { report, saved_at: started, time_saving: Duration::ZERO, unsaved_since: None };
-        let writer =
-            Arc::new(Self { state: state.into(), deferred: Condvar::new(), outputs, parent, started });
+        let writer = Arc::new(Self {
+            state: state.into(),
+            deferred: Condvar::new(),
+            failure: OnceLock::new(),
+            outputs,
+            parent,
+            started,
+        });
         let shared = Arc::clone(&writer);
         std::thread::spawn(move || shared.save_overdue_changes());
         writer
@@ -70,7 +78,7 @@ impl ReportWriter {
         change(&mut state.report);
         let is_cheap = state.time_saving < FREE_SAVING + self.started.elapsed().mul_f64(SAVING_SHARE);
         if is_cheap || state.saved_at.elapsed() > CHECKPOINT_PERIOD {
-            self.checkpoint(&mut state)?;
+            self.checkpoint(&mut state).inspect_err(|error| _ = self.failure.set(error.clone()))?;
         } else if state.unsaved_since.is_none() {
             state.unsaved_since = Some(Instant::now());
             self.deferred.notify_one();
@@ -81,6 +89,7 @@ impl ReportWriter {
     fn checkpoint(&self, state: &mut State) -> Result<()> {
         let started = Instant::now();
         state.unsaved_since = None;
+        secrets::hide_in(&mut state.report);
         // The parent hears first, so that it never replaces the file with an older report.
         if let Some(parent) = &self.parent {
             parent.checkpoint(&mut state.report);
@@ -116,6 +125,7 @@ impl ReportWriter {
         if ending.code == crate::model::exit::WRONG_DATA {
             report.note_wrong_data();
         }
+        secrets::hide_in(report);
         let mut code = ending.code;
         let mut finish_step = |outcome: Result<()>| {
             let error = outcome.err();
@@ -129,10 +139,10 @@ impl ReportWriter {
         };
         let errors = [finish_step(self.outputs.save_report(report)), finish_step(present(report))];
         ending.announce();
-        let cause = ending.fault.as_ref().map_or("", |fault| &fault.cause);
-        for error in errors.iter().flatten().filter(|error| !cause.contains(&error.message)) {
+        for error in errors.iter().flatten().filter(|&error| self.failure.get() != Some(error)) {
             console::tell(format_args!("error: {error}"));
         }
+        self.outputs.conclude();
         code
     }
 }

@@ -28,3 +28,8 @@ pub fn record_first() -> Result<Arc<OnceLock<u8>>> {
 pub fn name(signal: i32) -> String {
     signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned)
 }
+
+/// Ends the job as SIGTERM would, with its report saved.
+pub fn terminate_self() {
+    let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM);
+}

@@ -1,10 +1,10 @@
 //! What rank 0 shows while a run lasts: a status line on a terminal, and a soak run's intervals.
 
-use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::io::console;
+use crate::io::status::StatusLine;
 use crate::model::{CaseResult, Report, Result};
 
 /// A run that ends sooner shows no status at all.
@@ -22,30 +22,21 @@ pub trait Listener: Send + Sync {
 
 pub struct Monitor {
     pub listener: Option<Arc<dyn Listener>>,
-    on_terminal: bool,
     /// Whether standard output is free for interval lines, as it is beside a table.
     intervals_on_stdout: bool,
     /// The silence after which the status is next shown, if it is shown at all.
     silence: Option<Duration>,
     title: String,
     shown_at: Instant,
-    is_drawn: bool,
+    status: StatusLine,
 }
 
 impl Monitor {
     /// Shows a status only on a terminal.
     pub fn new(intervals_on_stdout: bool) -> Self {
-        let on_terminal = std::io::stderr().is_terminal();
-        let (silence, title) = (on_terminal.then_some(REDRAW_AFTER), String::new());
-        Self {
-            listener: None,
-            on_terminal,
-            intervals_on_stdout,
-            silence,
-            title,
-            shown_at: Instant::now(),
-            is_drawn: false,
-        }
+        let (silence, title) = (StatusLine::is_redrawn().then_some(REDRAW_AFTER), String::new());
+        let (shown_at, status) = (Instant::now(), StatusLine::default());
+        Self { listener: None, intervals_on_stdout, silence, title, shown_at, status }
     }
 
     /// Also shows a status in a log or under a launcher, where standard error is no terminal.
@@ -64,20 +55,15 @@ impl Monitor {
         };
         let remaining =
             humantime::format_duration(Duration::from_secs(remaining.as_secs().saturating_add(1)));
-        let status = format!("{}: about {remaining} left in this case", self.title);
-        if self.on_terminal {
-            console::show_status(&status);
-        } else {
-            console::tell(status);
+        self.status.show(&format!("{}: about {remaining} left in this case", self.title));
+        if !StatusLine::is_redrawn() {
             *silence = SILENCES[1].min(*silence * 2);
         }
-        (self.shown_at, self.is_drawn) = (Instant::now(), self.on_terminal);
+        self.shown_at = Instant::now();
     }
 
     pub fn clear(&mut self) {
-        if std::mem::take(&mut self.is_drawn) {
-            console::show_status("");
-        }
+        self.status.clear();
     }
 
     pub fn finished(&mut self, result: &CaseResult) -> Result<()> {

@@ -6,7 +6,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
-    /// A gate's command missed a limit or left an incomplete report.
+    /// A gate's command missed a limit.
     CheckFailed,
     /// Bad flags, config or input file.
     Usage,
@@ -39,10 +39,6 @@ impl Error {
         Self { kind, message: message.into(), peer: None }
     }
 
-    pub(crate) fn check_failed(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::CheckFailed, message)
-    }
-
     pub(crate) fn usage(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Usage, message)
     }
@@ -58,6 +54,22 @@ impl Error {
     /// The connection to world rank `peer` broke or carried nonsense.
     pub(crate) fn from_peer(peer: usize, message: impl Into<String>) -> Self {
         Self { peer: Some(peer), ..Self::failure(message) }
+    }
+
+    /// The cause alone of a flag that was refused.
+    pub(crate) fn from_parser(error: clap::Error) -> Self {
+        Self::usage(error.to_string().split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
+    }
+
+    /// The error that ends a command with this code.
+    pub(crate) fn with_code(code: u8, message: impl Into<String>) -> Self {
+        let kind = match code {
+            super::exit::CHECK_FAILED => ErrorKind::CheckFailed,
+            super::exit::USAGE => ErrorKind::Usage,
+            super::exit::WRONG_DATA => ErrorKind::WrongData,
+            _ => ErrorKind::Failure,
+        };
+        Self::new(kind, message)
     }
 
     pub(crate) fn exit_code(&self) -> u8 {

@@ -1,73 +1,137 @@
-//! `--via` and `--vary` of `run` and `replay`: several launches, and then their comparison.
+//! `--via`, `--vary` and `--repeat` of `run` and `replay`: several launches, and then their comparison.
 
-use std::ffi::OsString;
-
-use super::{Series, Variant};
+use super::vary::{self, Flags};
+use super::{Launch, Launched, Plan, Series, Variant, balanced};
 use crate::backend::BackendKind;
 use crate::experiment::spec::{JobSettings, MethodSettings};
-use crate::io::{console, files};
+use crate::io::{console, files, previous};
 use crate::job::launcher::{self, LaunchFlags, Role};
-use crate::job::relay::Relay;
+use crate::job::relay::Work;
 use crate::job::{Job, Outputs};
-use crate::model::{Error, Report, Result};
+use crate::model::{Error, Report, Result, exit};
 use crate::results::analysis::compare::{Comparison, Input};
 use crate::results::render::{self, Format};
 
-/// Runs the series that the settings ask for, and returns its exit code. Without one, the job is to
-/// be run as it is: by itself, or as one launch of a series, for which it has been made ready.
-pub fn execute(
-    job: &mut Job,
+/// Every variant that the settings ask for, each with the command's flags as they are for it.
+/// `ranks` is the rank count that an input file gives.
+pub fn variants<F: Flags>(
+    flags: &F,
+    method: &MethodSettings,
+    ranks: Option<usize>,
+) -> Result<Vec<(Variant, F)>> {
+    let parser = vary::parser::<F>();
+    let varies = method.vary.iter().flatten().map(|each| vary::under_own_name(&parser, each));
+    let (vias, varies) = (method.via.as_deref().unwrap_or_default(), varies.collect::<Result<Vec<_>>>()?);
+    let with_flags = |variant: Variant| {
+        let set = |flags, (name, value)| vary::with_flag(&parser, &flags, name, value);
+        let flags = variant.flags().try_fold(flags.clone(), set).map_err(|error| error.context(&variant))?;
+        Ok((variant, flags))
+    };
+    let variants = Variant::all(vias, &varies, ranks)?;
+    Variant::named(variants, method.name.as_deref())?.into_iter().map(with_flags).collect()
+}
+
+/// Runs the series, and returns its exit code. `work` checks one variant's flags, so that a mistake is
+/// found before anything is launched, and returns what its ranks are to do.
+pub fn execute<F: Flags>(
+    flags: &F,
+    job: &Job,
     settings: &JobSettings,
     method: &MethodSettings,
     ranks: Option<usize>,
-) -> Result<Option<u8>> {
-    if let Some(relay) = Relay::inherited() {
-        job.outputs = Outputs::default();
-        job.launch.ranks = job.launch.ranks.filter(|_| !relay.launcher_takes_ranks);
-        return Ok(None);
-    }
-    // An output file or a dashboard format holds one text for all launches, which only a series can write.
-    let is_one_text = settings.output.is_some() || settings.format().is_for_dashboards();
-    if method.via.is_none() && method.vary.is_none() && !(is_one_text && method.repeat() > 1) {
-        job.repeat = method.repeat();
-        return Ok(None);
-    }
+    work: impl Fn(F) -> Result<Work>,
+) -> Result<u8> {
     refuse_under_launcher(&job.launch)?;
-    let (vias, varies) =
-        (method.via.as_deref().unwrap_or_default(), method.vary.as_deref().unwrap_or_default());
-    let variants = Variant::all(vias, varies, job.launch.ranks.or(ranks))?;
-    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
-    for variant in &variants {
-        crate::cli::check(arguments.iter().cloned().chain(variant.arguments()))
-            .map_err(|error| error.context(variant))?;
+    let mut launches = Vec::new();
+    for (variant, flags) in variants(flags, method, job.launch.ranks.or(ranks))? {
+        let work = work(flags).map_err(|error| error.context(&variant))?;
+        launches.push((variant, work));
     }
-    settings.output.as_deref().map_or(Ok(()), files::probe)?;
+    let is_follower = method.via.is_none()
+        && matches!(launcher::role(&job.launch, 1, 1), Ok(Role::Join(own)) if own.ranks.start > 0);
+    let outputs = Outputs { several_launches: launches.len() * method.repeat() > 1, ..job.outputs.clone() };
     let timeout = settings.timeout.map(|timeout| timeout.0);
-    let series = Series::new(job.command, job.outputs.clone(), variants.len() * method.repeat(), timeout)?;
-    let (reports, code) = series.run(&variants, method.repeat(), &arguments);
-    let path = settings.json.as_ref().map_or("these launches".to_owned(), |path| path.display().to_string());
-    console::print_to(settings.output.as_deref(), &summary(path, &reports, settings.format())?)?;
-    Ok(Some(code))
+    let mut series = Series::new(if is_follower { Outputs::default() } else { outputs }, timeout)?;
+    series.is_follower = is_follower;
+    let output = settings.output.as_deref().filter(|_| !is_follower);
+    output.map_or(Ok(()), files::probe)?;
+
+    let left = vec![method.repeat(); launches.len()];
+    let mut plan = Rounds { launches, left, rounds: method.repeat(), reports: Vec::new(), code: exit::DONE };
+    if let Err(error) = series.run(&mut plan) {
+        console::tell(format_args!("error: {error}"));
+        plan.code = plan.code.max(error.exit_code());
+    }
+    if !is_follower {
+        if !plan.reports.iter().any(|report| !report.results.is_empty()) {
+            output.map_or(Ok(()), previous::keep)?;
+        }
+        let path =
+            settings.json.as_ref().map_or("these launches".to_owned(), |path| path.display().to_string());
+        console::print_to(output, &summary(path, &plan.reports, settings)?)?;
+    }
+    Ok(series.interruption().unwrap_or(plan.code))
+}
+
+/// Each variant in turn, so many times.
+struct Rounds {
+    launches: Vec<(Variant, Work)>,
+    rounds: usize,
+    /// The launches that each variant is still to have.
+    left: Vec<usize>,
+    reports: Vec<Report>,
+    /// The highest exit code so far.
+    code: u8,
+}
+
+impl Plan for Rounds {
+    type Key = usize;
+
+    fn round(&mut self, round: usize) -> Result<Vec<(usize, Launch)>> {
+        let launch = |index: usize| {
+            let (variant, work) = self.launches[index].clone();
+            (index, Launch::Ranks(variant, work))
+        };
+        Ok(balanced(self.launches.len(), round).filter(|&index| self.left[index] > 0).map(launch).collect())
+    }
+
+    fn name(&self, &index: &usize) -> String {
+        self.launches[index].0.to_string()
+    }
+
+    fn launches_left(&self) -> Option<usize> {
+        Some(self.left.iter().sum())
+    }
+
+    fn record(&mut self, index: usize, Launched { reports, code, failure, .. }: Launched) -> Result<()> {
+        let is_first = self.left[index] == self.rounds;
+        self.left[index] -= 1;
+        if let Some(failure) = failure {
+            let gives_up = is_first && std::mem::take(&mut self.left[index]) > 0;
+            let sequel = if gives_up { ", and is not launched again" } else { "" };
+            console::tell(format_args!("{} failed{sequel}: {failure}", self.name(&index)));
+        }
+        self.code = self.code.max(code);
+        self.reports.extend(reports);
+        Ok(())
+    }
 }
 
 /// People get the comparison of several launches, and programs get the launches themselves.
-fn summary(path: String, reports: &[Report], format: Format) -> Result<String> {
-    let inputs = [Input { path, reports }];
+fn summary(path: String, reports: &[Report], settings: &JobSettings) -> Result<String> {
+    let (inputs, style) = ([Input { path, reports }], settings.style());
+    if reports.len() == 1 || !matches!(style.format, Format::Table | Format::Markdown | Format::Html) {
+        return Ok(render::reports(&inputs, style));
+    }
     let mut comparison = Comparison::new(&inputs, &[]);
-    if reports.len() == 1 || !matches!(format, Format::Table | Format::Markdown | Format::Html) {
-        return Ok(render::reports(&inputs, format));
-    }
-    if comparison.rows.is_empty() {
-        return Ok(String::new());
-    }
     comparison.measure_against(None, &BackendKind::references())?;
-    Ok(render::comparison(&comparison, format))
+    Ok(render::comparison(&comparison, style))
 }
 
 pub fn refuse_under_launcher(flags: &LaunchFlags) -> Result<()> {
     if matches!(launcher::role(flags, 1, 1), Ok(Role::Join(own)) if own.is_rank && own.world_size > 1) {
         return Err(Error::usage(
-            "a series starts its own launches, so run it outside the launcher, and give the launcher's command to --via",
+            "a series needs fresh launches, so run it outside the launcher, and give the launcher's command to --via",
         ));
     }
     Ok(())

@@ -1,60 +1,96 @@
-//! A series of launches from one command: each variant in turn, through the user's own launcher.
+//! The one loop that makes launches, for a series, `--repeat`, `gate` and `tune`.
+//!
+//! A [`Launch`] is a value: a command's typed work for the ranks of a [`Variant`], or a user's shell command.
+//! A [`Plan`] says which launches the next round holds.
 
 pub mod command;
-mod launch;
+mod process;
+mod ranks;
+mod shell;
 #[cfg(test)]
 mod tests;
 mod variant;
+mod vary;
 
-use std::collections::HashSet;
-use std::ffi::OsString;
+pub use shell::ShellLaunch;
+pub use variant::Variant;
+
+use std::collections::{HashSet, VecDeque};
+use std::io::Write;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-pub use variant::Variant;
-
-use crate::io::{console, files};
+use crate::io::status::StatusLine;
+use crate::io::{console, secrets, text};
+use crate::job::relay::Work;
 use crate::job::{Outputs, signals};
-use crate::model::{Error, Report, Result, Status, exit};
+use crate::model::{Report, Result};
 
-/// Launches of one collbench command.
-pub struct Series {
-    /// The command's name, for the report of a launch that sent none.
-    command: &'static str,
-    outputs: Outputs,
-    /// How long a launch may be silent before its rank 0 has spoken, and after.
-    patience: [Duration; 2],
-    signal: Arc<OnceLock<u8>>,
-    /// The messages that have been passed on. Each launch would repeat them.
-    shown: HashSet<String>,
-    /// Whether what the launches print is kept only for the cause of a failure.
-    pub is_quiet: bool,
+const KEPT_LINES: usize = 12;
+/// Beyond this many, messages are passed on without being remembered.
+const MOST_SHOWN: usize = 10_000;
+
+pub enum Launch {
+    /// collbench's own ranks, started through the variant's launcher.
+    Ranks(Variant, Work),
+    Shell(ShellLaunch),
 }
 
 /// What a launch left.
 pub struct Launched {
-    pub report: Report,
+    /// Ranks leave exactly one, however they end. Another tool's log may hold several.
+    pub reports: Vec<Report>,
     pub code: u8,
+    /// Why it did not run to its end.
+    pub failure: Option<String>,
+    /// What rank 0 sent with `Relay::note`.
+    pub notes: Vec<serde_json::Value>,
+}
+
+pub trait Plan {
+    /// Tells the launches of a round apart.
+    type Key;
+
+    /// The launches of this round, counted from 0, in their order. None ends the series.
+    fn round(&mut self, round: usize) -> Result<Vec<(Self::Key, Launch)>>;
+
+    /// What is being launched, in a few words.
+    fn name(&self, key: &Self::Key) -> String;
+
+    /// The most launches that there can be after those recorded, if that is known.
+    fn launches_left(&self) -> Option<usize>;
+
+    fn record(&mut self, key: Self::Key, launched: Launched) -> Result<()>;
+}
+
+pub struct Series {
+    pub outputs: Outputs,
+    /// The user's own `--timeout`.
+    pub timeout: Option<Duration>,
+    signal: Arc<OnceLock<u8>>,
+    launches: usize,
+    /// The messages that have been passed on. Each launch would repeat them.
+    shown: HashSet<String>,
+    /// Whether what the launches print is kept only for the cause of a failure.
+    pub is_quiet: bool,
+    /// Whether rank 0 is started by the series of another host, which then gets the reports.
+    pub is_follower: bool,
 }
 
 impl Series {
-    /// `timeout` is the user's own `--timeout`. Fails now if the reports of `launches` could not be saved.
-    pub fn new(
-        command: &'static str,
-        mut outputs: Outputs,
-        launches: usize,
-        timeout: Option<Duration>,
-    ) -> Result<Self> {
-        if launches > 1 && outputs.json.as_deref().is_some_and(|path| !files::is_folder(path)) {
-            return Err(Error::usage("each launch has its own report; give --json a folder, as in runs/"));
-        }
-        outputs.several_cases |= launches > 1;
-        outputs.check(1)?;
+    /// Fails now if the reports could not be saved.
+    pub fn new(outputs: Outputs, timeout: Option<Duration>) -> Result<Self> {
         let signal = signals::record_first()?;
-        // The ranks end a job that stalls, and say why. These only end a launcher that has no ranks left to do so.
-        let patience = timeout
-            .map_or([launch::START_PATIENCE, launch::SILENCE], |timeout| [timeout + launch::MARGIN; 2]);
-        Ok(Self { command, outputs, patience, signal, shown: HashSet::new(), is_quiet: false })
+        outputs.prepare()?;
+        Ok(Self {
+            outputs,
+            timeout,
+            signal,
+            launches: 0,
+            shown: HashSet::new(),
+            is_quiet: false,
+            is_follower: false,
+        })
     }
 
     /// The exit code of the signal that asked the series to stop.
@@ -62,52 +98,92 @@ impl Series {
         self.signal.get().map(|signal| 128 + signal)
     }
 
-    /// Launches `collbench ARGUMENTS` as the variant, and saves its report however it ends.
-    pub fn launch(&mut self, variant: &Variant, arguments: &[OsString], title: &str) -> Result<Launched> {
-        let mut launched = launch::run(self, variant, arguments, title)?;
-        launched.report.variant = variant.recorded();
-        let saved = self
-            .outputs
-            .save_report(&launched.report)
-            .and_then(|()| self.outputs.save_logs(&launched.report, 0));
-        // The figures can still be printed, and a later launch may be saved.
-        if let Err(error) = saved {
-            console::tell(format_args!("error: {error}"));
-            launched.code = launched.code.max(error.exit_code());
+    /// Launches round after round, until the plan has no more or a signal comes.
+    pub fn run(&mut self, plan: &mut impl Plan) -> Result<()> {
+        let (started, mut done) = (Instant::now(), 0);
+        for round in 0.. {
+            let launches = if self.interruption().is_none() { plan.round(round)? } else { Vec::new() };
+            if launches.is_empty() {
+                break;
+            }
+            for (key, launch) in launches {
+                let progress = plan.launches_left().map_or(String::new(), |left| {
+                    let seconds = started
+                        .elapsed()
+                        .checked_div(done as u32)
+                        .map(|each| each.as_secs_f64() * left as f64);
+                    let time = seconds
+                        .map(|seconds| humantime::format_duration(Duration::from_secs(seconds as u64 + 1)));
+                    format!(
+                        " of {}{}",
+                        done + left,
+                        time.map_or(String::new(), |time| format!(", about {time} left"))
+                    )
+                });
+                done += 1;
+                let launched =
+                    self.launch(&launch, &format!("launch {done}{progress}: {}", plan.name(&key)))?;
+                plan.record(key, launched)?;
+                if self.interruption().is_some() {
+                    break;
+                }
+            }
         }
-        Ok(launched)
+        Ok(())
     }
 
-    /// Launches every variant `rounds` times. Returns the reports, and the worst exit code.
-    pub fn run(mut self, variants: &[Variant], rounds: usize, arguments: &[OsString]) -> (Vec<Report>, u8) {
-        let (mut reports, mut worst, started) = (Vec::new(), exit::DONE, Instant::now());
-        let mut order: Vec<usize> =
-            (0..rounds).rev().flat_map(|round| balanced(variants.len(), round).rev()).collect();
-        let mut has_worked = vec![false; variants.len()];
-        while let Some(index) = order.pop().filter(|_| self.interruption().is_none()) {
-            let (variant, done) = (&variants[index], reports.len());
-            let left = started.elapsed().checked_div(done as u32).map(|each| each * (order.len() as u32 + 1));
-            let left = left.map(|left| humantime::format_duration(Duration::from_secs(left.as_secs() + 1)));
-            let estimate = left.map_or(String::new(), |left| format!(", about {left} left"));
-            let title = format!("launch {} of {}{estimate}: {variant}", done + 1, done + 1 + order.len());
-            let Launched { report, code } = match self.launch(variant, arguments, &title) {
-                Ok(launched) => launched,
-                Err(error) => {
-                    console::tell(format_args!("error: {error}"));
-                    return (reports, error.exit_code());
-                }
-            };
-            has_worked[index] |= report.status == Status::Complete;
-            if let Some(fault) = report.fault.as_ref().filter(|_| self.interruption().is_none()) {
-                let gives_up = !has_worked[index] && order.contains(&index);
-                let sequel = if gives_up { ", and is not launched again" } else { "" };
-                console::tell(format_args!("{variant} failed{sequel}: {}", fault.cause));
-                order.retain(|&other| !gives_up || other != index);
+    /// Makes one launch, and saves its report however it ends.
+    pub fn launch(&mut self, launch: &Launch, title: &str) -> Result<Launched> {
+        self.launches += 1;
+        let mut launched = match launch {
+            Launch::Ranks(variant, work) => ranks::launch(self, variant, work, title)?,
+            Launch::Shell(shell) => shell.launch(self, title)?,
+        };
+        for report in &mut launched.reports {
+            secrets::hide_in(report);
+            let saved = self.outputs.save_report(report).and_then(|()| self.outputs.save_logs(report, 0));
+            // The figures can still be printed, and a later launch may be saved.
+            if let Err(error) = saved {
+                console::tell(format_args!("error: {error}"));
+                launched.code = launched.code.max(error.exit_code());
             }
-            worst = worst.max(code);
-            reports.push(report);
         }
-        (reports, self.interruption().unwrap_or(worst))
+        self.outputs.conclude();
+        Ok(launched)
+    }
+}
+
+/// What one launch prints, apart from its report.
+struct Printed<'a> {
+    /// What earlier launches have shown, or `None` if nothing is to be shown.
+    shown: Option<&'a mut HashSet<String>>,
+    status: StatusLine,
+    last_lines: VecDeque<String>,
+}
+
+impl<'a> Printed<'a> {
+    fn new(shown: Option<&'a mut HashSet<String>>, title: &str) -> Self {
+        let mut status = StatusLine::default();
+        status.show(title);
+        Self { shown, status, last_lines: VecDeque::new() }
+    }
+
+    fn add(&mut self, line: &str) {
+        let line = secrets::hide(line);
+        if let Some(shown) = self.shown.as_mut().filter(|shown| !shown.contains(&line)) {
+            self.status.clear();
+            let _ = writeln!(std::io::stderr(), "{line}");
+            shown.extend((shown.len() < MOST_SHOWN).then(|| line.clone()));
+        }
+        if line.contains(char::is_alphanumeric) {
+            self.last_lines.drain(..(self.last_lines.len() + 1).saturating_sub(KEPT_LINES));
+            self.last_lines.push_back(text::plain(line.trim()).chars().take(300).collect());
+        }
+    }
+
+    fn into_last_lines(mut self) -> Vec<String> {
+        self.status.clear();
+        self.last_lines.into()
     }
 }
 

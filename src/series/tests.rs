@@ -30,9 +30,8 @@ fn flags_and_variables_combine_and_the_launcher_gets_the_ranks() {
     let all = variants(&["a -np {ranks}", "b"], &["ranks=2,4", "mm-dim=8", "X_y=,$HOME `x`"]).unwrap();
     assert_eq!(all.len(), 8);
     assert_eq!(all[3].launcher().unwrap(), "a -np 4");
-    assert_eq!(Vec::from_iter(all[3].arguments()), ["--mm-dim=8"]);
+    assert_eq!(Vec::from_iter(all[3].flags()), [("ranks", "4"), ("mm_dim", "8")]);
     assert_eq!(all[3].variables(), [("X_y".to_owned(), "$HOME `x`".to_owned())]);
-    assert_eq!(Vec::from_iter(all[4].arguments()), ["--ranks=2", "--mm-dim=8"]);
     assert_eq!(all[4].to_string(), "X_y unset, mm_dim=8, ranks=2, via=b");
     for (vias, varies) in [
         (&["a {ranks}"][..], &[][..]),
@@ -58,7 +57,7 @@ fn secrets_are_numbered_and_not_recorded() {
 
 #[test]
 fn a_message_survives_labels_and_is_never_taken_damaged() {
-    let (relay, text) = (Relay::new(false), "é<>".repeat(500));
+    let (relay, text) = (Relay::new(1, false), "é<>".repeat(500));
     let lines = relay.lines(&Message::Alive(Some(text.clone())));
     assert!(lines.len() > 3 && lines.iter().all(|line| line.len() == 256));
     let read = |skipped: usize| {

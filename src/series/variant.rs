@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexSet;
 
 use crate::experiment::spec::vary::{TUNING, Vary, is_variable};
-use crate::job::environment::is_secret;
+use crate::io::{secrets, text};
 use crate::model::{Error, Result};
 
 const MOST_VARIANTS: usize = 10_000;
@@ -15,6 +15,8 @@ const RANKS_PLACEHOLDER: &str = "{ranks}";
 pub struct Variant {
     /// The launcher's command, and its number among those given.
     via: Option<(usize, String)>,
+    /// What `--name` calls that launcher.
+    name: Option<String>,
     /// Each name with its value, and that value's number among those given.
     values: Vec<(String, String, usize)>,
     /// Variables that are set, and that the values already stand for.
@@ -40,6 +42,7 @@ impl Variant {
                 "each --via must be a command, and a different one; for more launches use --repeat",
             ));
         }
+        vias.iter().for_each(|via| secrets::learn(via));
         let plain = Self { ranks, ..Self::default() };
         let through =
             |(number, via): (usize, &String)| Self { via: Some((number, via.clone())), ..plain.clone() };
@@ -65,13 +68,31 @@ impl Variant {
         Ok(variants)
     }
 
+    /// Gives each launcher its short name.
+    pub(super) fn named(mut variants: Vec<Self>, names: Option<&[String]>) -> Result<Vec<Self>> {
+        let Some(names) = names else { return Ok(variants) };
+        let launchers =
+            variants.last().and_then(|last| last.via.as_ref()).map_or(0, |(number, _)| number + 1);
+        let distinct = text::distinct(names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()));
+        if [names.len(), distinct.len()] != [launchers; 2] {
+            return Err(Error::usage(format!(
+                "give --name a different name for each --via, of which there are {launchers}"
+            )));
+        }
+        for variant in &mut variants {
+            variant.name = variant.via.as_ref().map(|(number, _)| distinct[*number].to_owned());
+        }
+        Ok(variants)
+    }
+
     pub fn with(&self, name: &str, value: &str, number: usize) -> Self {
+        secrets::learn(&format!("{name}={value}"));
         let mut variant = self.clone();
         variant.values.push((name.to_owned(), value.to_owned(), number));
         variant
     }
 
-    /// Sets these variables, and is recorded under the name alone.
+    /// Exports these variables, and is recorded under the name alone.
     pub fn tuned(&self, name: &str, variables: Vec<(String, String)>) -> Self {
         Self { unnamed: variables, ..self.with(TUNING, name, 0) }
     }
@@ -81,8 +102,16 @@ impl Variant {
     }
 
     /// The rank count that this variant is named after.
-    pub(super) fn varied_ranks(&self) -> Option<usize> {
+    pub fn varied_ranks(&self) -> Option<usize> {
         self.value("ranks")?.trim().parse().ok()
+    }
+
+    /// A launcher that decides the rank count itself would give every variant the same one.
+    pub(super) fn ignored_ranks(&self, actual: usize) -> Option<String> {
+        let asked = self.varied_ranks().filter(|&asked| asked != actual && !self.launcher_takes_ranks())?;
+        Some(format!(
+            "it ran on {actual} ranks and not {asked}; put {{ranks}} in --via, as in 'mpirun -np {{ranks}}'"
+        ))
     }
 
     /// Whether the launcher is given the rank count, so that collbench must not be.
@@ -101,13 +130,15 @@ impl Variant {
         }
     }
 
-    /// The flags to append to the command.
-    pub fn arguments(&self) -> impl Iterator<Item = std::ffi::OsString> {
-        let is_flag = |name: &str| {
-            !is_variable(name) && name != TUNING && (name != "ranks" || !self.launcher_takes_ranks())
-        };
-        let set = self.values.iter().filter(move |(name, value, _)| is_flag(name) && !value.is_empty());
-        set.map(|(name, value, _)| format!("--{}={value}", name.replace('_', "-")).into())
+    /// The varied flags, with their values.
+    pub fn flags(&self) -> impl Iterator<Item = (&str, &str)> {
+        let flags = self.values.iter().filter(|(name, ..)| !is_variable(name) && name != TUNING);
+        flags.map(|(name, value, _)| (name.as_str(), value.as_str()))
+    }
+
+    /// The variables that the launcher gets too, as it does once a user has exported them.
+    pub(super) fn exported(&self) -> impl Iterator<Item = (String, String)> {
+        self.unnamed.iter().filter(|(_, value)| !value.is_empty()).cloned()
     }
 
     pub fn variables(&self) -> Vec<(String, String)> {
@@ -118,58 +149,27 @@ impl Variant {
             .collect()
     }
 
-    /// Each secret, with the words that stand for it. They are numbered, so that variants stay apart.
-    fn secrets(&self) -> Vec<(&str, String)> {
-        let varied = self.values.iter().map(|(name, value, number)| (name.as_str(), value.as_str(), *number));
-        let in_via = self
-            .via
-            .iter()
-            .flat_map(|(number, via)| assignments(via).map(|(name, value)| (name, value, *number)));
-        let unnamed = self.unnamed.iter().map(|(name, value)| (name.as_str(), value.as_str(), 0));
-        let secrets = varied
-            .chain(unnamed)
-            .chain(in_via)
-            .filter(|(name, value, _)| is_secret(&name.replace('-', "_")) && !value.is_empty());
-        secrets.map(|(_, value, number)| (value, format!("[secret {}]", number + 1))).collect()
-    }
-
-    /// The text with this variant's secrets taken out.
-    pub(super) fn redact(&self, text: &str) -> String {
-        self.secrets().iter().fold(text.to_owned(), |text, (secret, stand_in)| text.replace(secret, stand_in))
-    }
-
-    /// The report's `variant`.
+    /// The report's `variant`. Its secrets are numbered, so that variants stay apart.
     pub fn recorded(&self) -> BTreeMap<String, String> {
-        let via = self.via.iter().map(|(_, via)| ("via".to_owned(), self.redact(via)));
-        let shown =
-            |name: &str, value: &str| if is_secret(name) { self.redact(value) } else { value.to_owned() };
-        via.chain(self.values.iter().map(|(name, value, _)| (name.clone(), shown(name, value)))).collect()
+        let via = self.via.iter().map(|(number, via)| ("via", secrets::hide_numbered(via, number + 1)));
+        let name = self.name.iter().map(|name| ("name", name.clone()));
+        let values = self
+            .values
+            .iter()
+            .map(|(name, value, number)| (&**name, secrets::hide_value(name, value, number + 1)));
+        via.chain(name).chain(values).map(|(name, value)| (name.to_owned(), value)).collect()
     }
-}
-
-/// Each `NAME=VALUE` and `--name VALUE` of a shell command, with the value as it is written.
-fn assignments(command: &str) -> impl Iterator<Item = (&str, &str)> {
-    command.match_indices(['=', ' ']).filter_map(|(at, separator)| {
-        let name = command[..at].rsplit([' ', '"', '\'', ',', '=']).next()?;
-        let rest = command[at + 1..].trim_start_matches(|each| separator == " " && each == ' ');
-        let value = match rest.chars().next()? {
-            quote @ ('"' | '\'') => rest[1..].split(quote).next(),
-            _ => rest.split([' ', '"', '\'']).next(),
-        };
-        (separator == "=" || name.starts_with("--")).then_some((name, value?))
-    })
 }
 
 impl std::fmt::Display for Variant {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let part = |(name, value): (String, String)| {
-            if value.is_empty() { format!("{name} unset") } else { format!("{name}={value}") }
+        let part = |(name, value): (String, String)| match name.as_str() {
+            "name" => Some(value),
+            "via" if self.name.is_some() => None,
+            _ if value.is_empty() => Some(format!("{name} unset")),
+            _ => Some(format!("{name}={value}")),
         };
-        let parts = Vec::from_iter(self.recorded().into_iter().map(part));
-        f.write_str(&crate::io::text::plain(&if parts.is_empty() {
-            "collbench".to_owned()
-        } else {
-            parts.join(", ")
-        }))
+        let parts = Vec::from_iter(self.recorded().into_iter().filter_map(part)).join(", ");
+        f.write_str(&text::plain(if parts.is_empty() { "collbench" } else { &parts }))
     }
 }

@@ -294,9 +294,11 @@ fn a_command_that_goes_wrong_is_reported_with_its_output() {
     let gate = |candidate, flags| alternate(folder.path(), &good, candidate, flags);
     let failed = gate("echo no such $((6 * 7)) >&2; exit 9 # {json}", "").expect_code(3);
     failed.expect_message("the candidate command failed").expect_message("no such 42");
-    for failing in [r#""status":"failed""#, r#""status":"complete","limit_failures":["slow"]"#] {
+    for (failing, code) in
+        [(r#""status":"failed""#, 3), (r#""status":"complete","limit_failures":["slow"]"#, 1)]
+    {
         let command = format!(r#"sed 's/"status":"complete"/{failing}/' A > {{json}}; exit 3"#);
-        alternate(folder.path(), &good, &command, "").expect_code(1).expect_message("command failed");
+        alternate(folder.path(), &good, &command, "").expect_code(code).expect_message("command failed");
     }
     gate("true {json}", "").expect_code(3).expect_message("wrote no report");
     gate("true", "").expect_code(2).expect_message("--candidate-cmd has no {json}");

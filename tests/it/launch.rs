@@ -132,8 +132,8 @@ fn unusable_outputs_are_refused_before_anything_is_measured() {
         ("--json /dev/full", 3, "No space left"),
         ("--fb5logger /dev/null/logs/", 3, "cannot write /dev/null/logs/"),
         ("--size 64,128 --fb5logger one.log", 2, "give --fb5logger a folder"),
-        ("--repeat 2 --json one.json", 2, "--repeat needs a folder"),
-        ("--json same --fb5logger same", 2, "the same file"),
+        ("--repeat 2 --json one.json", 2, "give --json a folder"),
+        ("--json same --fb5logger same", 2, "would overwrite a file of --json"),
     ] {
         let outcome = run(collbench(&format!("{QUICK} {flags}")).current_dir(&folder));
         assert_eq!(outcome.expect_code(code).expect_message(message).stdout, "");
@@ -157,7 +157,7 @@ fn links_and_streams_are_written_through() {
     expect_complete(&read_report(&folder.path().join("real.json")).unwrap(), "none", 2);
     let stdout = run(&mut collbench(&format!("{QUICK} --json /dev/stdout"))).expect_code(0).stdout;
     assert_eq!(stdout.matches("collbench-report").count(), 1);
-    assert!(stdout.contains("p50 us"), "{stdout}");
+    assert!(stdout.contains("p50"), "{stdout}");
 }
 
 fn in_shell(script: &str) -> Outcome {
@@ -169,7 +169,7 @@ fn a_named_pipe_gets_the_report_or_fails_without_a_reader() {
     let folder = tempfile::tempdir().unwrap();
     let start = format!("cd '{}'; [ -p pipe ] || mkfifo pipe;", folder.path().display());
     let unread = in_shell(&format!("{start} \"$0\" {QUICK} --json pipe"));
-    assert!(unread.expect_code(3).expect_message("nothing reads from it").stdout.contains("p50 us"));
+    assert!(unread.expect_code(3).expect_message("nothing reads from it").stdout.contains("p50"));
     let read = in_shell(&format!("{start} \"$0\" {QUICK} --json pipe >/dev/null & cat pipe; wait $!"));
     expect_complete(&read.json(), "none", 2);
 }

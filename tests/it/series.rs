@@ -5,7 +5,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::launch::{QUICK, file_names, read_report, write_script};
+use crate::support::launch::{
+    QUICK, file_names, free_port, read_report, start, together, wait_until, write_script,
+};
 use crate::support::{Outcome, collbench, run};
 
 /// Runs in a folder of its own, and returns the saved reports in the order of their launches.
@@ -56,7 +58,10 @@ fn a_variant_that_fails_or_hangs_is_recorded_and_the_rest_go_on() {
 fn a_bad_variant_is_refused_before_any_launch() {
     for (vary, message) in [
         ("algorithm=ring,nope", "algorithm=nope: unknown algorithm"),
-        ("itres=1,2", "unexpected argument '--itres'"),
+        ("iters=1,2 --duration 1s", "--iters cannot vary beside --duration"),
+        ("size=8,16 --size 8", "--size cannot vary beside --size"),
+        ("X=1,2 --name a,b", "a different name for each --via"),
+        ("itres=1,2", "there is no flag --itres"),
     ] {
         let folder = tempfile::tempdir().unwrap();
         let (outcome, reports) =
@@ -170,4 +175,105 @@ fn a_launcher_that_fails_after_a_complete_job_is_reported() {
         series(folder.path(), collbench(QUICK).args(["--via", r#"sh -c '"$@"; exit 9' sh"#]));
     outcome.expect_code(3).expect_message("its launcher ended with exit status: 9");
     assert_eq!(reports[0]["results"][0]["validated"], true);
+}
+
+#[test]
+fn a_varied_flag_is_recorded_under_its_own_name_and_a_launcher_under_its_short_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let flags = format!("{QUICK} --vary data-types=float32,int32 --via env --via nice --name plain,low");
+    let (outcome, reports) = series(folder.path(), &mut collbench(&flags));
+    outcome.expect_code(0).expect_message(": dtype=int32, low");
+    assert_eq!(reports[3]["variant"], json!({"dtype": "int32", "name": "low", "via": "nice"}));
+    assert_eq!(reports[3]["results"][0]["dtype"], "int32");
+}
+
+#[test]
+fn the_ranks_get_the_configs_sizes_and_limits_without_reading_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = "timeout = '30s'\nvalidate = 'every'\n[sizes.all_reduce]\nmine = 24\n[[limits]]\nmax_latency_us = 1e-6";
+    std::fs::write(folder.path().join("c.toml"), config).unwrap();
+    let mut command = collbench(&format!("{QUICK} --config c.toml --size mine --inject-delay 1:1us"));
+    let (outcome, reports) = series(folder.path(), command.args(["--via", "rm c.toml;"]));
+    outcome.expect_code(1);
+    assert_eq!(reports[0]["results"][0]["bytes"], 24);
+    assert_eq!(reports[0]["config"]["validate"], "every");
+}
+
+#[test]
+fn each_node_of_a_job_runs_its_part_of_a_series() {
+    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    let node = |node| {
+        let flags =
+            format!("--nodes 2 --node-rank {node} --master-ip 127.0.0.1 --master-port {port} --ranks 1");
+        let mut command = collbench(&format!("{QUICK} {flags} --repeat 2 --json runs/ --output out"));
+        command.current_dir(&folder);
+        command
+    };
+    together([0, 1].map(node)).into_iter().for_each(|outcome| drop(outcome.expect_code(0)));
+    assert_eq!(file_names(&folder.path().join("runs")).len(), 2);
+    assert!(std::fs::read_to_string(folder.path().join("out")).unwrap().contains("all_reduce"));
+}
+
+/// The script `noted` writes its parent's id and its own, and then becomes its command.
+fn noted_processes(
+    folder: &Path,
+    mut command: Command,
+    count: usize,
+) -> (Vec<[i32; 2]>, impl FnOnce() + use<>) {
+    write_script(&folder.join("noted"), "#!/bin/sh\necho $PPID $$ >>ids; exec \"$@\"\n");
+    command.current_dir(folder);
+    let running = start(command);
+    let ids = wait_until(|| {
+        let text = std::fs::read_to_string(folder.join("ids")).ok()?;
+        let ids = Vec::from_iter(text.split_whitespace().map(|id| id.parse().unwrap()));
+        (ids.len() == 2 * count).then(|| ids.as_chunks().0.to_vec())
+    });
+    (ids, || drop(running.join().unwrap()))
+}
+
+fn kill_and_expect_the_end_of(killed: i32, others: impl IntoIterator<Item = i32>) {
+    rustix::process::kill_process(
+        rustix::process::Pid::from_raw(killed).unwrap(),
+        rustix::process::Signal::KILL,
+    )
+    .unwrap();
+    for id in others {
+        let state =
+            || procfs::process::Process::new(id).and_then(|process| process.stat()).map(|stat| stat.state);
+        wait_until(|| matches!(state(), Err(_) | Ok('Z')).then_some(()));
+    }
+}
+
+#[test]
+fn no_launch_outlives_a_series_or_a_gate_that_is_killed() {
+    // The shell forks the command, so that a signal to the shell alone would not end it.
+    let command = "echo $PPID $$ >>ids; ./noted sleep 200; true {json}";
+    for flags in [&["--via", command][..], &["gate", "--baseline-cmd", command, "--candidate-cmd", command]] {
+        let (folder, mut command) = (tempfile::tempdir().unwrap(), collbench(""));
+        command.args(flags).env("TMPDIR", folder.path());
+        let (ids, join) = noted_processes(folder.path(), command, 2);
+        kill_and_expect_the_end_of(ids[0][0], ids[1]);
+        join();
+    }
+}
+
+#[test]
+#[ignore = "needs Open MPI and PyTorch"]
+fn no_rank_outlives_a_launcher_that_is_killed() {
+    let torchrun = format!(
+        "{} --standalone --local-addr 127.0.0.1 --nproc-per-node 2 --no-python",
+        crate::support::peer("python/bin/torchrun").display()
+    );
+    for launcher in ["mpirun.openmpi -np 2", &torchrun] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = Command::new("sh");
+        let flags =
+            "--backend tcp --collective all_reduce --size 8 --duration 200s --interval 200s --json r.json";
+        command.args(["-c", &format!("{launcher} ./noted \"$0\" {flags}"), crate::support::BINARY]);
+        let (ids, join) = noted_processes(folder.path(), command, 2);
+        wait_until(|| read_report(&folder.path().join("r.json")));
+        kill_and_expect_the_end_of(ids[0][0], ids.iter().map(|[_, rank]| *rank));
+        join();
+        assert_eq!(read_report(&folder.path().join("r.json")).unwrap()["status"], "interrupted");
+    }
 }

@@ -15,10 +15,10 @@ fn the_candidate_that_helps_is_written_and_one_that_fails_is_named() {
 text=$(tr _- /+ <<<"$3==" | base64 -d 2>/dev/null)
 case $text in
   *'"crash"'*) echo "no such setting" >&2; exit 1 ;;
-  *"it's fast"*) echo "inject_delay = '1:1us'" ;;
-  *) echo "inject_delay = '1:20ms'" ;;
-esac >c.toml
-exec "$@"
+  *"it's fast"*) delay=1us ;;
+  *) delay=20ms ;;
+esac
+exec "$1" "$2" "$(printf %s "${text/\"inject_delay\":null/\"inject_delay\":\"1:$delay\"}" | base64 -w0 | tr /+ _- | tr -d =)"
 "#;
     write_script(&folder.path().join("double"), double);
     std::fs::write(folder.path().join("c.toml"), "warmup = 0").unwrap();

@@ -11,12 +11,12 @@ use examine::Options;
 
 use crate::experiment::measuring;
 use crate::experiment::spec::{JobSettings, Spec, count};
-use crate::io::{console, files, text};
+use crate::io::{console, files, previous, text};
 use crate::job;
 use crate::job::launcher::LaunchFlags;
 use crate::measure::Time;
 use crate::model::{
-    DType, DeviceKind, Error, Report, Result, exit, parse_bytes, parse_duration, parse_link_rate,
+    DType, DeviceKind, Error, Report, Result, Status, exit, parse_bytes, parse_duration, parse_link_rate,
 };
 use crate::results::analysis::verdict;
 use crate::results::render;
@@ -94,7 +94,11 @@ impl Verdicts {
             console::tell(text::plain(line));
         }
         let write = |path: &Option<PathBuf>, text: String| {
-            path.iter().try_for_each(|path| files::write(path, text.as_bytes()))
+            let Some(path) = path else { return Ok(()) };
+            if report.status != Status::Complete {
+                previous::keep(path)?;
+            }
+            files::write(path, text.as_bytes())
         };
         let hosts = verdict::exclude(report);
         let excluded = write(&self.exclude_file, if hosts.is_empty() { hosts } else { hosts + "\n" });
@@ -128,14 +132,12 @@ pub fn execute(flags: Flags) -> Result<u8> {
     let spec = Spec { setup, experiment, notes };
     let outputs =
         Vec::from_iter([&flags.job.output, &flags.junit, &flags.exclude_file].into_iter().flatten());
-    let is_shared = |path: &&PathBuf| {
-        outputs.iter().copied().chain(&flags.job.json).filter(|other| other == path).count() > 1
-    };
-    if let Some(path) =
-        flags.junit.iter().chain(&flags.exclude_file).filter(|path| !files::is_stream(path)).find(is_shared)
-    {
-        return Err(Error::usage(format!("two outputs name {}; give each its own file", path.display())));
-    }
+    flags
+        .job
+        .files()
+        .writes("--junit", &flags.junit)
+        .writes("--exclude-file", &flags.exclude_file)
+        .check()?;
     let tells = flags.job.format() != render::Format::Table || flags.job.output.is_some();
     let verdicts = Verdicts { junit: flags.junit.clone(), exclude_file: flags.exclude_file.clone(), tells };
     let mut job = measuring::job("diagnose", &spec, &flags.job, &flags.launch);

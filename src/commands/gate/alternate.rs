@@ -1,21 +1,25 @@
 //! Launches the baseline's and the candidate's commands in turn until the evidence is enough.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::judge::{Gate, Look};
-use super::shell::{self, Finish, PLACEHOLDER, Shell};
-use super::{Collected, Flags, load};
+use super::{Collected, Flags};
 use crate::io::console;
 use crate::io::files::cannot_write;
-use crate::model::{Error, Result, Status, exit};
+use crate::job::Outputs;
+use crate::model::{Error, Result, Status};
 use crate::results::analysis::rules::Rules;
 use crate::results::analysis::series::Launch;
+use crate::results::import::Loaded;
+use crate::results::judging;
+use crate::series::{self, Launched, Plan, Series, ShellLaunch};
 
+const PLACEHOLDER: &str = ShellLaunch::PLACEHOLDER;
 const SIDES: [&str; 2] = ["baseline", "candidate"];
 
 pub enum Ending {
     Collected(Collected),
-    Interrupted { signal: u8 },
+    Interrupted { code: u8 },
 }
 
 pub fn collect(commands: [&str; 2], flags: &Flags, rules: &Rules) -> Result<Ending> {
@@ -33,9 +37,16 @@ pub fn collect(commands: [&str; 2], flags: &Flags, rules: &Rules) -> Result<Endi
         SIDES.iter().try_for_each(|side| std::fs::create_dir(folder.path().join(side))).map(|()| folder)
     };
     let folder = create().map_err(|error| cannot_write(&parent, &error))?;
-    let shell = Shell::new(flags.launch_timeout)?;
-    let ending = Alternation { commands, flags, rules, shell, folder: folder.path() }.run();
-
+    let mut series = Series::new(Outputs::default(), None)?;
+    let (sides, look) = (Default::default(), Look::Last);
+    let mut plan = Alternation { commands, flags, rules, folder: folder.path(), sides, first: 0, look };
+    let ending = match (series.run(&mut plan), series.interruption()) {
+        (_, Some(code)) => Ok(Ending::Interrupted { code }),
+        (ran, None) => {
+            let Alternation { sides: [baseline, candidate], look, .. } = plan;
+            ran.map(|()| Ending::Collected(Collected { baseline, candidate, look }))
+        }
+    };
     let holds_reports =
         |side: &&str| folder.path().join(side).read_dir().is_ok_and(|mut files| files.next().is_some());
     if (flags.keep.is_some() || !matches!(ending, Ok(Ending::Collected(_))))
@@ -50,43 +61,77 @@ struct Alternation<'a> {
     commands: [&'a str; 2],
     flags: &'a Flags,
     rules: &'a Rules,
-    shell: Shell,
     folder: &'a Path,
+    sides: [Vec<Launch>; 2],
+    /// The side that led the last pair.
+    first: usize,
+    look: Look,
+}
+
+struct Turn {
+    side: usize,
+    pair: usize,
+    /// 0 for the first launch of its pair.
+    place: usize,
+}
+
+impl Plan for Alternation<'_> {
+    type Key = Turn;
+
+    fn round(&mut self, done: usize) -> Result<Vec<(Turn, series::Launch)>> {
+        if done > 0 && self.is_enough(done)? {
+            return Ok(Vec::new());
+        }
+        // Each side leads once in every two pairs. Chance picks which does so first, so that
+        // nothing periodic on the host can favour one.
+        self.first = if done.is_multiple_of(2) { fastrand::usize(..2) } else { 1 - self.first };
+        let launch = |(place, side): (usize, usize)| {
+            let turn = Turn { side, pair: done + 1, place };
+            let (command, file) = (self.commands[side].to_owned(), self.file(&turn));
+            let (hints, timeout) = (self.flags.hints.clone(), self.flags.launch_timeout);
+            (turn, series::Launch::Shell(ShellLaunch { command, file, hints, timeout }))
+        };
+        Ok([self.first, 1 - self.first].into_iter().enumerate().map(launch).collect())
+    }
+
+    fn name(&self, turn: &Turn) -> String {
+        format!("the {}, in pair {} of at most {}", SIDES[turn.side], turn.pair, self.flags.pairs)
+    }
+
+    fn launches_left(&self) -> Option<usize> {
+        None
+    }
+
+    fn record(&mut self, turn: Turn, Launched { reports, code, failure, .. }: Launched) -> Result<()> {
+        if let Some(failure) = failure {
+            let message = format!("in pair {}, the {} command {failure}", turn.pair, SIDES[turn.side]);
+            return Err(Error::with_code(code, message));
+        }
+        let loaded = vec![Loaded { path: self.file(&turn), reports }];
+        self.sides[turn.side].extend(judging::launches(loaded, Some(2 * turn.pair + turn.place)));
+        Ok(())
+    }
 }
 
 impl Alternation<'_> {
-    fn run(&self) -> Result<Ending> {
-        let budget = usize::from(self.flags.pairs);
-        console::tell(format_args!("alternating the two commands for at most {budget} pairs"));
-        let mut sides: [Vec<Launch>; 2] = Default::default();
-        let (mut first, mut look) = (0, Look::Last);
-        for pair in 1..=budget {
-            // Each side leads once in every two pairs. Chance picks which does so first, so that
-            // nothing periodic on the host can favour one.
-            first = if pair % 2 == 1 { fastrand::usize(..2) } else { 1 - first };
-            for (place, side) in [first, 1 - first].into_iter().enumerate() {
-                let report = self.folder.join(SIDES[side]).join(format!("{pair:05}.json"));
-                if let Some(signal) = self.launch(side, pair, &report)? {
-                    return Ok(Ending::Interrupted { signal });
-                }
-                sides[side].extend(load(&[report], &self.flags.hints, Some(2 * pair + place))?);
-            }
-            if pair == 1 && self.shares_no_case(&sides)? {
-                break;
-            }
-            if sides.iter().flatten().any(|launch| launch.report.status != Status::Complete) {
-                break;
-            }
-            if Look::due(pair, budget) == Some(Look::Early) {
-                if Gate::judge(&sides[0], &sides[1], self.rules, Look::Early)?.is_settled() {
-                    look = Look::Early;
-                    break;
-                }
-                console::tell(format_args!("not clear after {pair} pairs; going on"));
-            }
+    fn file(&self, turn: &Turn) -> PathBuf {
+        self.folder.join(SIDES[turn.side]).join(format!("{:05}.json", turn.pair))
+    }
+
+    fn is_enough(&mut self, pairs: usize) -> Result<bool> {
+        let (budget, sides) = (usize::from(self.flags.pairs), &self.sides);
+        if pairs == 1 && self.shares_no_case(sides)?
+            || sides.iter().flatten().any(|launch| launch.report.status != Status::Complete)
+        {
+            return Ok(true);
         }
-        let [baseline, candidate] = sides;
-        Ok(Ending::Collected(Collected { baseline, candidate, look }))
+        if Look::due(pairs, budget) == Some(Look::Early)
+            && Gate::judge(&sides[0], &sides[1], self.rules, Look::Early)?.is_settled()
+        {
+            self.look = Look::Early;
+            return Ok(true);
+        }
+        Ok(pairs == budget)
     }
 
     /// Whether the first pair has no case on both sides. A budget that is too small is an error.
@@ -99,52 +144,5 @@ impl Alternation<'_> {
             )));
         }
         Ok(gate.cases.iter().all(|judged| judged.change.is_none()))
-    }
-
-    /// Returns the signal that interrupted it, if any.
-    fn launch(&self, side: usize, pair: usize, report: &Path) -> Result<Option<u8>> {
-        let path = report.to_str().ok_or_else(|| {
-            Error::usage(format!(
-                "{} is not valid UTF-8; choose another folder with --keep",
-                report.display()
-            ))
-        })?;
-        let command = shell::with_path(self.commands[side], path);
-        let (finish, output) = self.shell.run(&command)?;
-        let trouble = match finish {
-            Finish::Interrupted { signal } => return Ok(Some(signal)),
-            Finish::Exited(status) if status.success() && report.exists() => return Ok(None),
-            Finish::Exited(status) if status.success() => {
-                format!(
-                    "wrote no report to {PLACEHOLDER}; if rank 0 is on another host, give --keep a shared folder"
-                )
-            }
-            Finish::Exited(status) => format!("failed ({status})"),
-            Finish::TimedOut => {
-                format!(
-                    "was ended after {}; raise --launch-timeout",
-                    humantime::format_duration(self.flags.launch_timeout)
-                )
-            }
-        };
-        let output = if output.is_empty() { "  (no output)".to_owned() } else { output };
-        let message =
-            format!("in pair {pair}, the {} command {trouble}\n  $ {command}\n{output}", SIDES[side]);
-        Err(match finish {
-            Finish::Exited(status) if status.code() == Some(exit::USAGE.into()) => Error::usage(message),
-            Finish::Exited(status) if status.code() == Some(exit::WRONG_DATA.into()) => {
-                Error::wrong_data(message)
-            }
-            Finish::Exited(_) if self.is_failing(report) => Error::check_failed(message),
-            _ => Error::failure(message),
-        })
-    }
-
-    /// Whether the file holds a report that is incomplete or missed a limit.
-    fn is_failing(&self, path: &Path) -> bool {
-        let fails = |Launch { report, .. }: &Launch| {
-            report.status != Status::Complete || !report.limit_failures.is_empty()
-        };
-        load(&[path.to_owned()], &self.flags.hints, None).is_ok_and(|launches| launches.iter().any(fails))
     }
 }

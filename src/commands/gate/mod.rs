@@ -3,17 +3,16 @@
 mod alternate;
 mod judge;
 mod render;
-mod shell;
 
-use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use judge::{Gate, Look, Nightly};
 use render::junit;
 
-use crate::io::files::cannot_write;
+use crate::io::clashes::Files;
+use crate::io::files;
+use crate::io::previous::Previous;
 use crate::io::time::Time;
 use crate::io::{console, time};
 use crate::model::{Error, Result, exit, parse_duration};
@@ -98,31 +97,40 @@ struct Collected {
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
-    // The file is opened first, so that a bad path costs no launches and an old file cannot pass for this gate's.
-    let junit_file = flags.junit.as_deref().map(JunitFile::create).transpose()?;
-    let outcome = judge(&flags, junit_file.as_ref());
-    if let (Err(error), Some(file)) = (&outcome, &junit_file) {
+    let files = Files::default().reads("--baseline", &flags.baseline).reads("--candidate", &flags.candidate);
+    files.reads("--history", &flags.history).writes("--junit", &flags.junit).check()?;
+    // A bad path must cost no launches, and an old file must not pass for this gate's.
+    let previous = flags.junit.as_deref().map(prepare_junit).transpose()?.flatten();
+    let outcome = judge(&flags);
+    if let (Err(error), Some(path)) = (&outcome, &flags.junit) {
         // The first error is the one to report.
-        let _ = file.write(&junit::error(error));
+        let _ = files::write(path, junit::error(error).as_bytes());
     }
+    let has_verdicts = outcome.as_ref().is_ok_and(|&code| code < 128);
+    previous.into_iter().for_each(if has_verdicts { Previous::discard } else { Previous::announce });
     outcome
 }
 
-fn judge(flags: &Flags, junit_file: Option<&JunitFile>) -> Result<u8> {
+fn prepare_junit(path: &Path) -> Result<Option<Previous>> {
+    files::create_folder(path.parent().unwrap_or(path))?;
+    files::probe(path).and_then(|()| Previous::set_aside(path))
+}
+
+fn judge(flags: &Flags) -> Result<u8> {
     let rules = flags.rules.rules()?;
     let Collected { baseline, candidate, look } = match (&flags.baseline_cmd, &flags.candidate_cmd) {
         (Some(baseline), Some(candidate)) => {
             match alternate::collect([baseline, candidate], flags, &rules)? {
                 alternate::Ending::Collected(collected) => collected,
-                alternate::Ending::Interrupted { signal } => return Ok(128 + signal),
+                alternate::Ending::Interrupted { code } => return Ok(code),
             }
         }
         _ => Collected {
             baseline: match flags.history.is_empty() {
-                true => load(&flags.baseline, &flags.hints, None)?,
+                true => load(&flags.baseline, &flags.hints)?,
                 false => judging::launches(import::load_history(&flags.history, &flags.hints)?, None),
             },
-            candidate: load(&flags.candidate, &flags.hints, None)?,
+            candidate: load(&flags.candidate, &flags.hints)?,
             look: Look::Only,
         },
     };
@@ -140,12 +148,12 @@ fn judge(flags: &Flags, junit_file: Option<&JunitFile>) -> Result<u8> {
         return Err(gate.history.as_ref().map_or_else(|| too_few(&gate), too_short));
     }
     console::print(&render::verdicts(&gate, flags.format))?;
-    junit_file.map(|file| file.write(&junit::verdicts(&gate))).transpose()?;
+    flags.junit.iter().try_for_each(|path| files::write(path, junit::verdicts(&gate).as_bytes()))?;
     Ok(if gate.failed() { exit::CHECK_FAILED } else { exit::DONE })
 }
 
-fn load(paths: &[PathBuf], hints: &Hints, turn: Option<usize>) -> Result<Vec<Launch>> {
-    Ok(judging::launches(import::load(paths, hints)?, turn))
+fn load(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Launch>> {
+    Ok(judging::launches(import::load(paths, hints)?, None))
 }
 
 /// An accepted time after tonight would let every night pass until then, so it does not count yet.
@@ -181,21 +189,4 @@ fn too_few(gate: &Gate) -> Error {
          To judge few launches against earlier nights, use --history",
         gate.needed
     ))
-}
-
-struct JunitFile<'a> {
-    path: &'a Path,
-    file: File,
-}
-
-impl<'a> JunitFile<'a> {
-    fn create(path: &'a Path) -> Result<Self> {
-        let created =
-            std::fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| File::create(path));
-        Ok(Self { path, file: created.map_err(|error| cannot_write(path, &error))? })
-    }
-
-    fn write(&self, xml: &str) -> Result<()> {
-        (&self.file).write_all(xml.as_bytes()).map_err(|error| cannot_write(self.path, &error))
-    }
 }

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::io::clashes::Files;
 use crate::io::time::Time;
-use crate::io::{console, files, text, time};
+use crate::io::{console, files, secrets, text, time};
 use crate::model::{Error, Report, Result, exit};
 use crate::results::analysis::compare::Input;
 use crate::results::import::{self, Hints};
@@ -31,6 +32,7 @@ pub struct Flags {
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
+    Files::default().reads("the input", [&flags.file]).writes("--json", &flags.json).check()?;
     let loaded = import::load(std::slice::from_ref(&flags.file), &flags.hints)?;
     let mut reports: Vec<Report> = loaded.into_iter().flat_map(|loaded| loaded.reports).collect();
     let file = flags.file.display();
@@ -44,7 +46,7 @@ pub fn execute(flags: Flags) -> Result<u8> {
         console::tell(text::plain(&format!("{file} holds a run that failed: {}", fault.cause)));
     }
     for report in &mut reports {
-        report.label = flags.label.clone().or(report.label.take());
+        report.label = flags.label.as_deref().map(secrets::hide).or(report.label.take());
         match (flags.started_at, time::started(report)) {
             (Some(given), None) => import::set_start(report, given),
             (Some(given), Some(stated)) if given != stated => {
@@ -68,14 +70,6 @@ fn save(reports: &[Report], path: &Path, input: &Path) -> Result<()> {
             "{} holds {} separate runs, each with its own report; give --json a folder, ending in /",
             input.display(),
             reports.len()
-        )));
-    }
-    if !is_folder
-        && path.canonicalize().is_ok_and(|path| input.canonicalize().is_ok_and(|input| input == path))
-    {
-        return Err(Error::usage(format!(
-            "--json {} would overwrite the input; choose another",
-            path.display()
         )));
     }
     files::create_folder(if is_folder { path } else { path.parent().unwrap_or(path) })?;

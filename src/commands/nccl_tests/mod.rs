@@ -44,6 +44,7 @@ pub fn execute(mut flags: Flags) -> Result<u8> {
         json: flags.json.clone(),
         ..JobSettings::default()
     };
+    settings.files().writes("-J", &flags.output_file).check()?;
     let spec = spec(&flags, &settings, &mut notes)?;
     let least_bandwidth = variables::least_bandwidth()?;
     let mut job = measuring::job("nccl-tests", &spec, &settings, &flags.launch);

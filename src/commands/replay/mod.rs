@@ -4,7 +4,7 @@ mod listing;
 
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::experiment::measuring;
 use crate::experiment::output::Output;
@@ -13,12 +13,13 @@ use crate::experiment::step::{ModelFlags, Replay, Script, Source, Transformer, l
 use crate::io::{console, files};
 use crate::job;
 use crate::job::launcher::{LaunchFlags, MOST_RANKS};
+use crate::job::relay::Work;
 use crate::measure::{Method, Setup, drive};
 use crate::model::{Error, MatmulType, Result, Timing, exit};
 use crate::results::render::Format;
 use crate::series::command as series;
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
 #[command(override_usage = "collbench replay [OPTIONS] <WORKLOAD>\n       \
                             collbench replay [OPTIONS] --model <CONFIG.json>")]
 pub struct Flags {
@@ -36,18 +37,22 @@ pub struct Flags {
     #[arg(long, value_name = "N")]
     rank: Option<usize>,
     #[command(flatten)]
+    #[serde(flatten)]
     model: ModelFlags,
     #[command(flatten)]
+    #[serde(flatten)]
     job: JobSettings,
     #[command(flatten)]
+    #[serde(flatten)]
     method: MethodSettings,
     #[command(flatten)]
+    #[serde(flatten)]
     launch: LaunchFlags,
 }
 
 /// What `replay` adds to the spec.
 #[derive(Serialize)]
-pub struct Steps {
+struct Steps {
     workload: String,
     mm_dtype: Option<MatmulType>,
     #[serde(flatten)]
@@ -57,7 +62,16 @@ pub struct Steps {
 }
 
 impl Flags {
-    pub fn resolve(&self) -> Result<Spec<Steps>> {
+    fn check_files(&self) -> Result<()> {
+        let files =
+            self.job.files().reads("the workload", &self.workload).reads("--model", &self.model.model);
+        files.writes("--save-workload", &self.model.save_workload).check()
+    }
+
+    fn resolve(&self) -> Result<Spec<Steps>> {
+        if self.workload.is_some() && self.model != ModelFlags::default() {
+            return Err(Error::usage("a model's flags apply only to --model, and not to a workload"));
+        }
         let Spec { setup, experiment: method, notes } = self.method.spec(&self.job, Timing::Isolated)?;
         let workload = self.path().to_string_lossy().into_owned();
         let model = self.model.model.is_some().then(|| self.model.clone());
@@ -93,17 +107,26 @@ impl Flags {
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
+    flags.check_files()?;
     if flags.dry_run || flags.model.save_workload.is_some() {
         return dry_run(&flags);
     }
     if flags.rank.is_some() {
         return Err(Error::usage("--rank is for --dry-run; to set the number of ranks, use --ranks"));
     }
+    if !flags.method.is_series() {
+        return launched(flags);
+    }
+    let job = measuring::job("replay", &flags.resolve()?, &flags.job, &flags.launch);
+    let work =
+        |varied: Flags| varied.check_files().and(varied.resolve()).and_then(|_| Work::new("replay", &varied));
+    series::execute(&flags, &job, &flags.job, &flags.method, flags.source()?.world_size(), work)
+}
+
+/// One launch, by itself or of a series.
+pub fn launched(flags: Flags) -> Result<u8> {
     let (spec, source) = (flags.resolve()?, flags.source()?);
     let mut job = measuring::job("replay", &spec, &flags.job, &flags.launch);
-    if let Some(code) = series::execute(&mut job, &flags.job, &flags.method, source.world_size())? {
-        return Ok(code);
-    }
     job.default_ranks = source.world_size().unwrap_or(job.default_ranks);
     job.threads_per_rank = source.threads(flags.world_size().unwrap_or(job.default_ranks));
     job::execute(job, |session| {

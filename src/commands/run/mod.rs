@@ -8,34 +8,55 @@ use release_test::ReleaseTest;
 
 use crate::experiment::measuring;
 use crate::experiment::output::Output;
-use crate::experiment::spec::{ConfigFile, Settings, Spec, Sweep, SweepFlags, apply_limits};
+use crate::experiment::spec::{Settings, Spec, Sweep, SweepFlags, SweepRequest, apply_limits};
 use crate::io::console;
-use crate::job;
-use crate::job::relay::Relay;
+use crate::job::relay::{Relay, Work};
+use crate::job::{self, Job};
 use crate::measure::drive;
 use crate::model::{Mode, Result, exit};
 use crate::series::command as series;
 
 pub fn execute(flags: SweepFlags) -> Result<u8> {
-    let (spec, settings, file) = flags.resolve()?;
-    launch(&spec, &settings, &file)
+    let request = flags.load()?;
+    let (spec, settings) = request.resolve()?;
+    if !settings.method.is_series() {
+        return launch(&spec, &settings, request.file.ranks);
+    }
+    if ReleaseTest::from_environment()?.is_some() {
+        console::tell("warning: TEST_OUTPUT_JSON describes one launch, so a series does not write it");
+    }
+    let work = |varied: SweepFlags| {
+        // A config may be a pipe, which can be read only once.
+        let own = if varied.config == flags.config {
+            varied.with_config(request.file.clone())
+        } else {
+            varied.load()
+        }?;
+        own.resolve().and_then(|_| Work::new("run", &own))
+    };
+    let ranks = request.file.ranks;
+    series::execute(&flags, &job(&spec, &settings, ranks), &settings.job, &settings.method, ranks, work)
 }
 
-pub fn launch(spec: &Spec<Sweep>, settings: &Settings, file: &ConfigFile) -> Result<u8> {
-    let (sweep, format) = (&spec.experiment, settings.job.format());
-    let release_test = ReleaseTest::from_environment()?.filter(|_| Relay::inherited().is_none());
+/// One launch of a series.
+pub fn launched(request: SweepRequest) -> Result<u8> {
+    let (spec, settings) = request.resolve()?;
+    launch(&spec, &settings, request.file.ranks)
+}
 
+/// `ranks` is the config's.
+fn job(spec: &Spec<Sweep>, settings: &Settings, ranks: Option<usize>) -> Job {
     let mut job = measuring::job("run", spec, &settings.job, &settings.launch);
-    job.default_ranks = file.ranks.unwrap_or(job.default_ranks);
-    job.threads_per_rank += usize::from(sweep.interleaving.mode == Mode::Overlap);
+    job.default_ranks = ranks.unwrap_or(job.default_ranks);
+    job.threads_per_rank += usize::from(spec.experiment.interleaving.mode == Mode::Overlap);
     job.outputs.fb5 = settings.sweep.fb5logger.clone();
-    job.outputs.several_cases = spec.setup.backend.len() > 1 || sweep.has_several_points();
-    if let Some(code) = series::execute(&mut job, &settings.job, &settings.method, file.ranks)? {
-        if release_test.is_some() {
-            console::tell("warning: TEST_OUTPUT_JSON describes one launch, so a series does not write it");
-        }
-        return Ok(code);
-    }
+    job.outputs.several_cases = spec.setup.backend.len() > 1 || spec.experiment.has_several_points();
+    job
+}
+
+fn launch(spec: &Spec<Sweep>, settings: &Settings, ranks: Option<usize>) -> Result<u8> {
+    let (sweep, format, mut job) = (&spec.experiment, settings.job.format(), job(spec, settings, ranks));
+    let release_test = ReleaseTest::from_environment()?.filter(|_| Relay::inherited().is_none());
     // A soak's interval lines would come between the rows.
     let output = Output::new(&settings.job, settings.method.duration.is_none());
     let presented = Arc::clone(&output);

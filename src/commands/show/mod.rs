@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::io::clashes::Files;
 use crate::io::console;
 use crate::model::{Result, exit};
 use crate::results::render::Format;
@@ -23,6 +24,7 @@ pub struct Flags {
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
+    Files::default().reads("the input", &flags.paths).writes("--output", &flags.output).check()?;
     let loaded = import::load(&flags.paths, &flags.hints)?;
     console::print_to(flags.output.as_deref(), &render::reports(&import::inputs(&loaded), flags.format))?;
     Ok(exit::DONE)

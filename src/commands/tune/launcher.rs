@@ -1,34 +1,58 @@
 //! Makes `tune`'s launches as a series, each of which is `run` on one collective.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use super::libraries::{RulesFile, Variables};
 use super::search::{GUIDELINES_NAME, Group, Launcher};
+use crate::experiment::spec::{ConfigFile, Iters, List, SweepRequest};
 use crate::io::{files, text};
+use crate::job::relay::Work;
+use crate::measure::Time;
 use crate::model::{Collective, Error, Report, Result, Status, exit};
-use crate::series::{Launched, Series, Variant};
+use crate::series::{Launch, Launched, Series, Variant};
 
 /// A candidate that makes no progress for this many times the default's longest launch has hung.
 const HUNG_FACTOR: u32 = 5;
 /// After this many launches have been disturbed twice in a row, none is repeated.
 const MOST_DISTURBED: usize = 3;
+/// Unless `--iters` or `--duration` is given, each size has this `--budget`.
+const CASE_BUDGET: Duration = Duration::from_millis(60);
 const LEAST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What one launch is to measure, in place of what the command line says.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Trial {
-    pub collective: Collective,
-    pub sizes: Vec<u64>,
-    pub timeout: Option<Duration>,
+struct Trial {
+    collective: Collective,
+    sizes: Vec<u64>,
+    timeout: Option<Duration>,
+}
+
+impl Trial {
+    fn work(&self, asked: &SweepRequest) -> Result<Work> {
+        let mut flags = asked.flags.clone();
+        let (sweep, method) = (&mut flags.sweep, &mut flags.method);
+        sweep.collective = Some(List::Of(vec![self.collective]));
+        sweep.size = Some(List::Of(self.sizes.iter().map(u64::to_string).collect()));
+        (sweep.begin, sweep.end, sweep.factor, sweep.step) = (None, None, None, None);
+        (method.via, method.vary) = (None, None);
+        if method.duration.is_none() && matches!(method.iters, None | Some(Iters::Auto)) {
+            method.budget.get_or_insert(Time(CASE_BUDGET));
+        } else {
+            method.warmup.get_or_insert(2);
+        }
+        flags.job.timeout = flags.job.timeout.or(self.timeout.map(Time));
+        Work::new(
+            "run",
+            &SweepRequest { flags, file: ConfigFile { ranks: asked.file.ranks, ..ConfigFile::default() } },
+        )
+    }
 }
 
 pub struct SeriesLauncher {
     series: Series,
+    /// The command line, merged with its config.
+    asked: SweepRequest,
     /// The launcher for each rank count.
     variants: BTreeMap<usize, Variant>,
     folder: PathBuf,
@@ -44,11 +68,12 @@ pub struct SeriesLauncher {
 }
 
 impl SeriesLauncher {
-    pub fn new(mut series: Series, folder: PathBuf, time_limit: Duration) -> Self {
+    pub fn new(mut series: Series, asked: SweepRequest, folder: PathBuf, time_limit: Duration) -> Self {
         series.is_quiet = true;
         let (variants, launches, longest, evidence, disturbed) = Default::default();
         Self {
             series,
+            asked,
             variants,
             folder,
             started: Instant::now(),
@@ -67,8 +92,7 @@ impl SeriesLauncher {
     /// Finds the rank count and the library that a variant has.
     pub fn probe(&mut self, variant: Variant) -> Result<Report> {
         let trial = Trial { collective: Collective::Barrier, sizes: vec![1], timeout: None };
-        let Launched { report, code } =
-            self.run(&variant.tuned("probe", Vec::new()), "finding the library", &trial)?;
+        let (report, code) = self.run(&variant.tuned("probe", Vec::new()), "finding the library", &trial)?;
         if let Some(fault) = &report.fault {
             let error = if code == exit::USAGE { Error::usage } else { Error::failure };
             return Err(error(format!("the first launch failed: {}", fault.cause)));
@@ -77,7 +101,7 @@ impl SeriesLauncher {
         Ok(report)
     }
 
-    fn run(&mut self, variant: &Variant, what: &str, trial: &Trial) -> Result<Launched> {
+    fn run(&mut self, variant: &Variant, what: &str, trial: &Trial) -> Result<(Report, u8)> {
         self.launches += 1;
         let left = Duration::from_secs(self.time_limit.saturating_sub(self.started.elapsed()).as_secs());
         let title = format!(
@@ -86,13 +110,11 @@ impl SeriesLauncher {
             humantime::format_duration(left),
             text::plain(what)
         );
-        let trial = OsString::from(format!("--trial={}", serde_json::json!(trial)));
-        let launched = self.series.launch(
-            variant,
-            &Vec::from_iter(std::env::args_os().skip(1).chain([trial])),
-            &title,
-        )?;
-        self.interruption().map_or(Ok(launched), |_| {
+        let mut asked = self.asked.clone();
+        asked.flags.launch.ranks = variant.varied_ranks().or(asked.flags.launch.ranks);
+        let launch = Launch::Ranks(variant.clone(), trial.work(&asked)?);
+        let Launched { mut reports, code, .. } = self.series.launch(&launch, &title)?;
+        self.interruption().map_or(Ok((reports.remove(0), code)), |_| {
             Err(Error::failure("interrupted; the launches so far are saved, and no setting is written"))
         })
     }
@@ -115,10 +137,10 @@ impl Launcher for SeriesLauncher {
         let trial = Trial { collective, sizes: sizes.iter().map(|&size| size.max(1)).collect(), timeout };
         let what = format!("{collective} on {ranks} ranks, {name}");
         let is_disturbed = |report: &Report| report.results.iter().any(|result| result.disturbed);
-        let mut report = self.run(&variant, &what, &trial)?.report;
+        let mut report = self.run(&variant, &what, &trial)?.0;
         // One disturbed launch could put a good candidate out of the race. On a host that is always busy, a second is no better.
         if is_disturbed(&report) && report.fault.is_none() && self.disturbed < MOST_DISTURBED {
-            report = self.run(&variant, &what, &trial)?.report;
+            report = self.run(&variant, &what, &trial)?.0;
         }
         if variables.is_empty() {
             let longest = self.longest.entry(collective).or_default();

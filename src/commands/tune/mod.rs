@@ -9,23 +9,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use launcher::{SeriesLauncher, Trial};
+use launcher::SeriesLauncher;
 use libraries::Candidate;
 use search::{Group, tune, variable_names};
 
-use crate::commands::run;
-use crate::experiment::spec::{ConfigFile, Iters, List, Settings, Spec, Sweep, SweepFlags};
+use crate::experiment::spec::{Settings, Spec, Sweep, SweepFlags, SweepRequest};
 use crate::experiment::step::Source;
 use crate::io::{console, files, text};
 use crate::job::Outputs;
-use crate::measure::{Time, Validation};
+use crate::measure::Validation;
 use crate::model::{Case, Collective, Error, Mode, Result, exit, parse_duration, parse_percent};
 use crate::results::analysis::compare::{Comparison, Input};
 use crate::series::{Series, Variant, command as series};
 
 const TUNING: &str = "Tuning";
-/// Unless `--iters` or `--duration` is given, each size has this `--budget`.
-const CASE_BUDGET: Duration = Duration::from_millis(60);
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -41,17 +38,13 @@ pub struct Flags {
     /// The least gain that is worth a setting
     #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = |text: &str| parse_percent(text, 1.0..=1000.0), help_heading = TUNING)]
     threshold: f64,
-    #[arg(long, hide = true, value_parser = |text: &str| serde_json::from_str::<Trial>(text))]
-    trial: Option<Trial>,
     #[command(flatten)]
     run: SweepFlags,
 }
 
-pub fn execute(mut flags: Flags) -> Result<u8> {
-    if let Some(trial) = flags.trial.take() {
-        return run_trial(flags.run, trial);
-    }
-    let (spec, settings, file) = flags.run.resolve()?;
+pub fn execute(flags: Flags) -> Result<u8> {
+    let request = flags.run.load()?;
+    let (spec, settings) = request.resolve()?;
     refuse_what_cannot_be_tuned(&spec, &settings)?;
     series::refuse_under_launcher(&settings.launch)?;
     let (variables, ranks): (Vec<_>, Vec<_>) =
@@ -59,7 +52,7 @@ pub fn execute(mut flags: Flags) -> Result<u8> {
     let variants = Variant::all(
         settings.method.via.as_deref().unwrap_or_default(),
         &ranks,
-        settings.launch.ranks.or(file.ranks),
+        settings.launch.ranks.or(request.file.ranks),
     )?;
     let own = Variant::all(&[], &variables, None)?.into_iter().filter(|_| !variables.is_empty());
     let own = Vec::from_iter(own.map(|variant| Candidate {
@@ -75,8 +68,13 @@ pub fn execute(mut flags: Flags) -> Result<u8> {
     // A library finds its rules file only by an absolute path.
     let out = std::path::absolute(&flags.out).map_err(|error| files::cannot_write(&flags.out, &error))?;
     let outputs = Outputs { json: Some(out.join("launches/")), ..Outputs::default() };
-    let series = Series::new("run", outputs, 2, settings.job.timeout.map(|timeout| timeout.0))?;
-    let mut launcher = SeriesLauncher::new(series, out.clone(), flags.time_limit);
+    let series = Series::new(outputs, settings.job.timeout.map(|timeout| timeout.0))?;
+    let mut launcher = SeriesLauncher::new(
+        series,
+        SweepRequest { flags: settings, ..request },
+        out.clone(),
+        flags.time_limit,
+    );
     let tuned = search_and_write(&flags, &spec, variants, own, &out, &mut launcher);
     match (tuned, launcher.interruption()) {
         (Err(error), Some(code)) => {
@@ -157,7 +155,7 @@ fn refuse_what_cannot_be_tuned(
     spec: &Spec<Sweep>,
     Settings { job, sweep, method, .. }: &Settings,
 ) -> Result<()> {
-    let varied_flag = method.vary.iter().flatten().any(|vary| !vary.is_variable() && vary.name() != "ranks");
+    let varied_flag = method.vary.iter().flatten().any(|vary| !vary.is_variable() && vary.name != "ranks");
     let refusals = [
         (
             spec.setup.backend.len() > 1 || method.via.as_ref().is_some_and(|vias| vias.len() > 1),
@@ -247,23 +245,4 @@ fn groups_of(flags: &Flags, sweep: &Sweep, world_size: usize, notes: &mut Vec<St
             unit,
         })
         .collect())
-}
-
-/// One launch of the search, on one of its ranks.
-fn run_trial(mut flags: SweepFlags, Trial { collective, sizes, timeout }: Trial) -> Result<u8> {
-    let sweep = &mut flags.settings.sweep;
-    (sweep.collective, sweep.size) =
-        (Some(List::Of(vec![collective])), Some(List::Of(sizes.iter().map(u64::to_string).collect())));
-    (sweep.begin, sweep.end, sweep.factor, sweep.step) = (None, None, None, None);
-    let (_, mut settings, file) = flags.resolve()?;
-    let method = &mut settings.method;
-    if method.duration.is_none() && matches!(method.iters, None | Some(Iters::Auto)) {
-        method.budget.get_or_insert(Time(CASE_BUDGET));
-    } else {
-        method.warmup.get_or_insert(2);
-    }
-    settings.job.timeout = settings.job.timeout.or(timeout.map(Time));
-    let file = ConfigFile { settings: Settings::default(), limits: Vec::new(), ..file };
-    let (spec, settings) = Sweep::resolve(&settings, &file)?;
-    run::launch(&spec, &settings, &file)
 }

@@ -7,12 +7,12 @@ use std::path::Path;
 use std::str::FromStr;
 
 use clap::{Args, FromArgMatches};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use toml::{Spanned, Value};
 
 use super::limits::Limit;
 use super::{Settings, Vary};
-use crate::io::files::read_text;
+use crate::io::files::{self, read_text};
 use crate::model::{Collective, Error, Result, parse_bytes};
 
 const LARGEST_FILE_BYTES: u64 = 1 << 20;
@@ -26,7 +26,7 @@ const SHIPPED: &[(&str, &str)] = &[
 /// Sizes that a config has named, by collective.
 pub type NamedSizes = BTreeMap<Collective, BTreeMap<String, u64>>;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ConfigFile {
     pub settings: Settings,
     pub ranks: Option<usize>,
@@ -36,8 +36,8 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     pub fn load(path: &Path) -> Result<Self> {
-        let text = match SHIPPED.iter().find(|(name, _)| path == Path::new(name) && !path.is_file()) {
-            Some((_, text)) => (*text).to_owned(),
+        let text = match files::shipped(SHIPPED, path) {
+            Some((_, text)) => text.to_owned(),
             None if !path.exists() => {
                 let names = Vec::from_iter(SHIPPED.iter().map(|(name, _)| *name)).join(", ");
                 let path = path.display();
@@ -158,13 +158,7 @@ fn with_key(
         .try_get_matches_from_mut(&*arguments)
         .and_then(|matches| Settings::from_arg_matches(&matches));
     parsed.map_err(|error| {
-        let text = error.to_string();
-        let cause = text
-            .split("\n\n")
-            .next()
-            .unwrap_or_default()
-            .trim_start_matches("error: ")
-            .replace("the argument ", "");
+        let cause = Error::from_parser(error).message.replace("the argument ", "");
         command.get_arguments().fold(cause, |cause, argument| {
             cause.replace(
                 &format!("'{argument}'"),
@@ -188,14 +182,21 @@ fn size_value(value: &Value) -> Result<u64, String> {
 
 /// Reads a size as a flag would.
 pub(super) fn sized<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    size_value(&Value::deserialize(deserializer)?).map(Some).map_err(serde::de::Error::custom)
+    Option::<Value>::deserialize(deserializer)?
+        .as_ref()
+        .map(size_value)
+        .transpose()
+        .map_err(serde::de::Error::custom)
 }
 
 /// Reads a name as a flag would.
 pub(super) fn named<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
-    String::deserialize(deserializer)?.parse().map(Some).map_err(serde::de::Error::custom)
+    Option::<String>::deserialize(deserializer)?
+        .map(|name| name.parse())
+        .transpose()
+        .map_err(serde::de::Error::custom)
 }
 
 fn named_size(collective: Collective, name: &str, size: &Value) -> Result<u64, String> {

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::value_parser;
 
 use super::settings::{METHOD, OUTPUT, count, settings};
-use super::values::{Iters, Percent, parse_time};
+use super::values::{Iters, Percent, parse_time, parse_validation};
 use super::{JobSettings, Spec, Vary};
 use crate::backend::{BackendKind, Switch, Tuning};
 use crate::measure::{Auto, Length, Likeness, Method, Time, Validation};
@@ -64,23 +63,18 @@ settings! {
     /// Start each launch as `COMMAND collbench ...`, with {ranks} replaced; repeat it to compare launchers
     #[arg(long, value_name = "COMMAND", help_heading = SERIES)]
     via: Vec<String>,
+    /// Short names for the columns, one for each --via
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = SERIES)]
+    name: Vec<String>,
     /// Launch once for each value of a flag, or of a variable if NAME has a capital; an empty value is unset
     #[arg(long, value_name = "NAME=A,B", help_heading = SERIES)]
     vary: Vec<Vary>,
-    /// Fresh launches of each variant, each with its own report in the --json folder
+    /// Fresh launches of each variant
     #[arg(long, value_name = "N", value_parser = count(100_000), help_heading = SERIES)]
     repeat: usize = 1,
     /// Also save every rank's raw times
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = OUTPUT)]
     samples: bool,
-}
-
-fn parse_validation(text: &str) -> Result<Validation, &'static str> {
-    match BoolishValueParser::new().parse_ref(&clap::Command::default(), None, text.as_ref()) {
-        Ok(is_on) => Ok(if is_on { Validation::On } else { Validation::Off }),
-        Err(_) if text.eq_ignore_ascii_case("every") => Ok(Validation::Every),
-        Err(_) => Err("give true, false or every"),
-    }
 }
 
 /// A sum that lacks one rank's data may be off by only a half, so a larger tolerance could pass it.
@@ -120,6 +114,11 @@ impl MethodSettings {
             );
         }
         Ok(Spec { setup, experiment: method, notes })
+    }
+
+    /// Whether this process makes launches, and is not itself one.
+    pub fn is_series(&self) -> bool {
+        self.via.is_some() || self.vary.is_some() || self.name.is_some() || self.repeat() > 1
     }
 
     /// Whether the user said how long to measure.

@@ -20,10 +20,10 @@ mod values;
 pub mod vary;
 
 pub use file::ConfigFile;
-pub use flags::SweepFlags;
+pub use flags::{SweepFlags, SweepRequest};
 pub use limits::apply_limits;
 pub use method::MethodSettings;
-pub use param::is_typed_for_param;
+use param::is_typed_for_param;
 use serde::Serialize;
 pub use settings::{Settings, count};
 pub use setup::{JobSettings, automatic_backend};

@@ -19,7 +19,7 @@ pub fn count(most: u64) -> RangedU64ValueParser<usize> {
 /// method of the flag's name applies it.
 macro_rules! settings {
     ($name:ident; $($(#[doc = $doc:literal])* $(#[arg $arg:tt])+ $field:ident: $type:ty $(= $default:expr)?,)+) => {
-        #[derive(Clone, Debug, Default, clap::Args)]
+        #[derive(Clone, Debug, Default, clap::Args, serde::Serialize, serde::Deserialize)]
         #[command(about = None, long_about = None, allow_negative_numbers = true)]
         pub struct $name {
             $(
@@ -42,18 +42,23 @@ macro_rules! settings {
 }
 pub(super) use settings;
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args, serde::Serialize, serde::Deserialize)]
 #[command(about = None, long_about = None)]
 pub struct Settings {
     #[command(flatten)]
+    #[serde(flatten)]
     pub job: JobSettings,
     #[command(flatten)]
+    #[serde(flatten)]
     pub sweep: SweepSettings,
     #[command(flatten)]
+    #[serde(flatten)]
     pub method: MethodSettings,
     #[command(flatten)]
+    #[serde(flatten)]
     pub launch: LaunchFlags,
     #[command(flatten)]
+    #[serde(flatten)]
     pub param: ParamSettings,
     #[command(flatten)]
     pub other: OtherFlags,

@@ -7,9 +7,10 @@ use super::settings::{CASES, METHOD, OUTPUT, settings};
 use super::values::{List, parse_delay, parse_time};
 use crate::backend::device::cuda::gpu_count;
 use crate::backend::{BackendKind, Loading, Source, Tuning};
+use crate::io::clashes::Files;
 use crate::measure::{Delay, Setup, Time};
 use crate::model::{DeviceKind, Error, Result};
-use crate::results::render::Format;
+use crate::results::render::{Format, Style};
 
 settings! {
     JobSettings;
@@ -30,6 +31,9 @@ settings! {
     /// Of standard output: table, json, csv, markdown, html, prometheus or benchmark-action
     #[arg(long, help_heading = OUTPUT)]
     format: Format = Format::Table,
+    /// Also print every table and remark, after the answer
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = OUTPUT)]
+    details: bool,
     /// Write what --format gives to this file, replacing it in one step
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     output: PathBuf,
@@ -112,6 +116,21 @@ impl JobSettings {
             );
         }
         Ok(setup)
+    }
+
+    pub fn style(&self) -> Style {
+        Style { format: self.format(), details: self.details == Some(true) }
+    }
+
+    /// The files that these settings name.
+    pub fn files(&self) -> Files {
+        let backends = self.backend.as_ref().map(|names| names.or_all(&[])).unwrap_or_default();
+        let plugins = backends.iter().filter_map(|name| match Source::of(name)? {
+            Source::File(file) => Some(file),
+            Source::Torch(_) => None,
+        });
+        let files = Files::default().reads("--backend", plugins).reads("--import", self.imports());
+        files.writes("--json", &self.json).writes("--output", &self.output)
     }
 
     fn imports(&self) -> Vec<String> {

@@ -2,14 +2,18 @@
 
 use std::str::FromStr;
 
-use crate::measure::{Delay, Time};
+use clap::builder::{BoolishValueParser, TypedValueParser};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::measure::{Delay, Time, Validation};
 use crate::model::{parse_bytes, parse_duration, parse_percent};
 
 const MOST_ITERATIONS: u64 = 1 << 40;
 const MOST_RANKS_IN_A_RANGE: usize = 1 << 20;
 
 /// Comma-separated values without repeats, or the word `all`.
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum List<T> {
     #[serde(rename = "all")]
     All,
@@ -52,7 +56,7 @@ impl<T: FromStr<Err: ToString> + PartialEq> FromStr for List<T> {
 }
 
 /// PARAM's rank lists: `a,b,c`, or `first:last` with both ends included.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ranks(pub Vec<usize>);
 
 impl FromStr for Ranks {
@@ -74,7 +78,7 @@ impl FromStr for Ranks {
 }
 
 /// The value of `--iters`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Iters {
     Count(u64),
     Auto,
@@ -102,7 +106,7 @@ impl std::fmt::Display for Iters {
 }
 
 /// The value of `--precision`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Percent(pub f64);
 
 impl FromStr for Percent {
@@ -140,3 +144,24 @@ pub fn parse_fraction(text: &str) -> Result<f64, String> {
     let fraction = text.trim().parse().ok().filter(|fraction| (0.0..=1.0).contains(fraction));
     fraction.ok_or_else(|| "give a number from 0 to 1".to_owned())
 }
+
+pub fn parse_validation(text: &str) -> Result<Validation, &'static str> {
+    match BoolishValueParser::new().parse_ref(&clap::Command::default(), None, text.as_ref()) {
+        Ok(is_on) => Ok(if is_on { Validation::On } else { Validation::Off }),
+        Err(_) if text.eq_ignore_ascii_case("every") => Ok(Validation::Every),
+        Err(_) => Err("give true, false or every"),
+    }
+}
+
+/// These are saved as they are typed, and so are read by their flags' parsers.
+macro_rules! deserialize_as_typed {
+    ($($type:ty: $parse:expr),+) => {$(
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let typed = crate::io::text::setting(&serde_json::Value::deserialize(deserializer)?);
+                $parse(&typed).map_err(D::Error::custom)
+            }
+        }
+    )+};
+}
+deserialize_as_typed!(Time: parse_time, Delay: parse_delay, Validation: parse_validation);

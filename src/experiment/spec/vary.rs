@@ -5,10 +5,22 @@ use indexmap::IndexSet;
 /// The name under which `tune` records its candidate.
 pub const TUNING: &str = "tuning";
 /// These flags belong to the series as a whole.
-const FIXED_FLAGS: &[&str] = &["via", "vary", "repeat", "json", "fb5logger", "format", "output", TUNING];
+const FIXED_FLAGS: &[&str] = &[
+    "via",
+    "vary",
+    "repeat",
+    "json",
+    "fb5logger",
+    "format",
+    "output",
+    "details",
+    "name",
+    "time_limit",
+    TUNING,
+];
 
 /// One `--vary`: a flag or an environment variable, and its values. An empty value leaves it unset.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Vary {
     pub name: String,
     pub values: Vec<String>,
@@ -33,10 +45,6 @@ impl Vary {
         } else {
             Ok(Self { name, values })
         }
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
     }
 
     pub fn is_variable(&self) -> bool {

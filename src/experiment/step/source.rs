@@ -13,10 +13,9 @@ pub enum Source {
 }
 
 impl Source {
-    /// A name is a shipped workload, unless a file of that name exists; `ddp/` is a folder.
+    /// A shipped workload's name always means that workload; `./ddp` and `ddp/` are paths.
     pub fn load(path: &Path) -> Result<Self> {
-        let is_name = !path.is_file() && !path.to_string_lossy().ends_with('/');
-        if let Some(workload) = Workload::shipped(path).filter(|_| is_name) {
+        if let Some(workload) = Workload::shipped(path) {
             workload.map(Self::Workload)
         } else if path.is_dir() || trace::is_trace(path) {
             trace::load(path, None)

@@ -29,7 +29,7 @@ pub const MOST_RANKS: usize = 1 << 20;
 /// PyTorch's and PARAM's usual port.
 const DEFAULT_PORT: u16 = 29500;
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args, serde::Serialize, serde::Deserialize)]
 #[command(next_help_heading = "Launch")]
 pub struct LaunchFlags {
     /// Processes to start on this host, where no launcher has started one per rank [default: one per GPU, else 2]

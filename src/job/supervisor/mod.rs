@@ -24,10 +24,10 @@ use super::launcher::{Assignment, cpus};
 use super::report_writer::{ReportWriter, new_report};
 use super::{Job, output_is_paused, signals};
 use crate::io::console;
-use crate::model::{Result, exit};
+use crate::model::Result;
 use crate::sys::process::{host_name, is_ignored};
 
-struct Launches<'a> {
+struct Launch<'a> {
     job: &'a Job,
     assignment: &'a Assignment,
     waker: Arc<Waker>,
@@ -41,31 +41,17 @@ pub fn run(job: &Job, assignment: &Assignment) -> Result<u8> {
         let _ = sender.send(signal);
         woken.wake();
     })?;
-    let launches = Launches { job, assignment, waker, signals };
-    let mut worst = exit::DONE;
-    for repetition in 0..job.repeat.max(1) {
-        worst = worst.max(launches.launch(repetition)?);
-        if worst > exit::CHECK_FAILED {
-            return Ok(worst);
-        }
-    }
-    // Each launch has printed only its own table.
-    if let Some(folder) = job.outputs.json.as_ref().filter(|_| job.repeat > 1 && assignment.ranks.start == 0)
-    {
-        console::tell(format_args!(
-            "to sum these launches up, run `collbench compare` on {}",
-            folder.display()
-        ));
-    }
-    Ok(worst)
+    let code = Launch { job, assignment, waker, signals }.run();
+    job.outputs.conclude();
+    code
 }
 
-impl Launches<'_> {
-    fn launch(&self, repetition: usize) -> Result<u8> {
+impl Launch<'_> {
+    fn run(&self) -> Result<u8> {
         let Assignment { launcher, ranks, world_size, .. } = self.assignment;
         let report = new_report(self.job, *launcher, *world_size, self.assignment.warnings.clone());
         let mut inbox = Inbox::open(report, &self.waker).map_err(cannot_start)?;
-        let config = self.child_config(&inbox, repetition);
+        let config = self.child_config(&inbox);
         allow_open_files(2 * ranks.len())?;
         let children = Children::start(&config, ranks.clone())?;
         let supervisor = self.supervise(children, &mut inbox, config.through_mpirun);
@@ -87,13 +73,10 @@ impl Launches<'_> {
         })
     }
 
-    fn child_config(&self, inbox: &Inbox, repetition: usize) -> ChildConfig {
+    fn child_config(&self, inbox: &Inbox) -> ChildConfig {
         let Self { job, assignment, .. } = self;
         let Assignment { launcher, world_size, .. } = **assignment;
-        let (rank, mut rendezvous) = (assignment.ranks.start, assignment.rendezvous.clone());
-        if repetition > 0 {
-            rendezvous.key += &format!(" launch {repetition}");
-        }
+        let (rank, rendezvous) = (assignment.ranks.start, assignment.rendezvous.clone());
         // Under a launcher that starts several parents on a host, each would choose the same CPUs.
         let pins = assignment.owns_host && !job.launch.no_pin && !job.needs(|needs| needs.unpinned);
         let shares = cpus::shares(&cpus::cores(), assignment.ranks.len(), job.most_threads_per_rank());

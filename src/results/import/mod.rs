@@ -13,7 +13,7 @@ pub use history::load_history;
 
 use crate::io::files::{cannot_read, read_text};
 use crate::io::time::Time;
-use crate::io::{console, time};
+use crate::io::{console, previous, secrets, time};
 use crate::model::{Collective, DType, Error, REPORT_FORMAT, Report, Result};
 use crate::results::analysis::compare::Input;
 
@@ -72,7 +72,8 @@ fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = folder.read_dir().and_then(|entries| entries.collect::<std::io::Result<Vec<_>>>());
     let entries = entries.map_err(|error| cannot_read(folder, &error))?.into_iter();
     let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    let mut paths: Vec<_> = visible.map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> =
+        visible.map(|entry| entry.path()).filter(|path| !previous::is_previous(path)).collect();
     paths.sort();
     Ok(paths)
 }
@@ -128,10 +129,12 @@ fn load_file(path: &Path, hints: &Hints) -> Result<Option<Vec<Report>>> {
 
 /// `None` if the text is in no format that we know. The file's name may say what its text does not.
 pub fn parse(text: &str, file_name: &str, hints: &Hints) -> Result<Option<Vec<Report>>> {
-    match report::parse(text)? {
-        None => foreign::parse(text, file_name, hints),
-        reports => Ok(reports),
-    }
+    let mut reports = match report::parse(text)? {
+        None => foreign::parse(text, file_name, hints)?,
+        reports => reports,
+    };
+    reports.iter_mut().flatten().for_each(secrets::hide_in);
+    Ok(reports)
 }
 
 pub fn inputs(loaded: &[Loaded]) -> Vec<Input<'_>> {

@@ -17,7 +17,7 @@ use super::search::{Cluster, Findings, Setup, causes, congestion, rates, watch};
 use crate::io::{console, text};
 use crate::job::Session;
 use crate::measure::{Delay, OpenBackend, Time, check_memory};
-use crate::model::{DeviceKind, Diagnosis, Error, Matmul, MatmulType, Report, Result, Watch};
+use crate::model::{DeviceKind, Diagnosis, Error, Matmul, MatmulType, Report, Result, Suspect, Watch};
 use crate::results::analysis::verdict;
 use crate::sys::environment;
 use crate::sys::host::SYSFS_SETTING;
@@ -105,23 +105,28 @@ fn lead(
     let mut survey = search::survey(setup, &mut leader)?;
     (survey.diagnosis.hosts, survey.diagnosis.differences) = (at_start.hosts, at_start.differences);
     save(&survey.diagnosis, &findings)?;
+    findings = search::investigate(setup, &mut survey, &mut leader, findings)?;
+    save(&survey.diagnosis, &findings)?;
     if let Some(Time(duration)) = options.duration {
-        let mut keep = |watch: Watch, findings: Findings| {
+        let steady = findings;
+        let mut keep = |watch: Watch, watched: Findings| {
             survey.diagnosis.watch = Some(watch);
+            let findings = with_watched(steady.clone(), watched);
             save(&survey.diagnosis, &findings).map(|()| findings)
         };
         let mut told = HashSet::new();
-        let (watch, found) =
+        let mut tell = |findings: &Findings| {
+            for suspect in findings.suspects.iter().filter(|each| told.insert(each.ranks.clone())) {
+                console::tell(format_args!("so far, {}", text::plain(&suspect.evidence)));
+            }
+        };
+        tell(&steady);
+        let (watch, watched) =
             watch::watch(setup, &mut leader, duration.as_secs_f64() * 1e3, |watch, so_far| {
-                for suspect in so_far.suspects.iter().filter(|each| told.insert(each.ranks.clone())) {
-                    console::tell(format_args!("so far, {}", text::plain(&suspect.evidence)));
-                }
-                keep(watch, so_far).map(drop)
+                keep(watch, so_far).map(|findings| tell(&findings))
             })?;
-        findings = keep(watch, found)?;
+        findings = keep(watch, watched)?;
     }
-    findings = search::investigate(setup, &mut survey, &mut leader, findings)?;
-    save(&survey.diagnosis, &findings)?;
 
     let (below_link_rate, failure) = match fabric.link_rate {
         Some(gb_per_s) => rates::hold(setup, &survey, &mut leader, gb_per_s, options.min_link_share)?,
@@ -155,4 +160,20 @@ fn lead(
         }
     })?;
     Ok(passes)
+}
+
+/// Adds what a watch has found to the steady faults. A suspect of both is named once.
+fn with_watched(mut steady: Findings, watched: Findings) -> Findings {
+    for suspect in watched.suspects {
+        match steady.suspects.iter_mut().find(|known| known.ranks == suspect.ranks) {
+            Some(known) => {
+                *known = Suspect { evidence: format!("{}; {}", known.evidence, suspect.evidence), ..suspect }
+            }
+            None => steady.suspects.push(suspect),
+        }
+    }
+    steady.cleared += watched.cleared;
+    steady.doubts.extend(watched.doubts);
+    steady.warnings.extend(watched.warnings);
+    steady
 }

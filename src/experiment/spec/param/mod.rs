@@ -79,7 +79,7 @@ settings! {
 }
 
 /// Element counts, one for each rank.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Counts(pub Vec<usize>);
 
 impl std::str::FromStr for Counts {

@@ -47,7 +47,7 @@ const OTHERS: &[(&[&str], Takes, Option<&str>)] = &[
 ];
 
 /// The places in [`OTHERS`] of the flags that were given.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct OtherFlags(Vec<usize>);
 
 impl OtherFlags {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{DType, named_enum, parse_bytes};
 
@@ -19,7 +19,7 @@ fn count() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=1 << 20)
 }
 
-#[derive(Clone, Debug, Default, Serialize, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
 #[command(next_help_heading = "A model's step")]
 #[group(requires = "model", conflicts_with = "workload")]
 pub struct ModelFlags {
@@ -40,7 +40,7 @@ pub struct ModelFlags {
     pub dp: Option<usize>,
     /// Data-parallel ranks that shard each copy; with no number, all of them shard one [default: 1]
     #[arg(long, value_name = "N", value_parser = count())]
-    #[serde(serialize_with = "number_or_all")]
+    #[serde(serialize_with = "number_or_all", deserialize_with = "from_number_or_all")]
     pub fsdp: Option<Option<usize>>,
     /// Ranks that share out the experts, taken from a stage's other ranks [default: 1]
     #[arg(long, value_name = "N", value_parser = count())]
@@ -86,4 +86,11 @@ fn number_or_all<S: serde::Serializer>(
         Some(None) => serializer.serialize_str("all"),
         _ => fsdp.flatten().serialize(serializer),
     }
+}
+
+fn from_number_or_all<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Option<usize>>, D::Error> {
+    let value = Option::<serde_json::Value>::deserialize(deserializer)?;
+    Ok(value.map(|value| value.as_u64().map(|number| number as usize)))
 }

@@ -11,7 +11,7 @@ use ranks::Formed;
 use serde::Deserialize;
 
 use super::script::{Event, Ranks, Script};
-use crate::io::files::read_text;
+use crate::io::files::{self, read_text};
 use crate::model::{Error, Result, STREAMS};
 
 pub const LARGEST_FILE_BYTES: u64 = 16 << 20;
@@ -47,7 +47,7 @@ pub struct Workload {
 
 impl Workload {
     pub fn shipped(name: &Path) -> Option<Result<Self>> {
-        let (name, text) = SHIPPED.iter().find(|(each, _)| name == Path::new(each))?;
+        let (name, text) = files::shipped(SHIPPED, name)?;
         Some(Self::parse(name, text))
     }
 
