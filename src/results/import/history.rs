@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::{Hints, Loaded, UNRECOGNISED, load_file, visible_entries};
+use super::{Hints, Loaded, load_file, visible_entries};
 use crate::io::{console, text, time};
 use crate::model::Result;
 
@@ -40,9 +40,7 @@ pub fn load_history(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Loaded>> {
             }
         }
     }
-    if !unknown.is_empty() {
-        console::tell(text::plain(&format!("passing over {}: {UNRECOGNISED}", text::some_of(unknown))));
-    }
+    super::pass_over(&unknown);
     if !dated.is_empty() {
         console::tell(text::plain(&format!("taking the date from the path of {}", text::some_of(dated))));
     }
@@ -50,7 +48,7 @@ pub fn load_history(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Loaded>> {
 }
 
 /// The files in name order. A folder that links lead to more than once is read once.
-fn files_below(root: &Path, visited: &mut HashSet<PathBuf>) -> Result<Vec<PathBuf>> {
+pub(super) fn files_below(root: &Path, visited: &mut HashSet<PathBuf>) -> Result<Vec<PathBuf>> {
     let (mut files, mut folders) = (Vec::new(), vec![root.to_owned()]);
     while let Some(folder) = folders.pop() {
         if visited.insert(folder.canonicalize().unwrap_or_else(|_| folder.clone())) {

@@ -10,7 +10,7 @@ use crate::model::{Library, REPORT_VERSION};
 /// Entry N holds the steps that turn a report of version N + 1 into the next version. A new version
 /// does not compile without its entry.
 pub const MIGRATIONS: [&[fn(&mut Value)]; REPORT_VERSION as usize - 1] =
-    [&[name_libraries, state_huge_pages, name_varied_flags, classify_pairs, state_outcome]];
+    [&[name_libraries, state_huge_pages, name_varied_flags, classify_pairs, state_outcome, record_own_wrong_data, set_wrong_rows_aside]];
 
 /// The objects in the list at a JSON pointer.
 fn objects<'a>(report: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> {
@@ -105,4 +105,52 @@ fn state_outcome(report: &mut Value) {
     if report["status"] == "complete" && report["diagnosis"].is_object() {
         fill(&mut report["diagnosis"], "outcome", json!(outcome));
     }
+}
+
+/// Only the fault's wording told wrong data from other failures.
+fn record_own_wrong_data(report: &mut Value) {
+    const SIGNS: [&str; 3] = ["returned wrong data", "did nothing in a timed call", "matmul on the GPU gave"];
+    let fault = &report["fault"];
+    let cause = fault["cause"].as_str().unwrap_or_default();
+    if report["source"].is_null() && SIGNS.iter().any(|sign| cause.contains(sign)) {
+        report["wrong_data"] = json!([{"rank": fault["rank"], "evidence": cause}]);
+        report["unfinished"] = json!([]);
+    }
+}
+
+/// An import kept its wrong rows among the results, and its fault named at most the first of them.
+fn set_wrong_rows_aside(report: &mut Value) {
+    let (fault, tool) = (report["fault"].clone(), report["source"]["tool"].clone());
+    let cause = fault["cause"].as_str().unwrap_or_default();
+    let Some(results) = report["results"].as_array_mut().filter(|_| !tool.is_null()) else { return };
+    let is_of_run = |result: &Value| result["collective"] == fault["case"];
+    let size = cause.strip_suffix(" bytes").and_then(|rest| rest.rsplit(' ').next()?.parse::<u64>().ok());
+    // A build of IMB that checks its buffers aborts after a wrong one, whose row it shows as clean.
+    let has_aborted = tool == "IMB" && cause.to_lowercase().contains("mpi_abort");
+    let (first, evidence) = if fault["phase"] == "validate" {
+        // Where a tool's size is one rank's share, ours is larger.
+        let may_be_first = |result: &Value| result["validated"] == false && result["bytes"].as_u64() >= size;
+        (results.iter().position(|result| is_of_run(result) && may_be_first(result)), cause)
+    } else if has_aborted && let Some(last) = results.iter().rposition(is_of_run).filter(|&last| results[last]["validated"] == true) {
+        results[last]["validated"] = json!(false);
+        (Some(last), "IMB aborted while it was checking buffers")
+    } else {
+        return;
+    };
+    let mut wrong = Vec::new();
+    for result in results.split_off(first.unwrap_or(results.len())) {
+        if !is_of_run(&result) || result["validated"] == true {
+            results.push(result);
+            continue;
+        }
+        let mut record = json!({"uncertain": true, "evidence": evidence});
+        for key in ["backend", "collective", "bytes", "dtype", "op", "placement"] {
+            record[key] = result[key].clone();
+        }
+        wrong.push(record);
+    }
+    if wrong.is_empty() {
+        wrong.push(json!({"collective": fault["case"], "evidence": evidence}));
+    }
+    report["wrong_data"] = json!(wrong);
 }

@@ -5,6 +5,7 @@ mod history;
 mod migrations;
 mod report;
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -13,8 +14,9 @@ pub use history::load_history;
 
 use crate::io::files::{cannot_read, read_text};
 use crate::io::time::Time;
-use crate::io::{console, previous, secrets, time};
-use crate::model::{Collective, DType, Error, REPORT_FORMAT, Report, Result};
+use crate::io::{console, time};
+use crate::model::{Collective, DType, Error, REPORT_FORMAT, Report, Result, grouped};
+use crate::io::text;
 use crate::results::analysis::compare::Input;
 
 const LARGEST_LOG_BYTES: u64 = 256 << 20;
@@ -51,20 +53,47 @@ pub struct Loaded {
     pub reports: Vec<Report>,
 }
 
-/// Every `Loaded` holds at least one report. A folder is read in name order, without its subfolders.
+/// One `Loaded` for each path, with at least one report. A folder is read without its subfolders.
 pub fn load(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Loaded>> {
-    let load_one = |path: &PathBuf| {
-        let reports = if path.is_dir() {
-            load_folder(path, hints)?
-        } else {
+    load_from(paths, hints, |folder| Ok(visible_entries(folder)?.into_iter().filter(|path| path.is_file()).collect()))
+}
+
+/// This also gives one `Loaded` for each subfolder that holds reports.
+pub fn load_trees(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Loaded>> {
+    load_from(paths, hints, |folder| history::files_below(folder, &mut HashSet::new()))
+}
+
+fn load_from(paths: &[PathBuf], hints: &Hints, files_in: fn(&Path) -> Result<Vec<PathBuf>>) -> Result<Vec<Loaded>> {
+    let (mut loaded, mut unknown) = (Vec::new(), Vec::new());
+    for path in paths {
+        if !path.is_dir() {
             let is_empty = || path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
-            let unknown =
-                || Error::usage(if is_empty() { EMPTY } else { UNRECOGNISED }).context(path.display());
-            load_file(path, hints)?.ok_or_else(unknown)?
-        };
-        Ok(Loaded { path: path.clone(), reports })
-    };
-    paths.iter().map(load_one).collect()
+            let unknown = || Error::usage(if is_empty() { EMPTY } else { UNRECOGNISED }).context(path.display());
+            loaded.push(Loaded { path: path.clone(), reports: load_file(path, hints)?.ok_or_else(unknown)? });
+            continue;
+        }
+        let mut found = Vec::new();
+        for file in files_in(path)? {
+            let folder = file.parent().unwrap_or(path).to_owned();
+            match load_file(&file, hints)? {
+                Some(reports) => found.extend(reports.into_iter().map(|report| (folder.clone(), report))),
+                None => unknown.push(file.display().to_string()),
+            }
+        }
+        if found.is_empty() {
+            let folder = path.display();
+            return Err(Error::usage(format!("{folder} holds no reports or logs; write some with --json {folder}")));
+        }
+        loaded.extend(grouped(found).into_iter().map(|(path, reports)| Loaded { path, reports }));
+    }
+    pass_over(&unknown);
+    Ok(loaded)
+}
+
+fn pass_over(files: &[String]) {
+    if !files.is_empty() {
+        console::tell(text::plain(&format!("passing over {}: {UNRECOGNISED}", text::some_of(files))));
+    }
 }
 
 /// A folder's files and subfolders in name order. Hidden ones include reports that are still being written.
@@ -85,21 +114,6 @@ pub fn set_start(report: &mut Report, started: Time) {
     if let Some(id) = report.launch_id.as_mut().filter(|_| report.source.is_some()) {
         *id += &format!("-{}", started.timestamp());
     }
-}
-
-fn load_folder(folder: &Path, hints: &Hints) -> Result<Vec<Report>> {
-    let mut reports = Vec::new();
-    for file in visible_entries(folder)?.into_iter().filter(|path| path.is_file()) {
-        match load_file(&file, hints)? {
-            Some(found) => reports.extend(found),
-            None => console::tell(format_args!("passing over {}: {UNRECOGNISED}", file.display())),
-        }
-    }
-    if reports.is_empty() {
-        let folder = folder.display();
-        return Err(Error::usage(format!("{folder} holds no reports; write some with --json {folder}")));
-    }
-    Ok(reports)
 }
 
 /// Whether the file is too large for a log, and names our format in its first lines as a report does.

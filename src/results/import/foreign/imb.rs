@@ -6,7 +6,7 @@ use super::limit::Limit;
 use super::log::{Cells, Line};
 use super::osu::mpi_dtype;
 use super::run::{Pairing, Row, Run};
-use crate::model::{Collective, DType, Phase, ReduceOp, Result, Timing};
+use crate::model::{Collective, DType, Phase, ReduceOp, Result, Timing, WrongData};
 
 const METHOD: &str = "t_avg: the mean over ranks of each rank's mean. Per-rank sizes are multiplied by the number \
     of ranks, a ping-pong's half round trip is doubled, and overlap is recomputed from the printed times. A \
@@ -159,6 +159,8 @@ impl Table {
             }
         } else if self.headings.is_empty() && line.comment().is_some() {
             self.read_group(line);
+        } else if line.text.starts_with("Error ") && line.text.contains(",size =") {
+            read_complaint(run, line);
         } else if NOT_RUN.iter().any(|sign| line.text.contains(sign)) {
             run.warnings.push(format!("IMB did not run the size on line {}: {}", line.number, line.text));
         } else if line.is_row() && !self.headings.is_empty() {
@@ -185,6 +187,17 @@ impl Table {
     }
 }
 
+/// Reads `3: Error Allreduce,size = 2048,sample #0`, which is about the row to come.
+fn read_complaint(run: &mut Run, line: &Line) {
+    if run.wrong.is_empty() {
+        let rank = line.raw.split_once(": Error ").and_then(|(before, _)| {
+            before.rsplit(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+        });
+        let wrong = run.fail_check(format!("IMB found an invalid buffer on line {}", line.number));
+        run.wrong.push(WrongData { rank, ..wrong });
+    }
+}
+
 fn read_row(run: &mut Run, cells: &Cells, banner: &Banner) -> Option<Row> {
     let collective = run.collective?;
     let bytes = if collective.has_data() { cells.integer(&["#bytes"])? } else { 0 };
@@ -203,7 +216,11 @@ fn read_row(run: &mut Run, cells: &Cells, banner: &Banner) -> Option<Row> {
     let defects = cells.figure(&["defects"]).map(|defects| defects.value);
     result.validated = defects == Some(0.0);
     if defects > Some(0.0) {
-        run.fail(Phase::Validate, format!("IMB found defects at {bytes} bytes"));
+        row.wrong = Some(run.fail_check(format!("IMB found defects at {bytes} bytes")).into());
+    }
+    // A row can show no defects although a rank has just complained of its buffer.
+    if let Some(complaint) = run.wrong.pop() {
+        row.wrong = Some(complaint.into());
     }
     Some(row)
 }

@@ -25,6 +25,9 @@ const FAILURE_SIGNS: &[&str] = &[
     "Traceback (most recent call last)",
 ];
 
+/// How OSU and PARAM announce wrong values.
+const WRONG_VALUE_SIGNS: &[&str] = &["DATA VALIDATION ERROR", "] Wrong at ["];
+
 /// How the line of column headings starts, for each tool but IMB and PARAM.
 const TABLE_HEADINGS: &[&str] = &[
     "size count ",
@@ -96,9 +99,19 @@ impl<'a> Line<'a> {
 
     /// The line itself, if it says that the run died.
     pub fn failure(&self) -> Option<String> {
+        self.quoted_if_it_has(FAILURE_SIGNS)
+    }
+
+    /// The line itself, if it says that a collective gave wrong values.
+    pub fn wrong_values(&self) -> Option<String> {
+        // A traceback also shows the source line, whose fields are not filled in.
+        self.quoted_if_it_has(WRONG_VALUE_SIGNS).filter(|line| !line.contains('{'))
+    }
+
+    fn quoted_if_it_has(&self, signs: &[&str]) -> Option<String> {
         const LONGEST: usize = 300;
-        let failed = FAILURE_SIGNS.iter().any(|sign| self.raw.contains(sign));
-        failed.then(|| self.raw.trim().chars().filter(|c| !c.is_control()).take(LONGEST).collect())
+        let is_found = signs.iter().any(|sign| self.raw.contains(sign));
+        is_found.then(|| self.raw.trim().chars().filter(|c| !c.is_control()).take(LONGEST).collect())
     }
 }
 

@@ -71,8 +71,8 @@ pub fn parse(text: &str, file_name: &str, hints: &Hints) -> Result<Option<Vec<Re
 
 /// At least one report, and why the other runs were left out.
 ///
-/// A run that died before it named its collective cannot have a report. Its error marks the last
-/// report as failed instead, so that the rows of the other runs are kept.
+/// A run that died before it named its collective has no report of its own. Its error marks the last
+/// report as failed instead, which also takes the wrong data of the runs that were left out.
 fn convert(
     runs: Vec<Run>,
     file_name: &str,
@@ -80,10 +80,12 @@ fn convert(
     limit: &mut Limit,
 ) -> Result<(Vec<Report>, Vec<String>)> {
     let (mut reports, mut unusable, mut refused, mut died) = (Vec::new(), Vec::new(), Vec::new(), None);
+    let (mut wrong_data, tool) = (Vec::new(), runs[0].source());
     for mut run in runs {
         let place = run.place();
         if let Some(why) = &run.unusable {
             unusable.push(format!("{place}: {why}"));
+            wrong_data.extend(run.into_wrong_data());
             continue;
         }
         if run.rows.is_empty() {
@@ -93,7 +95,10 @@ fn convert(
         // One flag cannot give the ranks of every test in a sweep of OSU's point-to-point folder.
         let is_optional = run.collective == Some(Collective::PingPong) || run.pattern.is_some();
         match (identify(&run, hints, file_name), &run.fault) {
-            (Ok(identity), _) => reports.push(run.into_report(identity, hints, limit)?),
+            (Ok(identity), _) => {
+                reports.push(run.into_report(identity, hints, limit)?);
+                continue;
+            }
             (Err(_), Some((_, cause))) if run.rows.is_empty() => {
                 died.get_or_insert(format!("{place}: it has no results: {cause}"));
             }
@@ -102,15 +107,23 @@ fn convert(
                 refused.push(format!("{place}: {why}"))
             }
         }
+        wrong_data.extend(run.into_wrong_data());
     }
-    let has_results = reports.iter().any(|report| !report.results.is_empty());
+    if reports.is_empty() && (died.is_some() || !wrong_data.is_empty()) {
+        // A report must have a size, and the true one is not known.
+        reports.push(Report { source: Some(tool), ..Report::new("import", 1) });
+    }
+    let has_results = !wrong_data.is_empty()
+        || reports.iter().any(|report| !report.results.is_empty() || !report.wrong_data.is_empty());
     let Some(last) = reports.last_mut().filter(|_| has_results || refused.is_empty()) else {
         return Err(Error::usage(refused.into_iter().chain(died).chain(unusable).next().unwrap_or_default()));
     };
-    if let Some(cause) = died {
+    let checked = wrong_data.first().map(|wrong| (Phase::Validate, wrong.evidence.clone()));
+    if let Some((phase, cause)) = checked.or(died.map(|cause| (Phase::Measure, cause))) {
         last.status = Status::Failed;
-        last.fault.get_or_insert(Fault::unattributed(Phase::Measure, None, cause));
+        last.fault.get_or_insert(Fault::unattributed(phase, None, cause));
     }
+    last.wrong_data.extend(wrong_data);
     Ok((reports, [unusable, refused].concat()))
 }
 
@@ -138,6 +151,8 @@ fn merge(runs: Vec<Report>) -> Vec<Report> {
         held.extend(keys);
         report.started_at = report.started_at.take().or(run.started_at);
         report.results.extend(run.results);
+        report.wrong_data.extend(run.wrong_data);
+        report.limit_failures.extend(run.limit_failures);
         report.warnings.extend(run.warnings);
         if run.fault.is_some() {
             (report.status, report.fault) = (Status::Failed, run.fault);

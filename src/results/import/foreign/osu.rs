@@ -3,7 +3,7 @@
 use super::limit::Limit;
 use super::log::{Cells, Line};
 use super::run::{Pairing, Row, Run};
-use crate::model::{Case, Collective, DType, DeviceKind, Phase, ReduceOp, Result, Timing};
+use crate::model::{Case, Collective, DType, DeviceKind, ReduceOp, Result, Timing};
 
 const METHOD: &str = "The mean over ranks of each rank's mean. Per-rank sizes are multiplied by the number of \
     ranks, a ping-pong's half round trip is doubled, and overlap is recomputed from the printed times. A stream's \
@@ -158,7 +158,7 @@ fn read_row(run: &mut Run, headings: &[String], line: &Line, dtype: Option<DType
         (dtype, Some(ReduceOp::Sum), cells.integer(&["Iterations"]));
     result.validated = cells.text(&["Validation"]) == Some("Pass");
     if cells.text(&["Validation"]) == Some("Fail") {
-        run.fail(Phase::Validate, format!("OSU's validation failed on line {}", line.number));
+        row.wrong = Some(run.fail_check(format!("OSU's validation failed on line {}", line.number)).into());
     }
     Some(row)
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::log::Figure;
-use crate::model::{CaseResult, Latency, Mode, OverlapResult};
+use crate::model::{CaseResult, Latency, Mode, OverlapResult, WrongData};
 
 #[derive(Clone, Debug)]
 pub struct Row {
@@ -11,6 +11,8 @@ pub struct Row {
     pub result: CaseResult,
     /// The tool's own algorithm and bus bandwidths, which show whether our bus factor is its one.
     pub bandwidths: Option<(RangeInclusive<f64>, Figure)>,
+    /// Set if the row is no result.
+    pub wrong: Option<Box<WrongData>>,
 }
 
 impl Row {
@@ -18,7 +20,7 @@ impl Row {
     pub fn new(bytes: u64, mean_us: f64) -> Self {
         let mut result = CaseResult::new("", "".to_owned().into(), bytes);
         result.latency_us = if mean_us > 0.0 { Latency::mean_only(mean_us) } else { Latency::default() };
-        Self { result, bandwidths: None }
+        Self { result, bandwidths: None, wrong: None }
     }
 
     /// A row of a windowed test, from whichever of its two rates has more digits.

@@ -8,7 +8,7 @@ use crate::io::time;
 use crate::io::time::Time;
 use crate::model::{
     Case, CaseResult, Collective, DeviceKind, Error, Fault, Grouping, Latency, Pattern, Phase, RankInfo,
-    Report, Result, Size, Source, Status, Timing,
+    Report, Result, Size, Source, Status, Timing, WrongData,
 };
 use crate::results::import::Hints;
 
@@ -54,6 +54,9 @@ pub struct Run {
     pub rows: Vec<Row>,
     pub warnings: Vec<String>,
     pub fault: Option<(Phase, String)>,
+    /// Wrong data that belongs to no row.
+    pub wrong: Vec<WrongData>,
+    pub limit_failures: Vec<String>,
     /// Why it has no counterpart in a report.
     pub unusable: Option<String>,
 }
@@ -70,10 +73,46 @@ impl Run {
         self.fault.get_or_insert((phase, cause.into()));
     }
 
+    /// Fails the run for wrong values, and returns their record.
+    pub fn fail_check(&mut self, evidence: impl Into<String>) -> WrongData {
+        let evidence = evidence.into();
+        self.fail(Phase::Validate, &evidence);
+        WrongData { evidence, ..WrongData::default() }
+    }
+
+    fn has_wrong_data(&self) -> bool {
+        !self.wrong.is_empty() || self.rows.iter().any(|row| row.wrong.is_some())
+    }
+
+    /// For a run that says that it had wrong values. Unless something shows where, any row may have had them.
+    pub fn fail_some_check(&mut self, evidence: &str) {
+        if !self.has_wrong_data() {
+            let wrong = self.fail_check(evidence);
+            for row in &mut self.rows {
+                row.wrong = Some(Box::new(WrongData { uncertain: true, ..wrong.clone() }));
+            }
+            self.wrong.extend(self.rows.is_empty().then_some(wrong));
+        }
+    }
+
+    /// Some tools stop at wrong values, before they print the row.
     pub fn note_failure(&mut self, line: &Line) {
-        if let Some(cause) = line.failure() {
+        if let Some(evidence) = line.wrong_values() {
+            if !self.has_wrong_data() {
+                let wrong = self.fail_check(evidence);
+                self.wrong.push(wrong);
+            }
+        } else if let Some(cause) = line.failure() {
             self.fail(Phase::Measure, cause);
         }
+    }
+
+    /// The wrong data of a run that gives no report, which must not go unsaid with it.
+    pub fn into_wrong_data(self) -> impl Iterator<Item = WrongData> {
+        let (backend, collective) = (self.backend, self.collective.map(|each| each.to_string()));
+        let of_rows = self.rows.into_iter().filter_map(|row| Some(*row.wrong?));
+        let all = of_rows.chain(self.wrong);
+        all.map(move |wrong| WrongData { backend: backend.clone(), collective: collective.clone(), ..wrong })
     }
 
     /// Takes the collective from MPI's name for it. The benchmarks of the `v` and `_block` calls use
@@ -97,6 +136,10 @@ impl Run {
 
     pub fn fail_row(&mut self, line: usize) {
         self.fail(Phase::Measure, format!("the row on line {line} is cut off or damaged, and was left out"));
+    }
+
+    pub fn source(&self) -> Source {
+        Source { tool: self.tool.into(), version: self.version.clone(), method: self.method.into() }
     }
 
     pub fn place(&self) -> String {
@@ -148,7 +191,8 @@ impl Run {
         )?;
 
         let shares = self.shares(collective, ranks);
-        let convert = |Row { mut result, .. }| {
+        let mut report = Report { source: Some(self.source()), ..Report::new("import", world_size) };
+        for Row { mut result, wrong, .. } in self.rows {
             let bytes = result.bytes.checked_mul(shares);
             let bytes = bytes.ok_or_else(|| error(&place, "a size exceeds 2^64 bytes".into()))?;
             (result.bytes, result.requested_bytes) = (bytes, bytes);
@@ -165,16 +209,22 @@ impl Run {
                 Some(window) => derive_stream(&mut result, window, pairs),
                 None => result.derive_bandwidths(collective, ranks),
             }
-            Ok(result)
-        };
-        let mut report = Report::new("import", world_size);
-        report.results = self.rows.into_iter().map(convert).collect::<Result<_>>()?;
+            match wrong {
+                Some(wrong) => report.wrong_data.push(wrong.instead_of(result)),
+                None => report.results.push(result),
+            }
+        }
+        report.wrong_data.extend(self.wrong.into_iter().map(|wrong| WrongData {
+            backend: Some(backend.clone()),
+            collective: Some(collective.to_string()),
+            bytes: wrong.bytes.and_then(|bytes| bytes.checked_mul(shares)),
+            ..wrong
+        }));
+        report.limit_failures = self.limit_failures;
         report.results.shrink_to_fit();
         report.status = if self.fault.is_some() { Status::Failed } else { Status::Complete };
         report.fault =
             self.fault.map(|(phase, cause)| Fault::unattributed(phase, Some(collective.to_string()), cause));
-        report.source =
-            Some(Source { tool: self.tool.into(), version: self.version, method: self.method.into() });
         if self.hosts.len() == world_size {
             report.ranks =
                 self.hosts.into_iter().map(|host| RankInfo { host, ..RankInfo::default() }).collect();

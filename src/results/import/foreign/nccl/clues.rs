@@ -17,10 +17,10 @@ pub fn read_clues(clues: &mut Clues, columns: &Columns, heading: &Heading, timed
     }
     let never_checks_in_place = |each| matches!(each, AllToAll | AllToAllV | SendRecv);
     match timed {
-        [out, in_place] if out.correct.is_some() && in_place.correct.is_none() => {
+        [out, in_place] if out.wrong.is_some() && in_place.wrong.is_none() => {
             clues.exclude("only its out-of-place result is checked", |each| !never_checks_in_place(each))
         }
-        [_, in_place] if in_place.correct.is_some() && columns.timed.iter().any(|name| name == "#wrong") => {
+        [_, in_place] if in_place.wrong.is_some() && columns.timed.iter().any(|name| name == "#wrong") => {
             clues.exclude("its in-place result is checked", never_checks_in_place)
         }
         _ => {}

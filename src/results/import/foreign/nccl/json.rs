@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{CPU_TIME, Heading, OUT_OF_BOUNDS, Timed};
+use super::{BELOW_MINIMUM, CPU_TIME, Heading, OUT_OF_BOUNDS, Timed};
 use crate::io::time;
 use crate::model::{Error, Phase, Placement, Result};
 use crate::results::import::foreign::limit::{Limit, MOST_RANKS, MOST_RESULTS, exceeded};
@@ -63,7 +63,10 @@ fn read(document: &Value) -> Result<Run> {
         }
     }
     if document["out_of_bounds"]["count"].as_f64().is_some_and(|count| count > 0.0) {
-        run.fail(Phase::Validate, OUT_OF_BOUNDS);
+        run.fail_some_check(OUT_OF_BOUNDS);
+    }
+    if document["average_bus_bandwidth"]["okay"] == "false" {
+        run.limit_failures.push(BELOW_MINIMUM.into());
     }
     if let Some(error) = list(&document["errors"]).iter().filter_map(Value::as_str).find(|e| !e.is_empty()) {
         run.fail(Phase::Measure, error.trim());
@@ -133,7 +136,7 @@ fn read_row(run: &mut Run, row: &Value, iterations: Option<u64>) -> Option<()> {
             placement: Some(placement),
             time_us: figure(&cells["time"])?,
             busbw: figure(&cells["bus_bw"]),
-            correct: cells["nwrong"].as_f64().map(|wrong| wrong == 0.0),
+            wrong: cells["nwrong"].as_f64(),
             spread_us: ["min_us", "p99_us", "max_us"].map(|name| Some(figure(&spread[name])?.value)),
         };
         super::add_result(run, &heading, timed);

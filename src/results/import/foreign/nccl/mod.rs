@@ -8,12 +8,13 @@ mod text;
 
 use super::log::Figure;
 use super::run::{Row, Run};
-use crate::model::{Collective, DType, DeviceKind, Phase, Placement, Timing};
+use crate::model::{Collective, DType, DeviceKind, Placement, Timing, WrongData};
 
 const METHOD: &str = "The mean of iterations queued back to back, averaged over ranks unless -a chose otherwise. \
     Sizes are as printed.";
 const CPU_TIME: &str = "-C replaced the collective's time with the CPU's launch time; run it without -C";
 const OUT_OF_BOUNDS: &str = "nccl-tests found wrong values in the output";
+const BELOW_MINIMUM: &str = "nccl-tests found the average bus bandwidth below NCCL_TESTS_MIN_BW";
 
 fn new_run(line: usize) -> Run {
     let mut run = Run {
@@ -102,8 +103,8 @@ struct Timed {
     placement: Option<Placement>,
     time_us: Figure,
     busbw: Option<Figure>,
-    /// `None` if the output was not checked.
-    correct: Option<bool>,
+    /// The number of wrong values, if the output was checked.
+    wrong: Option<f64>,
     /// With `-I`: the least, p99 and greatest of each iteration's slowest rank.
     spread_us: [Option<f64>; 3],
 }
@@ -122,6 +123,11 @@ fn read_shares(run: &mut Run, heading: &Heading, dtype: DType, has_busbw: bool) 
 }
 
 fn add_result(run: &mut Run, heading: &Heading, timed: Timed) {
+    let wrong = timed.wrong.filter(|&count| count != 0.0).map(|count| WrongData {
+        bytes: Some(heading.bytes),
+        wrong_values: Some(count as u64).filter(|&count| count > 0),
+        ..run.fail_check(format!("{OUT_OF_BOUNDS} at {} bytes", heading.bytes))
+    });
     let op = heading.op.filter(|op| !["", "none"].contains(op));
     let (dtype, op) = match (heading.dtype.parse(), op.map(str::parse).transpose()) {
         (Ok(dtype), Ok(op)) => (dtype, op),
@@ -130,19 +136,17 @@ fn add_result(run: &mut Run, heading: &Heading, timed: Timed) {
             if run.warnings.last() != Some(&warning) {
                 run.warnings.push(warning);
             }
-            return;
+            return run.wrong.extend(wrong);
         }
     };
-    if timed.correct == Some(false) {
-        run.fail(Phase::Validate, format!("{OUT_OF_BOUNDS} at {} bytes", heading.bytes));
-    }
     let mut row = Row::new(heading.bytes, timed.time_us.value);
+    row.wrong = wrong.map(Box::new);
     row.set_busbw(timed.time_us, timed.busbw);
     read_shares(run, heading, dtype, timed.busbw.is_some_and(|busbw| busbw.value > 0.0));
     let result = &mut row.result;
     (result.dtype, result.op, result.root) = (Some(dtype), op, heading.root);
     (result.placement, result.iterations) = (timed.placement, heading.iterations);
-    result.validated = timed.correct == Some(true);
+    result.validated = timed.wrong == Some(0.0);
     [result.latency_us.min, result.latency_us.p99, result.latency_us.max] = timed.spread_us;
     run.rows.push(row);
 }

@@ -47,7 +47,7 @@ pub fn read_row(run: &mut Run, line: &Line, iterations: Option<u64>) -> Option<(
         placement,
         time_us: Figure::parse(time)?,
         busbw: Some(Figure::parse(busbw)?).filter(|_| !line.unterminated),
-        correct: wrong.first().and_then(|wrong| Figure::parse(wrong)).map(|wrong| wrong.value == 0.0),
+        wrong: wrong.first().and_then(|wrong| Figure::parse(wrong)).map(|wrong| wrong.value),
         spread_us: [None; 3],
     };
     super::add_result(run, &heading, timed);

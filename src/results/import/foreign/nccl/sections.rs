@@ -58,7 +58,7 @@ pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
             readers.push(Reader::new(line.number, section));
         }
         match readers.last_mut() {
-            Some(reader) if reader.section == Section::Footer => reader.note_stray_row(line),
+            Some(reader) if reader.section == Section::Footer => reader.read_after_footer(line),
             Some(reader) => reader.read(line, section),
             None => {}
         }

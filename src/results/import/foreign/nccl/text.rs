@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::clues::read_clues;
 use super::sections::Section;
-use super::{CPU_TIME, Heading, OUT_OF_BOUNDS, Timed, mscclpp};
+use super::{BELOW_MINIMUM, CPU_TIME, Heading, OUT_OF_BOUNDS, Timed, mscclpp};
 use crate::io::time;
 use crate::model::{DType, Phase, Placement};
 use crate::results::import::foreign::log::{Cells, Figure, Line};
@@ -89,10 +89,11 @@ impl Reader {
             }
             Some(Section::Table) if line.text.contains(mscclpp::HEADING) => mscclpp::name(&mut self.run),
             Some(Section::Table) => self.read_headings(line),
-            Some(Section::Footer) if number(":") != Some(0) => {
-                self.run.rows.iter_mut().for_each(|row| row.result.validated = false);
-                self.run.fail(Phase::Validate, OUT_OF_BOUNDS);
+            Some(Section::Footer) if number(":") > Some(0) || line.text.contains("FAILED") => {
+                self.run.fail_some_check(OUT_OF_BOUNDS)
             }
+            // The line is cut off before its count.
+            Some(Section::Footer) if number(":").is_none() => self.section = Section::Table,
             Some(Section::Footer) => {}
             None => match line.comment() {
                 Some(comment) if comment.starts_with("Blocking Enabled") => {
@@ -121,8 +122,12 @@ impl Reader {
         }
     }
 
-    /// An excerpt may follow a whole run, with no headings that say what its cells are.
-    pub(super) fn note_stray_row(&mut self, line: &Line) {
+    /// The average follows the count of wrong values. So may an excerpt, with no headings that say what its
+    /// cells are.
+    pub(super) fn read_after_footer(&mut self, line: &Line) {
+        if line.text.contains("Avg bus bandwidth") && line.text.ends_with("FAILED") {
+            self.run.limit_failures.push(BELOW_MINIMUM.into());
+        }
         const STRAY: &str = "left out rows that have no headings above them";
         let has_type = || line.text.split(' ').nth(2).is_some_and(|word| word.parse::<DType>().is_ok());
         if line.is_row()
@@ -225,12 +230,12 @@ impl Reader {
         let timed = |(cells, &placement): (&[String], _)| {
             let cells = Cells::new(&columns.timed, cells.iter().map(String::as_str).collect())?;
             // An error's size says nothing by itself: the footer judges it.
-            let checked = cells.figure(&["error", "res", "delta"]).map(|_| true);
+            let checked = cells.figure(&["error", "res", "delta"]).map(|_| 0.0);
             Some(Timed {
                 placement,
                 time_us: cells.figure(&["time"])?.scaled(columns.us_per_unit),
                 busbw: Figure::parse(cells.text(&["busbw"])?),
-                correct: cells.figure(&["#wrong"]).map(|wrong| wrong.value == 0.0).or(checked),
+                wrong: cells.figure(&["#wrong"]).map(|wrong| wrong.value).or(checked),
                 spread_us: ["i_min", "i_p99", "i_max"].map(|name| Some(cells.figure(&[name])?.value)),
             })
         };
