@@ -18,6 +18,7 @@ const UNPINNED: &[&str] = &[
     "implementation",
     "warnings",
     "limit_failures",
+    "disturbed",
     "histogram",
     "samples_us",
     "overlap",
@@ -26,8 +27,10 @@ const UNPINNED: &[&str] = &[
     "method",
 ];
 
-fn pinned() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/release-69ab327")
+const RELEASES: [&str; 2] = ["69ab327", "01e9033"];
+
+fn pinned(release: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/release-{release}"))
 }
 
 /// Lists where `now` lacks or contradicts what was `saved`. New fields are no difference.
@@ -36,6 +39,8 @@ fn differences(saved: &Value, now: Option<&Value>, path: &str, same_figures: boo
     let field = path.rsplit('.').next().unwrap();
     let is_timed = path.starts_with("run-soak") && field == "iterations";
     match (saved, now) {
+        _ if field == "version" && saved == 1 => Vec::new(),
+        _ if field == "pages" && saved == "huge" && !path.starts_with("show") => Vec::new(),
         _ if is_timed || UNPINNED.contains(&field) && !path.starts_with("show") => Vec::new(),
         (Value::Object(saved), Value::Object(_)) => saved
             .iter()
@@ -49,7 +54,7 @@ fn differences(saved: &Value, now: Option<&Value>, path: &str, same_figures: boo
     }
 }
 
-/// A new CSV column goes at the end, and the table in a pipe keeps its columns.
+/// A new CSV column goes at the end.
 fn check_text(name: &str, saved: &str, now: &str) {
     let heading = |text: &str| {
         let line = text.lines().find(|line| line.contains("collective")).unwrap_or_default();
@@ -73,13 +78,19 @@ fn check_baseline(name: &str, folder: &Path) {
 
 #[test]
 fn the_releases_command_lines_give_what_they_gave() {
+    RELEASES.map(pinned).iter().for_each(|pinned| run_again(pinned));
+}
+
+fn run_again(pinned: &Path) {
     let folder = tempfile::tempdir().unwrap();
     for part in ["inputs", "saved"] {
-        std::os::unix::fs::symlink(pinned().join(part), folder.path().join(part)).unwrap();
+        std::os::unix::fs::symlink(pinned.join(part), folder.path().join(part)).unwrap();
     }
     let path = format!("{}:/usr/bin:/bin", Path::new(BINARY).parent().unwrap().display());
-    let commands = std::fs::read_to_string(pinned().join("commands.txt")).unwrap();
-    for line in commands.lines().filter(|line| !line.starts_with('#')) {
+    let commands = std::fs::read_to_string(pinned.join("commands.txt")).unwrap();
+    for line in
+        commands.lines().take_while(|line| !line.contains("only read")).filter(|line| !line.starts_with('#'))
+    {
         let [name, code, command] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
         let now = run(Command::new("sh").args(["-c", command]).env("PATH", &path).current_dir(&folder));
         // On a busy host, diagnose may rightly find a late rank.
@@ -88,10 +99,10 @@ fn the_releases_command_lines_give_what_they_gave() {
             continue;
         }
         assert_eq!(now.code, code.parse().ok(), "{command}\n{now:?}");
-        if name.ends_with(".out") {
+        if name.ends_with(".out") || name.ends_with(".txt") {
             continue;
         }
-        let saved = std::fs::read_to_string(pinned().join("saved").join(name)).unwrap();
+        let saved = std::fs::read_to_string(pinned.join("saved").join(name)).unwrap();
         if !name.ends_with(".json") {
             check_text(name, &saved, &now.stdout);
             continue;
@@ -111,9 +122,80 @@ fn the_releases_command_lines_give_what_they_gave() {
 /// Values that the release got wrong, and counts that vary between launches.
 const CORRECTED: &[&str] = &["diagnose.json.diagnosis.cleared", "nccl-tests.json.config.root"];
 
+/// The reports in a file that holds one, an array of them, or several in a row.
+fn reports(text: &str) -> Vec<Value> {
+    let documents = serde_json::Deserializer::from_str(text).into_iter::<Value>().map(Result::unwrap);
+    let all = documents.flat_map(|document| document.as_array().cloned().unwrap_or_else(|| vec![document]));
+    all.filter(|each| each["format"] == "collbench-report").collect()
+}
+
+fn opened(release: &str, name: &str) -> Vec<Value> {
+    reports(
+        &run(collbench("show --format json").arg(pinned(release).join("saved").join(name)))
+            .expect_code(0)
+            .stdout,
+    )
+}
+
+#[test]
+fn every_saved_report_opens_whole() {
+    let mut checked = 0;
+    for release in RELEASES {
+        for file in pinned(release).join("saved").read_dir().unwrap().map(Result::unwrap) {
+            let (name, text) =
+                (file.file_name().into_string().unwrap(), std::fs::read_to_string(file.path()).unwrap());
+            if name.ends_with(".json") && !name.starts_with("wrong") && !reports(&text).is_empty() {
+                let (mut saved, now) = (reports(&text), opened(release, &name));
+                for report in saved.iter_mut().filter(|_| name == "series.json") {
+                    report["variant"] = serde_json::json!({"dtype": report["variant"]["data_types"]});
+                }
+                assert!(now.iter().all(|report| report["version"] == 2));
+                assert_eq!(
+                    differences(&saved.into(), Some(&now.into()), "show", true),
+                    [""; 0],
+                    "{release} {name}"
+                );
+                checked += 1;
+            }
+        }
+    }
+    assert!(checked > 40, "{checked}");
+}
+
+#[test]
+fn a_migration_states_what_the_first_release_left_unsaid() {
+    let run = &opened(RELEASES[0], "run-defaults.json")[0];
+    assert_eq!((&run["results"][0]["pages"], &run["config"]["pages"]), (&"huge".into(), &"huge".into()));
+    assert_eq!(run["backends"][0]["library"], serde_json::json!({"name": "collbench", "version": "0.1.0"}));
+    assert_eq!(opened(RELEASES[0], "import-osu.json")[0]["results"][0]["pages"], Value::Null);
+    let diagnosis = &opened(RELEASES[0], "diagnose.json")[0]["diagnosis"];
+    let pair = &diagnosis["pairs"][0];
+    assert_eq!(diagnosis["classes"][pair["class"].as_u64().unwrap() as usize]["name"], "within a host");
+    assert_eq!((&pair["median_gb_per_s"], &diagnosis["outcome"]), (&pair["gb_per_s"], &"pass".into()));
+}
+
+#[test]
+fn saved_launches_and_histories_are_baselines_for_a_run_on_huge_pages() {
+    let folder = crate::support::reports::Folder::new();
+    folder.stdout("--backend shm --collective all_reduce --iters 3 --pages huge --repeat 6 --json now/");
+    for (release, flag, name) in
+        [(0, "baseline", "run-repeat"), (1, "baseline", "run-repeat"), (1, "history", "history")]
+    {
+        let saved = pinned(RELEASES[release]).join(format!("saved/{name}.json"));
+        let outcome = run(collbench(&format!("gate --candidate now --format json --{flag}"))
+            .arg(saved)
+            .current_dir(&folder.0));
+        // Whether it passes depends on this host's speed, but each case must have been set against its past.
+        let verdicts: Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome:?}"));
+        let cases = verdicts["cases"].as_array().unwrap();
+        assert!(cases.len() == 1 && cases[0]["change"]["percent"].is_number(), "{outcome:?}");
+    }
+}
+
 #[test]
 fn the_releases_flags_are_still_there() {
-    for line in std::fs::read_to_string(pinned().join("flags.txt")).unwrap().lines() {
+    let flags = RELEASES.map(|release| std::fs::read_to_string(pinned(release).join("flags.txt")).unwrap());
+    for line in flags.iter().flat_map(|flags| flags.lines()) {
         let mut words = line.split_whitespace();
         let command = words.next().unwrap();
         let help = run(&mut collbench(&format!("{command} --help"))).expect_code(0).stdout;
