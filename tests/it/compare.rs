@@ -26,19 +26,32 @@ fn write_run(folder: &Folder, name: &str, latencies: &[f64]) {
 fn the_backends_of_one_launch_are_columns() {
     let folder = Folder::new();
     folder.write("a.json", launch([result("gloo", 4096, 20.0), result("mpi", 4096, 8.0)]));
-    let expected = [
-        "gloo: synthetic gloo; 1 launch",
-        "all_reduce, 4 KiB: mpi measured 2.5× faster than gloo, which may be noise.\nOne launch cannot show",
-        "collective bytes gloo mpi winner\nall_reduce 4096 20.0 µs 8.00 µs mpi *",
-        "Against gloo\ncollective bytes mpi\nall_reduce 4096 2.5× faster",
-        "Tail latency, p99\ncollective bytes gloo mpi\nall_reduce 4096 40.0 µs 16.0 µs",
-        "all_reduce 4096 0.205 0.512",
-        "one launch gives no interval",
-    ];
-    assert_shows(&folder.stdout("compare a.json"), &expected);
+    let expected = "\
+Undecided: gloo took 2.5× as long as mpi, which 1 launch cannot tell from noise.
+
+To settle it, measure with --repeat auto.
+
+#  name  typical loss
+1  mpi          1.00×
+2  gloo          2.5×
+
+Time (p50)
+collective  bytes     gloo      mpi
+all_reduce  4 KiB  20.0 µs  8.00 µs
+
+From 1 launch of each. A loss is the time over that of the fastest.
+
+More: --details
+";
+    let unnamed = |backend, us| with(result(backend, 4096, us), json!({"implementation": null}));
+    folder.write("b.json", launch([unnamed("gloo", 20.0), unnamed("mpi", 8.0)]));
+    assert_eq!(folder.stdout("compare b.json"), expected);
+    let expected =
+        ["gloo: synthetic gloo; 1 launch", "all_reduce 4 KiB gloo 20.0 µs 40.0 µs 0.205 2.5× undecided"];
+    assert_shows(&folder.stdout("compare a.json --details"), &expected);
     assert_shows(
         &folder.stdout("compare a.json --format markdown"),
-        &["| all_reduce | 4096 | 20.0 µs | 8.00 µs |"],
+        &["| all_reduce | 4 KiB | 20.0 µs | 8.00 µs |"],
     );
     let csv = folder.stdout("compare a.json --format csv");
     assert_shows(&csv, &["p50,mpi,mpi,cpu,1,8,12,16,0.512,0.512,,,0.4,,,,mpi,no_interval,"]);
@@ -70,14 +83,10 @@ fn a_winner_needs_an_interval_that_excludes_one() {
     write_run(&folder, "base", &[10.0, 20.0, 40.0]);
     write_run(&folder, "near", &[12.0, 24.0, 48.0]);
     write_run(&folder, "far", &[100.0, 200.0, 400.0]);
-    // ln 2 is each side's deviation, so the margin is 2^(2.776 × √(2/3)) = 4.812.
-    assert_shows(
-        &folder.stdout("compare base near"),
-        &["20.0 µs 24.0 µs tie: all", "1.20× slower (0.25–5.8)"],
-    );
-    assert_shows(&folder.stdout("compare base far"), &["20.0 µs 200 µs base\n", "10× slower (2.1–48)"]);
+    assert_shows(&folder.stdout("compare base near"), &["20.0 µs 24.0 µs undecided"]);
+    assert_shows(&folder.stdout("compare base far"), &["20.0 µs 200 µs base\n"]);
     let case = &folder.run("compare base near far --format json").json()["cases"][0];
-    assert_eq!((&case["winner"], &case["verdict"]), (&Value::Null, &json!("tie")));
+    assert_eq!((&case["winner"], &case["verdict"]), (&Value::Null, &json!("undecided")));
 }
 
 #[test]
@@ -101,7 +110,10 @@ fn copies_checkpoints_and_repeats_are_one_launch() {
     let cell = &folder.run("compare runs --format json").json()["cases"][0]["results"][0];
     assert_eq!(cell["launches"], 1);
     assert_near(&cell["latency_us"], 5.0);
-    assert_shows(&folder.stdout("compare runs"), &["Left out 2 reports", "several results of one launch"]);
+    assert_shows(
+        &folder.stdout("compare runs --details"),
+        &["Left out 2 reports", "several results of one launch"],
+    );
 }
 
 #[test]
@@ -119,11 +131,14 @@ fn unlike_cases_are_joined_only_on_request() {
         let apart = folder.stdout(&command);
         assert_shows(
             &apart,
-            &[&format!("gloo and mpi differ in {field} ("), &format!("--ignore {field} would")],
+            &[
+                &format!("Nothing was compared: gloo and mpi differ in {field} ("),
+                &format!("--ignore {field} would"),
+            ],
         );
-        assert!(!apart.contains("2.0× faster"), "{apart}");
-        let joined = folder.stdout(&format!("{command} --ignore {field}"));
-        assert_shows(&joined, &[&format!("Ignoring {field}: gloo has"), "8.00 µs 4.00 µs mpi *"]);
+        assert!(!apart.contains("2.0×"), "{apart}");
+        let joined = folder.stdout(&format!("{command} --ignore {field} --details"));
+        assert_shows(&joined, &[&format!("Ignoring {field}: gloo has"), "8.00 µs 4.00 µs\n"]);
     }
 }
 
@@ -133,8 +148,8 @@ fn a_mean_is_only_ever_set_against_a_mean() {
     let only_mean = with(result("mpi", 4000, 5.0), json!({"latency_us": {"mean": 5.0}}));
     folder.write("a.json", launch([result("gloo", 4000, 8.0), only_mean]));
     assert_shows(&folder.stdout("compare a.json"), &["statistic (p50 against mean); --ignore statistic"]);
-    let joined = folder.stdout("compare a.json --ignore statistic");
-    assert_shows(&joined, &["Latency, mean", "4000 10.0 µs 5.00 µs", "4000 0.400 0.800"]);
+    let joined = folder.stdout("compare a.json --ignore statistic --details");
+    assert_shows(&joined, &["Time (mean)", "4000 B 10.0 µs 5.00 µs", "gloo 10.0 µs 16.0 µs 0.400"]);
 }
 
 #[test]
@@ -142,26 +157,30 @@ fn speeds_are_shares_of_the_reference_or_the_link() {
     let folder = Folder::new();
     let results = [result("gloo", 10_000, 20.0), result("tcp", 10_000, 10.0), result("shm", 10_000, 2.0)];
     folder.write("all.json", launch(results.clone())).write("network.json", launch(results[..2].to_vec()));
-    for (arguments, heading, row) in [
-        ("all.json", "share of shm", "10000 10.0% 20.0% 100%"),
-        ("network.json", "share of tcp", "10000 50.0% 100%"),
-        ("all.json --reference tcp", "share of tcp", "10000 50.0% 100% 500%"),
-        ("all.json --link-rate 80Gbit", "share of 10 GB/s", "10000 5.00% 10.0% 50.0%"),
-    ] {
-        assert_shows(&folder.stdout(&format!("compare {arguments}")), &[heading, row]);
-    }
-    assert!(!folder.stdout("compare all.json").contains("beaten"));
+    let shares = |arguments: &str| {
+        let case = folder.run(&format!("compare {arguments} --format json")).json()["cases"][0].take();
+        Vec::from_iter(
+            case["results"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|each| each["percent_of_reference"].as_f64().unwrap().round()),
+        )
+    };
+    assert_eq!(shares("all.json"), [10.0, 20.0, 100.0]);
+    assert_eq!(shares("network.json"), [50.0, 100.0]);
+    assert_eq!(shares("all.json --reference tcp"), [50.0, 100.0, 500.0]);
+    assert_eq!(shares("all.json --link-rate 80Gbit"), [5.0, 10.0, 50.0]);
+    assert_shows(&folder.stdout("compare all.json --link-rate 80Gbit"), &["peak, of 80Gbit", "1.00× 50.0%"]);
+    assert_shows(&folder.stdout("compare all.json"), &["The library that loses least is gloo"]);
+    assert!(!folder.stdout("compare all.json --details").contains("beaten"));
     folder.write("beaten.json", launch([result("mpi", 10_000, 1.0), results[0].clone(), results[2].clone()]));
     for flags in ["", "--reference shm"] {
-        assert_shows(
-            &folder.stdout(&format!("compare beaten.json {flags}")),
-            &["The reference, shm, is beaten by mpi in 1 case, by up to 2.00×", "10000 100% 5.00% 50.0%"],
-        );
+        assert_eq!(shares(&format!("beaten.json {flags}")), [100.0, 5.0, 50.0]);
+        let details = folder.stdout(&format!("compare beaten.json --details {flags}"));
+        assert_shows(&details, &["The reference, shm, is beaten by mpi, by up to 2.0×"]);
     }
-    assert_shows(
-        &folder.stdout("compare all.json --link-rate 20Gbit"),
-        &["rate is exceeded by shm in 1 case"],
-    );
+    assert_shows(&folder.stdout("compare all.json --link-rate 20Gbit"), &["20Gbit is exceeded by shm"]);
     folder.run("compare all.json --reference nccl").expect_code(2).expect_message(r#""gloo", "tcp", "shm""#);
     folder.run("compare all.json --link-rate 100").expect_code(2).expect_message("with its unit");
 }
@@ -176,12 +195,11 @@ fn a_sweep_shows_its_crossover_fit_and_cliff() {
     let folder = Folder::new();
     folder.write("a.json", launch(sweep));
     let expected = [
-        "all_reduce, 8 B to 64 KiB: mpi measured",
-        "all_reduce, 128 KiB to 16 MiB: gloo measured",
-        "all_reduce gloo 22 20.0 8.00 0%",
+        "at the smallest and largest sizes of 22 cases",
+        "worst miss\nall_reduce on gloo 20.0 µs 8.00 0%\n\n",
         "Cliffs\nall_reduce on mpi: time jumps from 2.02 µs at 4 KiB to 10.0 µs at 8 KiB\n",
     ];
-    assert_shows(&folder.stdout("compare a.json"), &expected);
+    assert_shows(&folder.stdout("compare a.json --details"), &expected);
     let sweep = &folder.run("compare a.json --format json").json()["sweeps"][0];
     assert_eq!(
         sweep["winner_changes"],
@@ -199,23 +217,20 @@ fn what_could_mislead_is_said() {
     folder.write("b.json", with(launch([result("gloo", 8, 201.0)]), changes));
     let expected = [
         "NCCL_ALGO: not stated in a.json, Ring in b.json",
-        "Not every launch of b.json ran to its end",
-        "b.json: The run was interrupted",
+        "b.json did not finish. The run was interrupted",
         "b.json: Slowed on purpose: --inject-delay 1:200us",
     ];
-    assert_shows(&folder.stdout("compare a.json b.json"), &expected);
+    assert_shows(&folder.stdout("compare a.json b.json --details"), &expected);
 }
 
 #[test]
-fn many_columns_are_stacked_under_their_case() {
+fn a_long_ranking_has_its_two_ends_and_the_details_have_it_all() {
     let folder = Folder::new();
     write_run(&folder, "runs", &(1..=12).map(f64::from).collect::<Vec<_>>());
     let paths: Vec<_> = (0..12).map(|index| format!("runs/{index}.json")).collect();
     let table = folder.stdout(&format!("compare {}", paths.join(" ")));
-    assert_shows(
-        &table,
-        &["0.json 1.00 2.00 4.10 - lowest *", "all_reduce 4096 11.json 12.0 24.0 0.341 12× slower"],
-    );
+    assert_shows(&table, &["\n1 0.json 1.00×\n", "\n4 3.json 4.0×\n9 8.json 9.0×\n", "\n12 11.json 12×\n"]);
+    assert_shows(&folder.stdout(&format!("compare {} --details", paths.join(" "))), &["\n5 4.json 5.0×\n"]);
 }
 
 #[test]
@@ -232,7 +247,9 @@ fn extreme_figures_do_not_panic() {
     }
     for format in ["table", "json", "csv", "markdown", "html"] {
         for paths in ["runs", "runs/0.json runs/1.json runs/2.json"] {
-            assert!(folder.stdout(&format!("compare {paths} --format {format}")).contains("all_reduce"));
+            assert!(
+                folder.stdout(&format!("compare {paths} --details --format {format}")).contains("all_reduce")
+            );
         }
     }
 }
@@ -260,15 +277,16 @@ fn two_osu_files_compare_with_each_other_but_not_silently_with_ours() {
     let folder = Folder::new();
     folder.write("first-fabric.txt", osu("60.00")).write("second-fabric.txt", osu("45.00"));
     let table = folder.stdout("compare first-fabric.txt second-fabric.txt --world-size 1024");
-    assert_shows(&table, &["all_reduce 4096 60.0 µs 45.0 µs second-fabric.txt *", "1.33× faster"]);
+    assert_shows(&table, &["all_reduce 4 KiB 60.0 µs 45.0 µs", "first-fabric.txt took 1.33× as long"]);
 
     folder.write("ours.json", launch([result("gloo", 4096, 24.0)]));
     let command = "compare ours.json first-fabric.txt --world-size 2";
-    let table = folder.stdout(command);
+    let table = folder.stdout(&format!("{command} --details"));
+    assert!(table.lines().next().unwrap().ends_with("Measure again with --like osu."), "{table}");
     let remedy = table.split_once("; --ignore ").unwrap().1.split(' ').next().unwrap();
     assert!(remedy.ends_with("statistic"), "{remedy}");
-    assert_shows(&folder.stdout(&format!("{command} --ignore {remedy}")), &["4096 30.0 µs 60.0 µs gloo *"]);
+    assert_shows(&folder.stdout(&format!("{command} --ignore {remedy}")), &["4 KiB 30.0 µs 60.0 µs"]);
 
     folder.write("ours.json", launch([result("gloo", 2200, 24.0)]));
-    assert_shows(&folder.stdout(command), &["No two columns measured the same"]);
+    assert_shows(&folder.stdout(command), &["no two columns measured the same"]);
 }

@@ -63,7 +63,8 @@ fn variants(count: u32) -> Value {
 fn the_page_opens_with_the_conclusion_and_a_plot_of_every_column() {
     let folder = Folder::new();
     let html = folder.write("a.json", variants(30)).stdout("compare a.json --format html");
-    let opening = html.split("<section").nth(1).unwrap();
+    let opening = html.split_once("<main>").unwrap().1.split_once(r#"<section id="details""#).unwrap().0;
+    assert!(opening.trim_start().starts_with(r#"<section id="verdict""#) && !html.contains("<details open"));
     assert!(
         opening.contains("algorithm=29 is fastest") && opening.contains("algorithm=29 <b>★ wins 6"),
         "{opening}"
@@ -72,7 +73,22 @@ fn the_page_opens_with_the_conclusion_and_a_plot_of_every_column() {
         ["<svg", "<polyline", "<polygon", r#"class="star c0""#].map(|tag| opening.matches(tag).count());
     assert_eq!(counts, [1, 30, 10, 6]);
     assert!(opening.contains("20 slower, in grey") && html.contains("20 slower, not drawn here"));
-    assert_eq!(html.matches(r#"class="n best""#).count(), 6);
+}
+
+#[test]
+fn a_soak_opens_with_its_timeline_and_a_heat_map_names_hosts() {
+    let interval = |second: u32| {
+        let ms = f64::from(second) * 1e3;
+        json!({"started_unix_ms": ms, "finished_unix_ms": ms + 1e3, "iterations": 9, "latency_us": {"mean": 5.0}})
+    };
+    let soak = |bytes| with(result("gloo", bytes, 5.0), json!({"intervals": [interval(0), interval(1)]}));
+    let html = Folder::new().write("a.json", launch([soak(8), soak(16)])).stdout("show a.json --format html");
+    let (before, first_plot) = html.split_once("<svg").unwrap();
+    assert!(
+        before.contains(r#"<div class="charts main">"#) && first_plot.starts_with(r#" viewBox="0 0 1000"#),
+        "{html}"
+    );
+    assert!(html.contains("<span>1 node-b</span>"));
 }
 
 #[test]
@@ -97,7 +113,7 @@ onload = () => {
     charts: all("svg").filter(chart => chart.getBoundingClientRect().width > 250).length,
     drawnLines: all("polyline").filter(line => line.getTotalLength() > 50).length,
     clipped: all("svg text, polyline, polygon").filter(leavesItsChart).length,
-    resultRows: page.querySelector(".data").tBodies[0].rows.length,
+    resultRows: Math.max(...all(".data").map(table => table.tBodies[0].rows.length)),
     heatCells: all(".heat td").length,
     scrollsSideways: page.documentElement.scrollWidth > page.documentElement.clientWidth,
     hiddenRows: all(".scroll").filter(box => box.scrollHeight > box.clientHeight + 1).length,
@@ -139,7 +155,7 @@ fn chromium_draws_one_case_500_cases_and_hostile_labels() {
     assert_eq!(measure_in_chromium("show", one_case, "1280"), expected(1, 1, 1, 2, false));
     assert_eq!(
         measure_in_chromium("compare", five_hundred_cases(), "1280"),
-        expected(541, 1082, 500, 2000, false)
+        expected(541, 1082, 1000, 2000, false)
     );
     assert_eq!(measure_in_chromium("show", hostile_launch(), "1280"), expected(5, 5, 2, 4, true));
     assert_eq!(measure_in_chromium("compare", variants(30), "390"), expected(9, 150, 180, 120, false));

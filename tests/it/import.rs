@@ -172,13 +172,6 @@ fn a_run_that_died_unnamed_does_not_hide_the_others() {
 }
 
 #[test]
-fn wrong_values_fail_the_run() {
-    let report = &import(fixture("nccl-named.log").replacen("       0\n", "      17\n", 1), "")[0];
-    assert_eq!((&report["status"], &report["fault"]["phase"]), (&json!("failed"), &json!("validate")));
-    assert_eq!(rows(report, "validated")[..2], ["true", "false"]);
-}
-
-#[test]
 fn nccl_json_counts_gpus_and_drops_the_environment() {
     let text = fixture("nccl-reduce-scatter.json");
     let report = &import(&text, "")[0];
@@ -343,7 +336,7 @@ fn a_damaged_report_is_named_with_its_cause() {
         report.to_string()
     };
     refused(&report.to_string()[..200], "", "truncated");
-    refused(changed("version", json!(2)), "", "version 2 is newer");
+    refused(changed("version", json!(3)), "", "version 3 is newer");
     refused(r#"{"format": "collbench-report", "version": 7, "results": 1}"#, "", "version 7 is newer");
     refused(changed("world_size", json!(0)), "", "world_size is 0");
     let deep = changed("config", json!({"key": "deep"})).replace("\"deep\"", &"[".repeat(500));

@@ -15,13 +15,14 @@ fn the_table_has_only_the_columns_that_matter() {
     folder.write("a.json", launch([result("gloo", 2200, 22.0), with(result("mpi", 2200, 4.0), pipelined)]));
     let expected = "\
 2 ranks on 2 hosts (node-a, node-b)
-gloo: synthetic gloo
-mpi: synthetic mpi
+gloo: synthetic gloo; mpi: synthetic mpi
 dtype float32, op sum, placement in, buffers hot, mode comms, device cpu
 
-backend  collective  bytes  timing     p50 us  p95 us  p99 us  max us  mean us  algbw GB/s  busbw GB/s  iters  validated
-gloo     all_reduce   2200  isolated     22.0    33.0    44.0    66.0     27.5       0.100       0.100    100  yes
-mpi      all_reduce   2200  pipelined       -       -       -       -     4.00       0.550       0.550    100  yes
+backend  collective   bytes  timing         p50      p95      p99      max     mean  algbw GB/s  busbw GB/s  iters  validated
+gloo     all_reduce  2200 B  isolated   22.0 µs  33.0 µs  44.0 µs  66.0 µs  27.5 µs       0.100       0.100    100  yes
+mpi      all_reduce  2200 B  pipelined        -        -        -        -  4.00 µs       0.550       0.550    100  yes
+
+More: --details
 ";
     assert_eq!(folder.stdout("show a.json"), expected);
 }
@@ -35,9 +36,9 @@ fn compute_and_overlap_figures_are_shown() {
     });
     let folder = Folder::new();
     folder.write("a.json", launch([with(result("gloo", 8, 22.0), overlapped)]));
-    let expected = ["compute 2 x 256", "960 70.0 100 yes", "overlap %", "8 20.0 950 962 40.0"];
-    assert_shows(&folder.stdout("show a.json"), &expected);
-    assert_shows(&folder.stdout("compare a.json"), &["Overlap, %\ncollective bytes gloo\nall_reduce 8 40.0"]);
+    let expected = ["compute 2 x 256", "960 µs 70.0 962 µs 40.0 100 yes", "8 B 20.0 µs 950 µs 962 µs 40.0"];
+    assert_shows(&folder.stdout("show a.json --details"), &expected);
+    assert_shows(&folder.stdout("compare a.json --details"), &["GFLOP/s overlap %", " 70.0 40.0"]);
 }
 
 #[test]
@@ -79,7 +80,7 @@ fn several_launches_make_one_csv_and_one_json_array() {
     let array = folder.run("show runs --format json").json();
     assert_eq!(array[1]["results"][0]["backend"], "mpi");
     assert_eq!(folder.write("both.json", &array).run("show both.json --format json").json(), array);
-    assert_shows(&folder.stdout("show runs"), &["runs, launch 2 of 2"]);
+    assert_shows(&folder.stdout("show runs"), &["\nb.json\n2 ranks"]);
 }
 
 #[test]
@@ -89,7 +90,7 @@ fn labels_stay_text_in_every_format() {
     assert_eq!(folder.run("show a.json --format json").json()["label"], HOSTILE);
     for command in ["show a.json", "show a.json b.json", "compare a.json b.json --ignore pattern"] {
         let output = |format| {
-            let output = folder.stdout(&format!("{command} --format {format}"));
+            let output = folder.stdout(&format!("{command} --details --format {format}"));
             assert!(
                 output.contains("alert") && !output.contains('\u{1b}') && !output.contains("\nend"),
                 "{output}"
@@ -117,7 +118,10 @@ fn the_published_schema_is_current() {
 /// Later releases may add fields, but may not lose or change one.
 fn assert_keeps(new: &Value, old: &Value) {
     match old {
-        Value::Object(members) => members.iter().for_each(|(key, old)| assert_keeps(&new[key], old)),
+        Value::Object(members) => members
+            .iter()
+            .filter(|(key, _)| *key != "version")
+            .for_each(|(key, old)| assert_keeps(&new[key], old)),
         Value::Array(items) => {
             items.iter().enumerate().for_each(|(index, old)| assert_keeps(&new[index], old))
         }
@@ -130,8 +134,8 @@ fn a_version_1_report_stays_readable() {
     let folder = Folder::new();
     folder.write("v1.json", VERSION_1);
     assert_keeps(&folder.run("show v1.json --format json").json(), &serde_json::from_str(VERSION_1).unwrap());
-    assert_shows(&folder.stdout("show v1.json"), &["gloo all_reduce small 2200 float32 in 411 8070"]);
-    assert_shows(&folder.stdout("compare v1.json"), &["411 µs 347 µs tcp *"]);
+    assert_shows(&folder.stdout("show v1.json"), &["gloo all_reduce small 2200 B float32 in 411 µs 8.07 ms"]);
+    assert_shows(&folder.stdout("compare v1.json"), &["450 µs 464 µs"]);
     assert_eq!(folder.stdout("show v1.json --format html").matches("<polyline").count(), 6);
 }
 
@@ -148,8 +152,9 @@ fn show_prints_what_the_run_printed() {
 fn the_schema_accepts_real_reports_and_refuses_damaged_ones() {
     let folder = Folder::new();
     folder.stdout("--backend gloo --collective all_reduce --iters 5 --json new.json");
-    folder.write("schema.json", SCHEMA).write("v1.json", VERSION_1);
-    folder.write("damaged.json", VERSION_1.replace(r#""iterations": 8"#, r#""iterations": "8""#));
+    let migrated = folder.write("saved.json", VERSION_1).stdout("show saved.json --format json");
+    folder.write("schema.json", SCHEMA).write("v1.json", &migrated);
+    folder.write("damaged.json", migrated.replace(r#""iterations": 8"#, r#""iterations": "8""#));
     let script = "
 import json, jsonschema
 validator = jsonschema.Draft202012Validator(json.load(open('schema.json')))

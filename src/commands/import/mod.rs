@@ -6,12 +6,12 @@ use crate::io::clashes::Files;
 use crate::io::time::Time;
 use crate::io::{console, files, secrets, text, time};
 use crate::model::{Error, Report, Result, exit};
-use crate::results::analysis::compare::Input;
 use crate::results::import::{self, Hints};
 use crate::results::render;
-use crate::results::render::Format;
+use crate::results::render::Style;
 
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("format", Style::with_dashboards))]
 pub struct Flags {
     /// Output of nccl-tests (text or JSON), OSU, IMB, PARAM or the FB5 driver, or a folder of such files
     file: PathBuf,
@@ -24,28 +24,22 @@ pub struct Flags {
     /// When the run started, if the file does not say: a date or a time, in UTC unless it has an offset
     #[arg(long, value_name = "TIME", value_parser = time::parse)]
     started_at: Option<Time>,
-    /// How to print it: table, json, csv, markdown, html, prometheus or benchmark-action
-    #[arg(long, default_value = "table")]
-    format: Format,
+    #[command(flatten)]
+    style: Style,
     #[command(flatten)]
     hints: Hints,
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
     Files::default().reads("the input", [&flags.file]).writes("--json", &flags.json).check()?;
-    let loaded = import::load(std::slice::from_ref(&flags.file), &flags.hints)?;
-    let mut reports: Vec<Report> = loaded.into_iter().flat_map(|loaded| loaded.reports).collect();
-    let file = flags.file.display();
-    let faults = || reports.iter().filter_map(|report| report.fault.as_ref());
-    if reports.iter().all(|report| report.results.is_empty()) {
-        let cause =
-            faults().next().map_or(String::new(), |fault| format!("; its run failed: {}", fault.cause));
-        return Err(Error::usage(text::plain(&format!("{file} holds no results{cause}"))));
+    let mut loaded = import::load_trees(std::slice::from_ref(&flags.file), &flags.hints)?;
+    let reports = || loaded.iter().flat_map(|each| &each.reports);
+    if reports().all(|report| report.results.is_empty() && report.wrong_data.is_empty()) {
+        let fault = reports().find_map(|report| report.fault.as_ref());
+        let cause = text::optional(fault.map(|fault| format!("; its run failed: {}", fault.cause)));
+        return Err(Error::usage(text::plain(&format!("{} holds no results{cause}", flags.file.display()))));
     }
-    for fault in faults() {
-        console::tell(text::plain(&format!("{file} holds a run that failed: {}", fault.cause)));
-    }
-    for report in &mut reports {
+    for report in loaded.iter_mut().flat_map(|each| &mut each.reports) {
         report.label = flags.label.as_deref().map(secrets::hide).or(report.label.take());
         match (flags.started_at, time::started(report)) {
             (Some(given), None) => import::set_start(report, given),
@@ -57,13 +51,15 @@ pub fn execute(flags: Flags) -> Result<u8> {
         }
     }
     if let Some(path) = &flags.json {
-        save(&reports, path, &flags.file)?;
+        save(&Vec::from_iter(loaded.iter().flat_map(|each| &each.reports)), path, &flags.file)?;
     }
-    console::print(&render::reports(&[Input { path: file.to_string(), reports: &reports }], flags.format))?;
+    let inputs = import::inputs(&loaded);
+    render::unsaid_faults(&inputs, flags.style.format).iter().for_each(console::tell);
+    console::print(&render::reports(&inputs, flags.style))?;
     Ok(exit::DONE)
 }
 
-fn save(reports: &[Report], path: &Path, input: &Path) -> Result<()> {
+fn save(reports: &[&Report], path: &Path, input: &Path) -> Result<()> {
     let is_folder = files::is_folder(path);
     if reports.len() > 1 && !is_folder {
         return Err(Error::usage(format!(
@@ -73,11 +69,13 @@ fn save(reports: &[Report], path: &Path, input: &Path) -> Result<()> {
         )));
     }
     files::create_folder(if is_folder { path } else { path.parent().unwrap_or(path) })?;
-    let stem = input.file_stem().unwrap_or_default().to_string_lossy();
-    let numbered =
-        (1..).map(|number| path.join(format!("{}-{number:03}.json", stem.trim_start_matches('.'))));
-    let mut unused = numbered.filter(|file| file.symlink_metadata().is_err());
     reports.iter().try_for_each(|report| {
+        // It keeps the name of its log, by which a later fault is found again.
+        let stem =
+            report.file.as_ref().map_or(input, Path::new).file_stem().unwrap_or_default().to_string_lossy();
+        let numbered =
+            (1..).map(|number| path.join(format!("{}-{number:03}.json", stem.trim_start_matches('.'))));
+        let mut unused = numbered.filter(|file| file.symlink_metadata().is_err());
         let file = is_folder.then(|| unused.next()).flatten().unwrap_or_else(|| path.to_owned());
         files::write(&file, render::json(report).as_bytes())
     })

@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use crate::io::clashes::Files;
 use crate::io::console;
 use crate::model::{Result, exit};
-use crate::results::render::Format;
+use crate::results::render::Style;
 use crate::results::{import, render};
 
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("format", Style::with_dashboards))]
 pub struct Flags {
     /// A report, a folder of reports, or another tool's output
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
-    /// table, json, csv, markdown, html, prometheus or benchmark-action
-    #[arg(long, default_value = "table")]
-    format: Format,
+    #[command(flatten)]
+    style: Style,
     /// Write to this file instead of printing, and replace it in one step
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -25,7 +25,9 @@ pub struct Flags {
 
 pub fn execute(flags: Flags) -> Result<u8> {
     Files::default().reads("the input", &flags.paths).writes("--output", &flags.output).check()?;
-    let loaded = import::load(&flags.paths, &flags.hints)?;
-    console::print_to(flags.output.as_deref(), &render::reports(&import::inputs(&loaded), flags.format))?;
+    let loaded = import::load_trees(&flags.paths, &flags.hints)?;
+    let inputs = import::inputs(&loaded);
+    render::unsaid_faults(&inputs, flags.style.format).iter().for_each(console::tell);
+    console::print_to(flags.output.as_deref(), &render::reports(&inputs, flags.style))?;
     Ok(exit::DONE)
 }

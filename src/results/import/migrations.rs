@@ -9,8 +9,15 @@ use crate::model::{Library, REPORT_VERSION};
 
 /// Entry N holds the steps that turn a report of version N + 1 into the next version. A new version
 /// does not compile without its entry.
-pub const MIGRATIONS: [&[fn(&mut Value)]; REPORT_VERSION as usize - 1] =
-    [&[name_libraries, state_huge_pages, name_varied_flags, classify_pairs, state_outcome, record_own_wrong_data, set_wrong_rows_aside]];
+pub const MIGRATIONS: [&[fn(&mut Value)]; REPORT_VERSION as usize - 1] = [&[
+    name_libraries,
+    state_huge_pages,
+    name_varied_flags,
+    classify_pairs,
+    state_outcome,
+    record_own_wrong_data,
+    set_wrong_rows_aside,
+]];
 
 /// The objects in the list at a JSON pointer.
 fn objects<'a>(report: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> {
@@ -131,7 +138,10 @@ fn set_wrong_rows_aside(report: &mut Value) {
         // Where a tool's size is one rank's share, ours is larger.
         let may_be_first = |result: &Value| result["validated"] == false && result["bytes"].as_u64() >= size;
         (results.iter().position(|result| is_of_run(result) && may_be_first(result)), cause)
-    } else if has_aborted && let Some(last) = results.iter().rposition(is_of_run).filter(|&last| results[last]["validated"] == true) {
+    } else if has_aborted
+        && let Some(last) =
+            results.iter().rposition(is_of_run).filter(|&last| results[last]["validated"] == true)
+    {
         results[last]["validated"] = json!(false);
         (Some(last), "IMB aborted while it was checking buffers")
     } else {

@@ -14,10 +14,10 @@ pub use history::load_history;
 
 use crate::io::files::{cannot_read, read_text};
 use crate::io::time::Time;
-use crate::io::{console, time};
+use crate::io::{console, previous, secrets, text, time};
 use crate::model::{Collective, DType, Error, REPORT_FORMAT, Report, Result, grouped};
-use crate::io::text;
 use crate::results::analysis::compare::Input;
+use crate::results::render::faults::few;
 
 const LARGEST_LOG_BYTES: u64 = 256 << 20;
 /// `--samples` can make a report far larger than any log.
@@ -55,7 +55,9 @@ pub struct Loaded {
 
 /// One `Loaded` for each path, with at least one report. A folder is read without its subfolders.
 pub fn load(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Loaded>> {
-    load_from(paths, hints, |folder| Ok(visible_entries(folder)?.into_iter().filter(|path| path.is_file()).collect()))
+    load_from(paths, hints, |folder| {
+        Ok(visible_entries(folder)?.into_iter().filter(|path| path.is_file()).collect())
+    })
 }
 
 /// This also gives one `Loaded` for each subfolder that holds reports.
@@ -63,12 +65,17 @@ pub fn load_trees(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Loaded>> {
     load_from(paths, hints, |folder| history::files_below(folder, &mut HashSet::new()))
 }
 
-fn load_from(paths: &[PathBuf], hints: &Hints, files_in: fn(&Path) -> Result<Vec<PathBuf>>) -> Result<Vec<Loaded>> {
+fn load_from(
+    paths: &[PathBuf],
+    hints: &Hints,
+    files_in: fn(&Path) -> Result<Vec<PathBuf>>,
+) -> Result<Vec<Loaded>> {
     let (mut loaded, mut unknown) = (Vec::new(), Vec::new());
     for path in paths {
         if !path.is_dir() {
             let is_empty = || path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
-            let unknown = || Error::usage(if is_empty() { EMPTY } else { UNRECOGNISED }).context(path.display());
+            let unknown =
+                || Error::usage(if is_empty() { EMPTY } else { UNRECOGNISED }).context(path.display());
             loaded.push(Loaded { path: path.clone(), reports: load_file(path, hints)?.ok_or_else(unknown)? });
             continue;
         }
@@ -82,7 +89,9 @@ fn load_from(paths: &[PathBuf], hints: &Hints, files_in: fn(&Path) -> Result<Vec
         }
         if found.is_empty() {
             let folder = path.display();
-            return Err(Error::usage(format!("{folder} holds no reports or logs; write some with --json {folder}")));
+            return Err(Error::usage(format!(
+                "{folder} holds no reports or logs; write some with --json {folder}"
+            )));
         }
         loaded.extend(grouped(found).into_iter().map(|(path, reports)| Loaded { path, reports }));
     }
@@ -92,7 +101,7 @@ fn load_from(paths: &[PathBuf], hints: &Hints, files_in: fn(&Path) -> Result<Vec
 
 fn pass_over(files: &[String]) {
     if !files.is_empty() {
-        console::tell(text::plain(&format!("passing over {}: {UNRECOGNISED}", text::some_of(files))));
+        console::tell(text::plain(&format!("passing over {}: {UNRECOGNISED}", few(files.iter().cloned()))));
     }
 }
 

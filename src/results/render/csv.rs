@@ -63,9 +63,12 @@ const COLUMNS: &[(&str, Field)] = &[
     ("step_exposed_communication_us", Number(|r| Some(r.step.as_ref()?.exposed_communication_us))),
     ("step_compute_us", Number(|r| Some(r.step.as_ref()?.compute_us))),
     ("warnings", Text(|launch, r| [&launch.warnings[..], &r.warnings].concat().join("; "))),
-    ("started_at", Text(|launch, _| {
-        optional(launch.started_at.clone().or_else(|| time::started(launch).map(time::rfc3339)))
-    })),
+    (
+        "started_at",
+        Text(|launch, _| {
+            optional(launch.started_at.clone().or_else(|| time::started(launch).map(time::rfc3339)))
+        }),
+    ),
     ("hosts", Text(|launch, _| distinct(launch.ranks.iter().map(|rank| rank.host.as_str())).join(" "))),
     ("collbench_version", Text(|launch, _| optional(launch.collbench_version.as_ref()))),
     ("variant", Text(|launch, r| Aspect::Variant.of(launch, r))),

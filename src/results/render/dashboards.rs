@@ -38,11 +38,12 @@ const CASE_GAUGES: [(&str, &str, Figure); 5] = [
 
 type Count = fn(&Report) -> usize;
 
-const LAUNCH_COUNTS: [(&str, &str, Count); 5] = [
+const LAUNCH_COUNTS: [(&str, &str, Count); 6] = [
     ("launches", "Launches that the figures come from.", |_| 1),
     ("launches_incomplete", "Launches that failed or were cut short.", |r| {
         (r.status != Status::Complete).into()
     }),
+    ("wrong_data_cases", "Cases that gave wrong values, and so have no figures.", |r| r.wrong_data.len()),
     ("limit_failures", "Configured limits that were missed.", |r| r.limit_failures.len()),
     ("warnings", "Reasons to doubt a launch or one of its results.", |r| {
         r.warnings.len() + r.results.iter().map(|result| result.warnings.len()).sum::<usize>()

@@ -88,6 +88,10 @@ impl Document {
         }
     }
 
+    pub fn has_charts(&self) -> bool {
+        self.blocks.iter().any(|block| matches!(block, Block::Charts(_)))
+    }
+
     fn without_charts(&self) -> impl Iterator<Item = &Block> {
         self.blocks.iter().filter(|block| !matches!(block, Block::Charts(_)))
     }

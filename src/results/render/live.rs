@@ -3,9 +3,9 @@
 use super::document::Document;
 use super::facets::{Case, Facets};
 use super::layout::Layout;
-use super::report;
+use super::{replay, report};
 use crate::io::{console, text};
-use crate::model::{CaseResult, Latency, Report, Subject, Timing};
+use crate::model::{CaseResult, Latency, Mode, OverlapResult, Report, Subject, Timing};
 
 /// The columns and their widths, which are fixed before anything is measured.
 #[derive(Clone, Debug)]
@@ -54,7 +54,9 @@ impl LiveTable {
             true => Vec::new(),
             false => self.layout.left_out(&report::results(&cases, &self.facets)),
         };
-        let rest = report::closing(report, &self.facets).into_document(self.details).text_within(self.width);
+        let mut page = report::closing(report, &self.facets);
+        page.verdict.lines(report.results.iter().flat_map(replay::verdict));
+        let rest = page.into_document(self.details).text_within(self.width);
         let notes: String = notes.iter().map(|note| text::wrapped(note, "", self.width)).collect();
         if rest.is_empty() { notes } else { format!("{notes}\n{rest}") }
     }
@@ -77,6 +79,9 @@ fn with_wide_figures(blank: &CaseResult, world_size: usize) -> CaseResult {
     }
     if let Some(compute) = &mut result.compute {
         (compute.latency_us.mean, compute.gflop_per_s) = (us, us);
+    }
+    if blank.mode == Mode::Overlap {
+        result.overlap = OverlapResult::new(0.123, 0.123, 0.123);
     }
     let moves_data = blank.bytes > 0 && world_size > 1 && blank.collective.collective().is_some();
     result.algbw_gb_per_s = moves_data.then_some(0.000_123);

@@ -7,6 +7,7 @@ mod dashboards;
 pub mod diagnosis;
 pub mod document;
 mod facets;
+pub mod faults;
 mod fb5;
 pub mod grid;
 pub mod history;
@@ -20,7 +21,7 @@ pub mod settings;
 mod soak;
 mod warnings;
 
-use document::{Document, Page};
+use document::Page;
 pub use fb5::fb5;
 pub use live::LiveTable;
 
@@ -76,6 +77,12 @@ impl From<Format> for Style {
 }
 
 impl Style {
+    /// Has `--format` take the formats for dashboards too. It is for `#[command(mut_arg("format", ...))]`.
+    pub fn with_dashboards(format: clap::Arg) -> clap::Arg {
+        let formats = "table, json, csv, markdown, html, prometheus or benchmark-action";
+        format.value_parser(str::parse::<Format>).help(formats)
+    }
+
     /// The page as Markdown if that was asked for, and else as text.
     pub fn text(self, page: Page) -> String {
         let document = page.into_document(self.details);
@@ -92,42 +99,61 @@ pub fn report(report: &Report, style: impl Into<Style>) -> String {
 pub fn reports(inputs: &[Input], style: impl Into<Style>) -> String {
     let style = style.into();
     let all: Vec<&Report> = inputs.iter().flat_map(|input| input.reports).collect();
-    let page = || if let [only] = all[..] { report::page(only) } else { several_launches(inputs) };
     match style.format {
-        Format::Table | Format::Markdown => style.text(page()),
+        Format::Table | Format::Markdown => style.text(launches(inputs, &all)),
         Format::Json if all.len() == 1 => json(all[0]),
         Format::Json => json(&all),
         Format::Prometheus => dashboards::prometheus(&all),
         Format::BenchmarkAction => dashboards::benchmark_action(&all),
         Format::Csv if all.iter().all(|each| each.diagnosis.is_some()) => diagnosis::pairs(&all).csv(),
         Format::Csv => csv::results(all).csv(),
-        Format::Html => {
-            let comparison = Comparison::new(inputs, &[]);
-            let mut page = page();
-            if all.len() > 1 {
-                // The charts pool launches, which needs the explanations that a comparison gives.
-                page = Page { table: page.table, ..compare::page(&comparison) };
-            }
-            html::render("Collective benchmark report", &page, &comparison)
-        }
+        Format::Html => html::render(
+            "Collective benchmark report",
+            &launches(inputs, &all),
+            &Comparison::new(inputs, &[]),
+        ),
     }
 }
 
-fn several_launches(inputs: &[Input]) -> Page {
-    let mut tables = Document::default();
-    for Input { path, reports } in inputs {
-        for (index, report) in reports.iter().enumerate() {
-            let place = format!(", launch {} of {}", index + 1, reports.len());
-            tables.heading(&format!("{path}{}", if reports.len() > 1 { &place } else { "" }));
-            tables.append(report::page(report).into_document(true));
-        }
+/// Launches that would not fit on a screen one after another are summed up, and are themselves the details.
+fn launches(inputs: &[Input], all: &[&Report]) -> Page {
+    const MOST_LINES: usize = 40;
+    const LINES_AROUND_A_TABLE: usize = 8;
+    if let [only] = all {
+        return report::page(only);
     }
-    Page { table: tables, ..Page::default() }
+    let lines: usize = all.iter().map(|report| report.results.len() + LINES_AROUND_A_TABLE).sum();
+    let is_short = lines <= MOST_LINES || all.iter().any(|report| report.diagnosis.is_some());
+    let launches = faults::Launches::new(all);
+    let mut page = Page::default();
+    match is_short {
+        true => page.faults.lines(launches.faults(None)),
+        false => page = Page { details: page.details, ..compare::page(&Comparison::new(inputs, &[])) },
+    }
+    for report in all {
+        let mut own = report::page(report);
+        let details = std::mem::take(&mut own.details);
+        let document = if is_short { &mut page.table } else { &mut page.details };
+        document.heading(&launches.name(report));
+        document.append(own.into_document(true));
+        if is_short {
+            page.details.heading(&launches.name(report));
+        }
+        page.details.append(details);
+    }
+    page
 }
 
 /// Says why each variant that has no results has none.
 pub fn variants_without_results(comparison: &Comparison) -> Vec<String> {
     compare::without_results(comparison).iter().map(|line| text::plain(line)).collect()
+}
+
+/// The faults that a format has no place for, which are for standard error.
+pub fn unsaid_faults(inputs: &[Input], format: Format) -> Vec<String> {
+    let all = Vec::from_iter(inputs.iter().flat_map(|input| input.reports));
+    let faults = faults::Launches::new(&all).faults(None).into_iter().map(|line| text::plain(&line));
+    faults.filter(|_| format == Format::Csv || format.is_for_dashboards()).collect()
 }
 
 pub fn comparison(comparison: &Comparison, style: impl Into<Style>) -> String {

@@ -1,12 +1,12 @@
 //! Where the time of a replayed step went.
 
-use super::document::Document;
+use super::document::Page;
 use super::grid::Grid;
 use crate::io::text;
 use crate::model::{CaseResult, Recorded, StepOperation};
 
-/// The report has them all.
-const MOST_ROWS: usize = 40;
+/// The details have them all.
+const MOST_ROWS: usize = 10;
 
 /// What a trace says about itself.
 pub fn recorded_lines(recorded: &Recorded) -> Vec<String> {
@@ -14,59 +14,81 @@ pub fn recorded_lines(recorded: &Recorded) -> Vec<String> {
 }
 
 fn recorded_time(recorded: &Recorded) -> Option<String> {
-    recorded.step_us.map(|us| format!("The recorded step took {} us", text::figure(us)))
+    recorded.step_us.map(|us| format!("The recorded step took {}", text::time(us)))
 }
 
 /// A share is rounded down, so that only a whole replay reads 100%.
 pub fn share_replayed(recorded: &Recorded) -> Option<String> {
     let &Recorded { calls, replayed_calls, bytes, replayed_bytes, .. } = recorded;
     let percent = |part: u64, whole: u64| (u128::from(part) * 100).checked_div(whole.into()).unwrap_or(100);
-    let known = if replayed_calls < calls { " whose size it gives" } else { "" };
-    (calls > 0).then(|| {
-        format!(
-            "Replayed: {replayed_calls} of the trace's {calls} calls ({}%), and {replayed_bytes} of the {bytes} bytes{known} ({}%)",
-            percent(replayed_calls, calls),
+    let of_bytes = match replayed_calls < calls {
+        true if replayed_bytes == bytes => "; the size of the others is unknown".to_owned(),
+        is_partial => format!(
+            ", and {} of the {}{} ({}%)",
+            text::size(replayed_bytes),
+            text::size(bytes),
+            if is_partial { " whose size it gives" } else { "" },
             percent(replayed_bytes, bytes)
-        )
-    })
+        ),
+    };
+    let share = percent(replayed_calls, calls);
+    (calls > 0)
+        .then(|| format!("Replayed: {replayed_calls} of the trace's {calls} calls ({share}%){of_bytes}"))
 }
 
-pub fn add(document: &mut Document, result: &CaseResult) {
+/// How long a step takes, against its recording if it has one.
+pub fn verdict(result: &CaseResult) -> Vec<String> {
+    let Some((step, mean_us)) = result.step.as_ref().zip(result.latency_us.mean) else { return Vec::new() };
+    let recorded = step.recorded.as_ref().and_then(|trace| trace.step_us).map(|us| {
+        format!(
+            " The recorded step took {}, so the replay differs by {:+.0}%.",
+            text::time(us),
+            100.0 * (mean_us / us - 1.0)
+        )
+    });
+    let (name, backend, recorded) = (&result.size_name, &result.backend, text::optional(recorded));
+    let time = format!("A step of {name} takes {} on {backend}, on average.{recorded}", text::time(mean_us));
+    [time].into_iter().chain(step.recorded.as_ref().and_then(share_replayed)).collect()
+}
+
+pub fn add(page: &mut Page, result: &CaseResult) {
     let Some(step) = &result.step else { return };
-    document.heading(&format!("Mean step of {} on {}", result.size_name, result.backend));
-    document.lines(step.recorded.as_ref().and_then(recorded_time));
-    let mean_us = result.latency_us.mean;
-    if let Some((recorded_us, mean_us)) = step.recorded.as_ref().and_then(|trace| trace.step_us).zip(mean_us)
-    {
-        let change = 100.0 * (mean_us / recorded_us - 1.0);
-        document.lines([format!("Replayed, it took {} us ({change:+.0}%)", text::figure(mean_us))]);
-    }
+    let heading = format!("Mean step of {} on {}", result.size_name, result.backend);
     let has_delays = step.operations.iter().any(|row| row.operation == "delay");
-    document.lines([format!(
-        "On the slowest rank: communication {} us, of which {} us exposed; {} {} us",
-        text::figure(step.communication_us),
-        text::figure(step.exposed_communication_us),
-        if has_delays { "matmuls and delays" } else { "matmuls" },
-        text::figure(step.compute_us)
-    )]);
-    document.lines(["Each row is of the rank that spent longest in it, so the rows may add up to more."]);
+    page.table.heading(&heading);
+    page.table.lines([
+        format!(
+            "On the slowest rank: communication {}, of which {} exposed; {} {}",
+            text::time(step.communication_us),
+            text::time(step.exposed_communication_us),
+            if has_delays { "matmuls and delays" } else { "matmuls" },
+            text::time(step.compute_us)
+        ),
+        "Each row is of the rank that spent longest in it, waits for other ranks included.".to_owned(),
+    ]);
     let mut rows: Vec<&StepOperation> = step.operations.iter().collect();
     if rows.len() > MOST_ROWS {
-        document.lines([format!("The {MOST_ROWS} longest of {} operations:", rows.len())]);
+        page.details.heading(&heading);
+        page.details.grid(operations(&rows));
+        page.table.heading(&format!("The {MOST_ROWS} longest of {} operations", rows.len()));
         rows.sort_by(|a, b| b.total_us.total_cmp(&a.total_us));
         rows.truncate(MOST_ROWS);
     }
+    page.table.grid(operations(&rows));
+}
+
+fn operations(rows: &[&StepOperation]) -> Grid {
     let mut grid = Grid::default();
     grid.words("name", rows.iter().map(|row| text::optional(row.name.as_ref())))
         .words("operation", rows.iter().map(|row| &row.operation))
-        .numbers("bytes", rows.iter().map(|row| text::optional(row.bytes)))
+        .numbers("bytes", rows.iter().map(|row| text::optional(row.bytes.map(text::size))))
         .words("dtype", rows.iter().map(|row| text::optional(row.dtype)))
         .numbers("calls", rows.iter().map(|row| row.calls))
-        .numbers("us per call", rows.iter().map(|row| text::figure(row.total_us / row.calls as f64)))
-        .numbers("us per step", rows.iter().map(|row| text::figure(row.total_us)))
+        .times("per call", rows.iter().map(|row| Some(row.total_us / row.calls as f64)))
+        .times("per step", rows.iter().map(|row| Some(row.total_us)))
         .words("detail", rows.iter().map(|row| text::optional(row.detail.as_ref())))
         .words("wire dtype", rows.iter().map(|row| text::optional(row.wire_dtype.as_ref())))
         .words("algorithm", rows.iter().map(|row| text::optional(row.algorithm.as_ref())));
     grid.drop_empty_columns();
-    document.grid(grid);
+    grid
 }

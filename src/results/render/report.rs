@@ -4,23 +4,30 @@ use Unit::{Microseconds, Other};
 
 use super::document::{Document, Page};
 use super::facets::{Case, Facets};
+use super::faults::Launches;
 use super::grid::{Grid, Role};
 use super::{diagnosis, replay, soak, warnings};
 use crate::io::text;
-use crate::model::{CaseResult, Fault, KeyField, Report, Skipped, Status, grouped};
+use crate::model::{CaseResult, DeviceKind, Fault, KeyField, Report, Skipped, Status, grouped};
 
 pub fn page(report: &Report) -> Page {
     let facets = facets(&[cases(report, &report.results), cases(report, &report.unfinished)].concat());
-    let mut page = Page::default();
-    page.verdict.lines(introduction(report, &facets));
+    let (mut page, closing) = (Page::default(), closing(report, &facets));
+    page.faults = closing.faults;
     if let Some(survey) = &report.diagnosis {
         diagnosis::add(&mut page, report, survey);
-    } else if report.results.is_empty() {
-        page.table.lines(["No case was completed."]);
+        page.details.lines(introduction(report, &facets));
     } else {
-        page.table.grid(filled(results(&cases(report, &report.results), &facets)));
+        page.verdict
+            .lines(report.results.iter().flat_map(replay::verdict).chain(introduction(report, &facets)));
+        if report.results.is_empty() {
+            page.table.lines(["No case was completed."]);
+        } else {
+            page.table.grid(filled(results(&cases(report, &report.results), &facets)));
+        }
     }
-    page.table.append(closing(report, &facets).table);
+    page.table.append(closing.table);
+    page.details.append(closing.details);
     page
 }
 
@@ -32,25 +39,27 @@ pub fn facets(cases: &[Case]) -> Facets {
     Facets::of(cases, &[KeyField::Backend, KeyField::WorldSize, KeyField::Statistic])
 }
 
-/// What follows the table of finished results.
+/// All but the introduction and the table of finished results.
 pub fn closing(report: &Report, facets: &Facets) -> Page {
     let mut page = Page::default();
-    add_overlap(&mut page.table, &cases(report, &report.results), facets);
-    soak::add(&mut page.table, &cases(report, &report.results), facets);
-    for result in &report.results {
-        replay::add(&mut page.table, result);
-    }
-    let unfinished = cases(report, &report.unfinished);
+    page.faults.lines(Launches::new(&[report]).faults(None));
+    let (finished, unfinished) = (cases(report, &report.results), cases(report, &report.unfinished));
     if !unfinished.is_empty() {
         page.table.heading("Unfinished (figures so far)");
         page.table.grid(filled(results(&unfinished, facets)));
-        add_overlap(&mut page.table, &unfinished, facets);
-        soak::add(&mut page.table, &unfinished, facets);
     }
+    let all = [finished, unfinished].concat();
+    soak::add(&mut page.table, &all, facets);
+    report.results.iter().for_each(|result| replay::add(&mut page, result));
     page.table.section("Skipped", skipped(&report.skipped));
     page.table.section("Warnings", warnings::once(&[("", report)]));
-    page.table.section("Limits missed", &report.limit_failures);
-    page.table.section("Incomplete", ending(report));
+    add_overlap(&mut page.details, &all, facets);
+    let opened = report.backends.iter().map(|backend| (&backend.name, &backend.implementation));
+    let used = report.results.iter().filter_map(|each| Some((&each.backend, each.implementation.as_ref()?)));
+    let code = text::distinct(opened.chain(used)).into_iter().map(|(name, code)| format!("{name}: {code}"));
+    page.details.section("What ran", provenance(report).into_iter().chain(code));
+    page.details
+        .section("Limits missed", report.limit_failures.iter().filter(|_| report.diagnosis.is_some()));
     page
 }
 
@@ -61,16 +70,23 @@ pub fn introduction(report: &Report, facets: &Facets) -> Vec<String> {
     if !hosts.is_empty() {
         job += &format!(" on {} ({})", text::count(hosts.len(), "host"), text::some_of(hosts));
     }
+    job.extend(report.source.iter().map(|source| format!(", measured by {}", source.tool)));
     job.extend(report.started_at.iter().map(|time| format!(", started {time}")));
     job.extend(report.label.iter().map(|label| format!(", labelled {label}")));
     job.extend(report.variant.iter().map(|(name, value)| format!(", {name}={value}")));
-    let recorded = report.results.iter().find_map(|result| result.step.as_ref()?.recorded.as_ref());
-    let mut lines = Vec::from_iter(recorded.and_then(replay::share_replayed).into_iter().chain([job]));
-    lines.extend(provenance(report));
-    let opened = report.backends.iter().map(|backend| (&backend.name, &backend.implementation));
-    let used = report.results.iter().filter_map(|each| Some((&each.backend, each.implementation.as_ref()?)));
-    lines.extend(text::distinct(opened.chain(used)).iter().map(|(name, code)| format!("{name}: {code}")));
+    let opened = report.backends.iter().map(|backend| (&backend.name, backend.library.clone()));
+    let used = report.results.iter().filter_map(|each| Some((&each.backend, report.library(each)?)));
+    let libraries =
+        grouped(text::distinct(opened.chain(used)).into_iter().map(|(name, library)| (library, name)));
+    let libraries = libraries.iter().map(|(library, names)| format!("{}: {library}", text::list(names)));
+    let mut lines = vec![job];
+    lines.extend(Some(Vec::from_iter(libraries).join("; ")).filter(|line| !line.is_empty()));
     lines.extend(injected_delay(report));
+    if report.config.get("pages").is_some_and(|pages| pages == "huge")
+        && report.backends.iter().any(|each| each.device == DeviceKind::Cpu)
+    {
+        lines.push("Buffers are on huge pages, which a program gets only if it asks for them".to_owned());
+    }
     lines.extend(facets.shared_line());
     lines
 }
@@ -109,6 +125,8 @@ const FIGURES: Figures = &[
     ("largest error", Other, Role::Figure, |r| r.largest_error),
     ("matmul", Microseconds, Role::Extra(6), |r| r.compute.as_ref()?.latency_us.typical()),
     ("GFLOP/s", Other, Role::Figure, |r| r.compute.as_ref()?.gflop_per_s),
+    ("together", Microseconds, Role::Figure, |r| Some(r.overlap.as_ref()?.together_us)),
+    ("overlap %", Other, Role::Figure, |r| r.overlap.as_ref()?.overlap_percent),
 ];
 
 const OVERLAP_FIGURES: Figures = &[

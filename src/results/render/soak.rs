@@ -8,7 +8,7 @@ use crate::io::text;
 use crate::io::time::{Time, rfc3339};
 use crate::model::{CaseResult, Interval};
 
-const CHART_SIZE: (f64, f64) = (560.0, 240.0);
+const CHART_SIZE: (f64, f64) = (1000.0, 320.0);
 const MOST_CHARTS: usize = 24;
 /// These are places in the page's palette.
 const MEDIAN_COLOUR: usize = 0;

@@ -55,7 +55,7 @@ fn what_changes_nothing_makes_none() {
         json!({"config": {"algorithm": null, "register": null}, "environment": {"NCCL_COMM_ID": "b:2"}});
     let kinds = [release, (now, json!({"pages": "huge"}))];
     assert_columns(&kinds, &["mpi"]);
-    let table = folder_of(&kinds).stdout("compare runs");
+    let table = folder_of(&kinds).stdout("compare runs --details");
     assert_shows(&table, &["NCCL_COMM_ID: varies between launches (a:1, b:2)"]);
     assert!(!table.contains("register"), "{table}");
 }
@@ -64,6 +64,9 @@ fn what_changes_nothing_makes_none() {
 fn a_column_is_named_by_as_little_as_tells_it_apart() {
     let via = |command, library| (json!({"variant": {"via": command}}), json!({"implementation": library}));
     assert_columns(&[via("mpirun -n 2", "Open MPI"), via("mpiexec -n 2", "MPICH")], &["Open MPI", "MPICH"]);
+    let named =
+        |name: &str| (json!({"variant": {"via": format!("mpirun --{name}"), "name": name}}), json!({}));
+    assert_columns(&[named("old"), named("new")], &["old", "new"]);
     let bound = |to| via(to, "Open MPI");
     assert_columns(
         &[bound("mpirun --bind-to core"), bound("mpirun --bind-to none")],
@@ -88,7 +91,7 @@ fn variants_of_a_flag_in_the_case_key_share_their_rows() {
     let timed = |timing| json!({"variant": {"timing": timing}});
     let kinds = [(timed("isolated"), json!({})), (timed("pipelined"), pipelined)];
     assert_columns(&kinds, &["timing=isolated", "timing=pipelined"]);
-    assert_shows(&folder_of(&kinds).stdout("compare runs"), &["means are compared", "4096 12.5 µs 5.00 µs"]);
+    assert_shows(&folder_of(&kinds).stdout("compare runs"), &["means are compared", "4 KiB 12.5 µs 5.00 µs"]);
 }
 
 #[test]
@@ -96,10 +99,9 @@ fn a_variant_that_failed_is_named() {
     let fault = json!({"phase": "rendezvous", "cause": "no such algorithm"});
     let failed = json!({"variant": {"ALGO": "9"}, "status": "failed", "results": [], "fault": fault});
     let folder = folder_of(&[(json!({"variant": {"ALGO": "1"}}), json!({})), (failed, json!({}))]);
-    let named =
-        "ALGO=9 gave no results in 2 launches. The run failed in phase rendezvous: no such algorithm.";
+    let named = "(1.json (ALGO=9), 3.json (ALGO=9)) did not finish. The first: The run failed in phase rendezvous: no such algorithm";
     for format in ["table", "json", "markdown", "html"] {
-        assert_shows(&folder.stdout(&format!("compare runs --format {format}")), &[named, "Only ALGO=1 has"]);
+        assert_shows(&folder.stdout(&format!("compare runs --format {format}")), &[named, "Only ALGO=1 "]);
     }
     folder.run("compare runs --format csv").expect_code(0).expect_message(named);
     folder.run("compare runs/1.json").expect_code(2).expect_message("no such algorithm");

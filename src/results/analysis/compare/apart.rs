@@ -17,20 +17,22 @@ pub struct KeptApart {
 pub fn kept_apart(comparison: &Comparison) -> Vec<KeptApart> {
     let rows = &comparison.rows;
     let incomplete = rows.iter().enumerate().filter(|(_, row)| row.cells.len() < comparison.columns.len());
-    // Rounding can give one requested size several byte counts, so both are places to look.
+    // Rounding can give one requested size several byte counts, so both are places to look. Other splits
+    // or another step give any other size, which `None` stands for.
     let by_size = incomplete.flat_map(|(index, Row { example, .. })| {
         let rounded = Some(example.bytes).filter(|&bytes| bytes != example.requested_bytes);
-        rounded
-            .into_iter()
-            .chain([example.requested_bytes])
-            .map(move |size| ((&example.collective, size), index))
+        let sizes = rounded.into_iter().chain([example.requested_bytes]).map(Some).chain([None]);
+        sizes.map(move |size| ((&example.collective, size), index))
     });
     let mut nearest: Vec<Option<(Vec<KeyField>, usize)>> = vec![None; rows.len()];
-    for (_, alike) in grouped(by_size) {
+    for ((_, size), alike) in grouped(by_size) {
         for &index in &alike {
             let shares_no_column =
                 |other: &&usize| rows[**other].cells.keys().all(|c| !rows[index].cells.contains_key(c));
-            let others = alike.iter().take(NEIGHBOURS).filter(shares_no_column);
+            let is_near = |other: &&usize| {
+                size.is_some() || rows[**other].example.pattern != rows[index].example.pattern
+            };
+            let others = alike.iter().take(NEIGHBOURS).filter(shares_no_column).filter(is_near);
             let found = others.map(|&other| (differences(comparison, &rows[index], &rows[other]), other));
             nearest[index] = found.chain(nearest[index].take()).min_by_key(|(fields, _)| fields.len());
         }

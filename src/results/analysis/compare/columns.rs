@@ -6,11 +6,14 @@ use indexmap::IndexSet;
 
 use super::setup::{self, Aspect, Setup};
 use super::{COLUMN_FIELDS, Run, grouped};
-use crate::model::{CaseKey, CaseResult, DeviceKind, KeyField, Report};
+use crate::model::{CaseKey, CaseResult, DeviceKind, KeyField, Library, Report};
 
 /// One backend on one device, in one run and under one setup.
 pub struct Column<'a> {
     pub name: String,
+    pub library: Option<Library>,
+    /// Whether its backend only shows what the hardware allows, and is nothing that a job could use.
+    pub is_reference: bool,
     /// The name, shortened for the heading of a table.
     pub heading: String,
     /// The part of the name that tells the setups of one backend apart. It is empty if there is only one.
@@ -21,6 +24,13 @@ pub struct Column<'a> {
     pub setup: Setup,
     /// The launches that gave it a result, each with its number.
     pub launches: Vec<(usize, &'a Report)>,
+}
+
+impl Column<'_> {
+    pub fn has_wrong_data(&self) -> bool {
+        let mut wrong = self.launches.iter().flat_map(|(_, report)| &report.wrong_data);
+        wrong.any(|each| each.backend.as_ref().is_none_or(|backend| backend == self.backend))
+    }
 }
 
 /// One result, with the launch that it came from and the case that it measured.
@@ -65,7 +75,19 @@ pub fn split<'a>(
                 let mut launches: Vec<_> = entries.iter().map(|entry| (entry.launch, entry.report)).collect();
                 launches.dedup_by_key(|(launch, _)| *launch);
                 let [name, heading, variant] = Default::default();
-                let column = Column { name, heading, variant, run, backend, device, setup, launches };
+                let (library, is_reference) = (entries[0].report.library(entries[0].result), false);
+                let column = Column {
+                    name,
+                    library,
+                    is_reference,
+                    heading,
+                    variant,
+                    run,
+                    backend,
+                    device,
+                    setup,
+                    launches,
+                };
                 columns.push((column, entries));
             }
         }

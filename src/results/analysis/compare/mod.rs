@@ -2,7 +2,6 @@
 
 mod apart;
 mod columns;
-mod findings;
 mod names;
 mod ranking;
 mod ratio;
@@ -10,6 +9,7 @@ mod reference;
 mod runs;
 mod scaling;
 mod setup;
+mod standings;
 mod sweep;
 mod table;
 #[cfg(test)]
@@ -19,18 +19,18 @@ use std::ops::Range;
 
 pub use apart::{KeptApart, kept_apart};
 pub use columns::Column;
-pub use findings::{Finding, Outcome};
 pub use ranking::Winner;
 use ranking::{CASE_RISK, ColumnReadings, SWEEP_RISK};
-pub use ratio::{MOST_LAUNCHES, Ratio};
+pub use ratio::Ratio;
 pub use reference::Reference;
 pub use runs::{Input, Run};
 pub use scaling::{Scaling, scaling};
 pub use setup::{Aspect, SETUP_FLAGS, flag_value, is_tuning_variable};
+pub use standings::{CLOSE, Gap, Standing};
 pub use sweep::{Cliff, Crossover, Fit};
 pub use table::{Cell, Row};
 
-use crate::model::{CaseKey, KeyField, grouped};
+use crate::model::{CaseKey, KeyField, Report, Subject, grouped};
 
 /// The fields that always choose a column rather than a row.
 const COLUMN_FIELDS: [KeyField; 2] = [KeyField::Backend, KeyField::Device];
@@ -45,6 +45,8 @@ pub struct Comparison<'a> {
     pub ignored: Vec<KeyField>,
     /// The key fields that `--vary` changed, which choose a column here.
     pub varied: Vec<KeyField>,
+    /// All that were given, copies included.
+    pub reports: Vec<&'a Report>,
     /// The number of reports that were left out as copies of another.
     pub copies: usize,
     pub reference: Option<Reference>,
@@ -63,7 +65,20 @@ pub struct Sweep {
 impl<'a> Comparison<'a> {
     pub fn new(inputs: &[Input<'a>], ignored: &[KeyField]) -> Self {
         let (runs, copies) = runs::gather(inputs);
-        let varied = setup::varied_fields(&runs);
+        let reports = Vec::from_iter(inputs.iter().flat_map(|input| input.reports));
+        let mut varied = setup::varied_fields(&runs);
+        // Variants of a replay, such as a model's layouts, are ways to do one step, whatever calls they make.
+        let is_replay = |report: &&Report| report.results.iter().all(|each| each.collective == Subject::Step);
+        if reports.iter().all(is_replay) && reports.iter().any(|report| report.variant != reports[0].variant)
+        {
+            let steps = Vec::from_iter(reports.iter().flat_map(|report| &report.results));
+            let differs =
+                |field: &KeyField| steps.iter().any(|step| field.of(step, 0) != field.of(steps[0], 0));
+            let fields = [KeyField::Bytes, KeyField::Pattern, KeyField::Mode];
+            varied.extend(Vec::from_iter(
+                fields.into_iter().filter(|field| differs(field) && !varied.contains(field)),
+            ));
+        }
         let hidden = [ignored, &varied].concat();
         let (mut columns, entries): (Vec<_>, _) = columns::split(&runs, ignored, &varied).into_iter().unzip();
         names::name_columns(&mut columns, &runs, ignored);
@@ -76,15 +91,21 @@ impl<'a> Comparison<'a> {
             row.ranking = ranking;
         }
         let sweeps = sweeps(&rows, ranges);
-        Self { runs, columns, rows, sweeps, ignored: ignored.to_vec(), varied, copies, reference: None }
+        Self {
+            runs,
+            columns,
+            rows,
+            sweeps,
+            ignored: ignored.to_vec(),
+            varied,
+            reports,
+            copies,
+            reference: None,
+        }
     }
 
     pub fn rows_of(&self, sweep: &Sweep) -> &[Row<'a>] {
         &self.rows[sweep.rows.clone()]
-    }
-
-    pub fn findings(&self, sweep: &Sweep) -> Vec<Finding<'_>> {
-        findings::findings(self.rows_of(sweep), sweep.winner)
     }
 
     /// The key fields that may differ within a row.
@@ -92,7 +113,7 @@ impl<'a> Comparison<'a> {
         [&self.ignored[..], &self.varied].concat()
     }
 
-    /// Which figure a row compares: `p50` or `mean`.
+    /// Which figure of the launches' iterations a row takes: `p50` or `mean`.
     pub fn statistic(&self, row: &Row) -> &'static str {
         let by_mean = self.hidden().contains(&KeyField::Statistic) || row.example.latency_us.p50.is_none();
         if by_mean { "mean" } else { "p50" }

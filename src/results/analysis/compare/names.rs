@@ -13,7 +13,7 @@ pub fn name_columns(columns: &mut [Column], runs: &[Run], ignored: &[KeyField]) 
     let siblings = grouped(columns.iter().enumerate().map(|(at, c)| ((c.run, c.backend, c.device), at)));
     let mut short_variants = vec![String::new(); columns.len()];
     for (&(run, ..), members) in &siblings {
-        let setups: Vec<_> = members.iter().map(|&column| columns[column].setup.clone()).collect();
+        let setups = with_short_libraries(Vec::from_iter(members.iter().map(|&column| &columns[column])));
         let aspects = telling_aspects(&setups, varied_in(&runs[run], ignored));
         for (&column, setup) in members.iter().zip(&setups) {
             columns[column].variant = describe(setup, &aspects, &setups, false);
@@ -41,6 +41,20 @@ pub fn name_columns(columns: &mut [Column], runs: &[Run], ignored: &[KeyField]) 
     }
     number_repeats(columns.iter_mut().map(|column| &mut column.name));
     number_repeats(columns.iter_mut().map(|column| &mut column.heading));
+}
+
+/// The columns' setups. A library goes by its name and version, unless those hide a difference.
+fn with_short_libraries(columns: Vec<&Column>) -> Vec<Setup> {
+    let codes = grouped(columns.iter().map(|column| (&column.library, column.setup.get(&Aspect::Library))));
+    let shorten = |column: &&Column| {
+        let (mut setup, codes) = (column.setup.clone(), &codes[&column.library]);
+        if let Some(library) = column.library.as_ref().filter(|_| codes.iter().all(|code| *code == codes[0]))
+        {
+            setup.insert(Aspect::Library, library.to_string());
+        }
+        setup
+    };
+    columns.iter().map(shorten).collect()
 }
 
 fn number_repeats<'a>(names: impl Iterator<Item = &'a mut String>) {
@@ -87,6 +101,7 @@ fn describe(setup: &Setup, aspects: &[Aspect], siblings: &[Setup], is_short: boo
         let others = || siblings.iter().filter_map(|sibling| sibling.get(aspect));
         match (aspect, setup.get(aspect)) {
             (Aspect::Library | Aspect::Tool, Some(value)) => value.clone(),
+            (Aspect::Varied(key), Some(value)) if key == "name" => value.clone(),
             (Aspect::Via, Some(command)) => format!("via {}", own_parts(command, others(), ' ')),
             (Aspect::LibraryFile, Some(path)) => own_parts(path, others(), '/'),
             (_, Some(value)) => format!("{name}={value}"),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Column, Comparison};
-use crate::model::{DeviceKind, Error, Result};
+use crate::model::{DeviceKind, Error, Result, parse_link_rate};
 
 /// What speeds are given as a percentage of.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -13,13 +13,35 @@ pub enum Reference {
     #[serde(rename = "reference")]
     Column(String),
     /// A rate that bus bandwidths are set against.
-    LinkGbPerS(f64),
+    LinkGbPerS(LinkRate),
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[serde(transparent)]
+pub struct LinkRate {
+    gb_per_s: f64,
+    /// As the user wrote it.
+    #[serde(skip)]
+    text: String,
+}
+
+impl Reference {
+    pub fn parse_link_rate(text: &str) -> Result<Self, String> {
+        Ok(Self::LinkGbPerS(LinkRate { gb_per_s: parse_link_rate(text)?, text: text.to_owned() }))
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Column(text) | Self::LinkGbPerS(LinkRate { text, .. }) => text,
+        }
+    }
 }
 
 impl Comparison<'_> {
     /// Fills in the percentages. If none is chosen, the reference is the first of `backends` that is present.
     /// Where a library beats that reference, the hardware allows at least as much, so it is the row's 100%.
     pub fn measure_against(&mut self, chosen: Option<Reference>, backends: &[&str]) -> Result<()> {
+        self.columns.iter_mut().for_each(|column| column.is_reference = backends.contains(&column.backend));
         let is_chosen = chosen.is_some();
         self.reference = chosen.or_else(|| {
             let mut native = backends.iter().copied();
@@ -29,7 +51,7 @@ impl Comparison<'_> {
         });
         match &self.reference {
             None => {}
-            Some(Reference::LinkGbPerS(rate)) => {
+            Some(Reference::LinkGbPerS(LinkRate { gb_per_s: rate, .. })) => {
                 for cell in self.rows.iter_mut().flat_map(|row| row.cells.values_mut()) {
                     cell.percent = cell.busbw_gb_per_s.map(|busbw| 100.0 * busbw / rate);
                     cell.over_reference =
@@ -38,7 +60,7 @@ impl Comparison<'_> {
             }
             Some(Reference::Column(name)) => {
                 let references = references(&self.columns, name, is_chosen)?;
-                let is_native = |column: usize| backends.contains(&self.columns[column].backend);
+                let is_native = |column: usize| self.columns[column].is_reference;
                 // A column that the user chose as a plain yardstick may be passed. The hardware may not.
                 let bounds = |reference, column| !is_chosen || is_native(reference) && !is_native(column);
                 for row in &mut self.rows {

@@ -16,12 +16,15 @@ pub struct Row<'a> {
     /// The keys are the numbers of the columns.
     pub cells: BTreeMap<usize, Cell<'a>>,
     pub ranking: Ranking,
+    /// Whether its times are until both the collective and the matmuls beside it were done.
+    pub is_overlapped: bool,
 }
 
 /// One case in one column. Its figures are geometric means over launches, without outliers.
 pub struct Cell<'a> {
     /// The results are in the order of their launches.
     pub entries: Vec<Entry<'a>>,
+    /// What a job pays: the collective's time, a step's, or the time together with overlapped matmuls.
     pub latencies: Readings,
     pub latency_us: Option<f64>,
     pub algbw_gb_per_s: Option<f64>,
@@ -35,8 +38,12 @@ pub struct Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
-    fn new(entries: Vec<Entry<'a>>, by_mean: bool) -> Self {
-        let latency = |r: &CaseResult| if by_mean { r.latency_us.mean } else { r.latency_us.typical() };
+    fn new(entries: Vec<Entry<'a>>, by_mean: bool, is_overlapped: bool) -> Self {
+        let latency = |r: &CaseResult| match &r.overlap {
+            Some(overlap) if is_overlapped => Some(overlap.together_us),
+            _ if by_mean => r.latency_us.mean,
+            _ => r.latency_us.typical(),
+        };
         let bandwidth = |saved: fn(&CaseResult) -> Option<f64>| {
             let figure = |r: &CaseResult| if by_mean { bandwidth_from_mean(saved(r)?, r) } else { saved(r) };
             readings(&entries, figure).typical()
@@ -68,6 +75,11 @@ impl<'a> Cell<'a> {
         let percents: Vec<f64> =
             self.results().filter_map(|result| result.overlap.as_ref()?.overlap_percent).collect();
         (!percents.is_empty()).then(|| mean(percents))
+    }
+
+    /// The worst that validation accepted from a lossy backend.
+    pub fn largest_error(&self) -> Option<f64> {
+        self.results().filter_map(|result| result.largest_error).reduce(f64::max)
     }
 
     pub fn results(&self) -> impl Iterator<Item = &'a CaseResult> {
@@ -103,14 +115,19 @@ impl Row<'_> {
 pub fn rows(columns: Vec<Vec<Entry>>, by_mean: bool) -> Vec<Row> {
     let cells = columns.into_iter().enumerate().flat_map(|(column, entries)| {
         let by_case = grouped(entries.into_iter().map(|entry| (entry.case, entry)));
-        by_case.into_iter().map(move |(case, entries)| (case, (column, Cell::new(entries, by_mean))))
+        by_case.into_iter().map(move |(case, entries)| (case, (column, entries)))
     });
     let mut cases = grouped(cells);
     cases.sort_keys();
-    cases.into_values().map(row).collect()
+    cases.into_values().map(|cells| row(cells, by_mean)).collect()
 }
 
-fn row(mut cells: Vec<(usize, Cell)>) -> Row {
+fn row(cells: Vec<(usize, Vec<Entry>)>, by_mean: bool) -> Row {
+    // Other tools size their compute to the collective, so their times together are of unlike work.
+    let has_matmuls = |entry: &Entry| entry.result.overlap.is_some() && entry.result.compute.is_some();
+    let is_overlapped = cells.iter().flat_map(|(_, entries)| entries).all(has_matmuls);
+    let cell = |(column, entries)| (column, Cell::new(entries, by_mean, is_overlapped));
+    let mut cells = Vec::from_iter(cells.into_iter().map(cell));
     let Entry { result: example, report, .. } = cells[0].1.entries[0];
     if let [(0, first), rest @ ..] = &mut cells[..] {
         for (_, cell) in rest {
@@ -118,5 +135,5 @@ fn row(mut cells: Vec<(usize, Cell)>) -> Row {
         }
     }
     let cells = cells.into_iter().collect();
-    Row { example, world_size: report.world_size, cells, ranking: Ranking::default() }
+    Row { example, world_size: report.world_size, cells, ranking: Ranking::default(), is_overlapped }
 }

@@ -52,11 +52,11 @@ fn count(
 }
 
 fn winners(comparison: &Comparison) -> Vec<usize> {
-    let winner = |finding: &Finding| match finding.outcome {
-        Outcome::Wins(column) | Outcome::WinsOverall(column) => Some(column),
-        Outcome::Lowest(_) | Outcome::Tie(_) => None,
-    };
-    comparison.findings(&comparison.sweeps[0]).iter().filter_map(winner).collect()
+    let order = Vec::from_iter(comparison.standings().iter().map(|standing| standing.column));
+    let overall = comparison.gaps([[order[1], order[0]]]).into_iter().filter(|each| each.2 == Gap::Clear);
+    let of_cases =
+        comparison.rows.iter().filter(|row| row.gap() == Gap::Clear).map(|row| row.ranking.best[0]);
+    crate::io::text::distinct(of_cases.chain(overall.map(|_| order[0])))
 }
 
 #[test]

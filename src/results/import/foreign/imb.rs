@@ -190,9 +190,10 @@ impl Table {
 /// Reads `3: Error Allreduce,size = 2048,sample #0`, which is about the row to come.
 fn read_complaint(run: &mut Run, line: &Line) {
     if run.wrong.is_empty() {
-        let rank = line.raw.split_once(": Error ").and_then(|(before, _)| {
-            before.rsplit(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
-        });
+        let rank = line
+            .raw
+            .split_once(": Error ")
+            .and_then(|(before, _)| before.rsplit(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
         let wrong = run.fail_check(format!("IMB found an invalid buffer on line {}", line.number));
         run.wrong.push(WrongData { rank, ..wrong });
     }

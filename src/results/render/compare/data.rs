@@ -2,10 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{cells, conclusions, facets, remarks};
+use super::answer::Answer;
+use super::{cells, facets, remarks};
 use crate::io::text::optional;
 use crate::model::KeyField;
-use crate::results::analysis::compare::{Cell, Comparison, Row, Scaling, Sweep, Winner, scaling};
+use crate::results::analysis::compare::{Cell, Comparison, Gap, Row, Scaling, Sweep, Winner, scaling};
 use crate::results::render::grid::Grid;
 
 type Figure = fn(&Cell) -> Option<f64>;
@@ -24,6 +25,11 @@ const FIGURES: &[(&str, Figure)] = &[
     ("percent_of_reference", |cell| cell.percent),
 ];
 
+/// Under overlap, `latency_us` also holds the matmuls.
+fn collective_us(cell: &Cell) -> Option<f64> {
+    cell.figure(|result| result.latency_us.typical())
+}
+
 fn row_fields() -> impl Iterator<Item = KeyField> {
     KeyField::ALL.iter().copied().filter(|field| !matches!(field, KeyField::Backend | KeyField::Device))
 }
@@ -41,7 +47,7 @@ fn value(comparison: &Comparison, row: &Row, field: KeyField) -> Option<String> 
 fn verdict<'a>(comparison: &'a Comparison, row: &Row) -> (Option<&'a str>, &'static str) {
     match row.ranking.winner {
         Winner::Uncontested => (None, "uncontested"),
-        Winner::Tie => (None, "tie"),
+        Winner::Tie => (None, if row.gap() == Gap::Tie { "tie" } else { "undecided" }),
         Winner::Column { column, proven } => {
             (Some(&comparison.columns[column].name), if proven { "interval" } else { "no_interval" })
         }
@@ -72,7 +78,9 @@ pub fn tidy(comparison: &Comparison) -> Grid {
         .numbers("outliers", cells.iter().map(|(.., cell)| cell.latencies.outliers().count()))
         .numbers("disturbed", cells.iter().map(|(.., cell)| cell.disturbed_launches()));
     let message_rates = cells.iter().map(|(.., cell)| optional(cell.figure(|result| result.messages_per_s)));
-    grid.numbers("messages_per_s", message_rates);
+    grid.numbers("messages_per_s", message_rates)
+        .numbers("largest_error", cells.iter().map(|(.., cell)| optional(cell.largest_error())))
+        .numbers("collective_us", cells.iter().map(|(.., cell)| optional(collective_us(cell))));
     grid
 }
 
@@ -80,15 +88,34 @@ pub fn json(comparison: &Comparison) -> Value {
     let columns = comparison.columns.iter().map(|column| {
         let run = &comparison.runs[column.run].name;
         let setup: Value = column.setup.iter().map(|(aspect, value)| (aspect.name(), value.as_str())).collect();
-        json!({"name": column.name, "run": run, "backend": column.backend, "device": column.device, "setup": setup})
+        json!({"name": column.name, "run": run, "backend": column.backend, "device": column.device, "setup": setup, "library": column.library})
     });
     let (facets, scalings) = (facets(comparison), scaling(comparison));
     let remarks = remarks::sections(comparison, &facets)
         .map(|(heading, lines)| (heading.to_lowercase().replace(' ', "_"), json!(lines)));
+    let standings = comparison.standings();
+    let Answer { faults, verdict, next } = Answer::new(comparison, &standings, &scalings);
+    let ranking = standings.iter().map(|each| {
+        let column = &comparison.columns[each.column];
+        json!({
+            "column": column.name, "typical_loss": each.typical_loss, "worst_loss": each.worst_loss,
+            "cases": each.cases, "fastest_or_tied": each.fastest_or_tied, "wrong_data": column.has_wrong_data(),
+        })
+    });
+    let wrong_data = comparison.reports.iter().flat_map(|report| {
+        report.wrong_data.iter().map(|wrong| {
+            let mut members = json!(wrong);
+            members["file"] = json!(report.file);
+            members
+        })
+    });
+    let conclusions = [faults, verdict, next].concat();
     let mut document = json!({
         "format": "collbench-comparison",
         "version": 1,
-        "conclusions": conclusions::sentences(comparison, &facets, &scalings, usize::MAX),
+        "conclusions": conclusions,
+        "wrong_data": Vec::from_iter(wrong_data),
+        "ranking": Vec::from_iter(ranking),
         "ignored": comparison.ignored,
         "varied": comparison.varied,
         "reference": comparison.reference,
@@ -117,6 +144,8 @@ fn case_json(comparison: &Comparison, row: &Row) -> Value {
     let cells = row.cells.iter().map(|(&column, cell)| {
         let mut members = json!({"column": comparison.columns[column].name, "launches": cell.launches()});
         FIGURES.iter().for_each(|(name, figure)| members[name] = json!(figure(cell)));
+        members["largest_error"] = json!(cell.largest_error());
+        members["collective_us"] = json!(collective_us(cell));
         members["paired"] = json!(cell.ratio.map(|ratio| ratio.paired));
         members["outliers_us"] = cell.latencies.outliers().map(|outlier| outlier.value).collect();
         members["disturbed"] = json!(cell.disturbed_launches());

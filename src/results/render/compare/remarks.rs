@@ -2,10 +2,12 @@
 
 use super::{case, cells};
 use crate::io::text;
-use crate::model::{KeyField, Report, grouped};
-use crate::results::analysis::compare::{Aspect, Column, Comparison, KeptApart, Row, Winner, kept_apart};
-use crate::results::render::document::Document;
+use crate::model::{KeyField, Report, Status, Subject, grouped};
+use crate::results::analysis::compare::{
+    Aspect, Column, Comparison, KeptApart, Reference, Row, Run, kept_apart,
+};
 use crate::results::render::facets::Facets;
+use crate::results::render::faults::{Fault, Launches, few};
 use crate::results::render::{report, settings, warnings};
 
 /// Keeps a thousand launches from printing a thousand remarks.
@@ -15,13 +17,13 @@ pub fn limited(lines: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut lines = text::distinct(lines);
     if lines.len() > MOST_LINES {
         let more = lines.drain(MOST_LINES..).count();
-        lines.push(format!("and {more} more; `collbench show` prints each launch in full"));
+        lines.push(format!("and {more} more; `collbench show --details` prints each launch in full"));
     }
     lines
 }
 
 /// What each column is, and what `--ignore` joined.
-pub fn summary(comparison: &Comparison) -> Vec<String> {
+pub fn columns(comparison: &Comparison) -> Vec<String> {
     let describe = |column: &Column| {
         let code = column.setup.get(&Aspect::Library).map_or(column.backend, String::as_str);
         let via = text::optional(column.setup.get(&Aspect::Via).map(|command| format!(" via {command}")));
@@ -35,9 +37,6 @@ pub fn summary(comparison: &Comparison) -> Vec<String> {
         let each = if names.len() > 1 { " each" } else { "" };
         format!("{}: {description}{each}{via}", text::without_repeated_setting(names).join(", "))
     }));
-    if comparison.varied.contains(&KeyField::Statistic) {
-        lines.push("Some variants have no percentiles, so means are compared.".to_owned());
-    }
     lines.extend(ignored(comparison));
     lines
 }
@@ -62,33 +61,128 @@ fn ignored(comparison: &Comparison) -> Vec<String> {
     text::distinct(comparison.ignored.iter().copied()).into_iter().map(line).collect()
 }
 
-/// How to read the tables.
-pub fn legend(comparison: &Comparison) -> Vec<&'static str> {
-    let cells = || comparison.rows.iter().flat_map(|row| row.cells.values());
-    let winners = || comparison.rows.iter().map(|row| row.ranking.winner);
-    let lines = [
-        (
-            cells().any(|cell| cell.launches() > 1),
-            "Figures are geometric means over launches, without outliers.",
-        ),
-        (
-            cells().any(|cell| cell.ratio.is_some_and(|ratio| ratio.interval().is_some())),
-            "In brackets is a factor's own 95% interval. A winner needs more, since many cases are tested.",
-        ),
-        (
-            winners().any(|winner| winner == Winner::Tie),
-            "A tie lists the columns that cannot be told from the fastest. The others lose.",
-        ),
-        (
-            winners().any(|winner| matches!(winner, Winner::Column { proven: false, .. })),
-            "* Lowest, but one launch gives no interval, so this may be noise. Use --repeat and compare folders.",
-        ),
+/// What the figures rest on, and each reason to doubt them in a line.
+pub fn caveats(comparison: &Comparison, is_ranked: bool) -> Vec<String> {
+    let Comparison { columns, rows, reports, varied, .. } = comparison;
+    let mut lines = Vec::new();
+    let counts = || columns.iter().map(|column| column.launches.len());
+    if let Some((least, most)) = counts().min().zip(counts().max()).filter(|_| is_ranked) {
+        let from = if least < most { format!("{least} to ") } else { String::new() };
+        lines.push(format!(
+            "From {from}{} of each. A loss is the time over that of the fastest.",
+            text::count(most, "launch")
+        ));
+    }
+    let ignored = comparison.ignored.iter().map(ToString::to_string);
+    lines.extend(
+        (ignored.len() > 0).then(|| format!("Cases that differ in {} were joined.", text::list(ignored))),
+    );
+    if varied.contains(&KeyField::Statistic) {
+        lines.push("Some variants have no percentiles, so means are compared.".to_owned());
+    }
+    if varied.contains(&KeyField::Pattern) && rows.iter().any(|row| row.example.collective == Subject::Step) {
+        lines.push(
+            "These steps make different calls. Check that each handles the same number of tokens.".to_owned(),
+        );
+    }
+    let alone = rows.iter().filter(|row| !row.is_contested()).count();
+    if is_ranked && alone > 0 {
+        let why = kept_apart(comparison).first().map(|apart| format!(": {}", why_apart(comparison, apart)));
+        lines.push(format!(
+            "Not ranked, for want of a rival: {}{}.",
+            text::count(alone, "case"),
+            text::optional(why)
+        ));
+    }
+    lines.extend(
+        beaten_reference(comparison)
+            .filter(|_| matches!(comparison.reference, Some(Reference::LinkGbPerS(_)))),
+    );
+    lines.extend(reports.iter().find_map(|report| report::injected_delay(report)));
+    let idle =
+        comparison.without_results().into_iter().filter(|run| run.launches[0].status == Status::Complete);
+    lines.extend(
+        Some(few(idle.map(|run| run.name)))
+            .filter(|names| !names.is_empty())
+            .map(|names| format!("No results from {names}.")),
+    );
+    if let Some(first) = reports.iter().find(|report| !report.warnings.is_empty()) {
+        let warned = reports.iter().filter(|report| !report.warnings.is_empty()).count();
+        let name = if warned < reports.len() {
+            format!(" for {}", Launches::new(reports).name(first))
+        } else {
+            String::new()
+        };
+        lines.push(format!("Warning{name}: {}", first.warnings[0]));
+    }
+
+    let cells = cells(comparison);
+    let launches = |numbers: Vec<usize>| text::distinct(numbers).len();
+    let outliers = launches(
+        cells.iter().flat_map(|(.., cell)| cell.latencies.outliers()).map(|each| each.launch).collect(),
+    );
+    let entries = || cells.iter().flat_map(|(.., cell)| &cell.entries);
+    let disturbed =
+        launches(entries().filter(|entry| entry.result.disturbed).map(|entry| entry.launch).collect());
+    let warned = launches(
+        entries()
+            .filter(|each| {
+                !each.result.disturbed && !each.result.warnings.is_empty() || each.report.warnings.len() > 1
+            })
+            .map(|entry| entry.launch)
+            .collect(),
+    );
+    let skipping = reports.iter().filter(|report| !report.skipped.is_empty()).count();
+    let doubts = [
+        (outliers, "had outliers, which are left out"),
+        (disturbed, "had disturbed cases"),
+        (warned, "had further warnings"),
+        (skipping, "skipped cases"),
+        (comparison.copies, "only copied another"),
     ];
-    lines.into_iter().filter_map(|(applies, line)| applies.then_some(line)).collect()
+    let doubts = Vec::from_iter(
+        doubts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")),
+    );
+    lines.extend(
+        (!doubts.is_empty())
+            .then(|| format!("Of {}, {}.", text::count(reports.len(), "launch"), doubts.join("; "))),
+    );
+    lines
+}
+
+fn beaten_reference(comparison: &Comparison) -> Option<String> {
+    let over =
+        cells(comparison).into_iter().filter_map(|(_, column, cell)| Some((cell.over_reference?, column)));
+    let (factors, columns): (Vec<f64>, Vec<usize>) = over.unzip();
+    let factor = text::factor(factors.into_iter().reduce(f64::max)?);
+    let names = few(columns.into_iter().map(|column| comparison.columns[column].name.clone()));
+    Some(match comparison.reference.as_ref()? {
+        Reference::Column(name) => {
+            format!(
+                "The reference, {name}, is beaten by {names}, by up to {factor}×. There, shares are of the fastest."
+            )
+        }
+        link => format!(
+            "{} is exceeded by {names}, by up to {factor}×, so that link is not what bounds them.",
+            link.name()
+        ),
+    })
+}
+
+/// Says why each variant that has no results has none.
+pub fn without_results(comparison: &Comparison) -> Vec<String> {
+    let line = |Run { name, launches, .. }: &Run| {
+        let skipped =
+            || report::skipped(&launches[0].skipped).into_iter().next().map(|why| format!("Skipped {why}"));
+        let cause = report::ending(launches[0]).or_else(skipped).unwrap_or_default();
+        let line = format!("{name} gave no results in {}. {cause}", text::count(launches.len(), "launch"));
+        format!("{}.", line.trim_end_matches([' ', '.']))
+    };
+    comparison.without_results().iter().map(line).collect()
 }
 
 /// The remarks, under their headings.
-pub fn sections(comparison: &Comparison, facets: &Facets) -> [(&'static str, Vec<String>); 8] {
+pub fn sections(comparison: &Comparison, facets: &Facets) -> [(&'static str, Vec<String>); 9] {
     let (variants, failed) = (comparison.variants(), comparison.without_results());
     let runs = variants.iter().chain(&failed);
     let launches = runs.flat_map(|run| run.launches.iter().map(|&report| (run.name.as_str(), report)));
@@ -101,13 +195,15 @@ pub fn sections(comparison: &Comparison, facets: &Facets) -> [(&'static str, Vec
         limited(grouped(lines).into_iter().map(|(line, names)| format!("{}: {line}", text::some_of(names))))
     };
     let mut doubts = pooling(comparison, facets);
+    doubts.extend(beaten_reference(comparison));
     doubts.extend(of_launches(&|report| {
         Vec::from_iter(report::ending(report).into_iter().chain(report::injected_delay(report)))
     }));
     doubts.extend(limited(warnings::once(&launches)));
     [
-        ("Kept apart", unjoined(comparison)),
-        ("Outliers", limited(outliers(comparison, facets, 1.0))),
+        ("No results", limited(without_results(comparison))),
+        ("Kept apart", limited(kept_apart(comparison).iter().map(|apart| why_apart(comparison, apart)))),
+        ("Outliers", outliers(comparison, facets)),
         ("Disturbed", limited(disturbed(comparison, facets))),
         ("Settings that differ", limited(settings::differences(&variants))),
         ("Imported", of_launches(&|report| Vec::from_iter(report::provenance(report)))),
@@ -117,15 +213,62 @@ pub fn sections(comparison: &Comparison, facets: &Facets) -> [(&'static str, Vec
     ]
 }
 
-/// As in `mpi: launch 2 of 5 (id 3f2a)`.
-fn launch_name(column: &Column, launch: usize) -> String {
-    let place = column.launches.partition_point(|&(number, _)| number < launch);
-    let id = column.launches[place].1.launch_id.as_ref().map(|id| format!(" (id {id})"));
-    format!("{}: launch {} of {}{}", column.name, place + 1, column.launches.len(), text::optional(id))
+fn hosts(report: &Report) -> Vec<&str> {
+    text::distinct(report.ranks.iter().map(|rank| rank.host.as_str()))
+}
+
+fn report_of<'a>(column: &Column<'a>, launch: usize) -> &'a Report {
+    column.launches[column.launches.partition_point(|&(number, _)| number < launch)].1
+}
+
+/// As in `a.log on elm, oak`.
+fn with_hosts(launches: &Launches, report: &Report) -> String {
+    match few(hosts(report).into_iter().map(str::to_owned)) {
+        hosts if hosts.is_empty() => launches.name(report),
+        hosts => format!("{} on {hosts}", launches.name(report)),
+    }
+}
+
+/// Where a column's launches ran on different hosts, one that is slow at the largest size is no noise.
+pub fn slow_hosts(comparison: &Comparison, launches: &Launches) -> Option<Fault> {
+    let mut slow = Vec::new();
+    for row in comparison.sweeps.iter().filter_map(|sweep| comparison.rows_of(sweep).last()) {
+        for (&column, cell) in &row.cells {
+            let has_moved =
+                cell.entries.iter().any(|entry| hosts(entry.report) != hosts(cell.entries[0].report));
+            let factors = cell
+                .latencies
+                .outliers()
+                .filter_map(|each| Some((each.value / cell.latency_us?, each.launch)));
+            let factors = factors.filter(|&(factor, _)| has_moved && factor > 1.0);
+            slow.extend(
+                factors
+                    .map(|(factor, launch)| (factor, launch, report_of(&comparison.columns[column], launch))),
+            );
+        }
+    }
+    slow.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let worst = text::factor(slow.first()?.0);
+    let reports = Vec::from_iter(
+        grouped(slow.iter().map(|&(_, launch, report)| (launch, report))).into_values().map(|same| same[0]),
+    );
+    let by_host = grouped(reports.iter().flat_map(|report| hosts(report)).map(|host| (host, ())));
+    let by_host = by_host.sorted_by(|_, a, _, b| b.len().cmp(&a.len())).filter(|(_, all)| all.len() > 1);
+    let common = Vec::from_iter(by_host.take(3).map(|(host, all)| format!("{host} is in {}", all.len())));
+    let common =
+        if common.is_empty() { String::new() } else { format!(" Of these, {}.", text::list(common)) };
+    let share = launches.share(reports.len());
+    let names = few(reports.iter().map(|report| with_hosts(launches, report)));
+    Some(Fault {
+        brief: format!("{share} ran slowly"),
+        sentence: format!(
+            "SLOW: {share} took up to {worst}× as long as on other hosts, and are left out as outliers: {names}.{common}"
+        ),
+    })
 }
 
 /// One line per column and launch, with its worst case. The worst launch comes first.
-pub fn outliers(comparison: &Comparison, facets: &Facets, least_factor: f64) -> Vec<String> {
+fn outliers(comparison: &Comparison, facets: &Facets) -> Vec<String> {
     let found = cells(comparison).into_iter().flat_map(|(row, column, cell)| {
         cell.latencies.outliers().filter_map(move |outlier| {
             let typical = cell.latency_us?;
@@ -133,72 +276,58 @@ pub fn outliers(comparison: &Comparison, facets: &Facets, least_factor: f64) -> 
             Some((distance, (column, outlier.launch), (row, outlier.value, typical)))
         })
     });
-    let mut found: Vec<_> = found.filter(|(distance, ..)| *distance >= least_factor.ln()).collect();
+    let mut found: Vec<_> = found.collect();
     found.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let launches = Launches::new(&comparison.reports);
     let line = |((column, launch), cases): ((usize, usize), Vec<_>)| {
-        let (row, us, typical): (&Row, f64, f64) = cases[0];
-        let extent = if cases.len() > 1 { format!(" in {} cases", cases.len()) } else { String::new() };
+        let (column, (row, us, typical)): (_, (&Row, f64, f64)) = (&comparison.columns[column], cases[0]);
         format!(
-            "{} is an outlier{extent}, with {} µs against {} µs for {}",
-            launch_name(&comparison.columns[column], launch),
-            text::figure(us),
-            text::figure(typical),
+            "{} in {}: {}, such as {}, with {} against {}",
+            column.name,
+            with_hosts(&launches, report_of(column, launch)),
+            text::count(cases.len(), "case"),
             facets.case_name(case(row)),
+            text::time(us),
+            text::time(typical),
         )
     };
     grouped(found.into_iter().map(|(_, launch, case)| (launch, case))).into_iter().map(line).collect()
 }
 
-/// One line per column and launch.
-pub fn disturbed(comparison: &Comparison, facets: &Facets) -> Vec<String> {
+/// One line per column.
+fn disturbed(comparison: &Comparison, facets: &Facets) -> Vec<String> {
     let found = cells(comparison).into_iter().flat_map(|(row, column, cell)| {
         let entries = cell.entries.iter().filter(|entry| entry.result.disturbed);
-        entries.map(move |entry| ((column, entry.launch), row))
+        entries.map(move |entry| (column, (entry.report, row)))
     });
-    let line = |((column, launch), rows): ((usize, usize), Vec<&Row>)| {
-        let (name, example) =
-            (launch_name(&comparison.columns[column], launch), facets.case_name(case(rows[0])));
-        match rows.len() {
-            1 => format!("{name} was disturbed in {example}"),
-            cases => format!("{name} was disturbed in {cases} cases, such as {example}"),
-        }
+    let launches = Launches::new(&comparison.reports);
+    let line = |(column, found): (usize, Vec<(&Report, &Row)>)| {
+        let names = few(found.iter().map(|(report, _)| launches.name(report)));
+        let cases = few(found.iter().map(|(_, row)| facets.case_name(case(row))));
+        format!("{} in {names}: {cases}", comparison.columns[column].name)
     };
     grouped(found).into_iter().map(line).collect()
 }
 
-pub fn add(comparison: &Comparison, facets: &Facets, document: &mut Document) {
-    for (heading, lines) in sections(comparison, facets) {
-        document.section(heading, lines);
-    }
+/// The columns of the two rows.
+pub fn sides(comparison: &Comparison, apart: &KeptApart) -> [String; 2] {
+    apart
+        .example
+        .map(|row| few(comparison.rows[row].cells.keys().map(|&at| comparison.columns[at].name.clone())))
 }
 
-fn unjoined(comparison: &Comparison) -> Vec<String> {
-    let lines = limited(kept_apart(comparison).iter().map(|apart| explain(comparison, apart)));
-    if lines.is_empty()
-        && comparison.columns.len() > 1
-        && comparison.rows.iter().all(|row| row.cells.len() == 1)
-    {
-        return vec!["No two columns measured the same collective at the same size.".to_owned()];
-    }
-    lines
-}
-
-fn explain(comparison: &Comparison, apart: &KeptApart) -> String {
-    let rows = apart.example.map(|row| &comparison.rows[row]);
+pub fn why_apart(comparison: &Comparison, apart: &KeptApart) -> String {
     let differences = apart.fields.iter().map(|field| {
-        let [a, b] =
-            rows.map(|row| field.of(row.example, row.world_size).unwrap_or_else(|| "none".to_owned()));
-        format!("{field} ({a} against {b})")
+        let rows = apart.example.map(|row| &comparison.rows[row]);
+        match rows.map(|row| field.of(row.example, row.world_size).unwrap_or_else(|| "none".to_owned())) {
+            // It may be a digest, which tells a reader nothing.
+            _ if *field == KeyField::Pattern => field.to_string(),
+            [a, b] => format!("{field} ({a} against {b})"),
+        }
     });
-    let names = |row: &Row| text::some_of(row.cells.keys().map(|&column| &comparison.columns[column].name));
-    let [a, b] = rows.map(names);
-    let fields: Vec<_> = apart.fields.iter().map(|field| field.name()).collect();
-    format!(
-        "{a} and {b} differ in {}; --ignore {} would join them ({})",
-        differences.collect::<Vec<_>>().join(", "),
-        fields.join(","),
-        text::count(apart.cases, "row"),
-    )
+    let [a, b] = sides(comparison, apart);
+    let fields = Vec::from_iter(apart.fields.iter().map(|field| field.name())).join(",");
+    format!("{a} and {b} differ in {}; --ignore {fields} would join them", text::list(differences))
 }
 
 /// Warns of copies, and of cells with several results of one launch.

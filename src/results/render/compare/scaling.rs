@@ -6,6 +6,7 @@ use crate::model::{KeyField, grouped};
 use crate::results::analysis::compare::{Comparison, Scaling};
 use crate::results::render::document::Document;
 use crate::results::render::facets::{Case, Facets};
+use crate::results::render::faults::few;
 use crate::results::render::grid::{Grid, Role};
 
 pub fn facets(comparison: &Comparison) -> Facets {
@@ -17,54 +18,59 @@ pub fn first_case<'a>(scaling: &Scaling<'a>) -> Case<'a> {
     case(scaling.points[0].row)
 }
 
-pub fn percent(share: f64) -> String {
-    format!("{:.0}%", 100.0 * share)
-}
-
 pub fn speed_name(scaling: &Scaling) -> &'static str {
     if scaling.by_bandwidth { "bus bandwidth" } else { "speed" }
 }
 
-/// The anomalous rank counts, and then how the largest size of each sweep scales.
-pub fn sentences(comparison: &Comparison, scalings: &[Scaling]) -> Vec<String> {
-    let facets = facets(comparison);
-    let series =
-        grouped(scalings.iter().map(|each| ((facets.sweep_name(first_case(each)), &each.name), each)));
-    let (mut anomalies, mut efficiencies) = (Vec::new(), Vec::new());
-    for ((sweep, name), mut sizes) in series {
-        sizes.sort_by_key(|scaling| first_case(scaling).0.bytes);
-        let size = |scaling: &Scaling| facets.size(first_case(scaling).0.bytes);
-        let anomalous = |scaling: &Scaling| {
-            Vec::from_iter(
-                scaling.points.iter().filter_map(|point| point.anomaly.map(|_| point.row.world_size)),
-            )
-        };
-        for (counts, sizes) in grouped(sizes.iter().map(|&scaling| (anomalous(scaling), scaling))) {
-            let points = || sizes.iter().flat_map(|scaling| &scaling.points).filter(|p| p.anomaly.is_some());
-            let shares =
-                [f64::min, f64::max].map(|pick| points().filter_map(|point| point.anomaly).reduce(pick));
-            let [Some(least), Some(most)] = shares else { continue };
-            anomalies.push(format!(
-                "{sweep}, {}: {name} is anomalous on {} ranks, with {} of the {} that the other counts suggest{}.",
-                text::list(sizes.iter().map(|scaling| size(scaling))),
-                text::list(counts),
-                text::distinct([least, most].map(percent)).join(" to "),
-                speed_name(sizes[0]),
-                if points().any(|point| point.cell.launches() == 1) { " (from one launch)" } else { "" },
-            ));
-        }
-        let largest = sizes[sizes.len() - 1];
-        let (first, last) = (&largest.points[0], &largest.points[largest.points.len() - 1]);
-        efficiencies.push(format!(
-            "{sweep}, {}: on {}, {name} has {} of its {} on {}.",
-            size(largest),
-            text::count(last.row.world_size, "rank"),
-            percent(last.efficiency),
-            speed_name(largest),
-            text::count(first.row.world_size, "rank"),
-        ));
+/// For each sweep, how its largest size scales in each column. The sweep that falls furthest comes first.
+fn largest_sizes<'a>(comparison: &Comparison, scalings: &'a [Scaling<'a>]) -> Vec<Vec<&'a Scaling<'a>>> {
+    let facets = facets_without(comparison, &[KeyField::WorldSize, KeyField::Placement]);
+    let size = |scaling: &Scaling| first_case(scaling).0.requested_bytes;
+    let mut sweeps = Vec::from_iter(
+        grouped(scalings.iter().map(|each| (facets.sweep_name(first_case(each)), each))).into_values(),
+    );
+    for sweep in &mut sweeps {
+        let largest = sweep.iter().map(|scaling| size(scaling)).max();
+        sweep.retain(|scaling| Some(size(scaling)) == largest);
+        sweep.sort_by(|a, b| kept(a).total_cmp(&kept(b)));
+        // Of a column's two placements, the worse one stands for both.
+        *sweep =
+            grouped(sweep.iter().map(|&each| (&each.name, each))).into_values().map(|same| same[0]).collect();
     }
-    [anomalies, efficiencies].concat()
+    sweeps.sort_by(|a, b| kept(a[0]).total_cmp(&kept(b[0])));
+    sweeps
+}
+
+/// The largest job's speed over the smallest's.
+fn kept(scaling: &Scaling) -> f64 {
+    scaling.points[scaling.points.len() - 1].efficiency
+}
+
+pub fn sentences(comparison: &Comparison, scalings: &[Scaling]) -> Vec<String> {
+    let facets = facets_without(comparison, &[KeyField::WorldSize, KeyField::Placement]);
+    let ends = |scaling: &Scaling| [0, scaling.points.len() - 1].map(|at| scaling.points[at].row.world_size);
+    let sentence = |sweep: Vec<&Scaling>| {
+        let [from, to] = ends(sweep[0]);
+        let alike = sweep.iter().filter(|each| ends(each) == [from, to]);
+        let shares = few(alike.map(|each| format!("{} {}", each.name, text::percent(kept(each)))));
+        let (case, speed) = (facets.case_name(first_case(sweep[0])), speed_name(sweep[0]));
+        format!("{case}, {speed} on {to} ranks against {from}: {shares}.")
+    };
+    largest_sizes(comparison, scalings).into_iter().map(sentence).collect()
+}
+
+/// A dip at some numbers of ranks is usually a library's poor choice of algorithm.
+pub fn advice(comparison: &Comparison, scalings: &[Scaling]) -> Option<String> {
+    let dips = |scaling: &Scaling| {
+        Vec::from_iter(scaling.points.iter().filter_map(|point| point.anomaly.map(|_| point.row.world_size)))
+    };
+    let scaling =
+        largest_sizes(comparison, scalings).into_iter().flatten().find(|each| !dips(each).is_empty())?;
+    let (name, collective, ranks) =
+        (&scaling.name, &first_case(scaling).0.collective, text::list(dips(scaling)));
+    Some(format!(
+        "{name} dips in {collective} on {ranks} ranks. `collbench tune` looks for a better algorithm there."
+    ))
 }
 
 /// One row per case and column, with the rank counts across.
@@ -76,7 +82,7 @@ pub fn add_tables(document: &mut Document, comparison: &Comparison, scalings: &[
         counts.sort_unstable();
         let mut grid = Grid::default();
         facets.add_columns(&mut grid, &Vec::from_iter(scalings.iter().map(|scaling| first_case(scaling))));
-        grid.words("column", scalings.iter().map(|scaling| &scaling.name)).role(Role::Key);
+        grid.words("name", scalings.iter().map(|scaling| &scaling.name)).role(Role::Key);
         for ranks in counts {
             let cell = |scaling: &&Scaling| {
                 let point = scaling.points.iter().find(|point| point.row.world_size == ranks)?;
@@ -85,7 +91,7 @@ pub fn add_tables(document: &mut Document, comparison: &Comparison, scalings: &[
                     false => text::time(point.cell.latency_us?),
                 };
                 let mark = if point.anomaly.is_some() { "! " } else { "" };
-                Some(format!("{mark}{figure} {:>6}", format!("({})", percent(point.efficiency))))
+                Some(format!("{mark}{figure} {:>6}", format!("({})", text::percent(point.efficiency))))
             };
             grid.numbers(&text::count(ranks, "rank"), scalings.iter().map(cell).map(text::optional));
         }

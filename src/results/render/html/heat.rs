@@ -40,9 +40,17 @@ pub fn map(comparison: &Comparison, facets: &Facets, column: usize) -> Option<He
     let rows: Vec<_> = rows.filter(|(_, means)| means.len() > 1).collect();
     let ranks = rows.iter().map(|(_, means)| means.len()).max()?;
     let per_cell = ranks.div_ceil(MOST_CELLS);
-    let span = |first: usize| match (first + per_cell).min(ranks) - 1 {
-        last if last > first => format!("{first}–{last}"),
-        _ => first.to_string(),
+    let hosts = &comparison.columns[column]
+        .launches
+        .iter()
+        .map(|(_, report)| &report.ranks)
+        .max_by_key(|all| all.len())?;
+    let span = |first: usize| {
+        let last = (first + per_cell).min(ranks) - 1;
+        let ends = text::distinct([first, last]);
+        let hosts = text::distinct(ends.iter().filter_map(|&rank| Some(hosts.get(rank)?.host.as_str())));
+        let numbers = Vec::from_iter(ends.iter().map(usize::to_string));
+        text::plain(format!("{} {}", numbers.join("–"), hosts.join("–")).trim_end())
     };
     let row = |(row, means): &(&Row, Vec<f64>)| HeatRow {
         case: text::plain(&facets.case_name(case(row))),

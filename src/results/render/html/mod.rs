@@ -12,7 +12,7 @@ use palette::Palette;
 use plots::{Bar, Plots, Quantity};
 use serde::Serialize;
 
-use super::compare::{case, facets, scaling};
+use super::compare::{case, facets, measure, scaling};
 use super::diagnosis::heat::{self as pairs, PairMap};
 use super::document::Page;
 use super::facets::Facets;
@@ -21,8 +21,6 @@ use crate::io::text;
 use crate::model::grouped;
 use crate::results::analysis::compare::{self, Comparison, Run, Sweep};
 
-/// Longer parts of the page start folded.
-const MOST_UNFOLDED: usize = 24;
 /// The table of settings has room for this many runs.
 const MOST_RUNS: usize = 10;
 
@@ -38,7 +36,6 @@ struct Context<'a> {
     has_bands: bool,
     most_histograms: usize,
     most_large: usize,
-    most_unfolded: usize,
     cases: usize,
     sweeps: Vec<Panel>,
     scalings: Vec<Panel>,
@@ -95,11 +92,11 @@ pub fn render(title: &str, page: &Page, comparison: &Comparison) -> String {
             text::count(launches().count(), "launch"),
         ],
         palette: &palette,
-        headline: headline(&plots, &facets, &scalings),
+        // A soak has its timeline instead.
+        headline: headline(&plots, &facets, &scalings).filter(|_| !page.table.has_charts()),
         has_bands: rows.iter().flat_map(|row| row.cells.values()).any(|cell| cell.launches() > 1),
         most_histograms: plots::MOST_HISTOGRAMS,
         most_large: plots::MOST_LARGE,
-        most_unfolded: MOST_UNFOLDED,
         cases: rows.len(),
         sweeps: panels(comparison.sweeps.iter().flat_map(|sweep| against_size(&plots, &facets, sweep))),
         scalings,
@@ -127,7 +124,7 @@ fn panels(charts: impl Iterator<Item = (String, Chart)>) -> Vec<Panel> {
 
 fn against_size(plots: &Plots, facets: &Facets, sweep: &Sweep) -> Vec<(String, Chart)> {
     let first = &plots.comparison.rows[sweep.rows.start];
-    let latency = format!("Latency ({})", plots.comparison.statistic(first));
+    let latency = measure(plots.comparison, [first]);
     let charts = [(Quantity::Latency, latency), (Quantity::Bandwidth, "Bus bandwidth".to_owned())];
     let charts =
         charts.into_iter().filter_map(|(quantity, title)| plots.against_size(sweep, quantity, title));
@@ -166,7 +163,7 @@ fn headline(plots: &Plots, facets: &Facets, scalings: &[Panel]) -> Option<Headli
     };
     let title = text::plain(&format!("{}: {subject}", facets.sweep_name(case(last))));
     let bars = || {
-        let title = text::plain(&format!("{}: latency (shorter is better)", facets.case_name(case(last))));
+        let title = text::plain(&format!("{}: time (shorter is better)", facets.case_name(case(last))));
         is_contested.then(|| Headline::Bars { title, bars: plots.bars(last) })
     };
     plots.against_size(sweep, quantity, title).map(|chart| Headline::Sizes { chart }).or_else(bars)

@@ -9,7 +9,7 @@ use super::palette::{GREY, Palette};
 use crate::io::text;
 use crate::model::LatencyHistogram;
 use crate::results::analysis::compare::{Cell, Comparison, Row, Scaling, Sweep, Winner};
-use crate::results::render::compare::{describe_cliff, scaling};
+use crate::results::render::compare::describe_cliff;
 
 const LARGE: (f64, f64) = (560.0, 310.0);
 const SMALL: (f64, f64) = (370.0, 210.0);
@@ -116,7 +116,7 @@ impl Plots<'_> {
         let line = |scaling: &&Scaling| {
             let steps = scaling.points.iter().filter_map(|point| {
                 let (ranks, us) = (point.row.world_size, point.cell.latency_us?);
-                let tip = format!("{}, {ranks} ranks: {}", scaling.name, scaling::percent(point.efficiency));
+                let tip = format!("{}, {ranks} ranks: {}", scaling.name, text::percent(point.efficiency));
                 Step::new(ranks as f64, point.cell, |other| 100.0 * point.efficiency * us / other, tip)
             });
             (scaling.column, steps.collect())
