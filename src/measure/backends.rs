@@ -65,7 +65,7 @@ impl OpenBackend {
         #[rustfmt::skip]
         let Tuning {
             cuda_graph, pages,
-            // These are read from the config, and `compare::SETUP_FLAGS` keeps their values apart.
+            // These are read from the config, and `setup::SETUP_FLAGS` keeps their values apart.
             algorithm: _, shared_buffers: _, register: _, graph_calls: _, aggregate: _,
             // These show in the result's buffers and clock, and in the backend's list of GPUs.
             rewrites_inputs: _, blocking: _, gpus: _,

@@ -57,7 +57,7 @@ impl Method {
         #[rustfmt::skip]
         let Self {
             timing, buffers, like: Likeness { like, .. }, length,
-            // These are read from the config, and `compare::SETUP_FLAGS` keeps their values apart.
+            // These are read from the config, and `setup::SETUP_FLAGS` keeps their values apart.
             longest_burst: _, tolerance: _, inject_delay: _,
             // Results that differ only in these are repeats of one measurement.
             warmup: _, validate: _, samples: _,

@@ -60,7 +60,8 @@ pub fn launches(loaded: Vec<Loaded>, turn: Option<usize>) -> Vec<Launch> {
         reports.into_iter().map(move |mut report| {
             // Another tool's id is a hash of its output, which two launches that the gate started may share.
             report.launch_id.take_if(|_| turn.is_some() && report.source.is_some());
-            Launch { report, origin: path.display().to_string(), turn }
+            let origin = report.file.clone().unwrap_or_else(|| path.display().to_string());
+            Launch { report, origin, turn }
         })
     };
     loaded.into_iter().flat_map(of_path).collect()

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use crate::support::reports::assert_shows;
 use crate::support::{BINARY, Outcome, collbench, run};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -88,7 +89,7 @@ fn a_case_that_both_sides_skipped_is_listed() {
     }
     assert!(
         sides
-            .gate("")
+            .gate("--details")
             .expect_code(0)
             .stdout
             .contains("the candidate skipped tcp, 1 case (reduce): no kernel")
@@ -100,7 +101,8 @@ fn each_case_gets_its_verdict_by_metric_and_threshold() {
     let sides = Sides::new(10, &[1.0, 1.3, 0.7, 1.03]);
     assert_eq!(sides.verdicts("", 1), "unchanged regressed improved unchanged");
     assert_eq!(sides.verdicts("--metric busbw", 1), "unchanged regressed improved unchanged");
-    assert_eq!(sides.verdicts("--threshold 2%", 1), "unchanged regressed improved regressed");
+    assert_eq!(sides.verdicts("--threshold 2%", 1), "unchanged regressed improved inconclusive");
+    assert_eq!(sides.verdicts("--threshold 2% --drift 0", 1), "unchanged regressed improved regressed");
     assert_eq!(sides.verdicts("--threshold 50", 0), "unchanged unchanged unchanged unchanged");
     assert_eq!(sides.verdicts("--metric p99", 0), "unchanged unchanged unchanged unchanged");
     sides.gate("--metric p95").expect_code(2).expect_message("no baseline result has a p95");
@@ -123,19 +125,132 @@ fn pairing_sees_through_drift_that_leaves_unpaired_launches_inconclusive() {
         })
     };
     assert_eq!(drifting(true).verdicts("", 1), "regressed");
-    assert_eq!(drifting(false).verdicts("", 0), "inconclusive");
+    assert_eq!(drifting(false).verdicts("", 5), "inconclusive");
     assert_eq!(drifting(false).verdicts("--strict", 1), "inconclusive");
 }
 
 #[test]
-fn too_few_launches_is_an_error_that_copies_do_not_cure() {
-    Sides::new(5, &[2.0; 3]).gate("").expect_code(2).expect_message("at least 6 are needed");
+fn too_few_launches_give_no_verdict_and_copies_do_not_cure_that() {
+    assert_shows(&Sides::new(5, &[2.0; 3]).gate("").expect_code(5).stdout, &["at least 6 are needed"]);
     assert_eq!(Sides::new(6, &[2.0; 3]).verdicts("", 1), "regressed regressed regressed");
-    let sides = Sides::new(3, &[2.0]);
-    sides
-        .gate("--baseline old old --candidate new new")
-        .expect_code(2)
-        .expect_message("copies of a launch count once");
+    let copied = Sides::new(3, &[2.0]).gate("--baseline old old --candidate new new --strict --format csv");
+    copied.expect_code(5).expect_message("copies of a launch count once");
+}
+
+#[test]
+fn a_doubled_time_that_noise_leaves_unproven_has_no_verdict() {
+    let figures = [[110.0, 111.0, 112.0, 113.0, 230.0], [220.0, 221.0, 222.0, 223.0, 224.0]];
+    let sides = Sides::from(5, |is_new, at| {
+        (at + 5 * usize::from(is_new), vec![(8, figures[usize::from(is_new)][at])])
+    });
+    let table = sides.gate("--junit gate.xml").expect_code(5).stdout;
+    assert!(
+        table.starts_with("Gate has no verdict: 1 case looked slower") && !table.contains("passed"),
+        "{table}"
+    );
+    assert!(std::fs::read_to_string(sides.0.path().join("gate.xml")).unwrap().contains(r#"errors="1""#));
+    let gate = data(sides.gate("--format json"));
+    assert_eq!((&gate["passed"], &gate["outcome"]), (&json!(false), &json!("no_verdict")));
+}
+
+#[test]
+fn passed_is_said_only_of_what_was_shown() {
+    let spread = |step: f64| {
+        Sides::from(8, move |is_new, at| {
+            (at + 8 * usize::from(is_new), vec![(8, 100.0 * step.powi(at as i32))])
+        })
+    };
+    assert!(spread(1.001).gate("").expect_code(0).stdout.starts_with("Gate passed: 1 unchanged"));
+    let undecided = spread(1.03).gate("").expect_code(0).stdout;
+    assert_shows(&undecided, &["Gate found no regression: 1 undecided", "is ruled out, but not one of 5%"]);
+    assert_shows(&spread(1.3).gate("").expect_code(5).stdout, &["noise could hide a slowdown of"]);
+}
+
+#[test]
+fn a_launch_on_both_sides_is_refused() {
+    let sides = Sides::new(6, &[2.0]);
+    let gate = |sides_flags: &str| run(collbench(&format!("gate {sides_flags}")).current_dir(&sides.0));
+    gate("--baseline old --candidate old").expect_code(2).expect_message("both hold the launch in old/");
+    gate("--baseline old new/0.json --candidate ./new").expect_code(2).expect_message("both hold");
+    sides.edit("old", |report| report["launch_id"] = Value::Null);
+    gate("--baseline old --candidate old").expect_code(2).expect_message("both hold");
+}
+
+#[test]
+fn separate_batches_allow_for_drift_and_claim_no_rate() {
+    let sides = Sides::new(10, &[1.15]);
+    let table = sides.gate("--details").expect_code(5).stdout;
+    assert!(table.contains("drift between two batches") && !table.contains("false alarms"), "{table}");
+    assert_eq!(data(sides.gate("--format json"))["false_alarm_rate"], Value::Null);
+    assert_eq!(sides.verdicts("--drift 5%", 1), "regressed");
+    sides.edit("old", |report| report["results"][0]["started_unix_ms"] = json!(2 * number(report)));
+    sides.edit("new", |report| report["results"][0]["started_unix_ms"] = json!(2 * number(report) + 1));
+    assert_eq!(data(sides.gate("--format json").expect_code(1))["false_alarm_rate"], 0.01);
+}
+
+#[test]
+fn compare_and_the_gate_agree_on_the_same_launches() {
+    for (factor, drift, verdict, winner) in
+        [(1.2, 4.0, "regressed", json!("old")), (1.0, 4.0, "unchanged", Value::Null)]
+    {
+        let sides = Sides::from(12, |is_new, index| {
+            (
+                2 * index + usize::from(is_new),
+                vec![(8, (10.0 + drift * index as f64) * if is_new { factor } else { 1.0 })],
+            )
+        });
+        assert_eq!(verdicts(&data(sides.gate("--format json"))), verdict);
+        let comparison = run(collbench("compare old new --format json").current_dir(&sides.0)).json();
+        assert_eq!(comparison["cases"][0]["winner"], winner);
+    }
+}
+
+#[test]
+fn wrong_data_comes_first_and_exits_4() {
+    let sides = Sides::new(6, &[1.0]);
+    let log = include_str!("../fixtures/import/nccl-named.log");
+    let head = Vec::from_iter(log.lines().take(18)).join("\n");
+    let wrong = head.replacen("39.32       0", "39.32     512", 1).replace(": 0 OK", ": 512 FAILED");
+    assert_ne!(head, wrong);
+    for side in ["old", "new"] {
+        let path = sides.0.path().join(side).join("bad.log");
+        std::fs::write(&path, &wrong).unwrap();
+        let table = sides.gate("--junit gate.xml").expect_code(4).stdout;
+        let first = table.lines().next().unwrap();
+        assert!(first.to_lowercase().contains("wrong data") && first.contains("bad.log"), "{table}");
+        assert!(std::fs::read_to_string(sides.0.path().join("gate.xml")).unwrap().contains("wrong_data"));
+        std::fs::remove_file(path).unwrap();
+    }
+}
+
+#[test]
+fn a_saved_candidate_that_missed_a_limit_fails() {
+    let sides = Sides::new(6, &[1.0]);
+    sides.edit("new", |report| report["limit_failures"] = json!(["above 50 us"]));
+    assert!(sides.gate("").expect_code(1).stdout.starts_with("The candidate missed a limit: above 50 us"));
+}
+
+#[test]
+fn a_baseline_from_under_an_old_default_gets_the_flag_that_restores_it() {
+    let set = |sides: &Sides, field: &str, [old, new]: [&str; 2]| {
+        sides.edit("old", |report| report["results"][0][field] = json!(old));
+        sides.edit("new", |report| report["results"][0][field] = json!(new));
+    };
+    let sides = Sides::new(6, &[1.0]);
+    set(&sides, "pages", ["huge", "normal"]);
+    assert_shows(&sides.gate("").stdout, &["measure with --pages huge"]);
+    set(&sides, "pages", ["huge", "huge"]);
+    assert!(!sides.gate("").expect_code(0).stdout.contains("--pages"));
+    set(&sides, "backend", ["gloo", "mpi"]);
+    assert_shows(&sides.gate("").expect_code(1).stdout, &["measure with --backend gloo"]);
+}
+
+#[test]
+fn many_cases_fit_a_screen_with_the_worst_first_and_details_hold_them_all() {
+    let sides = Sides::new(10, &Vec::from_iter((0..100).map(|case| if case == 70 { 2.0 } else { 1.0 })));
+    let table = sides.gate("").expect_code(1).stdout;
+    assert!(table.lines().count() <= 24 && table.lines().nth(1).unwrap().contains("+100.0%"), "{table}");
+    assert!(sides.gate("--details").stdout.lines().count() > 100);
 }
 
 #[test]
@@ -172,7 +287,7 @@ fn unlike_cases_are_joined_only_on_request_and_settings_are_shown() {
         report["config"] = json!({"inject_delay": "1:5us"});
     });
     assert!(sides.gate("").expect_code(1).stdout.contains("add --ignore backend"));
-    let table = sides.gate("--ignore backend").expect_code(0).stdout;
+    let table = sides.gate("--ignore backend --details").expect_code(0).stdout;
     assert!(table.contains("ignoring backend") && table.contains("1:5us"), "{table}");
     Sides::new(6, &[1.0, 1.0])
         .gate("--ignore bytes")
@@ -212,7 +327,7 @@ fn libraries_are_judged_apart_or_else_pooled_with_a_note() {
     assert_eq!(sides.verdicts("", 0), "unchanged unchanged");
     sides.edit("new", name(["MPICH 5"; 2]));
     let table = sides.gate("").expect_code(0).stdout;
-    assert!(table.contains("in the baseline, launches that differ in implementation"), "{table}");
+    assert!(table.contains("in the baseline, launches that differ in library"), "{table}");
 }
 
 #[test]
@@ -226,7 +341,7 @@ fn an_outlier_and_a_disturbed_launch_are_named() {
         }
         _ => {}
     });
-    let table = sides.gate("").expect_code(0).stdout;
+    let table = sides.gate("--details").expect_code(0).stdout;
     assert!(table.contains("new/2.json is an outlier in 1 case: 7985 us against a typical 100"), "{table}");
     assert!(table.contains("new/5.json is disturbed in 1 case: throttled on a"), "{table}");
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::support::reports::assert_shows;
 use crate::support::{Outcome, collbench, run};
 
 fn time(night: usize, minute: usize) -> String {
@@ -95,45 +96,146 @@ fn one_launch_is_judged_by_the_spread_between_nights_and_not_within_them() {
         nights.verdicts(launch(14, 0, &[1.0, 1.3, 1.0]), "--metric busbw --threshold 15", 1),
         "unchanged regressed unchanged"
     );
-    let table = nights.gate(launch(14, 0, &[1.0; 3]), "--junit gate.xml").expect_code(0).stdout;
-    assert!(
-        table.contains("could have seen a slowdown of") && table.contains("56 launches in 14 nights"),
-        "{table}"
-    );
+    let table = nights.gate(launch(14, 0, &[1.0; 3]), "--junit gate.xml --details").expect_code(0).stdout;
+    assert_shows(&table, &["detectable slowdown", "56 launches in 14 nights"]);
     assert!(std::fs::read_to_string(nights.0.path().join("gate.xml")).unwrap().contains("from 14 nights"));
 }
 
 #[test]
-fn a_short_history_is_refused_however_many_launches_it_has() {
+fn a_short_history_gives_no_verdict_however_many_launches_it_has() {
     let nights =
         Nights::new((0..3).flat_map(|night| (0..10).map(move |minute| launch(night, minute, &[1.0]))));
-    let refused = nights.gate(launch(3, 0, &[2.0]), "").expect_code(2);
-    refused.expect_message("on 3 nights, and at least 5 are needed").expect_message("--night-gap");
+    let table = nights.gate(launch(3, 0, &[2.0]), "").expect_code(5).stdout;
+    assert_shows(&table, &["on 3 nights, and at least 5 are needed", "--night-gap"]);
     assert_eq!(nights.verdicts(launch(3, 0, &[2.0]), "--night-gap 0", 1), "regressed");
     assert!(nights.run("trend history").expect_code(0).stdout.contains("too short"));
-    Nights::new([]).gate(launch(0, 0, &[1.0]), "").expect_code(2).expect_message("on 0 nights");
+    assert_shows(&Nights::new([]).gate(launch(0, 0, &[1.0]), "").expect_code(5).stdout, &["on 0 nights"]);
+    nights.gate(launch(3, 0, &[1.0]), "--metric p95").expect_code(2);
+}
+
+/// One case, with this factor on each night.
+fn levels(factors: impl IntoIterator<Item = f64>) -> Nights {
+    Nights::new(factors.into_iter().enumerate().map(|(night, factor)| launch(night, 0, &[factor])))
 }
 
 #[test]
-fn a_slowdown_fails_until_it_has_lasted_or_is_accepted() {
-    let slower_for = |slow: usize| {
-        Nights::new((0..12 + slow).map(|night| launch(night, 0, &[if night < 12 { 1.0 } else { 1.4 }])))
-    };
-    for slow in 0..3 {
+fn a_slowdown_fails_until_it_is_accepted() {
+    let slower_for = |slow: usize| levels((0..12 + slow).map(|night| if night < 12 { 1.0 } else { 1.4 }));
+    for slow in [0, 1, 2, 3, 4, 10, 80] {
         let (nights, tonight) = (slower_for(slow), launch(12 + slow, 0, &[1.4]));
         assert_eq!(nights.verdicts(tonight.clone(), "", 1), "regressed");
         assert_eq!(nights.verdicts(tonight, "--accept 2026-01-13", 0) == "accepted", slow == 0);
+        nights.gate(launch(12 + slow, 0, &[1.0]), "").expect_code(0);
     }
     assert_eq!(slower_for(1).verdicts(launch(13, 0, &[2.0]), "--accept 2026-01-13", 1), "regressed");
     slower_for(0)
         .gate(launch(12, 0, &[1.4]), "--accept 2027-01-01")
         .expect_code(1)
         .expect_message("no effect yet");
-    let lasted = slower_for(3).judged(launch(15, 0, &[1.4]), "", 0);
-    assert_eq!(lasted["cases"][0]["history"]["since"], "2026-01-13T02:00:00Z");
-    assert!(
-        lasted["notes"].to_string().contains("2026-01-13 (see `collbench trend`): [all_reduce, 1000 B] +3")
+    let table = slower_for(6).gate(launch(18, 0, &[1.4]), "").stdout;
+    let flag = "--accept 2026-01-19T02:00:00Z";
+    assert_shows(&table, &["Slower since 2026-01-13: all_reduce, 1000 B: +", flag]);
+    for night in [18, 19, 25] {
+        slower_for(night - 12).gate(launch(night, 0, &[1.4]), flag).expect_code(0);
+    }
+}
+
+#[test]
+fn a_small_slowdown_that_has_lasted_fails_on_its_lucky_nights_too() {
+    let nights = levels((0..40).map(|night| if night < 20 { 1.0 } else { 1.09 }));
+    (40..47).for_each(|night| assert_eq!(nights.verdicts(launch(night, 0, &[1.09]), "", 1), "regressed"));
+}
+
+#[test]
+fn a_speed_up_that_has_lasted_may_not_be_lost() {
+    let nights = |back: usize| levels([vec![1.0; 8], vec![0.6; 8], vec![1.0; back]].concat());
+    for back in [0, 6] {
+        assert_eq!(nights(back).verdicts(launch(16 + back, 0, &[1.0]), "", 1), "regressed");
+    }
+}
+
+#[test]
+fn a_steady_drift_is_judged_against_its_start() {
+    let factor = |night: usize| 1.0 + 0.05 * night as f64;
+    let nights = levels((0..22).map(factor));
+    for night in 5..22 {
+        assert_ne!(nights.gate(launch(night, 0, &[factor(night)]), "").code, Some(0), "night {night}");
+    }
+    nights.gate(launch(21, 0, &[factor(21)]), "").expect_code(1);
+    let slowly = |night: usize| 1.002f64.powi(night as i32);
+    levels((0..200).map(slowly)).gate(launch(200, 0, &[slowly(200)]), "").expect_code(1);
+}
+
+#[test]
+fn a_history_too_noisy_to_show_anything_gives_no_verdict() {
+    let nights = levels((10..30).map(|night| if night % 7 == 0 { 4.0 } else { 1.0 }));
+    for factor in [1.0, 3.5] {
+        assert!(
+            nights
+                .gate(launch(20, 0, &[factor]), "")
+                .expect_code(5)
+                .stdout
+                .starts_with("Gate has no verdict")
+        );
+    }
+}
+
+#[test]
+fn hosts_that_keep_taking_turns_are_separate_series() {
+    let on = |night: usize, factor: f64| {
+        let mut launch = launch(night, 0, &[factor * [1.0, 3.0][night % 2]]);
+        launch["ranks"] = json!([{"host": format!("c{}", night % 2)}]);
+        launch
+    };
+    let nights = Nights::new((0..20).map(|night| on(night, 1.0)));
+    let gate = nights.judged(on(20, 4.0), "", 1);
+    assert_eq!(
+        [column(&gate["cases"], "verdict"), column(&gate["cases"], "variant")],
+        ["regressed", "on c0"]
     );
+    nights.gate(on(20, 1.0), "").expect_code(0);
+    nights.gate(on(21, 1.0), "").expect_code(0);
+}
+
+#[test]
+fn accept_names_what_it_covered_and_can_be_narrowed() {
+    let worse = [1.23, 800.0];
+    let table = Nights::steady(8, 2).gate(launch(8, 0, &worse), "--accept 2026-01-09").expect_code(0).stdout;
+    assert!(table.starts_with("Gate passed: 2 accepted (all_reduce, 2000 B: +8"), "{table}");
+    for narrowed in ["1000", "all_reduce/nccl/1000B", "40%"] {
+        for stored in [0, 1, 5] {
+            let nights =
+                Nights::new((0..8 + stored).map(|at| launch(at, 0, if at < 8 { &[1.0; 2] } else { &worse })));
+            let verdicts =
+                nights.verdicts(launch(8 + stored, 0, &worse), &format!("--accept 2026-01-09/{narrowed}"), 1);
+            assert!(
+                verdicts.ends_with(" regressed") && !verdicts.starts_with("regressed"),
+                "{narrowed}: {verdicts}"
+            );
+        }
+    }
+    let nights = Nights::steady(8, 2);
+    nights
+        .gate(launch(8, 0, &worse), "--accept 2026-01-09/allreduse")
+        .expect_code(1)
+        .expect_message("names no case");
+    nights.gate(launch(8, 0, &worse), "--accept 2026-01-09/").expect_code(2);
+}
+
+#[test]
+fn a_night_with_wrong_data_is_named_first_and_left_out() {
+    let nights = Nights::steady(8, 1);
+    let mut wrong = launch(3, 1, &[0.1]);
+    (wrong["version"], wrong["wrong_data"]) = (json!(2), json!([{"evidence": "element 0 is 1, not 2"}]));
+    nights.write("history/wrong.json", wrong.to_string());
+    for outcome in [nights.run("trend history"), nights.gate(launch(8, 0, &[1.0]), "")] {
+        let table = outcome.expect_code(0).stdout;
+        assert!(
+            table.starts_with("Wrong data in 1 launch") && table.contains("wrong.json (2026-01-04)"),
+            "{table}"
+        );
+    }
+    nights.gate(wrong, "").expect_code(4);
 }
 
 #[test]
@@ -148,7 +250,7 @@ fn a_history_may_hold_tonight_later_nights_and_debris() {
     nights.write("history/.git/report.json", launch(6, 1, &[1.0]).to_string());
     std::os::unix::fs::symlink("..", nights.0.path().join("history/0/loop")).unwrap();
     let outcome = nights
-        .gate(launch(10, 0, &[1.4]), "")
+        .gate(launch(10, 0, &[1.4]), "--details")
         .expect_code(1)
         .expect_message("cut.json")
         .expect_message("trend.html");
@@ -163,13 +265,30 @@ fn a_history_may_hold_tonight_later_nights_and_debris() {
 }
 
 #[test]
-fn a_case_that_the_last_nights_ran_may_not_vanish_and_a_new_one_waits() {
-    assert!(Nights::steady(8, 2).verdicts(launch(8, 0, &[1.0]), "", 1).ends_with(" missing"));
-    let dropped =
-        Nights::new((0..9).map(|night| launch(night, 0, &[1.0; 2][..if night < 8 { 2 } else { 1 }])));
-    assert!(dropped.judged(launch(9, 0, &[1.0]), "", 0)["notes"].to_string().contains("2000 B"));
+fn a_case_that_vanished_is_missing_until_that_is_accepted() {
+    for gone in [0, 1, 2, 70] {
+        let nights =
+            Nights::new((0..8 + gone).map(|at| launch(at, 0, &[1.0; 2][..if at < 8 { 2 } else { 1 }])));
+        let verdicts = |flags, code| nights.verdicts(launch(8 + gone, 0, &[1.0]), flags, code);
+        assert!(verdicts("", 1).ends_with(" missing"));
+        assert_shows(&nights.gate(launch(8 + gone, 0, &[1.0]), "").stdout, &["T02:00:00Z/all_reduce/2000\n"]);
+        assert!(verdicts("--accept 2026-01-09/1000,2026-01-09/50%", 1).ends_with(" missing"));
+        assert_eq!(verdicts("--accept 2026-01-09/2000", 0).ends_with(" accepted"), gone == 0);
+    }
+}
+
+#[test]
+fn a_weekly_case_is_missing_only_once_it_is_overdue() {
+    let night = |at: usize| launch(at, 0, &[1.0; 2][..if at.is_multiple_of(7) && at <= 21 { 2 } else { 1 }]);
+    let nights = Nights::new((0..40).map(night));
+    nights.gate(night(25), "").expect_code(0);
+    assert!(nights.verdicts(night(39), "", 1).ends_with(" missing"));
+}
+
+#[test]
+fn a_new_case_has_no_verdict_until_it_has_enough_nights() {
     let added = Nights::new((0..9).map(|night| launch(night, 0, &[1.0; 2][..if night < 7 { 1 } else { 2 }])));
-    assert!(added.verdicts(launch(9, 0, &[1.0, 5.0]), "", 0).ends_with(" inconclusive"));
+    assert!(added.verdicts(launch(9, 0, &[1.0, 5.0]), "", 5).ends_with(" inconclusive"));
 }
 
 #[test]
@@ -189,11 +308,8 @@ fn a_trend_dates_a_change_names_its_settings_and_passes_over_a_spike() {
     let [change] = &trend["changes"].as_array().unwrap()[..] else { panic!("{trend}") };
     assert_eq!((&change["bytes"], &change["started_at"]), (&json!(1000), &json!(time(18, 0))));
     assert!((change["ratio"].as_f64().unwrap() - 1.25).abs() < 0.02);
-    let settings = [
-        "hosts: a, b -> a, c",
-        "NCCL_ALGO: not stated -> <Tree>",
-        "implementation: NCCL 2.27.5 -> NCCL 2.28.3",
-    ];
+    let settings =
+        ["hosts: a, b -> a, c", "NCCL_ALGO: not stated -> <Tree>", "library: NCCL 2.27.5 -> NCCL 2.28.3"];
     assert_eq!(change["settings_changed"], json!(settings));
     assert_eq!(change["settings_varying"], json!(["label: commit-17 -> commit-18"]));
     assert_eq!(trend["cases"][1]["spikes"], json!([time(7, 0)]));

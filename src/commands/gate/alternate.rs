@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::judge::{Gate, Look};
+use super::judge::{Gate, Test};
 use super::{Collected, Flags};
 use crate::io::console;
 use crate::io::files::cannot_write;
@@ -38,13 +38,13 @@ pub fn collect(commands: [&str; 2], flags: &Flags, rules: &Rules) -> Result<Endi
     };
     let folder = create().map_err(|error| cannot_write(&parent, &error))?;
     let mut series = Series::new(Outputs::default(), None)?;
-    let (sides, look) = (Default::default(), Look::Last);
-    let mut plan = Alternation { commands, flags, rules, folder: folder.path(), sides, first: 0, look };
+    let (sides, test) = (Default::default(), Test::Final);
+    let mut plan = Alternation { commands, flags, rules, folder: folder.path(), sides, first: 0, test };
     let ending = match (series.run(&mut plan), series.interruption()) {
         (_, Some(code)) => Ok(Ending::Interrupted { code }),
         (ran, None) => {
-            let Alternation { sides: [baseline, candidate], look, .. } = plan;
-            ran.map(|()| Ending::Collected(Collected { baseline, candidate, look }))
+            let Alternation { sides: [baseline, candidate], test, .. } = plan;
+            ran.map(|()| Ending::Collected(Collected { baseline, candidate, test }))
         }
     };
     let holds_reports =
@@ -65,7 +65,7 @@ struct Alternation<'a> {
     sides: [Vec<Launch>; 2],
     /// The side that led the last pair.
     first: usize,
-    look: Look,
+    test: Test,
 }
 
 struct Turn {
@@ -125,10 +125,10 @@ impl Alternation<'_> {
         {
             return Ok(true);
         }
-        if Look::due(pairs, budget) == Some(Look::Early)
-            && Gate::judge(&sides[0], &sides[1], self.rules, Look::Early)?.is_settled()
+        if Test::due(pairs, budget) == Some(Test::Interim)
+            && Gate::judge([&sides[0], &sides[1]], self.rules, Test::Interim, 0.0)?.is_settled()
         {
-            self.look = Look::Early;
+            self.test = Test::Interim;
             return Ok(true);
         }
         Ok(pairs == budget)
@@ -136,7 +136,7 @@ impl Alternation<'_> {
 
     /// Whether the first pair has no case on both sides. A budget that is too small is an error.
     fn shares_no_case(&self, [baseline, candidate]: &[Vec<Launch>; 2]) -> Result<bool> {
-        let gate = Gate::judge(baseline, candidate, self.rules, Look::Last)?;
+        let gate = Gate::judge([baseline, candidate], self.rules, Test::Final, 0.0)?;
         let (budget, needed) = (self.flags.pairs, gate.needed);
         if usize::from(budget) < needed && !gate.is_broken() {
             return Err(Error::usage(format!(

@@ -7,21 +7,20 @@ mod render;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use judge::{Gate, Look, Nightly};
+use judge::{Accept, Gate, Nightly, Outcome, Test};
 use render::junit;
 
 use crate::io::clashes::Files;
 use crate::io::files;
 use crate::io::previous::Previous;
-use crate::io::time::Time;
-use crate::io::{console, time};
-use crate::model::{Error, Result, exit, parse_duration};
+use crate::io::{console, text, time};
+use crate::model::{Result, parse_duration, parse_percent};
 use crate::results::analysis::history::{FEWEST_NIGHTS, History};
 use crate::results::analysis::series::Launch;
 use crate::results::import::{self, Hints};
 use crate::results::judging;
 use crate::results::judging::{NightGap, RuleFlags};
-use crate::results::render::Format;
+use crate::results::render::{Format, Style};
 
 const COMMANDS: &str = "Alternating two commands, which cancels drift";
 const NIGHTLY: &str = "Against earlier nights";
@@ -44,12 +43,15 @@ pub struct Flags {
     candidate: Vec<PathBuf>,
     #[command(flatten)]
     rules: RuleFlags,
-    /// Fail on inconclusive cases too
+    /// How much the host's own speed may differ between two batches that did not alternate
+    #[arg(long, default_value = "25%", value_name = "PERCENT", conflicts_with_all = ["baseline_cmd", "history"])]
+    #[arg(value_parser = |text: &str| parse_percent(text, 0.0..=1e6).map(|percent| percent / 100.0))]
+    drift: f64,
+    /// Fail on undecided cases too
     #[arg(long)]
     strict: bool,
-    /// table, json, csv, markdown or html
-    #[arg(long, default_value = "table", value_parser = Format::parse_general)]
-    format: Format,
+    #[command(flatten)]
+    style: Style,
     /// Also write the verdicts as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -61,7 +63,7 @@ pub struct Flags {
     #[arg(long, value_name = "CMD", conflicts_with_all = ["baseline", "history"], help_heading = COMMANDS)]
     candidate_cmd: Option<String>,
     /// The most pairs of launches; fewer run if every case is clear early
-    #[arg(long, visible_alias = "max-pairs", default_value_t = 40, value_name = "N", help_heading = COMMANDS)]
+    #[arg(long, default_value_t = 40, value_name = "N", help_heading = COMMANDS)]
     #[arg(conflicts_with_all = ["baseline", "history"], value_parser = clap::value_parser!(u16).range(1..=10_000))]
     pairs: u16,
     /// The longest that one launch may take
@@ -75,13 +77,14 @@ pub struct Flags {
     /// Earlier nights' reports, or folders of them with their subfolders. They may include the candidate
     #[arg(long, value_name = "PATH", num_args = 1.., requires = "candidate", help_heading = NIGHTLY)]
     history: Vec<PathBuf>,
-    /// How many of the latest nights to learn from
+    /// How many of the latest nights show how much nights differ
     #[arg(long, default_value_t = 60, value_name = "N", help_heading = NIGHTLY)]
     #[arg(value_parser = clap::value_parser!(u16).range(FEWEST_NIGHTS as i64..))]
     nights: u16,
-    /// Accept a known change: the date or time (UTC) of the first night that has it
-    #[arg(long, value_name = "TIME", value_delimiter = ',', value_parser = time::parse, help_heading = NIGHTLY)]
-    accept: Vec<Time>,
+    /// Accept a known change: the date or time (UTC) of the first night that has it. To cover only some cases or
+    /// slowdowns, add their names or the largest, as in 2026-03-01/all_reduce/64M/30%
+    #[arg(long, value_name = "TIME[/CASE]", value_delimiter = ',', help_heading = NIGHTLY)]
+    accept: Vec<Accept>,
     #[command(flatten, next_help_heading = NIGHTLY)]
     gap: NightGap,
 
@@ -89,11 +92,11 @@ pub struct Flags {
     hints: Hints,
 }
 
-/// The launches of both sides, and the look that is due at them.
+/// The launches of both sides, and the test that is due at them.
 struct Collected {
     baseline: Vec<Launch>,
     candidate: Vec<Launch>,
-    look: Look,
+    test: Test,
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
@@ -118,7 +121,7 @@ fn prepare_junit(path: &Path) -> Result<Option<Previous>> {
 
 fn judge(flags: &Flags) -> Result<u8> {
     let rules = flags.rules.rules()?;
-    let Collected { baseline, candidate, look } = match (&flags.baseline_cmd, &flags.candidate_cmd) {
+    let Collected { baseline, candidate, test } = match (&flags.baseline_cmd, &flags.candidate_cmd) {
         (Some(baseline), Some(candidate)) => {
             match alternate::collect([baseline, candidate], flags, &rules)? {
                 alternate::Ending::Collected(collected) => collected,
@@ -131,25 +134,27 @@ fn judge(flags: &Flags) -> Result<u8> {
                 false => judging::launches(import::load_history(&flags.history, &flags.hints)?, None),
             },
             candidate: load(&flags.candidate, &flags.hints)?,
-            look: Look::Only,
+            test: Test::Only,
         },
     };
     let mut gate = match flags.history.is_empty() {
-        true => Gate::judge(&baseline, &candidate, &rules, look)?,
+        true => Gate::judge([&baseline, &candidate], &rules, test, flags.drift)?,
         false => {
             let history = History::new(&baseline, &candidate, flags.gap.night_gap);
             let nightly = nightly(flags, &history);
-            Gate::against_history(history, &nightly, &rules)?
+            let gate = Gate::against_history(history, &nightly, &rules)?;
+            warn_of_unused(&nightly.accepted, &gate);
+            gate
         }
     };
     gate.strict = flags.strict;
-    if gate.lacks_evidence() && !gate.is_broken() {
-        let too_short = |history| Error::usage(render::too_short(&gate, history));
-        return Err(gate.history.as_ref().map_or_else(|| too_few(&gate), too_short));
+    console::print(&render::verdicts(&gate, flags.style))?;
+    // These formats are sent to a file, and a job's log must still say why the job failed.
+    if gate.outcome() != Outcome::Passed && flags.style.format != Format::Table {
+        console::tell(text::plain(&render::headline(&gate)));
     }
-    console::print(&render::verdicts(&gate, flags.format))?;
     flags.junit.iter().try_for_each(|path| files::write(path, junit::verdicts(&gate).as_bytes()))?;
-    Ok(if gate.failed() { exit::CHECK_FAILED } else { exit::DONE })
+    Ok(gate.outcome().exit_code())
 }
 
 fn load(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Launch>> {
@@ -161,32 +166,30 @@ fn load(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Launch>> {
 fn nightly(flags: &Flags, history: &History) -> Nightly {
     let started = history.tonight.iter().filter_map(|launch| time::started(&launch.report)).max();
     let tonight = started.unwrap_or_else(|| std::time::SystemTime::now().into());
-    let (accepted, later): (Vec<Time>, _) = flags.accept.iter().partition(|&&time| time <= tonight);
-    for time in later {
-        let [time, tonight] = [time, tonight].map(time::rfc3339);
-        console::tell(format_args!("--accept {time} has no effect yet: the candidate started at {tonight}"));
-    }
     let accepted_since = tonight - history.accepted_span();
-    let is_unused = |time: Time| history.launches.last().is_some_and(|last| last.started < time);
-    for &time in accepted.iter().filter(|&&time| time < accepted_since && is_unused(time)) {
-        let [time, tonight] = [time, tonight].map(time::rfc3339);
-        console::tell(format_args!(
-            "--accept {time} is too old to cover a candidate of {tonight}, and the history has no complete \
-             night since, so the earlier nights are the baseline; store each night's reports in the history"
-        ));
+    for Accept { text, time, .. } in &flags.accept {
+        let is_unused = history.launches.last().is_some_and(|last| last.started < *time);
+        let (text, started) = (text::plain(text), time::rfc3339(tonight));
+        if *time > tonight {
+            console::tell(format_args!(
+                "--accept {text} has no effect yet: the candidate started at {started}"
+            ));
+        } else if *time < accepted_since && is_unused {
+            console::tell(format_args!(
+                "--accept {text} was ignored: it is too old, and no night since is stored. \
+                 Add each night's reports to the history"
+            ));
+        }
     }
+    let mut accepted = Vec::from_iter(flags.accept.iter().filter(|each| each.time <= tonight).cloned());
+    accepted.sort_by_key(|accept| accept.time);
     Nightly { recent_nights: flags.nights.into(), accepted, accepted_since }
 }
 
-fn too_few(gate: &Gate) -> Error {
-    let [baseline, candidate] = gate.cases.iter().fold([0, 0], |[baseline, candidate], judged| {
-        [baseline.max(judged.sides.baseline.launches()), candidate.max(judged.sides.candidate.launches())]
-    });
-    let copies = if gate.copies > 0 { " (copies of a launch count once)" } else { "" };
-    Error::usage(format!(
-        "too few launches to reach a verdict: the baseline has {baseline} and the candidate {candidate}{copies}, \
-         and at least {} are needed on each side; collect them with --repeat, or use --baseline-cmd. \
-         To judge few launches against earlier nights, use --history",
-        gate.needed
-    ))
+fn warn_of_unused(accepted: &[Accept], gate: &Gate) {
+    let cases =
+        || gate.cases.iter().map(|case| &case.sides).chain(gate.unjudged.iter().map(|(_, sides)| sides));
+    for accept in accepted.iter().filter(|accept| !cases().any(|sides| accept.names(sides))) {
+        console::tell(format_args!("--accept {} names no case of the history", text::plain(&accept.text)));
+    }
 }

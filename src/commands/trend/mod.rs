@@ -10,7 +10,7 @@ use crate::results::analysis::history::{History, Trend};
 use crate::results::import::{self, Hints};
 use crate::results::judging;
 use crate::results::judging::{NightGap, RuleFlags};
-use crate::results::render::Format;
+use crate::results::render::Style;
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -21,9 +21,8 @@ pub struct Flags {
     rules: RuleFlags,
     #[command(flatten)]
     nights: NightGap,
-    /// table, json, csv, markdown or html
-    #[arg(long, default_value = "table", value_parser = Format::parse_general)]
-    format: Format,
+    #[command(flatten)]
+    style: Style,
     #[command(flatten)]
     hints: Hints,
 }
@@ -36,6 +35,6 @@ pub fn execute(flags: Flags) -> Result<u8> {
         return Err(Error::usage(format!("{path} holds no reports; write some with --json {path}")));
     }
     let trend = Trend::new(History::new(&launches, &[], flags.nights.night_gap), &rules)?;
-    console::print(&render::render(&trend, flags.format))?;
+    console::print(&render::render(&trend, flags.style))?;
     Ok(exit::DONE)
 }

@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
+use crate::io::time;
 use crate::model::{CaseResult, Report, Status, median, stable_hash};
 
 /// A launch within this factor of the median launch is never an outlier.
@@ -35,6 +36,11 @@ pub fn copies<'a>(reports: impl IntoIterator<Item = &'a Report>) -> Vec<bool> {
     is_copy
 }
 
+/// The Unix time at which a result was measured, or else at which its launch started.
+pub fn started_ms(report: &Report, result: &CaseResult) -> Option<f64> {
+    result.started_unix_ms.or_else(|| Some(time::started(report)?.timestamp_millis() as f64))
+}
+
 /// A saved bandwidth comes from the typical latency. This is the one that the mean would give.
 pub fn bandwidth_from_mean(saved: f64, result: &CaseResult) -> Option<f64> {
     let us = &result.latency_us;
@@ -54,6 +60,8 @@ pub struct Reading {
     pub launch: usize,
     pub value: f64,
     pub is_outlier: bool,
+    /// When the launch measured it, on any scale that orders launches.
+    pub started: Option<f64>,
 }
 
 /// One figure of one case over several launches.
@@ -67,11 +75,17 @@ impl Readings {
         let figures: Vec<_> = figures.into_iter().collect();
         let of_launch = |repeats: &[(usize, f64)]| {
             let value = median(repeats.iter().map(|&(_, value)| value))?;
-            Some(Reading { launch: repeats[0].0, value, is_outlier: false })
+            Some(Reading { launch: repeats[0].0, value, is_outlier: false, started: None })
         };
         let mut readings = Self(figures.chunk_by(|a, b| a.0 == b.0).filter_map(of_launch).collect());
         readings.mark_outliers();
         readings
+    }
+
+    /// Gives each launch its time, by which those of two sides are paired.
+    pub fn timed(mut self, started: impl Fn(usize) -> Option<f64>) -> Self {
+        self.0.iter_mut().for_each(|reading| reading.started = started(reading.launch));
+        self
     }
 
     /// If more than a third of the launches lie far out, the spread is real and none is an outlier.

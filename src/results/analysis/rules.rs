@@ -44,16 +44,16 @@ impl Metric {
     }
 
     /// The scale on which figures are judged: larger is worse, and a difference is a ratio.
-    pub fn badness(self, value: f64) -> f64 {
+    pub fn log_cost(self, value: f64) -> f64 {
         self.direction() * value.ln()
     }
 
-    /// The figure, or the ratio of figures, that has this badness.
-    pub fn value(self, badness: f64) -> f64 {
-        (self.direction() * badness).exp()
+    /// The figure, or the ratio of figures, that has this log cost.
+    pub fn value(self, log_cost: f64) -> f64 {
+        (self.direction() * log_cost).exp()
     }
 
-    /// A difference in badness as a change in the figure.
+    /// A difference in log cost as a change in the figure.
     pub fn percent(self, shift: f64) -> f64 {
         100.0 * (self.direction() * shift).exp_m1()
     }
@@ -68,9 +68,9 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// The threshold as a difference in badness.
+    /// The threshold as a difference in log cost.
     pub fn least_shift(&self) -> f64 {
-        self.metric.badness(1.0 + self.metric.direction() * self.threshold)
+        self.metric.log_cost(1.0 + self.metric.direction() * self.threshold)
     }
 
     /// Where medians may be joined with means, a bandwidth comes from the mean on both sides.

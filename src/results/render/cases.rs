@@ -7,7 +7,10 @@ use super::grid::{Grid, Role};
 use crate::io::text;
 use crate::model::{CaseResult, KeyField};
 use crate::results::analysis::rules::Rules;
-use crate::results::analysis::series::{self, Entry, Launch};
+use crate::results::analysis::series::{self, Entry};
+use crate::results::analysis::setup::Aspect;
+
+pub const NOT_STATED: &str = "not stated";
 
 /// A result with its world size, and what tells its series from others of the same case.
 pub type Named<'a> = ((&'a CaseResult, usize), &'a str);
@@ -84,23 +87,26 @@ impl<'a> Cases<'a> {
     /// A note on the cases in which unlike launches were pooled into one figure.
     pub fn pooled<'b>(&self, pools: impl Iterator<Item = (usize, &'b [Entry<'b>])>) -> Option<String> {
         let unlike: Vec<_> =
-            pools.filter_map(|(index, entries)| Some((index, series::unlike(entries)?))).collect();
-        let (_, (aspect, values)) = unlike.first()?;
+            pools.filter_map(|(index, entries)| Some((index, entries, series::unlike(entries)?))).collect();
+        let (_, entries, aspect) = unlike.first()?;
         Some(format!(
-            "launches that differ in {aspect} ({}) are pooled in {}",
-            text::some_of(values.iter().map(|value| stated(value))),
-            self.list(unlike.iter().map(|&(index, _)| index))
+            "launches that differ in {} ({}) are pooled in {}",
+            aspect.name(),
+            text::some_of(entries.iter().map(|entry| stated(aspect, entry))),
+            self.list(unlike.iter().map(|&(index, ..)| index))
         ))
     }
 }
 
-pub fn stated(value: &str) -> &str {
-    if value.is_empty() { "not stated" } else { value }
+/// An entry's value of the aspect.
+pub fn stated(aspect: &Aspect, entry: &Entry) -> String {
+    let unset = if *aspect == Aspect::PAGES { "normal" } else { NOT_STATED };
+    aspect.of(&entry.launch.report, entry.result).unwrap_or_else(|| unset.to_owned())
 }
 
-pub fn launch_name(launch: &Launch) -> String {
-    let id = launch.report.launch_id.as_ref().map(|id| format!(", launch {id}"));
-    format!("{}{}", launch.origin, id.unwrap_or_default())
+/// A figure with its unit.
+pub fn figure(rules: &Rules, value: f64) -> String {
+    if rules.metric.is_bandwidth() { format!("{} GB/s", text::figure(value)) } else { text::time(value) }
 }
 
 pub fn unit(rules: &Rules) -> &'static str {
@@ -111,12 +117,9 @@ pub fn threshold_percent(rules: &Rules) -> f64 {
     (rules.threshold * 1e8).round() / 1e6
 }
 
-/// As in `metric p50, threshold 5%, false alarms at most 1% over 3 cases`.
-pub fn rule_line(rules: &Rules, cases: usize) -> String {
-    let (threshold, rate) =
-        (threshold_percent(rules), 100.0 * crate::results::analysis::rules::FALSE_ALARM_RATE);
-    let cases = text::count(cases, "case");
-    format!("metric {}, threshold {threshold}%, false alarms at most {rate}% over {cases}", rules.metric)
+/// As in `metric p50, threshold 5%`.
+pub fn rule_line(rules: &Rules) -> String {
+    format!("metric {}, threshold {}%", rules.metric, threshold_percent(rules))
 }
 
 pub fn signed_percent(percent: f64) -> String {

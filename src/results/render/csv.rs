@@ -5,7 +5,7 @@ use super::report::Figure;
 use crate::io::text::{distinct, optional};
 use crate::io::time;
 use crate::model::{CaseResult, Report};
-use crate::results::analysis::series::Aspect;
+use crate::results::analysis::setup;
 use Field::{Number, Text};
 
 enum Field {
@@ -71,7 +71,7 @@ const COLUMNS: &[(&str, Field)] = &[
     ),
     ("hosts", Text(|launch, _| distinct(launch.ranks.iter().map(|rank| rank.host.as_str())).join(" "))),
     ("collbench_version", Text(|launch, _| optional(launch.collbench_version.as_ref()))),
-    ("variant", Text(|launch, r| Aspect::Variant.of(launch, r))),
+    ("variant", Text(|launch, _| setup::variant(launch))),
     ("pages", Text(|_, r| optional(r.pages))),
     ("disturbed", Text(|_, r| r.disturbed.to_string())),
     ("sustained_busbw_gb_per_s", Number(|r| r.sustained_busbw_gb_per_s)),

@@ -7,9 +7,9 @@ use std::collections::HashSet;
 use serde_json::json;
 
 use crate::io::{text, time};
-use crate::model::{CaseResult, KeyField, Report, Status, grouped};
+use crate::model::{CaseResult, KeyField, Pages, Report, Status, grouped};
 use crate::results::analysis::evidence::{Readings, bandwidth_from_mean, copies};
-use crate::results::analysis::series::{Aspect, differing_settings};
+use crate::results::analysis::setup::{Aspect, differing_settings};
 
 type Labels = Vec<(&'static str, String)>;
 type Figure = fn(&CaseResult) -> Option<f64>;
@@ -87,11 +87,25 @@ fn labels(named: impl IntoIterator<Item = (&'static str, String)>) -> Labels {
         .collect()
 }
 
+/// A dashboard finds its past figures by these names, so they never change.
+fn label(aspect: &Aspect, report: &Report, result: &CaseResult) -> (&'static str, String) {
+    let value = aspect.describe(report, result);
+    match aspect {
+        Aspect::Flag(name) => {
+            (name, if result.pages == Some(Pages::Normal) { "normal pages" } else { "" }.into())
+        }
+        Aspect::Observed(name) => (name, value),
+        Aspect::Library => ("implementation", value),
+        Aspect::Variant => ("variant", value),
+        _ => ("label", value),
+    }
+}
+
 /// A series is named by its case and by the `always` aspects. The others would rename it at every
 /// upgrade, so they are added only where they tell results of one case apart.
 fn series<'a>(reports: &[&'a Report], always: &[Aspect]) -> Vec<Series<'a>> {
     let aspects = |(launch, result): (usize, &CaseResult), chosen: &[Aspect]| {
-        labels(chosen.iter().map(|aspect| (aspect.name(), aspect.of(reports[launch], result))))
+        labels(chosen.iter().map(|aspect| label(aspect, reports[launch], result)))
     };
     let results = reports
         .iter()
@@ -107,15 +121,19 @@ fn series<'a>(reports: &[&'a Report], always: &[Aspect]) -> Vec<Series<'a>> {
     let mut all = Vec::new();
     for (case, results) in grouped(named) {
         let varies = |aspect: &Aspect| {
-            results.iter().map(|&each| aspects(each, &[*aspect])).collect::<HashSet<_>>().len() > 1
+            results
+                .iter()
+                .map(|&each| aspects(each, std::slice::from_ref(aspect)))
+                .collect::<HashSet<_>>()
+                .len()
+                > 1
         };
-        let others = [Aspect::Label, Aspect::Implementation, Aspect::Algorithm];
+        let others = [Aspect::Label, Aspect::Library, Aspect::ALGORITHM];
         let varying: Vec<_> = others.into_iter().filter(varies).collect();
         let parts = grouped(results.into_iter().map(|each| (aspects(each, &varying), each))).into_iter();
         for (own, results) in parts {
             let stated: Vec<_> = results.iter().map(|&(launch, result)| (reports[launch], result)).collect();
-            let settings =
-                differing_settings(&stated).into_iter().map(|text| labels([(Aspect::Settings.name(), text)]));
+            let settings = differing_settings(&stated).into_iter().map(|text| labels([("settings", text)]));
             for (settings, results) in grouped(settings.zip(results)) {
                 all.push(Series { labels: [case.clone(), own.clone(), settings].concat(), results });
             }
@@ -126,7 +144,7 @@ fn series<'a>(reports: &[&'a Report], always: &[Aspect]) -> Vec<Series<'a>> {
 
 pub fn prometheus(reports: &[&Report]) -> String {
     let reports = without_copies(reports);
-    let cases = series(&reports, &[Aspect::Label, Aspect::Variant, Aspect::Pages]);
+    let cases = series(&reports, &[Aspect::Label, Aspect::Variant, Aspect::PAGES]);
     let mut output = String::new();
     let mut gauge = |name: &str, help: &str, samples: &mut dyn Iterator<Item = (Labels, f64)>| {
         for (index, (labels, value)) in samples.filter(|(_, value)| value.is_finite()).enumerate() {
@@ -171,9 +189,8 @@ pub fn prometheus(reports: &[&Report]) -> String {
     );
 
     let blank = CaseResult::new("", String::new().into(), 0);
-    let named = |report: &Report| {
-        labels([Aspect::Label, Aspect::Variant].map(|each| (each.name(), each.of(report, &blank))))
-    };
+    let named =
+        |report: &Report| labels([Aspect::Label, Aspect::Variant].map(|each| label(&each, report, &blank)));
     let runs = grouped(reports.iter().map(|&report| (named(report), report)));
     for (name, help, count) in LAUNCH_COUNTS {
         let total = |launches: &[&Report]| launches.iter().map(|report| count(report)).sum::<usize>() as f64;
@@ -251,6 +268,6 @@ pub fn benchmark_action(reports: &[&Report]) -> String {
         }
         Some(entry)
     };
-    let cases = series(&without_copies(reports), &[Aspect::Variant, Aspect::Pages]);
+    let cases = series(&without_copies(reports), &[Aspect::Variant, Aspect::PAGES]);
     super::json(&cases.into_iter().filter_map(entry).collect::<Vec<_>>())
 }

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use super::cases::launch_name;
 use super::html::chart::{Axis, Chart, extent};
 use crate::io::text;
-use crate::io::time::Time;
-use crate::model::grouped;
+use crate::io::time::{self, Time};
 use crate::results::analysis::history::{History, LeftOut};
 
 const CHART_SIZE: (f64, f64) = (380.0, 210.0);
@@ -54,22 +52,31 @@ pub fn night_rule(history: &History) -> Option<String> {
 
 /// One note for each reason why launches were left out.
 pub fn left_out(history: &History) -> Vec<String> {
-    let note = |(reason, launches): (LeftOut, Vec<_>)| {
-        let why = match reason {
-            LeftOut::Copy => "being copies of others",
-            LeftOut::Incomplete => "being incomplete",
-            LeftOut::Undated => {
-                "having no time (give one with `collbench import --started-at`, or a date in the path)"
-            }
-            LeftOut::AfterCandidate => "being no earlier than the candidate",
-        };
-        let count = text::count(launches.len(), "launch");
-        format!(
-            "{count} left out of the history, {why}: {}",
-            text::some_of(launches.into_iter().map(launch_name))
-        )
+    let reasons = text::distinct(history.left_out.iter().map(|&(reason, _)| reason));
+    reasons.into_iter().filter_map(|reason| left_out_for(history, reason)).collect()
+}
+
+pub fn left_out_for(history: &History, reason: LeftOut) -> Option<String> {
+    let launches = history.left_out.iter().filter(|(own, _)| *own == reason).map(|&(_, launch)| launch);
+    let mut launches = Vec::from_iter(launches.map(|launch| (time::started(&launch.report), &launch.origin)));
+    launches.sort_by(|a, b| b.cmp(a));
+    let count = text::count(launches.first().map(|_| launches.len())?, "launch");
+    let names = text::some_of(launches.iter().map(|&(started, file)| match started {
+        Some(started) => format!("{file} ({})", when(history, started)),
+        None => file.clone(),
+    }));
+    let why = match reason {
+        LeftOut::WrongData => {
+            return Some(format!("Wrong data in {count} of the history, left out: {names}"));
+        }
+        LeftOut::Copy => "being copies of others",
+        LeftOut::Incomplete => "being incomplete",
+        LeftOut::Undated => {
+            "having no time (give one with `collbench import --started-at`, or a date in the path)"
+        }
+        LeftOut::AfterCandidate => "being no earlier than the candidate",
     };
-    grouped(history.left_out.iter().copied()).into_iter().map(note).collect()
+    Some(format!("{count} left out of the history, {why}: {names}"))
 }
 
 pub fn point((time, value): (Time, f64)) -> (f64, f64) {

@@ -1,108 +1,74 @@
 //! Verdicts on whether a candidate is slower than a baseline, or than a history of nights.
 
+mod accept;
 mod nightly;
 mod sides;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 use std::collections::HashSet;
 
-use serde::Serialize;
-
+pub use self::accept::Accept;
 pub use self::nightly::{Expected, Nightly};
 use self::sides::Matched;
 pub use self::sides::{Measured, Sides, Unjudged};
-use crate::model::{Error, Result, Status, named_enum};
+pub use self::verdict::{Judged, NoVerdict, Verdict};
+use crate::model::{Error, Result, Status, exit, named_enum};
+use crate::results::analysis::difference::{Difference, Order, launches_needed};
 use crate::results::analysis::evidence::copies;
 use crate::results::analysis::history::History;
-use crate::results::analysis::rank_test::{Design, Shift, Tester};
 use crate::results::analysis::rules::{FALSE_ALARM_RATE, Rules};
-use crate::results::analysis::series;
-use crate::results::analysis::series::{Aspect, Entry, Launch};
+use crate::results::analysis::series::{self, Entry, Launch};
+use crate::results::analysis::setup::Aspect;
 
-/// The part of the false-alarm rate which each of the two early looks may spend.
-const EARLY_SHARE: f64 = 0.05;
+/// The part of the false-alarm rate which each of the two interim tests may spend.
+const INTERIM_SHARE: f64 = 0.05;
 
 named_enum! {
-    Verdict as "verdict" {
-        Regressed = "regressed",
-        Missing = "missing",
-        Inconclusive = "inconclusive",
-        Accepted = "accepted",
-        Improved = "improved",
-        Unchanged = "unchanged",
+    Outcome as "outcome" {
+        Passed = "passed",
+        Failed = "failed",
+        WrongData = "wrong_data",
+        NoVerdict = "no_verdict",
     }
 }
 
-/// One of the times at which evidence is judged. Together they spend [`FALSE_ALARM_RATE`].
+impl Outcome {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Passed => exit::DONE,
+            Self::Failed => exit::CHECK_FAILED,
+            Self::WrongData => exit::WRONG_DATA,
+            Self::NoVerdict => exit::NO_VERDICT,
+        }
+    }
+}
+
+/// One of the times at which launches are tested. Together they spend [`FALSE_ALARM_RATE`].
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Look {
+pub enum Test {
     Only,
-    Early,
-    Last,
+    Interim,
+    Final,
 }
 
-impl Look {
-    /// The look that is due once `pairs` of the budget have run, if any.
+impl Test {
+    /// The test that is due once `pairs` of the budget have run, if any.
     pub fn due(pairs: usize, budget: usize) -> Option<Self> {
-        let is_early = pairs == budget / 2 || pairs == budget * 3 / 4;
-        if pairs == budget { Some(Self::Last) } else { is_early.then_some(Self::Early) }
+        let is_interim = pairs == budget / 2 || pairs == budget * 3 / 4;
+        if pairs == budget { Some(Self::Final) } else { is_interim.then_some(Self::Interim) }
     }
 
-    fn tester(self, cases: usize) -> Tester {
+    /// The chance of a false alarm that each of the cases may take.
+    fn risk(self, cases: &[Sides]) -> f64 {
         let share = match self {
             Self::Only => 1.0,
-            Self::Early => EARLY_SHARE,
-            Self::Last => 1.0 - 2.0 * EARLY_SHARE,
+            Self::Interim => INTERIM_SHARE,
+            Self::Final => 1.0 - 2.0 * INTERIM_SHARE,
         };
-        Tester::new(FALSE_ALARM_RATE * share / cases.max(1) as f64)
-    }
-}
-
-/// The candidate's figure against the baseline's, in percent.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Change {
-    pub percent: f64,
-    /// There is no interval where there are too few launches or nights.
-    pub interval_percent: Option<[f64; 2]>,
-    pub paired: bool,
-}
-
-pub struct Judged<'a> {
-    pub sides: Sides<'a>,
-    pub verdict: Verdict,
-    pub change: Option<Change>,
-    /// What the history, if there is one, led the gate to expect.
-    pub expected: Option<Expected>,
-    /// Whether the interval is so clear of the threshold that more launches are a waste.
-    settled: bool,
-}
-
-impl<'a> Judged<'a> {
-    fn missing(sides: Sides<'a>) -> Self {
-        Self { sides, verdict: Verdict::Missing, change: None, expected: None, settled: true }
-    }
-
-    fn new(sides: Sides<'a>, Shift { low, estimate, high }: Shift, paired: bool, rules: &Rules) -> Self {
-        let matters = rules.least_shift();
-        let verdict = if low > 0.0 && estimate > matters {
-            Verdict::Regressed
-        } else if high < 0.0 && estimate < -matters {
-            Verdict::Improved
-        } else if high < matters {
-            Verdict::Unchanged
-        } else {
-            Verdict::Inconclusive
-        };
-        let ends = [low, high].map(|shift| rules.metric.percent(shift));
-        let interval_percent = low.is_finite().then(|| [ends[0].min(ends[1]), ends[0].max(ends[1])]);
-        Self {
-            sides,
-            verdict,
-            change: Some(Change { percent: rules.metric.percent(estimate), interval_percent, paired }),
-            expected: None,
-            settled: low > matters || high < -matters || (high < matters && estimate > -matters),
-        }
+        let measured = cases.iter().filter(|sides| sides.candidate.launches() > 0).count();
+        FALSE_ALARM_RATE * share / measured.max(1) as f64
     }
 }
 
@@ -110,15 +76,13 @@ pub struct Gate<'a> {
     pub rules: &'a Rules,
     /// Whether an inconclusive case fails the gate.
     pub strict: bool,
-    /// The launches of the baseline, or of a history's latest nights, and those of the candidate.
+    /// The launches of the baseline, or the last ones at a history's level, and those of the candidate.
     launches: [Vec<&'a Launch>; 2],
     pub history: Option<History<'a>>,
     pub cases: Vec<Judged<'a>>,
     pub unjudged: Vec<(Unjudged, Sides<'a>)>,
     /// Launches that were not counted, because they are copies of others.
     pub copies: usize,
-    /// Launches of the candidate that the baseline holds too.
-    pub on_both_sides: usize,
     /// The fewest launches on each side, or nights of a history, from which a verdict can follow.
     pub needed: usize,
 }
@@ -129,13 +93,15 @@ fn without_copies<'a>(launches: impl Iterator<Item = &'a Launch> + Clone) -> Vec
 }
 
 impl<'a> Gate<'a> {
+    /// `drift` is the fraction by which the host's own speed may differ between two separate batches.
     pub fn judge(
-        baseline: &'a [Launch],
-        candidate: &'a [Launch],
+        [baseline, candidate]: [&'a [Launch]; 2],
         rules: &'a Rules,
-        look: Look,
+        test: Test,
+        drift: f64,
     ) -> Result<Self> {
         let counted = [baseline, candidate].map(|side| without_copies(side.iter()));
+        refuse_shared_launches(&counted)?;
         let (first_candidate, counted) = (counted[0].len(), counted.concat());
         let mut matched = Matched::default();
         for case in series::by_case(counted.iter().copied().enumerate(), &rules.ignored)? {
@@ -144,19 +110,18 @@ impl<'a> Gate<'a> {
             matched.add(case, first_candidate, None, rules);
         }
         let Matched { cases, unjudged } = matched;
-        let mut tester = look.tester(cases.iter().filter(|sides| sides.candidate.launches() > 0).count());
+        let risk = test.risk(&cases);
         let gate = Self {
             rules,
             strict: false,
             launches: [baseline, candidate].map(|side| side.iter().collect()),
             history: None,
-            cases: cases.into_iter().map(|sides| rank_tested(sides, rules, &mut tester)).collect(),
+            cases: cases.into_iter().map(|sides| tested(sides, rules, risk, drift)).collect(),
             unjudged,
             copies: baseline.len() + candidate.len() - counted.len(),
-            on_both_sides: counted.len() - without_copies(counted.iter().copied()).len(),
-            needed: tester.launches_needed(),
+            needed: launches_needed(risk),
         };
-        if gate.cases.is_empty() && !gate.failed() {
+        if gate.cases.is_empty() && !gate.is_broken() {
             return Err(gate.lacks_metric().unwrap_or_else(|| Error::usage("the baseline holds no results")));
         }
         Ok(gate)
@@ -173,6 +138,10 @@ impl<'a> Gate<'a> {
         [(first, &self.launches[0]), ("candidate", &self.launches[1])]
     }
 
+    pub fn wrong_data(&self) -> impl Iterator<Item = &'a Launch> {
+        self.launches.iter().flatten().copied().filter(|launch| !launch.report.wrong_data.is_empty())
+    }
+
     /// The launches that did not finish, each with its side's name.
     pub fn incomplete(&self) -> impl Iterator<Item = (&'static str, &'a Launch)> {
         let all =
@@ -180,53 +149,85 @@ impl<'a> Gate<'a> {
         all.filter(|(_, launch)| launch.report.status != Status::Complete)
     }
 
-    pub fn fails(&self, verdict: Verdict) -> bool {
-        matches!(verdict, Verdict::Regressed | Verdict::Missing)
-            || (self.strict && verdict == Verdict::Inconclusive)
+    /// The configured limits that the candidate missed.
+    pub fn missed_limits(&self) -> impl Iterator<Item = &'a String> {
+        self.launches[1].iter().flat_map(|launch| &launch.report.limit_failures)
     }
 
-    pub fn failed(&self) -> bool {
-        self.incomplete().next().is_some() || self.cases.iter().any(|case| self.fails(case.verdict))
+    pub fn fails(&self, case: &Judged) -> bool {
+        match case.verdict {
+            Verdict::Regressed | Verdict::Missing => true,
+            Verdict::Inconclusive => self.strict && case.no_verdict != Some(NoVerdict::TooFew),
+            Verdict::Accepted | Verdict::Improved | Verdict::Unchanged => false,
+        }
     }
 
     /// Whether it fails for a reason that no number of launches would change.
     pub fn is_broken(&self) -> bool {
-        self.incomplete().next().is_some() || self.cases.iter().any(|case| case.verdict == Verdict::Missing)
+        self.wrong_data().next().is_some()
+            || self.incomplete().next().is_some()
+            || self.missed_limits().next().is_some()
+            || self.cases.iter().any(|case| case.verdict == Verdict::Missing)
     }
 
-    /// Whether no case has enough launches or nights to reach a verdict, whatever its figures.
-    pub fn lacks_evidence(&self) -> bool {
-        self.cases.iter().all(|case| case.change.is_some_and(|change| change.interval_percent.is_none()))
+    pub fn outcome(&self) -> Outcome {
+        if self.wrong_data().next().is_some() {
+            Outcome::WrongData
+        } else if self.is_broken() || self.cases.iter().any(|case| self.fails(case)) {
+            Outcome::Failed
+        } else if self.cases.is_empty() || self.cases.iter().any(|case| case.no_verdict.is_some()) {
+            Outcome::NoVerdict
+        } else {
+            Outcome::Passed
+        }
     }
 
     pub fn is_settled(&self) -> bool {
-        self.cases.iter().all(|case| case.settled)
+        self.cases.iter().all(|case| case.is_settled)
+    }
+}
+
+/// A launch that is set against itself is always unchanged.
+fn refuse_shared_launches([baseline, candidate]: &[Vec<&Launch>; 2]) -> Result<()> {
+    let both = || baseline.iter().chain(candidate).copied();
+    let is_copy = copies(both().map(|launch| &launch.report));
+    let files: HashSet<_> = baseline.iter().map(|launch| &launch.origin).collect();
+    let copy = both().zip(is_copy).find(|(_, is_copy)| *is_copy).map(|(launch, _)| launch);
+    match copy.or_else(|| candidate.iter().copied().find(|launch| files.contains(&launch.origin))) {
+        None => Ok(()),
+        Some(launch) => Err(Error::usage(format!(
+            "the baseline and the candidate both hold the launch in {}; give each side only its own reports",
+            launch.origin
+        ))),
     }
 }
 
 /// What differs only between the sides is the change under test. Within a side, variants are always
 /// kept apart, and libraries and algorithms where each then has its counterpart on the other side.
 /// So are settings, unless their values never recur and so only tell jobs or launches apart.
-fn tells_apart(aspect: Aspect, entries: &[Entry], values: &[String], first_candidate: usize) -> bool {
+fn tells_apart(aspect: &Aspect, entries: &[Entry], values: &[String], first_candidate: usize) -> bool {
     let (baseline, candidate) =
         values.split_at(entries.partition_point(|entry| entry.number < first_candidate));
     let candidate_results = candidate.len();
     let [baseline, candidate] = [baseline, candidate].map(HashSet::<_>::from_iter);
     match aspect {
-        Aspect::Variant | Aspect::Pages => baseline.len() > 1 || candidate.len() > 1,
-        Aspect::Library | Aspect::Implementation | Aspect::Algorithm => baseline == candidate,
-        Aspect::Settings if baseline.len() > 1 => candidate.is_subset(&baseline),
-        Aspect::Settings => candidate.len() > 1 && 2 * candidate.len() <= candidate_results,
-        Aspect::Label => false,
+        Aspect::Label | Aspect::Hosts => false,
+        Aspect::Variant | Aspect::Flag("pages") => baseline.len() > 1 || candidate.len() > 1,
+        _ if !aspect.is_setting() => baseline == candidate,
+        _ if baseline.len() > 1 => candidate.is_subset(&baseline),
+        _ => candidate.len() > 1 && 2 * candidate.len() <= candidate_results,
     }
 }
 
-fn rank_tested<'a>(sides: Sides<'a>, rules: &Rules, tester: &mut Tester) -> Judged<'a> {
+fn tested<'a>(sides: Sides<'a>, rules: &Rules, risk: f64, drift: f64) -> Judged<'a> {
     if sides.candidate.launches() == 0 {
         return Judged::missing(sides);
     }
-    // A handful of pairs can decide nothing, where the same launches unpaired still can.
-    let paired = sides.paired(rules.metric).filter(|sample| tester.can_decide(sample.design()));
-    let sample = paired.unwrap_or_else(|| sides.unpaired(rules.metric));
-    Judged::new(sides, tester.shift(&sample), matches!(sample.design(), Design::Paired(_)), rules)
+    let (baseline, candidate) = (&sides.baseline.readings, &sides.candidate.readings);
+    let difference = match rules.metric.is_bandwidth() {
+        true => Difference::new(candidate, baseline),
+        false => Difference::new(baseline, candidate),
+    };
+    let drift = (difference.order == Order::Batches).then_some(drift);
+    Judged::new(sides, difference.shift(risk), difference.is_paired(risk), drift, rules)
 }

@@ -1,25 +1,30 @@
-//! Judges tonight against the nights since the last lasting change.
+//! Judges tonight against the best level that a case has held since its last accepted change. The
+//! level follows a lasting speed-up, but only `--accept` moves it to a worse one.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
+use itertools::Itertools;
+
 use super::sides::{Matched, Measured, Sides, Unjudged};
-use super::{Gate, Judged, Verdict};
+use super::{Accept, Gate, Judged, NoVerdict, Test, Verdict};
 use crate::io::time::Time;
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, median};
+use crate::results::analysis::difference::Shift;
+use crate::results::analysis::evidence::Readings;
 use crate::results::analysis::history::{
     FEWEST_NIGHTS, Forecast, History, LASTING_NIGHTS, Night, lasting_changes, share_spreads,
 };
-use crate::results::analysis::rank_test::Shift;
-use crate::results::analysis::rules::{FALSE_ALARM_RATE, Rules};
+use crate::results::analysis::rules::Rules;
 
 /// A night falls this many standard deviations short of its true level one time in ten.
 const ONE_IN_TEN: f64 = 1.2816;
 
 pub struct Nightly {
-    /// How many of each case's latest nights are used.
+    /// How many of each case's latest nights show how much nights differ.
     pub recent_nights: usize,
-    /// The times of known changes, from each of which the level is learnt anew.
-    pub accepted: Vec<Time>,
+    /// The known changes up to tonight, in order of time.
+    pub accepted: Vec<Accept>,
     /// Tonight is the first night of a change only if that was accepted at this time or later.
     pub accepted_since: Time,
 }
@@ -29,12 +34,17 @@ pub struct Nightly {
 pub struct Expected {
     /// The start and figure of each recent night.
     pub nights: Vec<(Time, f64)>,
-    /// The index of the first night after the last lasting or accepted change, or else 0.
-    pub since: usize,
-    /// The figure that the nights since then lead one to expect.
+    /// The figure that tonight is judged against.
     pub level: f64,
-    /// The indices of the nights that were set aside as spikes.
-    pub spikes: Vec<usize>,
+    /// How many nights it comes from, and the start of the first.
+    pub level_nights: usize,
+    pub since: Time,
+    /// The first night of a lasting slowdown that nobody has accepted, or the night after the case last ran.
+    pub failing_since: Option<Time>,
+    /// The first night of the last accepted change.
+    pub accepted: Option<Time>,
+    /// The nights that were set aside as spikes.
+    pub spikes: Vec<Time>,
     /// These are unknown where the history is too short.
     pub spread_percent: Option<f64>,
     /// The least slowdown that fails the gate 9 times in 10.
@@ -43,122 +53,216 @@ pub struct Expected {
     pub range: Option<[f64; 2]>,
 }
 
-/// The recent nights of a case, and what they forecast.
-struct Past<'a> {
+/// All the nights of a case, and what they forecast. Ranges and numbers are indices into `nights`.
+struct Past<'a, 'n> {
     nights: Vec<Night<'a>>,
-    since: usize,
+    first_recent: usize,
+    /// The nights that tonight is judged against.
+    reference: Range<usize>,
+    /// The first night of an unaccepted slowdown that still lasts, and its size.
+    slowdown: Option<(usize, f64)>,
+    accepted: Option<usize>,
+    /// The known changes that lie after the case's last night.
+    pending: Vec<&'n Accept>,
     forecast: Option<Forecast>,
-    /// Whether a known change lies between the last night and tonight.
-    is_accepted: bool,
 }
 
 impl<'a> Gate<'a> {
     pub fn against_history(history: History<'a>, nightly: &Nightly, rules: &'a Rules) -> Result<Self> {
         history.check_tonight()?;
-        let latest = history.night_count().saturating_sub(LASTING_NIGHTS)..history.night_count();
-        let first_recent = history.launches.partition_point(|dated| dated.night < latest.start);
+        let latest = history.night_count().saturating_sub(LASTING_NIGHTS);
+        let first_latest = history.launches.partition_point(|dated| dated.night < latest);
         let mut matched = Matched::default();
         for case in history.cases(rules)? {
-            matched.add(case, history.launches.len(), Some(first_recent), rules);
+            let first = matched.cases.len();
+            matched.add(case, history.launches.len(), Some(first_latest), rules);
+            let series = matched.cases.split_off(first);
+            let is_waiting = Vec::from_iter(series.iter().map(|each| takes_turns(each, &series, &history)));
+            for (sides, is_waiting) in series.into_iter().zip(is_waiting) {
+                match is_waiting {
+                    true => matched.unjudged.push((Unjudged::Discontinued, sides)),
+                    false => matched.cases.push(sides),
+                }
+            }
         }
         let Matched { cases, mut unjudged } = matched;
-        let chance = FALSE_ALARM_RATE
-            / cases.iter().filter(|sides| sides.candidate.launches() > 0).count().max(1) as f64;
+        let risk = Test::Only.risk(&cases);
         let mut pasts: Vec<_> =
-            cases.iter().map(|sides| Past::new(sides, &history, nightly, rules, chance)).collect();
+            cases.iter().map(|sides| Past::new(sides, &history, nightly, rules, risk)).collect();
         let tonights = pasts.iter_mut().zip(&cases).filter(|(_, sides)| sides.candidate.launches() > 0);
         share_spreads(tonights.filter_map(|(past, _)| past.forecast.as_mut()).collect());
 
-        let mut judged = Vec::new();
+        let (mut judged, mut last_at_level) = (Vec::new(), HashSet::new());
         for (sides, past) in cases.into_iter().zip(pasts) {
-            if sides.candidate.launches() > 0 || past.covers(&latest) {
-                judged.push(past.judge(sides, &history, rules, chance));
-            } else {
+            if sides.candidate.entries.is_empty() && !past.is_due(&history, rules) {
                 unjudged.push((Unjudged::Discontinued, sides));
+                continue;
             }
+            last_at_level.insert(past.nights[past.reference.end - 1].number);
+            judged.push(past.judge(sides, &history, nightly, rules, risk));
         }
-        let recent = history.launches.iter().filter(|dated| latest.contains(&dated.night));
+        let baseline = history.launches.iter().filter(|dated| last_at_level.contains(&dated.night));
         let gate = Self {
             rules,
             strict: false,
-            launches: [recent.map(|dated| dated.launch).collect(), history.tonight.clone()],
+            launches: [baseline.map(|dated| dated.launch).collect(), history.tonight.clone()],
             history: Some(history),
             cases: judged,
             unjudged,
             copies: 0,
-            on_both_sides: 0,
             needed: FEWEST_NIGHTS,
         };
-        if gate.launches[1].iter().all(|launch| launch.report.results.is_empty()) && !gate.failed() {
+        if gate.launches[1].iter().all(|launch| launch.report.results.is_empty()) && !gate.is_broken() {
             return Err(Error::usage("the candidate holds no results"));
         }
-        gate.lacks_metric().filter(|_| gate.cases.is_empty() && !gate.failed()).map_or(Ok(gate), Err)
+        gate.lacks_metric().filter(|_| gate.cases.is_empty() && !gate.is_broken()).map_or(Ok(gate), Err)
     }
 }
 
-impl<'a> Past<'a> {
-    fn new(sides: &Sides<'a>, history: &History<'a>, nightly: &Nightly, rules: &Rules, chance: f64) -> Self {
+/// Whether a series is absent tonight because others of its case ran in its place, and not beside it.
+fn takes_turns(absent: &Sides, series: &[Sides], history: &History) -> bool {
+    let last = absent.baseline.entries.last().map(|entry| history.night_of(entry));
+    let ran_beside =
+        |other: &Sides| other.baseline.entries.iter().any(|each| Some(history.night_of(each)) == last);
+    let mut tonights = series.iter().filter(|other| !other.candidate.entries.is_empty()).peekable();
+    absent.candidate.entries.is_empty() && tonights.peek().is_some() && !tonights.any(ran_beside)
+}
+
+/// The log cost of a stretch of nights, without its spikes.
+fn level(nights: &[Night], rules: &Rules) -> f64 {
+    let typical = Readings::new(nights.iter().map(|night| night.value).enumerate()).typical();
+    typical.map_or(f64::NAN, |value| rules.metric.log_cost(value))
+}
+
+/// The stretches between the changes that lie within `span`.
+fn stretches(changes: &[usize], span: Range<usize>) -> Vec<Range<usize>> {
+    let within = changes.iter().copied().filter(|&night| span.start < night && night < span.end);
+    [span.start].into_iter().chain(within).chain([span.end]).tuple_windows().map(|(a, b)| a..b).collect()
+}
+
+/// The best of these stretches, or the last if it is as good. A few lucky nights set no standard.
+fn standard(stretches: &[Range<usize>], nights: &[Night], rules: &Rules) -> Range<usize> {
+    let held = stretches.iter().filter(|each| **each == stretches[0] || each.len() >= FEWEST_NIGHTS);
+    let held = Vec::from_iter(held.map(|each| (each, level(&nights[each.clone()], rules))));
+    let best = held.iter().min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or(&held[0]);
+    let last = held.last().filter(|(last, _)| Some(*last) == stretches.last());
+    last.filter(|last| last.1 - best.1 <= rules.least_shift()).unwrap_or(best).0.clone()
+}
+
+impl<'a, 'n> Past<'a, 'n> {
+    fn new(sides: &Sides<'a>, history: &History<'a>, nightly: &'n Nightly, rules: &Rules, risk: f64) -> Self {
         // Fewer launches scatter more, so no earlier night may use more of them than tonight has.
-        let mut nights = history.nights(&sides.baseline.entries, rules, sides.candidate.launches().max(1));
-        let values: Vec<_> = nights.iter().map(|night| rules.metric.badness(night.value)).collect();
-        let mut starts = lasting_changes(&values, rules.least_shift(), chance).starts;
-        let first_after = |&time: &Time| nights.partition_point(|night| history.started(night) < time);
-        starts.extend(nightly.accepted.iter().map(first_after));
-        let is_accepted = nightly
-            .accepted
-            .iter()
-            .any(|time| *time >= nightly.accepted_since && first_after(time) == nights.len());
-
-        let first = nights.len().saturating_sub(nightly.recent_nights);
-        starts.retain(|&start| start < nights.len());
-        let mut starts: Vec<_> = starts.into_iter().map(|start| start.saturating_sub(first)).collect();
-        starts.sort_unstable();
-        starts.dedup();
-        Self {
-            nights: nights.split_off(first),
-            since: starts.last().copied().unwrap_or_default(),
-            forecast: Forecast::new(&values[first..], &starts),
-            is_accepted,
+        let nights = history.nights(&sides.baseline.entries, rules, sides.candidate.launches().max(1));
+        let values: Vec<_> = nights.iter().map(|night| rules.metric.log_cost(night.value)).collect();
+        let mut changes = lasting_changes(&values, rules.least_shift(), risk).starts;
+        let (mut since, mut pending) = (0, Vec::new());
+        for accept in nightly.accepted.iter().filter(|accept| accept.names(sides)) {
+            let first = nights.partition_point(|night| history.started(night) < accept.time);
+            if first == nights.len() {
+                pending.push(accept);
+            } else if first > since {
+                let before = standard(&stretches(&changes, since..first), &nights, rules);
+                if accept.allows(values[first] - level(&nights[before], rules), rules) {
+                    since = first;
+                    changes = changes.into_iter().merge([first]).dedup().collect();
+                }
+            }
         }
+        let first_recent = nights.len().saturating_sub(nightly.recent_nights);
+        let starts = Vec::from_iter(changes.iter().map(|night| night.saturating_sub(first_recent)).dedup());
+        let mut forecast = Forecast::new(&values[first_recent..], &starts);
+
+        let stretches = stretches(&changes, since..nights.len());
+        let (mut reference, mut slowdown) = (standard(&stretches, &nights, rules), None);
+        if reference.end == nights.len() {
+            reference.start = reference.start.max(first_recent);
+        } else {
+            let standard = level(&nights[reference.clone()], rules);
+            let excess = |each: &Range<usize>| (each.start, level(&nights[each.clone()], rules) - standard);
+            let slower = stretches.iter().rev().map(excess).take_while(|(_, by)| *by > rules.least_shift());
+            slowdown = slower.reduce(|(_, latest), (first, _)| (first, latest));
+            if let Some(forecast) = &mut forecast {
+                (forecast.level, forecast.level_nights) = (standard, reference.len());
+            }
+        }
+        let accepted = Some(since).filter(|&since| since > 0);
+        Self { nights, first_recent, reference, slowdown, accepted, pending, forecast }
     }
 
-    fn covers(&self, nights: &Range<usize>) -> bool {
-        self.nights.iter().filter(|night| nights.contains(&night.number)).count() == nights.len()
+    /// Whether the case should have run tonight: it ran night after night or is long overdue, and no
+    /// stored night has accepted its end.
+    fn is_due(&self, history: &History, rules: &Rules) -> bool {
+        let numbers = Vec::from_iter(self.nights.iter().map(|night| night.number));
+        let gaps = || numbers.windows(2).map(|pair| pair[1] - pair[0]);
+        let run = LASTING_NIGHTS.min(history.night_count());
+        let is_nightly = median(gaps().map(|gap| gap as f64)).is_none_or(|usual| usual <= 1.0)
+            && numbers.windows(run).any(|nights| nights[run - 1] - nights[0] < run);
+        let absence = history.night_count() - numbers[numbers.len() - 1];
+        let is_overdue = numbers.len() >= LASTING_NIGHTS && gaps().all(|gap| absence > 2 * gap);
+        let has_ended = |accept: &&Accept| {
+            history.launches.last().is_some_and(|last| last.started >= accept.time)
+                && accept.allows(f64::INFINITY, rules)
+        };
+        (is_nightly || is_overdue) && !self.pending.iter().any(has_ended)
     }
 
-    fn judge(self, mut sides: Sides<'a>, history: &History, rules: &Rules, chance: f64) -> Judged<'a> {
+    fn judge(
+        self,
+        mut sides: Sides<'a>,
+        history: &History,
+        nightly: &Nightly,
+        rules: &Rules,
+        risk: f64,
+    ) -> Judged<'a> {
         let (metric, forecast) = (rules.metric, self.forecast.as_ref());
-        let since = self.nights[self.since..].iter().flat_map(|night| night.entries.iter().copied());
-        sides.baseline = Measured::new(since.collect(), rules);
-        let typical = sides.baseline.readings.typical().map_or(f64::NAN, |value| metric.badness(value));
-        let level = forecast.map_or(typical, |forecast| forecast.level);
-        let margin = forecast.map_or(f64::INFINITY, |forecast| forecast.margin(chance));
+        let reference = &self.nights[self.reference.clone()];
+        sides.baseline =
+            Measured::new(reference.iter().flat_map(|night| night.entries.clone()).collect(), rules);
+        let level = forecast.map_or_else(|| level(reference, rules), |forecast| forecast.level);
+        let margin = forecast.map_or(f64::INFINITY, |forecast| forecast.margin(risk));
+        let tonight = sides.candidate.readings.typical();
+        let estimate = tonight.map_or(f64::INFINITY, |tonight| metric.log_cost(tonight) - level);
+        let shift = Shift { low: estimate - margin, estimate, high: estimate + margin };
+        let mut judged = match tonight {
+            None => Judged::missing(sides),
+            Some(_) => Judged::new(sides, shift, false, None, rules),
+        };
+        // The nights before have shown this slowdown already, so tonight only has to be nearer to it.
+        let slowdown = self.slowdown.filter(|&(_, size)| tonight.is_some() && estimate > size / 2.0);
+        if slowdown.is_some() {
+            judged.overrule(Verdict::Regressed);
+        }
+        let is_covered =
+            |accept: &&Accept| accept.time >= nightly.accepted_since && accept.allows(estimate, rules);
+        let is_worse = matches!(judged.verdict, Verdict::Regressed | Verdict::Missing)
+            || judged.no_verdict == Some(NoVerdict::LooksSlower);
+        if is_worse && self.pending.iter().any(is_covered) {
+            judged.overrule(Verdict::Accepted);
+        }
+
+        let started = |night: usize| history.started(&self.nights[night]);
+        let last = self.nights[self.nights.len() - 1].number;
+        let absent_since = || Some(history.launches.iter().find(|dated| dated.night > last)?.started);
         let detectable =
             |forecast: &Forecast| margin.max(rules.least_shift()) + ONE_IN_TEN * forecast.error();
-        let expected = Expected {
-            nights: self.nights.iter().map(|night| (history.started(night), night.value)).collect(),
-            since: self.since,
+        let spikes = forecast.iter().flat_map(|forecast| &forecast.spikes);
+        judged.expected = Some(Expected {
+            nights: (self.first_recent..self.nights.len())
+                .map(|at| (started(at), self.nights[at].value))
+                .collect(),
             level: metric.value(level),
-            spikes: forecast.map(|forecast| forecast.spikes.clone()).unwrap_or_default(),
+            level_nights: reference.len(),
+            since: started(self.reference.start),
+            failing_since: match tonight {
+                Some(_) => slowdown.map(|(first, _)| started(first)),
+                None => absent_since(),
+            },
+            accepted: self.accepted.map(started),
+            spikes: spikes.map(|spike| started(self.first_recent + spike)).collect(),
             spread_percent: forecast.map(|forecast| 100.0 * forecast.spread),
             detectable_percent: forecast.map(|forecast| metric.percent(detectable(forecast)).abs()),
             range: forecast.map(|_| [-margin, margin].map(|side| metric.value(level) * side.exp())),
-        };
-        let mut judged = match sides.candidate.readings.typical() {
-            None => Judged::missing(sides),
-            Some(tonight) => {
-                let estimate = metric.badness(tonight) - level;
-                Judged::new(
-                    sides,
-                    Shift { low: estimate - margin, estimate, high: estimate + margin },
-                    false,
-                    rules,
-                )
-            }
-        };
-        if self.is_accepted && matches!(judged.verdict, Verdict::Regressed | Verdict::Missing) {
-            judged.verdict = Verdict::Accepted;
-        }
-        Judged { expected: Some(expected), ..judged }
+        });
+        judged
     }
 }

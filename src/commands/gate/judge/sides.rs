@@ -1,11 +1,9 @@
 //! Sets each series of the baseline beside the candidate's.
 
-use crate::io::time;
 use crate::model::CaseResult;
 use crate::results::analysis::evidence::Readings;
-use crate::results::analysis::rank_test::Sample;
-use crate::results::analysis::rules::{Metric, Rules};
-use crate::results::analysis::series::{self, Entry, Series};
+use crate::results::analysis::rules::Rules;
+use crate::results::analysis::series::{self, CaseSeries, Entry};
 
 /// What one side measured of a case.
 #[derive(Clone, Default)]
@@ -47,7 +45,7 @@ pub enum Unjudged {
     Unmeasured,
     /// The baseline has the case without a variant, and the candidate only with one.
     Superseded,
-    /// The latest nights did not all run the case, and neither did the candidate.
+    /// The candidate lacks the case, which was not due tonight or whose end was accepted.
     Discontinued,
 }
 
@@ -56,12 +54,12 @@ impl<'a> Matched<'a> {
     /// In a history, `first_recent` is the first launch of the latest nights.
     pub fn add(
         &mut self,
-        case: Vec<Series<'a>>,
+        case: Vec<CaseSeries<'a>>,
         first_candidate: usize,
         first_recent: Option<usize>,
         rules: &Rules,
     ) {
-        let of_series = |Series { variant, mut entries }: Series<'a>| {
+        let of_series = |CaseSeries { variant, mut entries }: CaseSeries<'a>| {
             let candidate =
                 entries.split_off(entries.partition_point(|entry| entry.number < first_candidate));
             Sides {
@@ -126,32 +124,5 @@ impl<'a> Sides<'a> {
     /// The first result of either side, and its world size.
     pub fn case(&self) -> (&'a CaseResult, usize) {
         self.baseline.entries.first().unwrap_or_else(|| &self.candidate.entries[0]).case()
-    }
-
-    /// The pairs, if in order of time every two launches hold one of each side.
-    pub(super) fn paired(&self, metric: Metric) -> Option<Sample> {
-        let mut timed = Vec::new();
-        for (side, sign) in [(&self.baseline, -1.0), (&self.candidate, 1.0)] {
-            for reading in side.readings.all() {
-                let Entry { launch, result, .. } = side.entries[reading.launch];
-                let launch_ms = || Some(time::started(&launch.report)?.timestamp_millis() as f64);
-                let time = launch.turn.map(|turn| turn as f64).or(result.started_unix_ms).or_else(launch_ms);
-                timed.push((time?, sign, metric.badness(reading.value)));
-            }
-        }
-        timed.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let difference = |pair: &[(f64, f64, f64)]| match pair {
-            [(_, sign, first), (_, other_sign, second)] if sign != other_sign => {
-                Some(sign * (first - second))
-            }
-            _ => None,
-        };
-        timed.chunks(2).map(difference).collect::<Option<_>>().map(Sample::Paired)
-    }
-
-    pub(super) fn unpaired(&self, metric: Metric) -> Sample {
-        let badness =
-            |side: &Measured| side.readings.all().iter().map(|each| metric.badness(each.value)).collect();
-        Sample::unpaired(badness(&self.baseline), badness(&self.candidate))
     }
 }

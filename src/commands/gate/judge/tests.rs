@@ -31,11 +31,11 @@ impl Host {
             report.results.push(result);
         }
         self.turn += 1;
-        Launch { report, origin: String::new(), turn: Some(self.turn) }
+        Launch { report, origin: self.turn.to_string(), turn: Some(self.turn) }
     }
 }
 
-/// The verdicts of one gate that alternates as the command form does, early looks included.
+/// The verdicts of one gate that alternates as the command form does, early tests included.
 fn alternating_gate(seed: u64, factor: f64) -> Vec<Verdict> {
     let rules = Rules { metric: Metric::P50, threshold: 0.05, ignored: Vec::new() };
     let mut host = Host { random: fastrand::Rng::with_seed(seed), slowness: 1.0, turn: 0 };
@@ -44,14 +44,14 @@ fn alternating_gate(seed: u64, factor: f64) -> Vec<Verdict> {
         for side in [pairs % 2, 1 - pairs % 2] {
             sides[side].push(host.launch([1.0, factor][side]));
         }
-        let Some(look) = Look::due(pairs, BUDGET) else { continue };
-        let gate = Gate::judge(&sides[0], &sides[1], &rules, look).unwrap();
-        if look == Look::Last || gate.is_settled() {
+        let Some(test) = Test::due(pairs, BUDGET) else { continue };
+        let gate = Gate::judge([&sides[0], &sides[1]], &rules, test, 0.0).unwrap();
+        if test == Test::Final || gate.is_settled() {
             assert!(gate.cases.iter().all(|case| case.change.unwrap().paired));
             return gate.cases.iter().map(|case| case.verdict).collect();
         }
     }
-    unreachable!("the last look is due at the budget")
+    unreachable!("the last test is due at the budget")
 }
 
 fn gates_where(gates: u64, factor: f64, holds: impl Fn(&[Verdict]) -> bool) -> usize {
@@ -76,25 +76,12 @@ fn a_speed_up_is_called_improved() {
 }
 
 #[test]
-fn the_looks_spend_no_more_than_the_rate() {
+fn the_tests_spend_no_more_than_the_rate() {
     for budget in 1..200 {
-        let looks: Vec<_> = (1..=budget).filter_map(|pairs| Look::due(pairs, budget)).collect();
+        let tests: Vec<_> = (1..=budget).filter_map(|pairs| Test::due(pairs, budget)).collect();
         assert!(matches!(
-            looks[..],
-            [Look::Last] | [Look::Early, Look::Last] | [Look::Early, Look::Early, Look::Last]
+            tests[..],
+            [Test::Final] | [Test::Interim, Test::Final] | [Test::Interim, Test::Interim, Test::Final]
         ));
     }
-}
-
-#[test]
-fn unpaired_launches_keep_the_rate_when_nothing_drifts() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut tester = Tester::new(0.01);
-    let mut side = || (0..15).map(|_| (std::f64::consts::PI * random.f64()).tan()).collect();
-    let alarms = (0..2000)
-        .filter(|_| {
-            tester.shift(&crate::results::analysis::rank_test::Sample::unpaired(side(), side())).low > 0.0
-        })
-        .count();
-    assert!((8..=32).contains(&alarms), "{alarms} false alarms in 2000");
 }

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::notes;
-use crate::commands::gate::judge::{Expected, Gate, Judged, Measured};
+use super::{advice, headline, notes, summary};
+use crate::commands::gate::judge::{Expected, Gate, Judged, Measured, Outcome};
 use crate::io::text::optional;
 use crate::io::time::rfc3339;
 use crate::results::analysis::rules::FALSE_ALARM_RATE;
@@ -28,7 +28,8 @@ pub fn csv(gate: &Gate, cases: &Cases) -> Grid {
         .words("variant", judged().map(|each| &each.sides.variant))
         .numbers("baseline_typical", figures(super::baseline))
         .numbers("candidate_typical", figures(|each| each.sides.candidate.readings.typical()))
-        .numbers("detectable_percent", figures(|each| each.expected.as_ref()?.detectable_percent));
+        .numbers("detectable_percent", figures(|each| each.expected.as_ref()?.detectable_percent))
+        .words("no_verdict", judged().map(|each| optional(each.no_verdict)));
     grid
 }
 
@@ -36,8 +37,9 @@ pub fn json(gate: &Gate, cases: &Cases) -> Value {
     let side = |side: &Measured, typical: Option<f64>| json!({"launches": side.launches(), "median": side.readings.median(), "typical": typical});
     let history = |expected: &Expected| {
         json!({
-            "nights": expected.nights.len() - expected.since,
-            "since": rfc3339(expected.nights[expected.since].0),
+            "nights": expected.level_nights,
+            "since": rfc3339(expected.since),
+            "failing_since": expected.failing_since.map(rfc3339),
             "spread_percent": expected.spread_percent,
             "detectable_percent": expected.detectable_percent,
         })
@@ -45,6 +47,7 @@ pub fn json(gate: &Gate, cases: &Cases) -> Value {
     let case = |(index, judged): (usize, &Judged)| {
         let figures = json!({
             "verdict": judged.verdict,
+            "no_verdict": judged.no_verdict,
             "baseline": side(&judged.sides.baseline, super::baseline(judged)),
             "candidate": side(&judged.sides.candidate, judged.sides.candidate.readings.typical()),
             "change": judged.change,
@@ -52,18 +55,26 @@ pub fn json(gate: &Gate, cases: &Cases) -> Value {
         });
         cases.json(index, figures)
     };
+    let summary =
+        [summary::faults(gate), vec![headline(gate)], summary::findings(gate, cases), advice::steps(gate)]
+            .concat();
+    // Nothing bounds how often a host drifts between two batches by more than was allowed for.
+    let has_batches =
+        gate.cases.iter().any(|case| case.change.is_some_and(|each| each.drift_percent.is_some()));
     json!({
         "format": "collbench-gate",
         "version": 1,
-        "passed": !gate.failed(),
+        "passed": gate.outcome() == Outcome::Passed,
+        "outcome": gate.outcome(),
+        "summary": summary,
         "metric": gate.rules.metric,
         "unit": unit(gate.rules),
         "threshold_percent": threshold_percent(gate.rules),
-        "false_alarm_rate": FALSE_ALARM_RATE,
+        "false_alarm_rate": (!has_batches).then_some(FALSE_ALARM_RATE),
         "strict": gate.strict,
         "ignored": gate.rules.ignored,
         "cases": gate.cases.iter().enumerate().map(case).collect::<Vec<_>>(),
-        "incomplete": notes::incomplete(gate),
+        "incomplete": gate.incomplete().map(notes::unfinished).collect::<Vec<_>>(),
         "differences": notes::differences(gate),
         "notes": notes::notes(gate, cases),
     })

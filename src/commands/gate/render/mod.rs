@@ -1,36 +1,40 @@
 //! A gate's verdicts, in every format.
 
+mod advice;
 mod data;
 pub mod junit;
 mod nightly;
 mod notes;
+mod summary;
 
-pub use nightly::too_short;
+pub use summary::headline;
 
 use super::judge::{Gate, Judged, Verdict};
 use crate::io::text;
 use crate::model::Report;
 use crate::results::analysis::compare::{Comparison, Input};
 use crate::results::analysis::series::Launch;
-use crate::results::render::cases::{Cases, signed_percent, unit};
+use crate::results::render::cases::{self, Cases, signed_percent};
 use crate::results::render::document::Page;
-use crate::results::render::{Format, cases, html};
+use crate::results::render::grid::Grid;
+use crate::results::render::{self, Format, Style, html};
 
 const TITLE: &str = "Collective benchmark gate";
+/// The first table has at most this many rows.
+const MOST_ROWS: usize = 12;
 
-pub fn verdicts(gate: &Gate, format: Format) -> String {
+pub fn verdicts(gate: &Gate, style: Style) -> String {
     let cases = &cases_of(gate);
-    match format {
+    match style.format {
         Format::Html if gate.history.is_some() => {
             let mut page = page(gate, cases);
-            nightly::add_charts(&mut page, gate, cases);
+            nightly::add_charts(&mut page.table, gate, cases);
             html::render(TITLE, &page, &Comparison::new(&[], &[]))
         }
         Format::Html => charted(gate, cases),
-        Format::Json => crate::results::render::json(&data::json(gate, cases)),
+        Format::Json => render::json(&data::json(gate, cases)),
         Format::Csv => data::csv(gate, cases).csv(),
-        Format::Markdown => page(gate, cases).into_document(true).markdown(),
-        _ => page(gate, cases).into_document(true).text(),
+        _ => style.text(page(gate, cases)),
     }
 }
 
@@ -39,6 +43,18 @@ fn cases_of<'a>(gate: &'a Gate) -> Cases<'a> {
         gate.cases.iter().map(|judged| (judged.sides.case(), judged.sides.variant.as_str())),
         gate.rules,
     )
+}
+
+/// The indices of the cases that pass `keep`, with the worst first.
+fn worst_first(gate: &Gate, keep: impl Fn(&Judged) -> bool) -> Vec<usize> {
+    let kind = |case: &Judged| (case.verdict, case.no_verdict.is_none());
+    let cost = |case: &Judged| case.change.map_or(f64::MAX, |x| x.percent * gate.rules.metric.direction());
+    let mut order = Vec::from_iter((0..gate.cases.len()).filter(|&index| keep(&gate.cases[index])));
+    order.sort_by(|&a, &b| {
+        let (a, b) = (&gate.cases[a], &gate.cases[b]);
+        kind(a).cmp(&kind(b)).then(cost(b).total_cmp(&cost(a)))
+    });
+    order
 }
 
 /// The figure that the candidate is set against.
@@ -61,39 +77,63 @@ fn interval(judged: &Judged) -> Option<String> {
 fn evidence(judged: &Judged) -> String {
     let (baseline, candidate) = (judged.sides.baseline.launches(), judged.sides.candidate.launches());
     match (&judged.expected, judged.change) {
-        (Some(expected), _) => text::count(expected.nights.len() - expected.since, "night"),
+        (Some(expected), _) => text::count(expected.level_nights, "night"),
         (None, Some(change)) if change.paired => text::count(baseline, "pair"),
         _ => format!("{baseline} vs {candidate}"),
     }
 }
 
-fn page(gate: &Gate, cases: &Cases) -> Page {
-    let (judged, unit) = (|| gate.cases.iter(), unit(gate.rules));
-    let [(first_side, _), _] = gate.sides();
-    let candidate = |each: &Judged| text::optional_figure(each.sides.candidate.readings.typical());
-    let mut grid = cases.table(0..gate.cases.len());
-    grid.numbers(&format!("{first_side} {unit}"), judged().map(|each| text::optional_figure(baseline(each))))
-        .numbers(&format!("candidate {unit}"), judged().map(candidate))
-        .numbers("change", judged().map(|each| text::optional(change(each))));
-    let legend = if gate.history.is_some() {
-        grid.numbers("could see", judged().map(nightly::detectable)).numbers("from", judged().map(evidence));
-        "'could see' is the least slowdown that would have failed the case 9 times in 10."
-    } else {
-        grid.numbers("interval", judged().map(|each| text::optional(interval(each))))
-            .numbers("launches", judged().map(evidence));
-        "Each side is its typical launch. The change is the rank test's estimate, not their ratio."
-    };
-    grid.words("verdict", judged().map(|each| each.verdict));
+/// The verdict as people read it.
+fn word(judged: &Judged) -> &'static str {
+    match judged.verdict {
+        _ if judged.no_verdict.is_some() => "no verdict",
+        Verdict::Inconclusive => "undecided",
+        verdict => verdict.name(),
+    }
+}
 
+fn table(gate: &Gate, cases: &Cases, rows: &[usize], is_detailed: bool) -> Grid {
+    let judged = || rows.iter().map(|&row| &gate.cases[row]);
+    let figure = |value: Option<f64>| text::optional(value.map(|value| cases::figure(gate.rules, value)));
+    let mut grid = cases.table(rows.iter().copied());
+    grid.numbers(gate.sides()[0].0, judged().map(|each| figure(baseline(each))))
+        .numbers("candidate", judged().map(|each| figure(each.sides.candidate.readings.typical())))
+        .numbers("change", judged().map(|each| text::optional(change(each))))
+        .numbers("interval", judged().map(|each| text::optional(interval(each))));
+    if is_detailed && gate.history.is_some() {
+        grid.numbers("detectable slowdown", judged().map(nightly::detectable));
+    }
+    grid.numbers("from", judged().map(evidence)).words("verdict", judged().map(word));
+    grid
+}
+
+fn page(gate: &Gate, cases: &Cases) -> Page {
     let mut page = Page::default();
-    page.verdict.heading(&summary(gate));
-    let rule = cases::rule_line(gate.rules, gate.cases.len());
-    page.verdict.lines(nightly::summary(gate).into_iter().chain([rule]).chain(cases.shared_line()));
-    page.table.grid(grid);
-    page.table.lines([legend]);
-    page.table.section("Incomplete reports", notes::incomplete(gate));
-    page.table.section("Settings that differ", notes::differences(gate));
-    page.table.section("Notes", notes::notes(gate, cases));
+    page.faults.lines(summary::faults(gate));
+    page.verdict.heading(&headline(gate));
+    page.verdict.lines(summary::findings(gate, cases));
+    page.next.lines(advice::steps(gate));
+
+    let all = Vec::from_iter(0..gate.cases.len());
+    let mut rows = worst_first(gate, |_| true);
+    rows.truncate(MOST_ROWS);
+    if !rows.is_empty() {
+        page.table.grid(table(gate, cases, &rows, false));
+    }
+    if all.len() > rows.len() {
+        page.table.lines([format!("These are the worst {} of {} cases.", rows.len(), all.len())]);
+    }
+
+    let history =
+        gate.history.as_ref().map(|each| format!("the history has {}", render::history::extent_line(each)));
+    let how = [cases::rule_line(gate.rules)].into_iter().chain(cases.shared_line()).chain(history);
+    page.details.section("What was judged", how);
+    if all.len() > rows.len() || gate.history.is_some() && !all.is_empty() {
+        page.details.heading("Every case");
+        page.details.grid(table(gate, cases, &all, true));
+    }
+    page.details.section("Settings that differ", notes::differences(gate));
+    page.details.section("Notes", notes::notes(gate, cases));
     page
 }
 
@@ -104,16 +144,4 @@ fn charted(gate: &Gate, cases: &Cases) -> String {
         gate.sides().map(|(name, launches)| (name, launches.iter().map(unlabelled).collect::<Vec<_>>()));
     let inputs = sides.each_ref().map(|(name, reports)| Input { path: (*name).to_owned(), reports });
     html::render(TITLE, &page(gate, cases), &Comparison::new(&inputs, &gate.rules.ignored))
-}
-
-/// As in `Gate failed: 1 regressed, 2 unchanged`.
-fn summary(gate: &Gate) -> String {
-    let tally = Verdict::ALL.iter().filter_map(|&verdict| {
-        let count = gate.cases.iter().filter(|judged| judged.verdict == verdict).count();
-        (count > 0).then(|| format!("{count} {verdict}"))
-    });
-    let unfinished = Some(gate.incomplete().count()).filter(|&count| count > 0);
-    let tally: Vec<_> =
-        tally.chain(unfinished.map(|count| text::count(count, "incomplete report"))).collect();
-    format!("Gate {}: {}", if gate.failed() { "failed" } else { "passed" }, tally.join(", "))
 }

@@ -5,8 +5,8 @@ use indexmap::IndexMap;
 use crate::io::text;
 use crate::results::analysis::compare::Run;
 use crate::results::analysis::history::{History, Night};
-use crate::results::analysis::series::Aspect;
-use crate::results::render::cases::stated;
+use crate::results::analysis::setup::Aspect;
+use crate::results::render::cases::{NOT_STATED, stated};
 use crate::results::render::history::when;
 use crate::results::render::settings;
 
@@ -40,7 +40,7 @@ impl Causes {
         for (name, [old, new]) in across {
             let is_steady = !before.contains_key(&name) && !after.contains_key(&name);
             let lines = if is_steady { &mut causes.changed } else { &mut causes.varying };
-            lines.push(format!("{name}: {} -> {}", stated(&old), stated(&new)));
+            lines.push(format!("{name}: {old} -> {new}"));
         }
         causes
     }
@@ -57,7 +57,7 @@ fn differences(earlier: &Night, later: &Night) -> IndexMap<String, [String; 2]> 
     // The order of a night's launches means nothing.
     let listed = |mut values: Vec<String>| {
         values.sort();
-        text::distinct(values).join(", ")
+        if values.is_empty() { NOT_STATED.to_owned() } else { text::distinct(values).join(", ") }
     };
     let backend = &later.entries[0].result.backend;
     let all_backends = runs.iter().flat_map(|run| &run.launches).flat_map(|report| &report.backends);
@@ -67,10 +67,11 @@ fn differences(earlier: &Night, later: &Night) -> IndexMap<String, [String; 2]> 
         settings.filter(|setting| !others.contains(&setting.name.split(' ').next().unwrap_or_default()));
     let mut found: IndexMap<_, _> =
         own.map(|each| (each.name, [0, 1].map(|run| listed(each.values[run].clone())))).collect();
-    for aspect in [Aspect::Variant, Aspect::Pages, Aspect::Label, Aspect::Implementation, Aspect::Algorithm] {
-        let values = nights.map(|night| listed(aspect.values(&night.entries)));
+    for aspect in [Aspect::Variant, Aspect::PAGES, Aspect::Label, Aspect::Library, Aspect::ALGORITHM] {
+        let values =
+            nights.map(|night| listed(night.entries.iter().map(|entry| stated(&aspect, entry)).collect()));
         if !found.values().any(|known| *known == values) {
-            found.entry(aspect.to_string()).or_insert(values);
+            found.entry(aspect.name().to_owned()).or_insert(values);
         }
     }
     found.retain(|_, [old, new]| old != new);

@@ -3,18 +3,22 @@
 mod causes;
 mod data;
 
+use std::ops::Range;
+
+use itertools::Itertools;
+
 use self::causes::Causes;
 use crate::io::text;
 use crate::io::time::Time;
 use crate::model::grouped;
 use crate::results::analysis::compare::Comparison;
-use crate::results::analysis::history::{CaseTrend, LASTING_NIGHTS, Night, Trend};
-use crate::results::render::cases::{Cases, signed_percent, unit};
+use crate::results::analysis::history::{CaseTrend, LASTING_NIGHTS, LeftOut, Night, Trend};
+use crate::results::render::cases::{self, Cases, figure, signed_percent, unit};
 use crate::results::render::document::{Document, Page};
-use crate::results::render::grid::Role;
-use crate::results::render::history::{BETTER_COLOUR, LEVEL_COLOUR, WORSE_COLOUR, point, when};
+use crate::results::render::grid::{Grid, Role};
+use crate::results::render::history::{self, BETTER_COLOUR, LEVEL_COLOUR, WORSE_COLOUR, point, when};
 use crate::results::render::html::chart::Chart;
-use crate::results::render::{Format, cases, history, html};
+use crate::results::render::{self, Format, Style, html};
 
 /// One lasting change of one case.
 struct Change<'a> {
@@ -34,6 +38,11 @@ impl Change<'_> {
         self.levels[1] / self.levels[0]
     }
 
+    /// How far it moved, in either direction.
+    fn size(&self) -> f64 {
+        self.ratio().ln().abs()
+    }
+
     fn percent(&self) -> String {
         signed_percent(100.0 * (self.ratio() - 1.0))
     }
@@ -47,16 +56,22 @@ struct View<'a> {
     changes: Vec<Change<'a>>,
 }
 
-pub fn render(trend: &Trend, format: Format) -> String {
+/// The first table has at most this many rows.
+const MOST_ROWS: usize = 12;
+/// The summary names at most this many nights on which something changed.
+const MOST_NIGHTS: usize = 4;
+/// And this many of the settings that changed on each.
+const MOST_CAUSES: usize = 3;
+
+pub fn render(trend: &Trend, style: Style) -> String {
     let view = View::new(trend);
-    match format {
+    match style.format {
         Format::Html => {
             html::render("Collective benchmark trend", &view.page(true), &Comparison::new(&[], &[]))
         }
-        Format::Json => crate::results::render::json(&data::json(&view)),
+        Format::Json => render::json(&data::json(&view)),
         Format::Csv => data::csv(&view).csv(),
-        Format::Markdown => view.page(false).into_document(true).markdown(),
-        _ => view.page(false).into_document(true).text(),
+        _ => style.text(view.page(false)),
     }
 }
 
@@ -105,96 +120,126 @@ impl<'a> View<'a> {
 
     fn page(&self, with_charts: bool) -> Page {
         let Trend { rules, history, cases, .. } = self.trend;
+        let mut latest_first = Vec::from_iter(&self.changes);
+        latest_first.sort_by(|a, b| b.night.number.cmp(&a.night.number).then(b.size().total_cmp(&a.size())));
+        let nights = Vec::from_iter(latest_first.chunk_by(|a, b| a.night.number == b.night.number));
+
         let mut page = Page::default();
-        page.verdict.heading(&self.heading());
-        let lines = [history::extent_line(history), cases::rule_line(rules, cases.len())];
-        page.verdict.lines(lines.into_iter().chain(self.cases.shared_line()));
-        for changes in self.changes.chunk_by(|a, b| a.night.number == b.night.number) {
-            self.add_night(&mut page.verdict, changes);
+        page.faults.lines(history::left_out_for(history, LeftOut::WrongData));
+        page.verdict.heading(&format!("{} ({})", self.heading(), history::extent_line(history)));
+        let lines = nights.iter().take(MOST_NIGHTS).map(|changes| self.night_line(changes));
+        page.verdict.lines(self.odd_last_night().into_iter().chain(lines));
+        if self.changes.iter().any(|change| change.is_worse && !change.causes.changed.is_empty()) {
+            page.next.lines([
+                "To test a cause, alternate the old and the new with `collbench gate --baseline-cmd`.",
+            ]);
+        } else if self.too_short().count() == cases.len() {
+            let needed = format!("A change takes {} nights to show.", 2 * LASTING_NIGHTS);
+            page.next.lines([needed].into_iter().chain(history::night_rule(history)));
         }
+        let rows = if self.changes.is_empty() { cases.len() } else { self.changes.len() };
+        match rows.min(MOST_ROWS) {
+            0 => {}
+            shown if self.changes.is_empty() => page.table.grid(self.case_table(0..shown, with_charts)),
+            shown => page.table.grid(self.change_table(&latest_first[..shown])),
+        }
+        page.table.lines((rows > MOST_ROWS).then(|| format!("These are the first {MOST_ROWS} of {rows}.")));
         if with_charts {
-            self.add_charts(&mut page.table);
+            self.add_charts(&mut page);
         }
-        let (unit, each) = (unit(rules), || cases.iter());
+
+        page.details.section(
+            "What was judged",
+            [cases::rule_line(rules)].into_iter().chain(self.cases.shared_line()),
+        );
+        for changes in nights {
+            let causes = || changes.iter().map(|change| &change.causes);
+            let varying = text::some_of(causes().flat_map(|causes| &causes.varying));
+            let varying = (!varying.is_empty()).then(|| format!("differing from night to night: {varying}"));
+            page.details.heading(&format!("The changes of {}", when(history, changes[0].started)));
+            page.details.lines(
+                text::distinct(causes().flat_map(|each| each.changed.clone())).into_iter().chain(varying),
+            );
+            page.details.grid(self.change_table(changes));
+        }
+        if cases.len() > MOST_ROWS || !self.changes.is_empty() {
+            page.details.heading("Every case");
+            page.details.grid(self.case_table(0..cases.len(), with_charts));
+        }
+        page.details.section("Notes", self.notes());
+        page
+    }
+
+    /// The changes that began on one night, and the settings that changed with them.
+    fn night_line(&self, changes: &[&Change]) -> String {
+        let worse = changes.iter().filter(|change| change.is_worse).count();
+        let counts = [(worse, "slower"), (changes.len() - worse, "faster")]
+            .into_iter()
+            .filter(|(count, _)| *count > 0);
+        let counts = counts.map(|(count, way)| format!("{} {way}", text::count(count, "case"))).join(", ");
+        let causes = Vec::from_iter(changes.iter().flat_map(|change| &change.causes.changed).unique());
+        let causes = match causes.split_at_checked(MOST_CAUSES) {
+            _ if causes.is_empty() => "No recorded setting changed with it".to_owned(),
+            Some((first, rest @ [_, ..])) => {
+                format!("Changed with it: {}; {} more", first.iter().join("; "), rest.len())
+            }
+            _ => format!("Changed with it: {}", causes.iter().join("; ")),
+        };
+        format!("From {}: {counts}. {causes}", when(&self.trend.history, changes[0].started))
+    }
+
+    fn odd_last_night(&self) -> Option<String> {
+        let is_odd = |case: &CaseTrend| case.levels.spikes.last() == Some(&(case.nights.len() - 1));
+        let names = self.cases.list(self.trend.cases.iter().positions(is_odd));
+        (!names.is_empty()).then(|| {
+            format!("The last night is far from the level, but a change must last {LASTING_NIGHTS} nights: {names}")
+        })
+    }
+
+    fn change_table(&self, changes: &[&Change]) -> Grid {
+        let mut grid = self.cases.table(changes.iter().map(|change| change.case));
+        grid.words("from", changes.iter().map(|change| when(&self.trend.history, change.started)));
+        for (side, name) in ["before", "after"].into_iter().enumerate() {
+            grid.numbers(name, changes.iter().map(|change| figure(self.trend.rules, change.levels[side])));
+        }
+        grid.numbers("change", changes.iter().map(|change| change.percent()));
+        grid
+    }
+
+    fn case_table(&self, rows: Range<usize>, with_charts: bool) -> Grid {
+        let each = || self.trend.cases[rows.clone()].iter();
+        let figure = |value: Option<f64>| text::optional(value.map(|value| figure(self.trend.rules, value)));
         let spread = |case: &CaseTrend| case.levels.spread.map(|spread| format!("{:.1}%", 100.0 * spread));
-        let mut grid = self.cases.table(0..cases.len());
+        let mut grid = self.cases.table(rows.clone());
         grid.numbers("nights", each().map(|case| case.nights.len()))
-            .numbers(
-                &format!("level {unit}"),
-                each().map(|case| text::optional_figure(self.levels(case).last())),
-            )
-            .numbers(
-                &format!("last {unit}"),
-                each().map(|case| text::optional_figure(case.nights.last().map(|night| night.value))),
-            )
+            .numbers("level", each().map(|case| figure(self.levels(case).last())))
+            .numbers("last night", each().map(|case| figure(case.nights.last().map(|night| night.value))))
             .numbers("spread", each().map(|case| text::optional(spread(case))))
             .role(Role::Extra(6))
             .numbers("changes", each().map(|case| case.levels.starts.len() - 1));
         if !with_charts {
             grid.words("over time", each().map(|case| sparkline(&case.nights))).role(Role::Extra(9));
         }
-        if !cases.is_empty() {
-            page.table.heading("Every case");
-            page.table.grid(grid);
-        }
-        page.table.section("Notes", self.notes());
-        page
+        grid
     }
 
-    /// The changes that began on one night, and the settings that changed with them.
-    fn add_night(&self, document: &mut Document, changes: &[Change]) {
-        let worse = changes.iter().filter(|change| change.is_worse).count();
-        let counts = [(worse, "slower"), (changes.len() - worse, "faster")]
-            .into_iter()
-            .filter(|(count, _)| *count > 0);
-        let counts: Vec<_> =
-            counts.map(|(count, way)| format!("{} {way}", text::count(count, "case"))).collect();
-        document.heading(&format!(
-            "From {}: {}",
-            when(&self.trend.history, changes[0].started),
-            counts.join(", ")
-        ));
-        let mut lines =
-            text::distinct(changes.iter().flat_map(|change| change.causes.changed.iter().cloned()));
-        if lines.is_empty() {
-            lines.push("no setting that the reports record changed for good".to_owned());
-        }
-        let varying = text::some_of(changes.iter().flat_map(|change| &change.causes.varying));
-        lines.extend((!varying.is_empty()).then(|| format!("differing from night to night: {varying}")));
-        document.lines(lines);
-        let mut grid = self.cases.table(changes.iter().map(|change| change.case));
-        for (side, name) in ["before", "after"].into_iter().enumerate() {
-            let figures = changes.iter().map(|change| text::figure(change.levels[side]));
-            grid.numbers(&format!("{name} {}", unit(self.trend.rules)), figures);
-        }
-        grid.numbers("change", changes.iter().map(Change::percent));
-        document.grid(grid);
-    }
-
-    fn add_charts(&self, document: &mut Document) {
+    /// The cases with no change are folded away, unless there are no others.
+    fn add_charts(&self, page: &mut Page) {
         let changes = grouped(self.changes.iter().map(|change| (change.case, change)));
         let (changed, steady): (Vec<_>, _) =
             (0..self.trend.cases.len()).partition(|case| changes.contains_key(case));
-        let parts = [
-            (
-                "Cases that changed",
-                changed,
-                "A ring marks a lasting change: orange if slower, and green if faster.",
-            ),
-            (
-                "Cases with no lasting change",
-                steady,
-                "The light line joins the nights, and the dark one is their level.",
-            ),
-        ];
-        for (heading, cases, legend) in parts.into_iter().filter(|(_, cases, _)| !cases.is_empty()) {
-            document.section(heading, [legend]);
-            for case in cases {
-                if let Some(chart) = self.chart(case, changes.get(&case).map_or(&[], Vec::as_slice)) {
-                    document.chart(chart);
-                }
-            }
-        }
+        let add = |document: &mut Document, heading: &str, cases: Vec<usize>, legend: &str| {
+            document.section(heading, cases.first().map(|_| legend));
+            let charts = cases
+                .into_iter()
+                .filter_map(|case| self.chart(case, changes.get(&case).map_or(&[], Vec::as_slice)));
+            charts.for_each(|chart| document.chart(chart));
+        };
+        let legend = "A ring marks a lasting change: orange if slower, and green if faster.";
+        add(&mut page.table, "Cases that changed", changed, legend);
+        let document = if changes.is_empty() { &mut page.table } else { &mut page.details };
+        let legend = "The light line joins the nights, and the dark one is their level.";
+        add(document, "Cases with no lasting change", steady, legend);
     }
 
     fn chart(&self, index: usize, changes: &[&Change]) -> Option<Chart> {
@@ -223,7 +268,7 @@ impl<'a> View<'a> {
     fn notes(&self) -> Vec<String> {
         let Trend { rules, history, cases, unmeasured } = self.trend;
         let mut notes = history::left_out(history);
-        notes.extend(history::night_rule(history));
+        notes.extend(history::night_rule(history).into_iter().chain(self.odd_last_night()));
         let mut add = |what: String, names: String| {
             notes.extend((!names.is_empty()).then(|| format!("{what}: {names}")))
         };
@@ -231,12 +276,6 @@ impl<'a> View<'a> {
         add(
             format!("too short to show a change, which takes {} nights", 2 * LASTING_NIGHTS),
             self.cases.list(self.too_short()),
-        );
-        let ends_in_spike =
-            |&index: &usize| cases[index].levels.spikes.last() == Some(&(cases[index].nights.len() - 1));
-        add(
-            format!("the last night is far from the level, but a change must last {LASTING_NIGHTS} nights"),
-            self.cases.list((0..cases.len()).filter(ends_in_spike)),
         );
         let without_metric = Cases::new(unmeasured.iter().map(|&case| (case, "")), rules);
         add(format!("left out, having no {}", rules.metric), without_metric.list(0..unmeasured.len()));

@@ -4,7 +4,7 @@ use super::{Group, Tuner};
 use crate::commands::tune::libraries::{Rule, Variables, Written};
 use crate::commands::tune::render::Gain;
 use crate::model::{Error, Result, median};
-use crate::results::analysis::rank_test::{Sample, Tester};
+use crate::results::analysis::difference::{Difference, launches_needed};
 use crate::series::balanced;
 
 /// The chance that a setting which changes nothing is found faster at any size.
@@ -42,9 +42,9 @@ impl Tuner<'_> {
         let sizes = Vec::from_iter(
             groups.iter().flat_map(|group| group.sizes.iter().map(move |&bytes| (group, bytes))),
         );
-        let mut tester = Tester::new(FALSE_GAIN_RATE / sizes.len() as f64);
+        let risk = FALSE_GAIN_RATE / sizes.len() as f64;
         // With the fewest launches that can decide, one stray launch would undo any gain.
-        let rounds = (tester.launches_needed() + 1).next_multiple_of(2);
+        let rounds = (launches_needed(risk) + 1).next_multiple_of(2);
         let mut times = [Vec::new(), Vec::new()];
         self.launcher.begin_evidence();
         for side in (0..rounds).flat_map(|round| balanced(2, round)) {
@@ -70,12 +70,11 @@ impl Tuner<'_> {
         }
         let least = self.least_gain.ln();
         let verdict = |(index, (group, bytes)): (usize, (&Group, u64))| {
-            let [default, tuned] = times
-                .each_ref()
-                .map(|launches| Vec::from_iter(launches.iter().map(|launch| launch[index].ln())));
+            let [default, tuned] =
+                times.each_ref().map(|launches| Vec::from_iter(launches.iter().map(|launch| launch[index])));
             let [default_us, tuned_us] =
-                [&default, &tuned].map(|logs| median(logs.iter().copied()).map_or(f64::NAN, f64::exp));
-            let shift = tester.shift(&Sample::unpaired(default, tuned));
+                [&default, &tuned].map(|us| median(us.iter().copied()).unwrap_or(f64::NAN));
+            let shift = Difference::of_rounds(&default, &tuned).shift(risk);
             let loses_surely = shift.low > 0.0 && shift.estimate > least / 2.0;
             let interval = [(-shift.high).exp(), (-shift.low).exp()];
             Verdict {

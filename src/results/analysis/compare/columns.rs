@@ -113,7 +113,7 @@ fn by_what_ran<'a>(entries: Vec<Entry<'a>>, varied: &[KeyField]) -> Vec<(Setup, 
     let mut ways_of_case = HashMap::<usize, IndexSet<usize>>::new();
     let entries: Vec<_> = (entries.into_iter())
         .map(|entry| {
-            let (way, _) = ways.insert_full(setup::observed(entry.result, varied));
+            let (way, _) = ways.insert_full(setup::observed(entry.report, entry.result, varied));
             let (place, _) = ways_of_case.entry(entry.case).or_default().insert_full(way);
             (place, (way, entry))
         })

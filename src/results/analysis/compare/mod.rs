@@ -8,7 +8,6 @@ mod ratio;
 mod reference;
 mod runs;
 mod scaling;
-mod setup;
 mod standings;
 mod sweep;
 mod table;
@@ -25,11 +24,12 @@ pub use ratio::Ratio;
 pub use reference::Reference;
 pub use runs::{Input, Run};
 pub use scaling::{Scaling, scaling};
-pub use setup::{Aspect, SETUP_FLAGS, flag_value, is_tuning_variable};
+pub use setup::{Aspect, SETUP_FLAGS};
 pub use standings::{CLOSE, Gap, Standing};
 pub use sweep::{Cliff, Crossover, Fit};
 pub use table::{Cell, Row};
 
+use super::setup;
 use crate::model::{CaseKey, KeyField, Report, Subject, grouped};
 
 /// The fields that always choose a column rather than a row.

@@ -106,7 +106,7 @@ fn describe(setup: &Setup, aspects: &[Aspect], siblings: &[Setup], is_short: boo
             (Aspect::LibraryFile, Some(path)) => own_parts(path, others(), '/'),
             (_, Some(value)) => format!("{name}={value}"),
             (Aspect::Tool, None) => "collbench".to_owned(),
-            (Aspect::Flag("pages"), None) => "pages=huge".to_owned(),
+            (Aspect::Flag("pages"), None) => "pages=normal".to_owned(),
             (Aspect::Flag("cuda_graph" | "shared_buffers"), None) => format!("{name}=false"),
             (_, None) => format!("{name} unset"),
         }

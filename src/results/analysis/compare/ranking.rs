@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::ratio::{self, Ratio};
+use super::ratio::Ratio;
 use super::{Row, grouped};
+use crate::results::analysis::difference::{self, Evidence};
 use crate::results::analysis::evidence::Readings;
 
 /// The chance that equal columns are told apart in any single case.
@@ -43,9 +44,10 @@ pub fn risk_per_pair(risk: f64, columns: usize) -> f64 {
 pub fn rank(fields: &[ColumnReadings], risk: f64) -> Vec<Ranking> {
     let orders: Vec<_> = fields.iter().map(fastest_first).collect();
     let tests = orders.iter().enumerate().flat_map(|(field, order)| {
-        let tested =
-            order.iter().filter_map(|rival| Some((rival.column, rival.ratio.filter(Ratio::is_testable)?)));
-        tested.map(move |(rival, ratio)| (pair(order[0].column, rival), (field, ratio)))
+        let tested = order
+            .iter()
+            .filter_map(|rival| Some((rival.column, rival.evidence().filter(Evidence::is_testable)?)));
+        tested.map(move |(rival, evidence)| (pair(order[0].column, rival), (field, evidence)))
     });
     let tests = grouped(tests);
     let widest = orders.iter().map(Vec::len).max().unwrap_or(0);
@@ -53,18 +55,19 @@ pub fn rank(fields: &[ColumnReadings], risk: f64) -> Vec<Ranking> {
     let step = risk / orders.iter().filter(|order| order.len() > 1).count() as f64;
     let mut told_apart = BTreeSet::new();
     for (pair, tests) in tests {
-        let (fields, ratios): (Vec<_>, Vec<_>) = tests.into_iter().unzip();
-        let mut p_values: Vec<_> = ratio::p_values(&ratios).into_iter().zip(fields).collect();
+        let (fields, evidence): (Vec<_>, Vec<_>) = tests.into_iter().unzip();
+        let mut p_values: Vec<_> = difference::p_values(&evidence).into_iter().zip(fields).collect();
         p_values.sort_by(|a, b| a.0.total_cmp(&b.0));
         let passing = (1..=p_values.len()).rfind(|&count| p_values[count - 1].0 <= step * count as f64);
         told_apart.extend(p_values[..passing.unwrap_or(0)].iter().map(|&(_, field)| (field, pair)));
     }
     let ranking = |(field, order): (usize, &Vec<Entrant>)| {
         let loses = |rival: &Entrant| told_apart.contains(&(field, pair(order[0].column, rival.column)));
-        let is_untested =
-            |rival: &&Entrant| rival.ratio.is_some_and(|ratio| ratio.value > 1.0 && !ratio.is_testable());
+        let is_untested = |rival: &&Entrant| {
+            rival.ratio.is_some_and(|ratio| ratio.value > 1.0 && !ratio.evidence.is_testable())
+        };
         let is_far_behind =
-            |rival: &&Entrant| is_untested(rival) && rival.ratio.is_some_and(|ratio| ratio.is_plain());
+            |rival: &&Entrant| is_untested(rival) && rival.ratio.is_some_and(|ratio| ratio.evidence.is_plain);
         let mut best: Vec<_> =
             order.iter().filter(|entrant| !loses(entrant) && !is_far_behind(entrant)).collect();
         let winner = match &best[..] {
@@ -92,6 +95,12 @@ struct Entrant {
     column: usize,
     /// The fastest column itself has none.
     ratio: Option<Ratio>,
+}
+
+impl Entrant {
+    fn evidence(&self) -> Option<Evidence> {
+        Some(self.ratio?.evidence)
+    }
 }
 
 fn fastest_first(field: &ColumnReadings) -> Vec<Entrant> {
@@ -124,7 +133,11 @@ pub fn pool(rows: &[&Row]) -> BTreeMap<usize, Readings> {
         });
         let launches = grouped(of_rows).sorted_by(|a, _, b, _| a.cmp(b));
         let typical = |shares: Vec<f64>| Readings::new(shares.into_iter().enumerate()).typical();
-        (*column, Readings::new(launches.filter_map(|(launch, shares)| Some((launch, typical(shares)?)))))
+        let readings =
+            Readings::new(launches.filter_map(|(launch, shares)| Some((launch, typical(shares)?))));
+        let all = rows.iter().rev().flat_map(|row| row.cells[column].latencies.all());
+        let started = BTreeMap::from_iter(all.map(|each| (each.launch, each.started)));
+        (*column, readings.timed(|launch| started[&launch]))
     };
     columns.iter().map(pooled).collect()
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::columns::Entry;
 use super::grouped;
 use super::ranking::Ranking;
-use super::ratio::{self, Ratio};
+use super::ratio::Ratio;
 use crate::model::{CaseResult, mean};
-use crate::results::analysis::evidence::{Readings, bandwidth_from_mean};
+use crate::results::analysis::difference;
+use crate::results::analysis::evidence::{Readings, bandwidth_from_mean, started_ms};
 
 pub struct Row<'a> {
     /// The first column's result. The others agree with it in every field that identifies a row.
@@ -67,7 +68,7 @@ impl<'a> Cell<'a> {
 
     /// The 95% interval of the latency, from the spread between launches.
     pub fn interval_us(&self) -> Option<[f64; 2]> {
-        ratio::interval(&self.latencies)
+        difference::interval(&self.latencies)
     }
 
     /// This is an arithmetic mean, because 0 is an ordinary value here.
@@ -97,7 +98,12 @@ impl<'a> Cell<'a> {
 }
 
 fn readings(entries: &[Entry], figure: impl Fn(&CaseResult) -> Option<f64>) -> Readings {
-    Readings::new(entries.iter().filter_map(|entry| Some((entry.launch, figure(entry.result)?))))
+    Readings::new(entries.iter().filter_map(|entry| Some((entry.launch, figure(entry.result)?)))).timed(
+        |launch| {
+            let first = entries.get(entries.partition_point(|entry| entry.launch < launch))?;
+            started_ms(first.report, first.result)
+        },
+    )
 }
 
 impl Row<'_> {

@@ -14,7 +14,7 @@ const SPIKE_CHANCE: f64 = 0.001;
 /// The latest nights need less, since a night that failed the gate must be among them.
 const LATEST_CHANCE: f64 = 0.01;
 
-/// All figures are on the scale of badness.
+/// All figures are on the scale of log cost.
 #[derive(Clone, Debug)]
 pub struct Forecast {
     pub level: f64,
@@ -24,7 +24,7 @@ pub struct Forecast {
     pub spikes: Vec<usize>,
     freedom: f64,
     /// The number of nights that the level comes from.
-    level_nights: usize,
+    pub level_nights: usize,
     /// How far above its level the worst ordinary night lay.
     worst: f64,
 }

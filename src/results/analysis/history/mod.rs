@@ -16,7 +16,8 @@ pub use trend::{CaseTrend, Trend};
 
 use super::evidence::{Readings, copies};
 use super::rules::Rules;
-use super::series::{self, Aspect, Entry, Launch, Series};
+use super::series::{self, CaseSeries, Entry, Launch};
+use super::setup::Aspect;
 use crate::io::time;
 use crate::io::time::Time;
 use crate::model::{Error, Result, Status};
@@ -33,6 +34,7 @@ const STRAY_AMONG: usize = 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LeftOut {
     Copy,
+    WrongData,
     Incomplete,
     Undated,
     AfterCandidate,
@@ -79,6 +81,7 @@ impl<'a> History<'a> {
             let reason = match time::started(&launch.report) {
                 _ if is_stored_copy[index] => LeftOut::Copy,
                 _ if is_copy[candidate.len() + index] => continue,
+                _ if !launch.report.wrong_data.is_empty() => LeftOut::WrongData,
                 _ if launch.report.status != Status::Complete => LeftOut::Incomplete,
                 None => LeftOut::Undated,
                 Some(started) if tonight_started.is_some_and(|tonight| started >= tonight) => {
@@ -138,7 +141,11 @@ impl<'a> History<'a> {
         Ok(())
     }
 
-    fn night_of(&self, entry: &Entry) -> usize {
+    pub fn tonight_started(&self) -> Option<Time> {
+        self.tonight.iter().filter_map(|launch| time::started(&launch.report)).min()
+    }
+
+    pub fn night_of(&self, entry: &Entry) -> usize {
         self.launches.get(entry.number).map_or(self.night_count(), |dated| dated.night)
     }
 
@@ -148,7 +155,7 @@ impl<'a> History<'a> {
     }
 
     /// For each case, its series. Tonight's launches are numbered after the stored ones.
-    pub fn cases(&self, rules: &Rules) -> Result<Vec<Vec<Series<'a>>>> {
+    pub fn cases(&self, rules: &Rules) -> Result<Vec<Vec<CaseSeries<'a>>>> {
         let all = self.launches.iter().map(|dated| dated.launch).chain(self.tonight.iter().copied());
         let cases = series::by_case(all.enumerate(), &rules.ignored)?.into_iter();
         Ok(cases
@@ -158,16 +165,18 @@ impl<'a> History<'a> {
 
     /// Whether the values are kept up beside each other, and so are separate series. One that takes
     /// the place of another, as in an upgrade, continues its series.
-    fn run_side_by_side(&self, aspect: Aspect, entries: &[Entry], values: &[String]) -> bool {
+    fn run_side_by_side(&self, aspect: &Aspect, entries: &[Entry], values: &[String]) -> bool {
         let nights: Vec<_> = entries.iter().map(|entry| self.night_of(entry)).collect();
         let mut switches = (1..values.len()).filter(|&index| values[index] != values[index - 1]);
         let (count, distinct) = (switches.clone().count(), values.iter().collect::<HashSet<_>>().len());
-        let keep_recurring = count >= 2 * distinct && 4 * count >= nights.chunk_by(|a, b| a == b).count();
+        let night_count = nights.chunk_by(|a, b| a == b).count();
+        // A scheduler may hand out many sets of hosts, and each would then have too few nights.
+        let has_nights = *aspect != Aspect::Hosts || night_count >= FEWEST_NIGHTS * distinct;
+        let keep_recurring = count >= 2 * distinct && 4 * count >= night_count && has_nights;
         let is_deliberate = |night: usize| match aspect {
-            Aspect::Variant | Aspect::Pages => true,
+            Aspect::Variant | Aspect::Flag("pages") => true,
             // A setting with ever new values tells jobs apart, and one that changed on an old night is past.
-            Aspect::Settings => night == self.night_count() && 2 * distinct <= night,
-            _ => false,
+            _ => aspect.is_setting() && night == self.night_count() && 2 * distinct <= night,
         };
         keep_recurring
             || switches.any(|index| nights[index] == nights[index - 1] && is_deliberate(nights[index]))

@@ -17,7 +17,7 @@ pub struct CaseTrend<'a> {
     pub variant: String,
     /// There is at least one.
     pub nights: Vec<Night<'a>>,
-    /// Its levels are on the scale of badness, and its nights are indices into `nights`.
+    /// Its levels are on the scale of log cost, and its nights are indices into `nights`.
     pub levels: Levels,
 }
 
@@ -41,7 +41,7 @@ impl<'a> Trend<'a> {
         }
         let chance = FALSE_ALARM_RATE / cases.len() as f64;
         for case in &mut cases {
-            let values: Vec<_> = case.nights.iter().map(|night| rules.metric.badness(night.value)).collect();
+            let values: Vec<_> = case.nights.iter().map(|night| rules.metric.log_cost(night.value)).collect();
             case.levels = lasting_changes(&values, rules.least_shift(), chance);
         }
         Ok(Self { rules, history, cases, unmeasured })

@@ -1,5 +1,6 @@
 //! Exact one-sided rank tests, inverted into bounds on how far one sample lies above another.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use statrs::distribution::{ContinuousCDF, Normal};
@@ -11,7 +12,7 @@ const PRECISION: f64 = 1e-6;
 /// Above this many (baseline, candidate) combinations, Mann-Whitney's tail is the normal one.
 const MOST_EXACT_COMBINATIONS: usize = 10_000;
 
-/// Logarithms of a figure that is worse when larger, so that a shift is a ratio.
+/// Logarithms of figures, so that a shift is a ratio.
 #[derive(Clone, Debug)]
 pub enum Sample {
     /// Candidate minus baseline, for each pair of launches.
@@ -79,7 +80,7 @@ impl Sample {
     }
 
     /// The least and greatest difference between a candidate and a baseline that it is set against.
-    fn span(&self) -> (f64, f64) {
+    pub fn span(&self) -> (f64, f64) {
         let extremes = |values: &[f64]| {
             values.iter().fold((f64::MAX, f64::MIN), |(low, high), &value| (low.min(value), high.max(value)))
         };
@@ -102,6 +103,30 @@ impl Sample {
         }
         reached
     }
+
+    /// The lowest and highest shift at which the statistic reaches `needed` from neither side.
+    fn range(&self, needed: usize) -> [f64; 2] {
+        [self.last_shift_reaching(needed), -self.mirrored().last_shift_reaching(needed)]
+    }
+
+    /// There are none if the sample is too small to decide anything at this risk.
+    pub fn bounds(&self, risk: f64) -> Option<[f64; 2]> {
+        let design = self.design();
+        (design.least_p_value() <= risk).then(|| self.range(design.critical(risk)))
+    }
+
+    pub fn shift(&self, risk: f64) -> Shift {
+        let [below, above] = self.range(self.design().greatest() / 2 + 1);
+        let [low, high] = self.bounds(risk).unwrap_or([f64::NEG_INFINITY, f64::INFINITY]);
+        Shift { low, estimate: (below + above) / 2.0, high }
+    }
+
+    /// The lower of the one-sided p-values for a shift beyond `least`, and whether none could be lower.
+    pub fn p_value(&self, least: f64) -> (f64, bool) {
+        let (design, statistic) =
+            (self.design(), self.statistic(least).max(self.mirrored().statistic(least)));
+        (design.tail(statistic), statistic == design.greatest())
+    }
 }
 
 impl Design {
@@ -113,19 +138,39 @@ impl Design {
         }
     }
 
-    /// The least statistic that chance alone reaches at most `level` of the time, and the greatest.
-    fn critical_and_greatest(self, level: f64) -> (usize, usize) {
-        let chances = match self {
-            Self::Paired(pairs) => signed_rank_chances(pairs),
-            Self::Unpaired(m, n) if m * n <= MOST_EXACT_COMBINATIONS => mann_whitney_chances(m, n),
-            Self::Unpaired(m, n) => return (normal_critical(m, n, level), m * n),
+    fn greatest(self) -> usize {
+        match self {
+            Self::Paired(pairs) => (1..=pairs).map(|rank| score(rank, pairs)).sum(),
+            Self::Unpaired(m, n) => m * n,
+        }
+    }
+
+    /// The chance of at least this statistic when nothing has changed.
+    fn tail(self, statistic: usize) -> f64 {
+        thread_local!(static TAILS: RefCell<HashMap<Design, Vec<f64>>> = RefCell::default());
+        let tails = || {
+            let mut tails = match self {
+                Self::Paired(pairs) => signed_rank_chances(pairs),
+                Self::Unpaired(m, n) => mann_whitney_chances(m, n),
+            };
+            (1..tails.len()).rev().for_each(|index| tails[index - 1] += tails[index]);
+            tails
         };
-        let mut tail = 0.0;
-        let too_likely = chances.iter().rposition(|chance| {
-            tail += chance;
-            tail > level
-        });
-        (too_likely.map_or(0, |statistic| statistic + 1), chances.len() - 1)
+        match self {
+            _ if statistic == self.greatest() => self.least_p_value(),
+            Self::Unpaired(m, n) if m * n > MOST_EXACT_COMBINATIONS => normal_tail(m, n, statistic),
+            _ => TAILS.with_borrow_mut(|known| known.entry(self).or_insert_with(tails)[statistic]),
+        }
+    }
+
+    /// The least statistic that chance alone reaches at most `risk` of the time.
+    fn critical(self, risk: f64) -> usize {
+        let (mut likely, mut rare) = (0, self.greatest());
+        while rare - likely > 1 {
+            let middle = likely.midpoint(rare);
+            *(if self.tail(middle) <= risk { &mut rare } else { &mut likely }) = middle;
+        }
+        rare
     }
 }
 
@@ -154,46 +199,9 @@ fn mix(plain: &[f64], raised: &[f64], step: usize, weight: f64) -> Vec<f64> {
 }
 
 /// This errs on the safe side, since the far tail of Mann-Whitney's U is lighter than the normal one.
-fn normal_critical(m: usize, n: usize, level: f64) -> usize {
-    let z = -Normal::standard().inverse_cdf(level);
+fn normal_tail(m: usize, n: usize, statistic: usize) -> f64 {
     let (m, n) = (m as f64, n as f64);
-    ((m * n / 2.0 + 0.5 + z * (m * n * (m + n + 1.0) / 12.0).sqrt()).ceil()).min(m * n) as usize
-}
-
-/// Tests at one level, remembering each design's distribution.
-pub struct Tester {
-    level: f64,
-    known: HashMap<Design, (usize, usize)>,
-}
-
-impl Tester {
-    pub fn new(level: f64) -> Self {
-        Self { level, known: HashMap::new() }
-    }
-
-    pub fn can_decide(&self, design: Design) -> bool {
-        design.least_p_value() <= self.level
-    }
-
-    /// The fewest launches on each side from which a verdict can follow.
-    pub fn launches_needed(&self) -> usize {
-        (1..).find(|&each| self.can_decide(Design::Unpaired(each, each))).expect("the level is above 0")
-    }
-
-    /// The bounds are infinite if the sample is too small to decide anything.
-    pub fn shift(&mut self, sample: &Sample) -> Shift {
-        let (design, level) = (sample.design(), self.level);
-        let (critical, greatest) =
-            *self.known.entry(design).or_insert_with(|| design.critical_and_greatest(level));
-        let mirrored = sample.mirrored();
-        let bounds = |needed| (sample.last_shift_reaching(needed), -mirrored.last_shift_reaching(needed));
-        let (below, above) = bounds(greatest / 2 + 1);
-        let (low, high) = match self.can_decide(design) {
-            true => bounds(critical.min(greatest)),
-            false => (f64::NEG_INFINITY, f64::INFINITY),
-        };
-        Shift { low, estimate: (below + above) / 2.0, high }
-    }
+    Normal::standard().sf((statistic as f64 - 0.5 - m * n / 2.0) / (m * n * (m + n + 1.0) / 12.0).sqrt())
 }
 
 #[cfg(test)]
@@ -229,33 +237,29 @@ mod tests {
     #[test]
     fn the_critical_value_is_the_tabulated_one() {
         // For 10 against 10 at a one-sided 1%, the tables reject at U <= 19.
-        assert_eq!(Design::Unpaired(10, 10).critical_and_greatest(0.01), (100 - 19, 100));
+        assert_eq!(Design::Unpaired(10, 10).critical(0.01), 100 - 19);
     }
 
     #[test]
     fn the_normal_tail_is_close_and_cautious() {
         for (m, n, level) in [(50, 50, 0.01), (50, 50, 1e-4), (5, 400, 0.003)] {
-            let (exact, greatest) = Design::Unpaired(m, n).critical_and_greatest(level);
-            assert!(
-                (exact..exact + greatest / 40).contains(&normal_critical(m, n, level)),
-                "{m} {n} {level}"
-            );
+            let exact = Design::Unpaired(m, n).critical(level);
+            let normal = (0..).find(|&statistic| normal_tail(m, n, statistic) <= level).unwrap();
+            assert!((exact..exact + m * n / 40).contains(&normal), "{m} {n} {level}");
         }
     }
 
     #[test]
     fn the_fewest_launches_bound_the_shift_by_their_extremes() {
-        let mut tester = Tester::new(0.01);
-        assert_eq!(tester.launches_needed(), 5);
-        let Shift { low, estimate, high } = tester.shift(&Sample::Paired((1..=7).map(f64::from).collect()));
+        let Shift { low, estimate, high } = Sample::Paired((1..=7).map(f64::from).collect()).shift(0.01);
         assert!([low - 1.0, estimate - 4.0, high - 7.0].iter().all(|error| error.abs() <= 2.0 * PRECISION));
-        assert_eq!(tester.shift(&Sample::Paired(vec![1.0; 6])).low, f64::NEG_INFINITY);
+        assert_eq!(Sample::Paired(vec![1.0; 6]).shift(0.01).low, f64::NEG_INFINITY);
     }
 
     #[test]
     fn ties_are_no_evidence() {
         for sample in [Sample::Paired(vec![0.0; 30]), Sample::unpaired(vec![1.0; 30], vec![1.0; 30])] {
-            let shift = Tester::new(0.01).shift(&sample);
+            let shift = sample.shift(0.01);
             assert!(shift.low <= 0.0 && shift.high >= 0.0, "{shift:?}");
         }
     }
