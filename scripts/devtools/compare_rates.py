@@ -63,8 +63,10 @@ def slowdown(comparison: Report) -> float:
 
 
 def winners(comparison: Report) -> list[str]:
-    conclusions = "\n".join(comparison["conclusions"])
-    return [name for name in names(comparison) if f": {name} is fastest" in conclusions]
+    """The columns that won any one size, or all the sizes together."""
+    won = {case["winner"] for case in comparison["cases"] if case["verdict"] == "interval"}
+    won |= {sweep["winner"] for sweep in comparison["sweeps"]}
+    return [name for name in names(comparison) if name in won]
 
 
 def main() -> int:

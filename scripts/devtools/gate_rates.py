@@ -1,121 +1,194 @@
-"""Measures how often `collbench gate` errs, with real launches at the all_reduce presets."""
+"""Measures how often `collbench gate` errs in each of its three modes.
+
+Launches are made in rounds: a baseline, an unchanged one and two slowed ones, in random order. Only
+the first size is meant to be slowed. Every mode is then given the same rounds, so one minute of
+launches serves hundreds of gates.
+"""
 
 import argparse
 import json
+import math
 import os
+import random
 import shlex
 import statistics
 import tempfile
 import time
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .collbench import Report, executable
-from .process import output
+from . import require
+from .collbench import Report, executable, measure, read
+from .history_rates import started_at
+from .process import Command, output
 
-PRESETS = ("small", "medium", "large")
-SLOWDOWN_PERCENT = 30
-CALIBRATION_ROUNDS = 3
+CASES = "--backend gloo --collective all_reduce --size 8K,128K,1M --iters 30"
+SLOWDOWNS = {"baseline": 1.0, "unchanged": 1.0, "plus-30": 1.3, "doubled": 2.0}
+CANDIDATES = list(SLOWDOWNS)[1:]
+# These are the settings of the manual's examples.
+PAIRS, BATCH_LAUNCHES, NIGHT_LAUNCHES = 40, 10, 3
+NIGHTS = 20
+# The delay follows the latency of this many of the latest baselines.
+CALIBRATION_LAUNCHES = 7
+# The deviations of a seeded launch, and of the level that it shares with a batch or a night.
+LAUNCH_SPREAD, LEVEL_SPREAD = 0.04, 0.05
+# The share of seeded launches that are unlucky, and take up to three times as long.
+UNLUCKY = 0.03
 
-# One entry of the gate's `cases` for each preset.
-Cases = list[Report]
+# One launch of each kind.
+Round = dict[str, Report]
 
 
-@dataclass
-class Trial:
-    """One alternating gate, and its candidate's launches against the previous gate's baseline."""
-
-    paired: Cases
-    unpaired: Cases
+def latency_us(report: Report) -> float:
+    return float(report["results"][0]["latency_us"]["p50"])
 
 
-class Bench:
-    def __init__(self, binary: str, backend: str, scratch: Path) -> None:
-        self.binary = binary
+def real_rounds(binary: str, flags: str, seconds: float) -> list[Round]:
+    recent_us = [latency_us(measure(binary, flags)) for _ in range(CALIBRATION_LAUNCHES)]
+    rounds, deadline = [], time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        usual_us = statistics.median(recent_us[-CALIBRATION_LAUNCHES:])
+        launches = {}
+        for kind, factor in random.sample(list(SLOWDOWNS.items()), len(SLOWDOWNS)):
+            # A late rank adds about its delay to the latency. The output says what it really added.
+            delay = f" --inject-delay 1:{round(1000 * (factor - 1) * usual_us)}ns" if factor > 1 else ""
+            launches[kind] = measure(binary, flags + delay) | {"load": os.getloadavg()[0]}
+        recent_us.append(latency_us(launches["baseline"]))
+        rounds.append(launches)
+    return rounds
+
+
+def seeded_rounds(count: int, rounds_per_level: int) -> list[Round]:
+    noise = random.Random(rounds_per_level)
+    levels = [noise.gauss(0, LEVEL_SPREAD) for _ in range(count)]
+
+    def launch(number: int, factor: float) -> Report:
+        luck = levels[number // rounds_per_level] + (noise.random() < UNLUCKY) * noise.uniform(0, math.log(3))
+        shared = {"backend": "tcp", "collective": "all_reduce", "mode": "comms", "validated": True}
+        results = [
+            shared
+            | {"size_name": str(size), "requested_bytes": size, "bytes": size}
+            | {"latency_us": {"p50": 100 * slowdown * math.exp(noise.gauss(luck, LAUNCH_SPREAD))}}
+            for size, slowdown in enumerate([factor, 1, 1], start=1)
+        ]
+        heading = {"format": "collbench-report", "version": 1, "status": "complete", "world_size": 2}
+        return heading | {"results": results}
+
+    return [{kind: launch(number, factor) for kind, factor in SLOWDOWNS.items()} for number in range(count)]
+
+
+def chunks(rounds: list[Round], size: int) -> list[list[Round]]:
+    return [rounds[first : first + size] for first in range(0, len(rounds) - size + 1, size)]
+
+
+class Gates:
+    """Gives the flags of each gate that a mode makes of the rounds, with the kind of its candidate."""
+
+    def __init__(self, scratch: Path) -> None:
         self.scratch = scratch
-        flags = ["--backend", backend, "--collective", "all_reduce", "--size", ",".join(PRESETS)]
-        self.command = shlex.join([binary, *flags]) + " --json {json}"
-        self.last_baseline: Path | None = None
 
-    def gate(self, *flags: str | Path) -> Cases:
-        command = [self.binary, "gate", "--format", "json", *map(str, flags)]
-        cases: Cases = json.loads(output(command, codes=(0, 1)))["cases"]
-        return cases
+    def save(self, name: str, reports: object) -> Path:
+        (self.scratch / name).write_text(json.dumps(reports))
+        return self.scratch / name
 
-    def trial(self, delay_ns: int, *flags: str) -> Trial:
-        kept = Path(tempfile.mkdtemp(dir=self.scratch))
-        delay = f" --inject-delay 1:{delay_ns}ns" if delay_ns else ""
-        commands = ["--baseline-cmd", self.command, "--candidate-cmd", self.command + delay]
-        paired = self.gate(*commands, "--keep", kept, *flags)
-        (folder,) = kept.iterdir()
-        earlier, self.last_baseline = self.last_baseline, folder / "baseline"
-        unpaired = self.gate("--baseline", earlier, "--candidate", folder / "candidate") if earlier else []
-        return Trial(paired, unpaired)
+    def replay(self, side: str, launches: list[Report]) -> str:
+        """A command that hands out the launches one by one."""
+        for number, launch in enumerate(launches):
+            self.save(f"{side}-{number}", launch)
+        counter = shlex.quote(str(self.save(side, 0)))
+        return f"read -r n <{counter}; echo $((n + 1)) >{counter}; cp {counter}-$n {{json}}"
 
-    def calibrate(self, preset: int, latency_us: float) -> int:
-        """The delay that adds the slowdown, which is not simply its share of the latency."""
-        delay_ns = latency_us * 1000 * SLOWDOWN_PERCENT / 100
-        for _ in range(CALIBRATION_ROUNDS):
-            # A threshold at the effect itself keeps the gate from stopping early.
-            trial = self.trial(round(delay_ns), "--threshold", f"{SLOWDOWN_PERCENT}%")
-            added = trial.paired[preset]["change"]["percent"]
-            delay_ns *= SLOWDOWN_PERCENT / min(max(added, SLOWDOWN_PERCENT / 2), SLOWDOWN_PERCENT * 2)
-        return round(delay_ns)
+    def alternating(self, rounds: list[Round]) -> Iterator[tuple[str, Command]]:
+        for pairs in chunks(rounds, PAIRS):
+            for kind in CANDIDATES:
+                old = self.replay("old", [each["baseline"] for each in pairs])
+                new = self.replay("new", [each[kind] for each in pairs])
+                yield kind, ["--baseline-cmd", old, "--candidate-cmd", new]
+
+    def batches(self, rounds: list[Round]) -> Iterator[tuple[str, Command]]:
+        batches = chunks(rounds, BATCH_LAUNCHES)
+        for earlier, later in zip(batches, batches[1:], strict=False):
+            old = self.save("old", [each["baseline"] for each in earlier])
+            for kind in CANDIDATES:
+                new = self.save("new", [each[kind] for each in later])
+                yield kind, ["--baseline", old, "--candidate", new]
+
+    def history(self, rounds: list[Round], is_shuffled: bool = False) -> Iterator[tuple[str, Command]]:
+        nights = chunks(rounds, NIGHT_LAUNCHES)
+        if is_shuffled:
+            random.Random(0).shuffle(nights)
+
+        def dated(night: int, kind: str) -> list[Report]:
+            return [each[kind] | {"started_at": started_at(night)} for each in nights[night]]
+
+        for tonight in range(NIGHTS, len(nights)):
+            old = self.save("old", [each for at in range(tonight - NIGHTS, tonight) for each in dated(at, "baseline")])
+            for kind in CANDIDATES:
+                yield kind, ["--history", old, "--candidate", self.save("new", dated(tonight, kind))]
+
+    def shuffled_history(self, rounds: list[Round]) -> Iterator[tuple[str, Command]]:
+        return self.history(rounds, is_shuffled=True)
 
 
-def share(cases: Cases, verdict: str) -> str:
-    return f"{sum(case['verdict'] == verdict for case in cases)} of {len(cases)}"
-
-
-def describe(title: str, unchanged: list[Cases], slowed: list[Cases]) -> None:
-    """Prints the rates of whole unchanged gates, and of each preset's slowed cases."""
-    alarms = sum(any(case["verdict"] == "regressed" for case in gate) for gate in unchanged)
-    unchanged_cases = [case for gate in unchanged for case in gate]
-    slowed_cases = [case for cases in slowed for case in cases]
+def describe(binary: str, title: str, gates: Iterator[tuple[str, Command]], most: int) -> None:
+    outcomes: dict[str, Counter[str]] = {kind: Counter() for kind in CANDIDATES}
+    for _, (kind, flags) in zip(range(most * len(CANDIDATES)), gates, strict=False):
+        printed = output([binary, "gate", "--format", "json", *flags], codes=(0, 1, 5))
+        outcomes[kind][json.loads(printed)["outcome"]] += 1
     print(f"\n{title}")
-    print(f"  unchanged: {alarms} of {len(unchanged)} gates failed; ", end="")
-    print(f"{share(unchanged_cases, 'inconclusive')} cases inconclusive")
-    print(f"  slowed: {share(slowed_cases, 'regressed')} caught; ", end="")
-    print(f"{share(slowed_cases, 'inconclusive')} inconclusive")
-    for name, cases in zip(PRESETS, slowed, strict=True):
-        added = statistics.median(case["change"]["percent"] for case in cases)
-        print(f"    {name}: {share(cases, 'regressed')} caught; median change {added:+.1f}%")
+    for kind, counts in outcomes.items():
+        shares = f"{counts['failed']} failed, {counts['no_verdict']} had no verdict, {counts['passed']} passed"
+        print(f"  {kind:9}  of {counts.total()} gates, {shares}", flush=True)
+
+
+def describe_real(rounds: list[Round], flags: str) -> None:
+    loads = [each["baseline"]["load"] for each in rounds]
+    deciles_us = statistics.quantiles((latency_us(each["baseline"]) for each in rounds), n=10)
+    print(f"collbench {flags}\n{len(rounds)} rounds of {len(SLOWDOWNS)} launches on {os.cpu_count()} CPUs.")
+    print(f"Load: median {statistics.median(loads):.1f}, highest {max(loads):.1f}.")
+    print(f"At the first size, 8 in 10 baselines lie between {deciles_us[0]:.1f} and {deciles_us[8]:.1f} us.")
+    for kind in CANDIDATES:
+        factor = statistics.median(latency_us(each[kind]) / latency_us(each["baseline"]) for each in rounds)
+        print(f"  {kind:9}  measured x{factor:.2f}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary", type=executable, help="a release build of collbench")
-    parser.add_argument("gates", nargs="?", type=int, default=100, help="of each kind (default 100)")
-    parser.add_argument("--backend", default="gloo")
+    parser.add_argument("--seconds", type=float, default=140, help="of launches (default 140)")
+    parser.add_argument("--flags", default=CASES, help=f"of each launch (default {CASES})")
+    parser.add_argument("--launch-with", type=executable, help="another build, which only makes the launches")
+    parser.add_argument("--rounds", type=Path, help="a file that keeps the launches, and adds to earlier ones")
+    parser.add_argument("--gates", type=int, default=200, help="the most of each mode and kind (default 200)")
+    parser.add_argument("--seeded", action="store_true", help="use seeded figures in place of launches")
     arguments = parser.parse_args()
-    if arguments.gates < len(PRESETS):
-        parser.error(f"give at least {len(PRESETS)} gates, one for each preset")
 
-    started = time.monotonic()
+    rounds: list[Round] = []
+    if arguments.seeded:
+        print(f"Seeded launches of three cases differ by {LAUNCH_SPREAD:.0%}, and {UNLUCKY:.0%} take up to 3x as long.")
+        print(f"Each batch, each night and each ten pairs share a level that differs by {LEVEL_SPREAD:.0%}.")
+    else:
+        if arguments.rounds and arguments.rounds.exists():
+            rounds = read(arguments.rounds)["rounds"]
+        if arguments.seconds > 0:
+            rounds += real_rounds(arguments.launch_with or arguments.binary, arguments.flags, arguments.seconds)
+            if arguments.rounds:
+                arguments.rounds.write_text(json.dumps({"rounds": rounds}))
+        require(len(rounds) > NIGHT_LAUNCHES * (NIGHTS + 1), f"{len(rounds)} rounds are too few; raise --seconds")
+        describe_real(rounds, arguments.flags)
+
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.binary, arguments.backend, Path(scratch))
-        latencies_us = [case["baseline"]["median"] for case in bench.trial(0).paired]
-        unchanged = [bench.trial(0) for _ in range(arguments.gates)]
-        delays_ns, slowed = [], []
-        for preset, latency_us in enumerate(latencies_us):
-            delays_ns.append(bench.calibrate(preset, latency_us))
-            slowed.append([bench.trial(delays_ns[-1]) for _ in range(preset, arguments.gates, len(PRESETS))])
-
-    trials = unchanged + [trial for of_preset in slowed for trial in of_preset]
-    pairs = statistics.mean(trial.paired[0]["baseline"]["launches"] for trial in trials)
-    print(f"{arguments.backend} all_reduce on 2 ranks and {os.cpu_count()} CPUs, with the gate's defaults.")
-    print(f"Every gate judges all three presets. It used {pairs:.0f} of its 40 pairs on average.")
-    print(f"A slowed gate counts only the preset whose delay was set to add {SLOWDOWN_PERCENT}%:")
-    for name, latency_us, delay_ns in zip(PRESETS, latencies_us, delays_ns, strict=True):
-        print(f"  {name}: p50 {latency_us:.2f} us, delay {delay_ns / 1000:.2f} us")
-    describe(
-        "Paired (alternating commands)",
-        [trial.paired for trial in unchanged],
-        [[trial.paired[preset] for trial in trials] for preset, trials in enumerate(slowed)],
-    )
-    describe(
-        "Unpaired (the same launches: each gate's candidate against the previous gate's baseline)",
-        [trial.unpaired for trial in unchanged],
-        [[trial.unpaired[preset] for trial in trials] for preset, trials in enumerate(slowed)],
-    )
-    print(f"\nTook {time.monotonic() - started:.0f} s.")
+        gates = Gates(Path(scratch))
+        history = f"A history of {NIGHTS} nights of {NIGHT_LAUNCHES} launches"
+        modes: list[tuple[str, Callable[[list[Round]], Iterator[tuple[str, Command]]], int, int]] = [
+            (f"Alternating, at most {PAIRS} pairs", gates.alternating, PAIRS, BATCH_LAUNCHES),
+            (f"Two batches of {BATCH_LAUNCHES} launches", gates.batches, BATCH_LAUNCHES, BATCH_LAUNCHES),
+            (f"{history}, in the order of their making", gates.history, NIGHT_LAUNCHES, NIGHT_LAUNCHES),
+        ]
+        if not arguments.seeded:
+            # Nights that are a second apart share the host's mood, as real nights do not.
+            modes.append((f"{history}, in random order", gates.shuffled_history, 0, 0))
+        for title, mode, per_gate, per_level in modes:
+            own = rounds or seeded_rounds(per_gate * (arguments.gates + NIGHTS), per_level)
+            describe(arguments.binary, title, mode(own), arguments.gates)

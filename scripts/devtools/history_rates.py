@@ -72,20 +72,21 @@ def write(path: Path, cases: list[Series], nights: range) -> Path:
 def gate_rates(binary: str, scratch: Path, trials: int) -> None:
     print(f"gate --history, one launch a night; one case is {SLOWDOWN - 1:.0%} slower on the last night")
     for nights, count in GATE_SHAPES:
-        alarms = caught = 0
+        alarms = open_ended = caught = 0
         for trial in range(trials):
             cases = [series(f"gate {nights} {count} {trial} {case}", nights + 1) for case in range(count)]
             history = write(scratch / "history.json", cases, range(nights))
             command = [binary, "gate", "--format", "json", "--history", str(history), "--candidate"]
             tonight = range(nights, nights + 1)
-            unchanged = output([*command, write(scratch / "tonight.json", cases, tonight)], codes=(0, 1))
+            unchanged = output([*command, write(scratch / "tonight.json", cases, tonight)], codes=(0, 1, 5))
             cases[0][-1] *= SLOWDOWN
-            slowed = output([*command, write(scratch / "tonight.json", cases, tonight)], codes=(0, 1))
-            alarms += not json.loads(unchanged)["passed"]
+            slowed = output([*command, write(scratch / "tonight.json", cases, tonight)], codes=(0, 1, 5))
+            alarms += json.loads(unchanged)["outcome"] == "failed"
+            open_ended += json.loads(unchanged)["outcome"] == "no_verdict"
             caught += json.loads(slowed)["cases"][0]["verdict"] == "regressed"
         print(
-            f"  {nights:3} nights, {count:3} cases: {alarms} of {trials} unchanged gates failed; "
-            f"{caught} of {trials} caught"
+            f"  {nights:3} nights, {count:3} cases: {alarms} of {trials} unchanged gates failed, "
+            f"{open_ended} had no verdict; {caught} of {trials} caught"
         )
 
 
