@@ -7,9 +7,10 @@ from functools import partial
 from statistics import median
 
 from ..collbench import Report, measure
+from ..process import output
 from . import programs
 from .programs import LIBRARIES, p50s, report
-from .sections import ALL_REDUCE, ALL_TO_ALL, LARGE, SMALL, Row, in_turn, sized
+from .sections import ALL_REDUCE, ALL_TO_ALL, HUGE, LARGE, SMALL, Row, in_turn, sized
 
 # IMB's all_reduce is out of place.
 SWEEP = "--backend mpi --collective all_reduce --placement out -b 4 -e 256M"
@@ -51,7 +52,7 @@ def validation(turn: int) -> Iterator[Row]:
     def beyond_calls_ms(flags: str, calls: int) -> float:
         # The first case faults the memory in, which on a virtual machine varies by more than we measure.
         sizes = [GIBIBYTE - 4096, GIBIBYTE]
-        _, result = report(f"--backend shm {sized('all_reduce', sizes)} {flags}")["results"]
+        _, result = report(f"--backend shm {HUGE} {sized('all_reduce', sizes)} {flags}")["results"]
         whole = result["finished_unix_ms"] - result["started_unix_ms"]
         return float(whole - result["latency_us"]["p50"] * calls / 1e3)
 
@@ -70,8 +71,11 @@ def validation(turn: int) -> Iterator[Row]:
 
 def release(turn: int) -> Iterator[Row]:
     def figures(binary: str) -> dict[tuple[str, str], float]:
+        has_pages = "--pages" in output([binary, "--help"])
+
         def launch(flags: str) -> Report:
-            return measure(binary, f"--backend gloo {flags}")
+            # The first release has no --pages, and asks for huge ones.
+            return measure(binary, f"--backend gloo {flags} {HUGE if has_pages else ''}")
 
         small = partial(launch, "--collective all_reduce --size small")
         found = {

@@ -7,7 +7,7 @@ from ..collbench import Report, measure
 from ..hosts import Hosts, hosts
 from . import programs
 from .programs import LIBRARIES, p50s, report
-from .sections import ALL_REDUCE, ALL_TO_ALL, LARGE, SHARED_MEMORY_PEERS, SMALL, Row, in_turn, sized
+from .sections import ALL_REDUCE, ALL_TO_ALL, HUGE, LARGE, SHARED_MEMORY_PEERS, SMALL, Row, in_turn, sized
 
 NEARLY_LEVEL = 1 / 1.1
 # A bucket under 64 KiB makes the kernel cut packets up itself, and the CPUs would then be the limit.
@@ -86,7 +86,7 @@ def shm_floor(turn: int) -> Iterator[Row]:
     for buffers, flag in [("private", ""), ("shared", "--shared-buffers")]:
         ours, theirs = in_turn(
             turn,
-            partial(p50s, f"--backend shm {sized('all_to_all', ALL_TO_ALL)} {LARGE} {flag}"),
+            partial(p50s, f"--backend shm {HUGE} {sized('all_to_all', ALL_TO_ALL)} {LARGE} {flag}"),
             partial(programs.floors, buffers, "all_to_all", ALL_TO_ALL, 5),
         )
         for (*_, size), time in ours.items():

@@ -18,6 +18,9 @@ SMALL = "--iters 2000 --warmup 200"
 # Validating gigabytes would take longer than timing them; the tests do it.
 LARGE = "--iters 5 --warmup 2 --validate false"
 
+# For a peer whose own buffers are on huge pages.
+HUGE = "--pages huge"
+
 Ours = TypeVar("Ours")
 Theirs = TypeVar("Theirs")
 
@@ -130,7 +133,7 @@ def workers(turn: int) -> Iterator[Row]:
 
 def imb(turn: int) -> Iterator[Row]:
     def compare(sizes: Sequence[int], iterations: int, note: str) -> Iterator[Row]:
-        flags = f"--backend mpi --placement out {sized('all_reduce', sizes)} --iters {iterations}"
+        flags = f"--backend mpi {HUGE} --placement out {sized('all_reduce', sizes)} --iters {iterations}"
         ours, theirs = in_turn(
             turn,
             lambda: report(flags, LIBRARIES["Intel MPI"][0])["results"],
@@ -189,7 +192,7 @@ def floors(turn: int) -> Iterator[Row]:
     ) -> Iterator[Row]:
         ours, theirs = in_turn(
             turn,
-            lambda: p50s(f"--backend {backend} {sized(collective, sizes)} {method}"),
+            lambda: p50s(f"--backend {backend} {HUGE} {sized(collective, sizes)} {method}"),
             lambda: programs.floors(backend, collective, sizes, iterations),
         )
         for size in sizes:
