@@ -1,7 +1,7 @@
 //! A diagnosis in short, for a pre-flight check.
 
 use crate::io::text;
-use crate::model::{Diagnosis, Report, Suspect, SuspectKind};
+use crate::model::{Diagnosis, Outcome, Report, Suspect, SuspectKind};
 
 /// As in `host node3` or `the link node1 - node4`.
 pub fn short_name(report: &Report, suspect: &Suspect) -> String {
@@ -65,8 +65,19 @@ pub fn network(diagnosis: &Diagnosis) -> Vec<String> {
     lines
 }
 
-/// The outcome of a diagnosis whose tests are over. It starts with PASS or FAIL.
-pub fn line(report: &Report, diagnosis: &Diagnosis) -> String {
+/// Writes the outcome of a diagnosis whose tests are over into its report.
+pub fn conclude(report: &mut Report) -> Outcome {
+    let passes = report.suspects.is_empty() && report.limit_failures.is_empty();
+    let outcome = if passes { Outcome::Pass } else { Outcome::Fail };
+    let line = report.diagnosis.as_ref().map(|diagnosis| line(report, diagnosis, outcome));
+    let exclude = exclude(report);
+    if let Some(diagnosis) = &mut report.diagnosis {
+        (diagnosis.outcome, diagnosis.verdict, diagnosis.exclude) = (Some(outcome), line, Some(exclude));
+    }
+    outcome
+}
+
+fn line(report: &Report, diagnosis: &Diagnosis, outcome: Outcome) -> String {
     let hosts = text::distinct(report.ranks.iter().map(|rank| &rank.host)).len().max(diagnosis.hosts.len());
     let among = format!("among {} on {}", text::count(report.world_size, "rank"), text::count(hosts, "host"));
     let mut parts = vec![match report.suspects.len() {
@@ -88,8 +99,7 @@ pub fn line(report: &Report, diagnosis: &Diagnosis) -> String {
     }
     parts.extend((!diagnosis.doubts.is_empty()).then(|| text::count(diagnosis.doubts.len(), "doubt")));
     parts.extend(measured_on(report));
-    let passes = report.suspects.is_empty() && report.limit_failures.is_empty();
-    format!("{}: {}", if passes { "PASS" } else { "FAIL" }, parts.join("; "))
+    format!("{}: {}", outcome.name().to_uppercase(), parts.join("; "))
 }
 
 /// A diagnosis speaks only for the path that its backend takes.

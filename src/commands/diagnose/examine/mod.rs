@@ -17,7 +17,9 @@ use super::search::{Cluster, Findings, Setup, causes, congestion, rates, watch};
 use crate::io::{console, text};
 use crate::job::Session;
 use crate::measure::{Delay, OpenBackend, Time, check_memory};
-use crate::model::{DeviceKind, Diagnosis, Error, Matmul, MatmulType, Report, Result, Suspect, Watch};
+use crate::model::{
+    DeviceKind, Diagnosis, Error, Matmul, MatmulType, Outcome, Report, Result, Suspect, Watch,
+};
 use crate::results::analysis::verdict;
 use crate::sys::environment;
 use crate::sys::host::SYSFS_SETTING;
@@ -149,17 +151,13 @@ fn lead(
     }));
     save(&diagnosis, &findings)?;
 
-    let passes = findings.suspects.is_empty() && failure.is_none();
+    let mut outcome = Outcome::Fail;
     session.record(|report| {
         report.warnings.extend(findings.warnings);
         report.limit_failures.extend(failure);
-        let line = report.diagnosis.as_ref().map(|diagnosis| verdict::line(report, diagnosis));
-        let exclude = Some(verdict::exclude(report));
-        if let Some(diagnosis) = &mut report.diagnosis {
-            (diagnosis.verdict, diagnosis.exclude) = (line, exclude);
-        }
+        outcome = verdict::conclude(report);
     })?;
-    Ok(passes)
+    Ok(outcome == Outcome::Pass)
 }
 
 /// Adds what a watch has found to the steady faults. A suspect of both is named once.

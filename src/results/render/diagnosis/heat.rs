@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{class_of, sorted};
+use super::sorted;
 use crate::io::text;
 use crate::model::{Diagnosis, PairFigures, Report};
 use crate::results::render::html::heat::{MOST_CELLS, MOST_FIGURES};
@@ -63,8 +63,11 @@ fn map(diagnosis: &Diagnosis, metric: &Metric, which: &str) -> PairMap {
     let per_cell = ranks.div_ceil(MOST_CELLS).max(1);
     let side = ranks.div_ceil(per_cell);
     let classes = sorted(diagnosis, metric.figure);
-    let median =
-        |pair| classes.get(class_of(pair)).map_or(f64::NAN, |figures| figures[(figures.len() - 1) / 2]);
+    let median = |pair: &PairFigures| {
+        pair.class
+            .and_then(|class| classes.get(class))
+            .map_or(f64::NAN, |figures| figures[(figures.len() - 1) / 2])
+    };
     let mut rows: Vec<Vec<Option<PairCell>>> = vec![vec![None; side]; side];
     for pair in diagnosis.pairs.iter().filter(|pair| pair.from.max(pair.to) < ranks) {
         let figure = (metric.figure)(pair);
@@ -94,7 +97,7 @@ fn map(diagnosis: &Diagnosis, metric: &Metric, which: &str) -> PairMap {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::RankFigures;
+    use crate::model::{PairClass, RankFigures};
 
     #[test]
     fn a_shared_cell_keeps_its_worst_pair_and_classes_have_their_own_medians() {
@@ -104,6 +107,7 @@ mod tests {
             same_host,
             latency_us: 1.0,
             gb_per_s,
+            class: Some(usize::from(!same_host)),
             ..PairFigures::default()
         };
         let diagnosis = Diagnosis {
@@ -114,6 +118,7 @@ mod tests {
                 pair(2, 0, false, 9.0),
             ],
             ranks: vec![RankFigures { gflop_per_s: 1.0, lateness_us: 0.0 }; 128],
+            classes: vec![PairClass::default(); 2],
             ..Diagnosis::default()
         };
         let rows = map(&diagnosis, &METRICS[0], "").rows;

@@ -90,23 +90,14 @@ fn add_survey(page: &mut Page, report: &Report, diagnosis: &Diagnosis) {
     page.table.grid(grid);
 }
 
-/// An older report has only two classes, and does not list them.
-fn class_names(diagnosis: &Diagnosis) -> Vec<&str> {
-    match &diagnosis.classes[..] {
-        [] => vec!["within a host", "across hosts"],
-        classes => classes.iter().map(|class| class.name.as_str()).collect(),
-    }
-}
-
-fn class_of(pair: &PairFigures) -> usize {
-    pair.class.unwrap_or(usize::from(!pair.same_host))
-}
-
 /// One figure of the pairs of each class, in ascending order.
 fn sorted(diagnosis: &Diagnosis, figure: fn(&PairFigures) -> f64) -> Vec<Vec<f64>> {
-    let mut classes = vec![Vec::new(); class_names(diagnosis).len()];
+    let mut classes = vec![Vec::new(); diagnosis.classes.len()];
     for pair in &diagnosis.pairs {
-        classes.get_mut(class_of(pair)).into_iter().for_each(|figures| figures.push(figure(pair)));
+        pair.class
+            .and_then(|class| classes.get_mut(class))
+            .into_iter()
+            .for_each(|figures| figures.push(figure(pair)));
     }
     classes.iter_mut().for_each(|figures| figures.sort_by(f64::total_cmp));
     classes
@@ -116,8 +107,13 @@ fn classes(diagnosis: &Diagnosis) -> Grid {
     let figures = sorted(diagnosis, |pair| pair.latency_us)
         .into_iter()
         .zip(sorted(diagnosis, PairFigures::typical_gb_per_s));
-    let classes: Vec<_> =
-        class_names(diagnosis).into_iter().enumerate().zip(figures.map(<[_; 2]>::from)).collect();
+    let classes: Vec<_> = diagnosis
+        .classes
+        .iter()
+        .map(|class| &class.name)
+        .enumerate()
+        .zip(figures.map(<[_; 2]>::from))
+        .collect();
     let classes = || classes.iter().filter(|(_, [latencies, _])| !latencies.is_empty());
     let mut grid = Grid::default();
     grid.words("pairs", classes().map(|((_, name), _)| name));
