@@ -5,7 +5,7 @@ use super::{Backend, Context, mpi, native, nccl, python, ucc};
 use crate::job::Needs;
 use crate::model::{Case, DeviceKind, Error, Result};
 
-/// `auto` takes the first that runs on the device. A later reference is preferred to an earlier one.
+/// A later reference is preferred to an earlier one.
 static REGISTRY: &[&Entry] = &[
     &nccl::ENTRY,
     &native::gloo::ENTRY,

@@ -237,9 +237,7 @@ fn each_task_starts_ranks_only_when_told_to() {
         ))
     };
     expect_complete(&report("--ranks-per-task 2"), "env", 4);
-    let ignored = report("--ranks 2 --local_rank=0");
-    expect_complete(&ignored, "env", 2);
-    assert!(ignored["warnings"].to_string().contains("--ranks 2 does not apply"));
+    expect_complete(&report("--ranks 2 --local_rank=0"), "env", 2);
 }
 
 #[test]

@@ -111,7 +111,7 @@ pub fn execute(flags: Flags) -> Result<u8> {
         return Err(Error::usage("a diagnosis has no form for dashboards; use --format json or csv"));
     }
     let mut notes = Vec::new();
-    let setup = flags.job.setup(&mut notes)?;
+    let setup = flags.job.setup(&flags.launch, &mut notes)?;
     let [device] = setup.device[..] else {
         return Err(Error::usage("diagnose takes one --backend at a time"));
     };

@@ -65,8 +65,8 @@ pub fn execute(flags: Flags) -> Result<u8> {
         };
         text += &format!("{backend:<11} {verdict:<8} {}\n", detail.replace('\n', &format!("\n{:21}", "")));
     }
-    let automatic =
-        automatic_backend(None).map_or_else(|error| format!("backend auto fails: {error}"), |(_, note)| note);
+    let automatic = automatic_backend(None, &flags.launch)
+        .map_or_else(|error| format!("backend auto fails: {error}"), |(_, note)| note);
     let launcher = launcher::describe(&flags.launch).unwrap_or_else(|error| error.to_string());
     console::print(&format!("{text}\n{automatic}\nlauncher: {}\n", launcher.trim_end()))?;
     Ok(exit::DONE)

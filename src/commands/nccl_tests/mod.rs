@@ -73,7 +73,8 @@ fn spec(flags: &Flags, settings: &JobSettings, notes: &mut Vec<String>) -> Resul
         ..MethodSettings::default()
     };
     let timing = if flags.has_barriers() && group == 1 { Timing::Isolated } else { Timing::Pipelined };
-    let Spec { mut setup, experiment: mut method, notes: spec_notes } = method.spec(settings, timing)?;
+    let Spec { mut setup, experiment: mut method, notes: spec_notes } =
+        method.spec(settings, &flags.launch, timing)?;
     method.longest_burst = (flags.has_barriers() && group > 1).then_some(group);
     let tuning = &mut setup.tuning;
     tuning.aggregate = (group > 1).then_some(group as usize);

@@ -15,9 +15,9 @@ use crate::job;
 use crate::job::launcher::{LaunchFlags, MOST_RANKS};
 use crate::job::relay::Work;
 use crate::measure::{Method, Setup, drive};
-use crate::model::{Error, MatmulType, Result, Timing, exit};
+use crate::model::{Error, Listing, MatmulType, Result, Timing, exit};
 use crate::results::render::Format;
-use crate::series::command as series;
+use crate::series::{Variant, command as series};
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
 #[command(override_usage = "collbench replay [OPTIONS] <WORKLOAD>\n       \
@@ -69,10 +69,8 @@ impl Flags {
     }
 
     fn resolve(&self) -> Result<Spec<Steps>> {
-        if self.workload.is_some() && self.model != ModelFlags::default() {
-            return Err(Error::usage("a model's flags apply only to --model, and not to a workload"));
-        }
-        let Spec { setup, experiment: method, notes } = self.method.spec(&self.job, Timing::Isolated)?;
+        let Spec { setup, experiment: method, notes } =
+            self.method.spec(&self.job, &self.launch, Timing::Isolated)?;
         let workload = self.path().to_string_lossy().into_owned();
         let model = self.model.model.is_some().then(|| self.model.clone());
         Ok(Spec { setup, experiment: Steps { workload, mm_dtype: self.mm_dtype, model, method }, notes })
@@ -83,6 +81,9 @@ impl Flags {
     }
 
     fn source(&self) -> Result<Source> {
+        if self.workload.is_some() && self.model != ModelFlags::default() {
+            return Err(Error::usage("a model's flags apply only to --model, and not to a workload"));
+        }
         match &self.model.model {
             Some(path) => Transformer::load(path, &self.model).map(|model| Source::Model(Box::new(model))),
             None => Source::load(self.path()),
@@ -118,8 +119,15 @@ pub fn execute(flags: Flags) -> Result<u8> {
         return launched(flags);
     }
     let job = measuring::job("replay", &flags.resolve()?, &flags.job, &flags.launch);
-    let work =
-        |varied: Flags| varied.check_files().and(varied.resolve()).and_then(|_| Work::new("replay", &varied));
+    let work = |varied: Flags| {
+        varied.check_files()?;
+        varied.resolve()?;
+        // A layout that the model cannot take is found before any launch. A trace is read only once here.
+        if varied.model != flags.model {
+            varied.source()?;
+        }
+        Work::new("replay", &varied)
+    };
     series::execute(&flags, &job, &flags.job, &flags.method, flags.source()?.world_size(), work)
 }
 
@@ -168,6 +176,27 @@ fn dry_run(flags: &Flags) -> Result<u8> {
     if flags.job.json.is_some() {
         return Err(Error::usage("--dry-run has no report for --json; use --format json --output FILE"));
     }
+    let output = flags.job.output.as_deref();
+    if flags.method.vary.is_none() {
+        console::print_to(output, &listing::of_one(&step(flags)?, format))?;
+        return Ok(exit::DONE);
+    }
+    if flags.model.save_workload.is_some() {
+        return Err(Error::usage("--save-workload saves one step; leave out --vary"));
+    }
+    let listed = |(variant, mut own): (Variant, Flags)| {
+        own.launch.ranks = variant.varied_ranks().or(own.launch.ranks);
+        let listing = own.check_files().and_then(|()| step(&own)).map_err(|error| error.context(&variant))?;
+        Ok((variant, listing))
+    };
+    let variants = series::variants(flags, &flags.method, flags.launch.ranks)?;
+    let listings = variants.into_iter().map(listed).collect::<Result<Vec<_>>>()?;
+    console::print_to(output, &listing::of_variants(&listings, format))?;
+    Ok(exit::DONE)
+}
+
+/// Lists the step, and saves it if that was asked for.
+fn step(flags: &Flags) -> Result<Listing> {
     let source = flags.source()?;
     let (world_size, rank) =
         (flags.world_size().or(source.world_size()).unwrap_or(2), flags.rank.unwrap_or(0));
@@ -183,8 +212,7 @@ fn dry_run(flags: &Flags) -> Result<u8> {
     };
     let listing = list(&flags.script(source, world_size)?, rank, world_size);
     saved.map_or(Ok(()), |(path, text)| files::write(path, text.as_bytes()))?;
-    console::print_to(flags.job.output.as_deref(), &listing::listing(&listing, format))?;
-    Ok(exit::DONE)
+    Ok(listing)
 }
 
 fn check_matmuls(script: &Script, setup: &Setup) -> Result<()> {

@@ -72,7 +72,7 @@ fn launch(spec: &Spec<Sweep>, settings: &Settings, ranks: Option<usize>) -> Resu
             drive(session, backends, &sweep.method, &points, &mut monitor, |_| Ok(()))
         })?;
         let mut passed = true;
-        session.record(|report| passed = apply_limits(&sweep.limits, report))?;
+        session.record(|report| passed = apply_limits(&sweep.limits, &points, report))?;
         Ok(if passed { exit::DONE } else { exit::CHECK_FAILED })
     })
 }

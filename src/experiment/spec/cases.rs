@@ -57,6 +57,14 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Every size that was asked for, with its collective.
+    pub fn sizes(&self) -> Vec<(Collective, u64)> {
+        self.size
+            .iter()
+            .flat_map(|(&collective, sizes)| sizes.iter().map(move |size| (collective, size.bytes)))
+            .collect()
+    }
+
     pub fn new(
         Settings { sweep: settings, param, .. }: &Settings,
         named: &NamedSizes,

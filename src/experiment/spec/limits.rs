@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::file::{named, sized};
 use super::setup::located;
 use crate::backend::BackendKind;
-use crate::model::{CaseResult, Collective, Report};
+use crate::experiment::sweep::Point;
+use crate::model::{Case, CaseResult, Collective, Placement, Report, Size, Skipped};
 
 /// One `[[limits]]` table. It applies to every result that its collective, backend and sizes match.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,22 +26,38 @@ pub struct Limit {
     min_sustained_busbw_gb_per_s: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_p99_latency_us: Option<f64>,
+    /// The flags chose other cases than its own, so it may cover none.
+    #[serde(skip)]
+    is_left_out: bool,
 }
 
-/// Returns whether the limits hold. They fail if none covers a result, as they could not otherwise.
-pub fn apply_limits(limits: &[Limit], report: &mut Report) -> bool {
-    let mut idle = 0;
-    for (index, limit) in limits.iter().enumerate() {
-        let covered: Vec<_> = report.results.iter().filter(|result| limit.covers(result)).collect();
-        report.limit_failures.extend(covered.iter().flat_map(|result| limit.failures(result)));
-        if covered.is_empty() {
-            report.warnings.push(format!("limit {} of the config covers no measured case", index + 1));
-            idle += 1;
-        }
+/// Returns whether the limits hold. One that was tested on nothing does not.
+pub fn apply_limits(limits: &[Limit], points: &[Point], report: &mut Report) -> bool {
+    let mut failures = Vec::new();
+    for (number, limit) in (1..).zip(limits) {
+        let covered = Vec::from_iter(report.results.iter().filter(|result| limit.covers(result)));
+        failures.extend(covered.iter().flat_map(|result| limit.failures(result)));
+        let skipped = report.skipped.iter().find(|skipped| limit.misses(skipped));
+        let is_local = |(case, size): &&(Case, Size)| {
+            limit.takes(case.collective.name(), size.bytes)
+                && (case.ranks == 1 || case.collective.has_data() && case.bus_factor() == 0.0)
+        };
+        let local = points.iter().flat_map(|point| &point.collective).find(is_local);
+        let flaw = match (skipped, local) {
+            (Some(Skipped { backend, collective, reason, .. }), _) => {
+                format!("covers {collective} on {backend}, which was skipped: {reason}")
+            }
+            _ if covered.is_empty() && limit.is_left_out && limits.iter().any(|other| !other.is_left_out) => {
+                report.warnings.push(format!("the flags left out the cases of limit {number} of the config"));
+                continue;
+            }
+            _ if covered.is_empty() => "covers no measured case".to_owned(),
+            (_, Some((case, _))) => format!("covers {case}, in which nothing crossed between ranks"),
+            _ => continue,
+        };
+        failures.push(format!("limit {number} of the config {flaw}"));
     }
-    if idle > 0 && idle == limits.len() {
-        report.limit_failures.push("no limit of the config covers any measured case".to_owned());
-    }
+    report.limit_failures.extend(failures);
     report.limit_failures.is_empty()
 }
 
@@ -67,12 +84,45 @@ impl Limit {
         (self.max_size.is_some() && self.min_size > self.max_size).then_some("min_size is above max_size")
     }
 
+    /// Notes whether the flags, which gave these backends, collectives or sizes, leave it no case.
+    pub(super) fn narrow(
+        &mut self,
+        backends: Option<&[BackendKind]>,
+        collectives: Option<&[Collective]>,
+        sizes: Option<&[(Collective, u64)]>,
+    ) {
+        self.is_left_out = backends.zip(self.backend).is_some_and(|(all, own)| !all.contains(&own))
+            || collectives.zip(self.collective).is_some_and(|(all, own)| !all.contains(&own))
+            || sizes.is_some_and(|all| {
+                let mut own = all
+                    .iter()
+                    .filter(|(collective, _)| self.collective.is_none_or(|own| own == *collective))
+                    .peekable();
+                own.peek().is_some() && !own.any(|&(_, bytes)| self.takes_size(bytes))
+            });
+    }
+
+    fn takes_size(&self, bytes: u64) -> bool {
+        (self.min_size.unwrap_or(0)..=self.max_size.unwrap_or(u64::MAX)).contains(&bytes)
+    }
+
+    fn takes(&self, collective: &str, bytes: u64) -> bool {
+        self.collective.is_none_or(|own| own.name() == collective) && self.takes_size(bytes)
+    }
+
     /// Sizes are compared as requested, so that rounding cannot move a case out of its range.
     fn covers(&self, result: &CaseResult) -> bool {
-        let sizes = self.min_size.unwrap_or(0)..=self.max_size.unwrap_or(u64::MAX);
-        self.collective.is_none_or(|collective| result.collective == collective.into())
-            && self.backend.is_none_or(|backend| backend.name == result.backend)
-            && sizes.contains(&result.requested_bytes)
+        self.backend.is_none_or(|own| own.name == result.backend)
+            && self.takes(&result.collective.to_string(), result.requested_bytes)
+    }
+
+    /// An in-place form that no library has is not missed, so that `--placement both` can have limits.
+    fn misses(&self, skipped: &Skipped) -> bool {
+        let exists = skipped.placement != Some(Placement::In)
+            || skipped.collective.parse().is_ok_and(Collective::can_be_in_place);
+        exists
+            && self.backend.is_none_or(|own| own.name == skipped.backend)
+            && self.takes(&skipped.collective, skipped.bytes.unwrap_or(0))
     }
 
     /// How a covered result misses this limit. A figure that was not measured misses it.

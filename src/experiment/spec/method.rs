@@ -6,8 +6,9 @@ use clap::value_parser;
 
 use super::settings::{METHOD, OUTPUT, count, settings};
 use super::values::{Iters, Percent, parse_time, parse_validation};
-use super::{JobSettings, Spec, Vary};
+use super::{JobSettings, Spec, Vary, varied};
 use crate::backend::{BackendKind, Switch, Tuning};
+use crate::job::launcher::LaunchFlags;
 use crate::measure::{Auto, Length, Likeness, Method, Time, Validation};
 use crate::model::{Buffers, Error, Pages, Register, Result, Timing, parse_duration};
 
@@ -57,7 +58,7 @@ settings! {
     /// Register NCCL's buffers: local or symmetric
     #[arg(long, value_name = "KIND", help_heading = METHOD)]
     register: Register,
-    /// Host buffers ask for huge pages, or take the normal ones that malloc would get
+    /// Host buffers take the normal pages that malloc would get, or ask for huge ones
     #[arg(long, value_name = "KIND", help_heading = METHOD)]
     pages: Pages = Tuning::default().pages,
     /// Start each launch as `COMMAND collbench ...`, with {ranks} replaced; repeat it to compare launchers
@@ -88,10 +89,11 @@ fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
 
 impl MethodSettings {
     /// Resolves the backends and the method together, since each constrains the other.
-    pub fn spec(&self, job: &JobSettings, timing: Timing) -> Result<Spec<Method>> {
+    pub fn spec(&self, job: &JobSettings, launch: &LaunchFlags, timing: Timing) -> Result<Spec<Method>> {
         let mut notes = Vec::new();
         let method = self.method(job, timing)?;
-        let mut setup = job.setup(&mut notes)?;
+        let mut setup = job.setup(launch, &mut notes)?;
+        varied::check(job, self, &setup)?;
         setup.tuning = self.tuning(&method, &setup.backend)?;
         if self.interval.is_some() && self.duration.is_none() {
             notes.push("warning: --interval has no effect without --duration".to_owned());

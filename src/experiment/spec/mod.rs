@@ -1,5 +1,6 @@
 //! Flags and TOML configs, resolved to the typed spec of a launch.
 
+mod automatic;
 mod cases;
 mod file;
 mod flags;
@@ -17,8 +18,10 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod values;
+mod varied;
 pub mod vary;
 
+pub use automatic::automatic_backend;
 pub use file::ConfigFile;
 pub use flags::{SweepFlags, SweepRequest};
 pub use limits::apply_limits;
@@ -26,7 +29,7 @@ pub use method::MethodSettings;
 use param::is_typed_for_param;
 use serde::Serialize;
 pub use settings::{Settings, count};
-pub use setup::{JobSettings, automatic_backend};
+pub use setup::JobSettings;
 pub use sweep::Sweep;
 pub use values::{Iters, List, parse_bytes_or_zero};
 pub use vary::Vary;

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::automatic_backend;
 use super::settings::{CASES, METHOD, OUTPUT, settings};
 use super::values::{List, parse_delay, parse_time};
-use crate::backend::device::cuda::gpu_count;
 use crate::backend::{BackendKind, Loading, Source, Tuning};
 use crate::io::clashes::Files;
+use crate::job::launcher::LaunchFlags;
 use crate::measure::{Delay, Setup, Time};
 use crate::model::{DeviceKind, Error, Result};
 use crate::results::render::{Format, Style};
@@ -47,28 +48,7 @@ settings! {
 
 fn backend_help() -> String {
     let names = BackendKind::choices();
-    format!(
-        "{names} [default: auto, which is {} with a GPU and otherwise {}]",
-        first_on(DeviceKind::Cuda).expect("nccl"),
-        first_on(DeviceKind::Cpu).expect("gloo")
-    )
-}
-
-fn first_on(device: DeviceKind) -> Result<BackendKind> {
-    BackendKind::all().find(|backend| backend.devices[0] == device).ok_or_else(|| {
-        Error::usage(format!("{device} devices are reached through PyTorch; give --backend torch:NAME"))
-    })
-}
-
-/// What `auto` means here, and a note that says so. A GPU that is present but unusable is an error.
-pub fn automatic_backend(device: Option<DeviceKind>) -> Result<(BackendKind, String)> {
-    let (device, reason) = match device {
-        Some(device) => (device, format!("--device is {device}")),
-        None if gpu_count()? > 0 => (DeviceKind::Cuda, "this host has a GPU".to_owned()),
-        None => (DeviceKind::Cpu, "no GPU was found".to_owned()),
-    };
-    let backend = first_on(device)?;
-    Ok((backend, format!("backend auto chose {backend}, because {reason}")))
+    format!("{names} [default: auto, which is nccl with a GPU, else mpi under an MPI launcher, else gloo]")
 }
 
 /// A backend's name in a config that lies in `folder`.
@@ -81,7 +61,7 @@ pub(super) fn located(name: &str, folder: &Path) -> String {
 
 impl JobSettings {
     /// The backends, with no tuning yet.
-    pub fn setup(&self, notes: &mut Vec<String>) -> Result<Setup> {
+    pub fn setup(&self, launch: &LaunchFlags, notes: &mut Vec<String>) -> Result<Setup> {
         let names = match &self.backend {
             None => vec!["auto".to_owned()],
             Some(List::Of(names)) => names.clone(),
@@ -98,7 +78,7 @@ impl JobSettings {
         };
         for name in names {
             let backend = if name.eq_ignore_ascii_case("auto") {
-                let (backend, note) = automatic_backend(self.device)?;
+                let (backend, note) = automatic_backend(self.device, launch)?;
                 notes.push(note);
                 backend
             } else {
@@ -120,6 +100,13 @@ impl JobSettings {
 
     pub fn style(&self) -> Style {
         Style { format: self.format(), details: self.details == Some(true) }
+    }
+
+    /// Whether a backend is left to `auto`.
+    pub(super) fn is_automatic(&self) -> bool {
+        self.backend
+            .as_ref()
+            .is_none_or(|names| names.or_all(&[]).iter().any(|name| name.eq_ignore_ascii_case("auto")))
     }
 
     /// The files that these settings name.

@@ -15,8 +15,8 @@ use super::{ConfigFile, Settings, Spec, idle};
 use crate::experiment::sweep::Point;
 use crate::measure::{Chosen, Compute, Interleaving, Likeness, Method, Validation};
 use crate::model::{
-    Buffers, Case, Collective, DType, DeviceKind, Error, Kernel, Like, Matmul, MatmulType, Mode, Pages,
-    ReduceOp, Result, Timing, named_enum, parse_bytes,
+    Buffers, Case, Collective, DType, DeviceKind, Error, Kernel, Like, Matmul, MatmulType, Mode, ReduceOp,
+    Result, Timing, named_enum, parse_bytes,
 };
 
 named_enum! {
@@ -176,11 +176,13 @@ impl Sweep {
     pub fn resolve(flags: &Settings, file: &ConfigFile) -> Result<(Spec<Self>, Settings)> {
         let [flags, configured] = &[flags, &file.settings].map(|each| each.clone().with_our_sizes());
         let mut settings = flags.clone().over(configured.clone());
+        let launch = &mut settings.launch;
+        launch.ranks = launch.ranks.or(file.ranks.filter(|_| launch.ranks_per_task.is_none()));
         let translated = param::translate(&mut settings)?;
         let sweep = &settings.sweep;
         let (mode, timing) = sweep.mode_and_timing();
-        let Spec { mut setup, experiment: mut method, mut notes } =
-            settings.method.spec(&settings.job, settings.param.timing(timing))?;
+        let Spec { setup, experiment: mut method, mut notes } =
+            settings.method.spec(&settings.job, &settings.launch, settings.param.timing(timing))?;
         let selection = Selection::new(
             &settings,
             &file.sizes,
@@ -196,7 +198,6 @@ impl Sweep {
             let chosen_by_like =
                 chosen.into_iter().filter_map(|(setting, is_unset)| is_unset.then_some(setting)).collect();
             method.like = Likeness { like: sweep.like, chosen_by_like };
-            setup.tuning.pages = given.pages.unwrap_or(Pages::Normal);
         }
         if sweep.blocking == Some(false) && mode == Mode::Overlap && sweep.mode != Some(mode) {
             notes.push("--z 0 runs the collective during the matmuls, so this is --mode overlap".to_owned());
@@ -214,7 +215,13 @@ impl Sweep {
         }
         let compute = Compute { kernel: Kernel::Matmul(matmul), count: sweep.num_compute() };
         let interleaving = Interleaving { mode, compute: (mode != Mode::Comms).then_some(compute) };
-        let experiment = Self { selection, method, interleaving, limits: file.limits.clone() };
+        let mut limits = file.limits.clone();
+        let backends = flags.job.backend.is_some().then_some(&setup.backend[..]);
+        let collectives =
+            (flags.sweep.collective.is_some() || flags.sweep.pt2pt.is_some()).then(|| sweep.collectives());
+        let sizes = (flags.sweep.size.is_some() || flags.sweep.is_range()).then(|| selection.sizes());
+        limits.iter_mut().for_each(|limit| limit.narrow(backends, collectives.as_deref(), sizes.as_deref()));
+        let experiment = Self { selection, method, interleaving, limits };
         Ok((Spec { setup, experiment, notes }, settings))
     }
 

@@ -99,6 +99,7 @@ proptest! {
 fn a_backend_hears_when_every_call_finds_its_input_rewritten() {
     let fresh = MethodSettings { buffers: Some(Buffers::Fresh), ..MethodSettings::default() };
     let job = JobSettings { device: Some(DeviceKind::Cpu), ..JobSettings::default() };
-    let rewrites = |timing| fresh.spec(&job, timing).unwrap().setup.tuning.rewrites_inputs;
+    let rewrites =
+        |timing| fresh.spec(&job, &Default::default(), timing).unwrap().setup.tuning.rewrites_inputs;
     assert!(rewrites(Timing::Isolated) && !rewrites(Timing::Pipelined));
 }

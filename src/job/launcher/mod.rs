@@ -153,14 +153,17 @@ fn role_from(variables: &Variables, flags: &LaunchFlags, default_ranks: usize, e
     let owns_host = count == 1 || (is_alone && !rendezvous.hosts.iter().any(|host| is_loopback(host)));
     let ranks_on_host =
         if task.unit == Unit::Node { Some(local) } else { task.local_count.map(|n| n.saturating_mul(local)) };
-    let dropped = flags.ranks.filter(|&asked| Some(asked) != ranks_on_host).map(|asked| {
-        let advice = match flags.ranks_per_task {
-            Some(_) => format!("--ranks-per-task {local} made {world_size} ranks"),
-            None => format!("{launcher} started {world_size} ranks"),
-        };
-        format!("{advice}, so --ranks {asked} does not apply; for {asked} from each process, use --ranks-per-task {asked}")
-    });
-    let warnings = dropped.into_iter().chain(ignored_launcher(variables, flags)).collect();
+    // `--ranks` may also repeat the job's size, unless it could mean more ranks on hosts that have one.
+    let is_obeyed = |asked| Some(asked) == ranks_on_host || (asked == world_size && ranks_on_host != Some(1));
+    if let Some(asked) = flags.ranks.filter(|&asked| !is_obeyed(asked)) {
+        let by = flags.ranks_per_task.map_or(launcher.to_string(), |each| format!("--ranks-per-task {each}"));
+        let here = ranks_on_host.map_or(String::new(), |ranks| format!(", {ranks} on this host"));
+        return Err(Error::usage(format!(
+            "--ranks or the config asks for {asked} ranks, but {by} started {world_size}{here}; make them agree, \
+             or start {asked} from each process with --ranks-per-task {asked}"
+        )));
+    }
+    let warnings = Vec::from_iter(ignored_launcher(variables, flags));
     Ok(Role::Join(Assignment {
         launcher,
         ranks,
@@ -197,13 +200,12 @@ fn ignored_launcher(variables: &Variables, flags: &LaunchFlags) -> Option<String
 /// An MPI library aborts the process, leaving no fault in the report, if Slurm gives it no way to connect.
 pub fn mpi_warning(launcher: Launcher) -> Option<String> {
     let variables = Variables::of_this_process();
-    (launcher == Launcher::Slurm && !variables.has_prefix("PMI_") && !variables.has_prefix("PMIX_")).then(
-        || {
-            "this Slurm step sets no PMI or PMIx variable, so MPI may abort as it starts; \
+    let can_connect = ["PMI_", "PMIX_", "PALS_"].iter().any(|prefix| variables.has_prefix(prefix));
+    (launcher == Launcher::Slurm && !can_connect).then(|| {
+        "this Slurm step sets no PMI or PMIx variable, so MPI may abort as it starts; \
          add --mpi=pmix or --mpi=pmi2 to srun"
-                .to_owned()
-        },
-    )
+            .to_owned()
+    })
 }
 
 fn checked_world_size(unit: Unit, index: usize, count: usize, local: usize) -> Result<usize> {
@@ -266,7 +268,19 @@ pub fn describe(flags: &LaunchFlags) -> Result<String> {
 
 /// This process's rank under an MPI launcher, whatever other launchers lie around that one.
 pub fn mpi_rank() -> Result<Option<usize>> {
-    let names =
-        ["OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "MVP_COMM_WORLD_RANK", "PALS_RANKID", "PMI_RANK"];
-    Variables::of_this_process().optional_number(&names)
+    let variables = Variables::of_this_process();
+    let inner = if variables.has("MPI_LOCALRANKID") { "PMI_RANK" } else { "PALS_RANKID" };
+    variables.optional_number(&[
+        "OMPI_COMM_WORLD_RANK",
+        "MV2_COMM_WORLD_RANK",
+        "MVP_COMM_WORLD_RANK",
+        inner,
+        "PMI_RANK",
+    ])
+}
+
+/// The MPI's own launcher that started this process, if one did.
+pub fn mpi_launcher(flags: &LaunchFlags) -> Option<Launcher> {
+    let (launcher, _) = table::detect(&Variables::of_this_process(), flags).ok()?;
+    launcher.is_mpi().then_some(launcher)
 }

@@ -58,7 +58,7 @@ fn mpi_launchers() {
     check(&format!("{OPEN_MPI} PMIX_NAMESPACE=prterun-gpu-01-991@1"), "", "openmpi is 3 of 4 gpu-01 /home/u");
     check(&format!("{OPEN_MPI} {uri}"), "--master-ip ::1 --master-port 9", "openmpi is 3 of 4 ::1 9");
     check("PMI_RANK=1 PMI_SIZE=4 MPI_LOCALNRANKS=2", "", "hydra is 1 of 4 login");
-    check("PMI_RANK=1 PMI_SIZE=4 MPI_LOCALNRANKS=4", "--ranks 8", "hydra is 1 of 4");
+    check("PMI_RANK=1 PMI_SIZE=4 MPI_LOCALNRANKS=4", "--ranks 4", "hydra is 1 of 4");
     let mvapich = "MV2_COMM_WORLD_RANK=1 MV2_COMM_WORLD_SIZE=2 MV2_COMM_WORLD_LOCAL_SIZE=2 PMI_RANK=1";
     check(mvapich, "", "mvapich is 1 of 2");
     assert!(assignment(mvapich, "").rendezvous.key.starts_with("pid 7 "));
@@ -190,23 +190,25 @@ fn flux_skypilot_and_kubeflow() {
 }
 
 #[test]
-fn a_size_that_was_not_obeyed_is_a_warning() {
-    let one_per_node = format!("{STEP} SLURM_STEP_NUM_NODES=8");
+fn a_size_that_cannot_be_obeyed_is_refused() {
+    let (one_per_node, two_per_node) =
+        (format!("{STEP} SLURM_STEP_NUM_NODES=8"), format!("{STEP} SLURM_STEP_NUM_NODES=4"));
     check(&one_per_node, "--ranks-per-task 4", "slurm starts 20..24 of 32 n007");
+    check(&one_per_node, "--ranks 4 --ranks-per-task 4", "slurm starts 20..24 of 32 n007");
     check("", "--ranks-per-task 4", "none starts 0..4 of 4");
-    for (environment, flags, warning) in [
-        (one_per_node.as_str(), "--ranks 8", "slurm started 8 ranks, so --ranks 8 does not apply"),
-        (&one_per_node, "--ranks 8 --ranks-per-task 2", "--ranks-per-task 2 made 16 ranks"),
-        (&one_per_node, "--launcher none --ranks 2", "slurm started 8 processes, and with --launcher none"),
-        (&one_per_node, "--ranks 4 --ranks-per-task 4", ""),
-        (&format!("{STEP} SLURM_STEP_NUM_NODES=4"), "--ranks 2", ""),
+    check(&two_per_node, "--ranks 2", "slurm is 5 of 8 n007");
+    check(&two_per_node, "--ranks 8", "slurm is 5 of 8 n007");
+    for (environment, flags, message) in [
+        (one_per_node.as_str(), "--ranks 8", "8 ranks, but slurm started 8, 1 on this host"),
+        (&one_per_node, "--ranks 8 --ranks-per-task 2", "but --ranks-per-task 2 started 16"),
+        (&two_per_node, "--ranks 4", "but slurm started 8, 2 on this host"),
+        (TORCH, "--ranks 2", "but env started 4;"),
     ] {
-        let warnings = assignment(environment, flags).warnings.concat();
-        assert!(
-            warnings.starts_with(warning) && warnings.is_empty() == warning.is_empty(),
-            "{flags}: {warnings}"
-        );
+        let error = role_of(environment, flags).unwrap_err();
+        assert!(error.exit_code() == 2 && error.message.contains(message), "{flags}: {error}");
     }
+    let warnings = assignment(&one_per_node, "--launcher none --ranks 2").warnings;
+    assert!(warnings[0].starts_with("slurm started 8 processes, and with --launcher none"));
 }
 
 #[test]
