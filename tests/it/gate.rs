@@ -221,6 +221,13 @@ fn wrong_data_comes_first_and_exits_4() {
         assert!(std::fs::read_to_string(sides.0.path().join("gate.xml")).unwrap().contains("wrong_data"));
         std::fs::remove_file(path).unwrap();
     }
+    for (name, log) in [("good", head), ("bad", wrong)] {
+        std::fs::write(sides.0.path().join(name), log).unwrap();
+    }
+    for ending in ["true", "exit 1"] {
+        let gate = alternate(sides.0.path(), "cp good {json}", &format!("cp bad {{json}}; {ending}"), "");
+        assert_eq!(data(gate.expect_code(4).expect_message("the reports are in"))["outcome"], "wrong_data");
+    }
 }
 
 #[test]
@@ -343,7 +350,10 @@ fn an_outlier_and_a_disturbed_launch_are_named() {
     });
     let table = sides.gate("--details").expect_code(0).stdout;
     assert!(table.contains("new/2.json is an outlier in 1 case: 7985 us against a typical 100"), "{table}");
-    assert!(table.contains("new/5.json is disturbed in 1 case: throttled on a"), "{table}");
+    assert!(
+        table.contains("new/5.json is disturbed in 1 case: latency drifted; disturbed: throttled on a"),
+        "{table}"
+    );
 }
 
 #[test]

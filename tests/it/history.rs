@@ -398,6 +398,10 @@ fn a_new_algorithm_is_judged_against_the_latest_of_those_that_took_turns() {
     let nights = Nights::new((0..20).map(|night| using(night, 1.0, ["ring", "tree"][night / 2 % 2])));
     assert_eq!(nights.verdicts(using(20, 10.0, "naive"), "", 1), "regressed");
     assert_eq!(nights.verdicts(using(20, 1.0, "naive"), "--threshold 15", 0), "unchanged");
+    for night in 20..32 {
+        assert_eq!(nights.verdicts(using(night, 10.0, "naive"), "", 1), "regressed", "night {night}");
+        nights.write(&format!("history/{night}.json"), using(night, 10.0, "naive").to_string());
+    }
 }
 
 #[test]

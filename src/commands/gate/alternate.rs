@@ -49,9 +49,8 @@ pub fn collect(commands: [&str; 2], flags: &Flags, rules: &Rules) -> Result<Endi
     };
     let holds_reports =
         |side: &&str| folder.path().join(side).read_dir().is_ok_and(|mut files| files.next().is_some());
-    if (flags.keep.is_some() || !matches!(ending, Ok(Ending::Collected(_))))
-        && SIDES.iter().any(holds_reports)
-    {
+    let is_sound = matches!(&ending, Ok(Ending::Collected(all)) if !all.baseline.iter().chain(&all.candidate).any(is_spoilt));
+    if (flags.keep.is_some() || !is_sound) && SIDES.iter().any(holds_reports) {
         console::tell(format_args!("the reports are in {}", folder.keep().display()));
     }
     ending
@@ -103,7 +102,9 @@ impl Plan for Alternation<'_> {
     }
 
     fn record(&mut self, turn: Turn, Launched { reports, code, failure, .. }: Launched) -> Result<()> {
-        if let Some(failure) = failure {
+        // Another tool has no exit code for wrong data, but its log shows it.
+        let is_wrong = reports.iter().any(|report| !report.wrong_data.is_empty());
+        if let Some(failure) = failure.filter(|_| !is_wrong) {
             let message = format!("in pair {}, the {} command {failure}", turn.pair, SIDES[turn.side]);
             return Err(Error::with_code(code, message));
         }
@@ -113,6 +114,10 @@ impl Plan for Alternation<'_> {
     }
 }
 
+fn is_spoilt(Launch { report, .. }: &Launch) -> bool {
+    report.status != Status::Complete || !report.wrong_data.is_empty()
+}
+
 impl Alternation<'_> {
     fn file(&self, turn: &Turn) -> PathBuf {
         self.folder.join(SIDES[turn.side]).join(format!("{:05}.json", turn.pair))
@@ -120,9 +125,7 @@ impl Alternation<'_> {
 
     fn is_enough(&mut self, pairs: usize) -> Result<bool> {
         let (budget, sides) = (usize::from(self.flags.pairs), &self.sides);
-        if pairs == 1 && self.shares_no_case(sides)?
-            || sides.iter().flatten().any(|launch| launch.report.status != Status::Complete)
-        {
+        if pairs == 1 && self.shares_no_case(sides)? || sides.iter().flatten().any(is_spoilt) {
             return Ok(true);
         }
         if Test::due(pairs, budget) == Some(Test::Interim)

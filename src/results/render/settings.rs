@@ -18,8 +18,13 @@ pub struct Setting {
 }
 
 pub fn of_runs(runs: &[Run]) -> Vec<Setting> {
+    of_backends(runs, |_| true)
+}
+
+/// Leaves out the settings of the backends that are not `wanted`.
+pub fn of_backends(runs: &[Run], wanted: impl Fn(&str) -> bool) -> Vec<Setting> {
     let of_run = |(index, run): (usize, &Run)| {
-        let by_name = grouped(run.launches.iter().flat_map(|report| of_launch(report)));
+        let by_name = grouped(run.launches.iter().flat_map(|report| of_launch(report, &wanted)));
         let own_launches = run.launches.iter().filter(|report| report.source.is_none()).count();
         let with_gaps = |(name, mut values): (Name, Vec<String>)| {
             if name.kind == Kind::Tuning && values.len() < own_launches {
@@ -74,7 +79,7 @@ fn abridged(value: String) -> String {
     }
 }
 
-fn of_launch(report: &Report) -> Vec<(Name, String)> {
+fn of_launch(report: &Report, wanted: impl Fn(&str) -> bool) -> Vec<(Name, String)> {
     let mut settings = Vec::new();
     let mut add = |kind, name: &str, value: String| {
         if !value.is_empty() {
@@ -99,7 +104,7 @@ fn of_launch(report: &Report) -> Vec<(Name, String)> {
         format!("{tool} {}", text::optional(version.as_ref())).trim_end().to_owned(),
     );
     add(Kind::Incidental, "harness cost (us)", text::optional_figure(report.harness_cost_us));
-    for backend in &report.backends {
+    for backend in report.backends.iter().filter(|backend| wanted(&backend.name)) {
         let name = &backend.name;
         add(Kind::Fact, name, backend.implementation.clone());
         add(Kind::Fact, &format!("{name} GPUs"), listed(backend.gpus.iter().map(|gpu| &gpu.name)));

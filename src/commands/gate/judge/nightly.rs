@@ -16,6 +16,7 @@ use crate::results::analysis::history::{
     FEWEST_NIGHTS, Forecast, History, LASTING_NIGHTS, Night, lasting_changes, share_spreads,
 };
 use crate::results::analysis::rules::Rules;
+use crate::results::analysis::series::Entry;
 
 /// A night falls this many standard deviations short of its true level one time in ten.
 const ONE_IN_TEN: f64 = 1.2816;
@@ -70,12 +71,10 @@ struct Past<'a, 'n> {
 impl<'a> Gate<'a> {
     pub fn against_history(history: History<'a>, nightly: &Nightly, rules: &'a Rules) -> Result<Self> {
         history.check_tonight()?;
-        let latest = history.night_count().saturating_sub(LASTING_NIGHTS);
-        let first_latest = history.launches.partition_point(|dated| dated.night < latest);
         let mut matched = Matched::default();
         for case in history.cases(rules)? {
             let first = matched.cases.len();
-            matched.add(case, history.launches.len(), Some(first_latest), rules);
+            matched.add(case, history.launches.len(), Some(&history), rules);
             let series = matched.cases.split_off(first);
             let is_waiting = Vec::from_iter(series.iter().map(|each| takes_turns(each, &series, &history)));
             for (sides, is_waiting) in series.into_iter().zip(is_waiting) {
@@ -121,9 +120,12 @@ impl<'a> Gate<'a> {
 
 /// Whether a series is absent tonight because others of its case ran in its place, and not beside it.
 fn takes_turns(absent: &Sides, series: &[Sides], history: &History) -> bool {
-    let last = absent.baseline.entries.last().map(|entry| history.night_of(entry));
-    let ran_beside =
-        |other: &Sides| other.baseline.entries.iter().any(|each| Some(history.night_of(each)) == last);
+    let Some(last) = absent.baseline.entries.last() else { return false };
+    let is_beside = |entry: &Entry| {
+        history.night_of(entry) == history.night_of(last)
+            && absent.baseline.entries.iter().rev().all(|own| !std::ptr::eq(own.result, entry.result))
+    };
+    let ran_beside = |other: &Sides| other.baseline.entries.iter().any(is_beside);
     let mut tonights = series.iter().filter(|other| !other.candidate.entries.is_empty()).peekable();
     absent.candidate.entries.is_empty() && tonights.peek().is_some() && !tonights.any(ran_beside)
 }

@@ -2,6 +2,7 @@
 
 use crate::model::CaseResult;
 use crate::results::analysis::evidence::Readings;
+use crate::results::analysis::history::{History, LASTING_NIGHTS};
 use crate::results::analysis::rules::Rules;
 use crate::results::analysis::series::{self, CaseSeries, Entry};
 
@@ -51,12 +52,11 @@ pub enum Unjudged {
 
 impl<'a> Matched<'a> {
     /// Adds the series of one case. The candidate's launches are numbered from `first_candidate`.
-    /// In a history, `first_recent` is the first launch of the latest nights.
     pub fn add(
         &mut self,
         case: Vec<CaseSeries<'a>>,
         first_candidate: usize,
-        first_recent: Option<usize>,
+        history: Option<&History>,
         rules: &Rules,
     ) {
         let of_series = |CaseSeries { variant, mut entries }: CaseSeries<'a>| {
@@ -82,9 +82,10 @@ impl<'a> Matched<'a> {
                 sides.baseline = baseline.clone();
             }
         }
-        if let Some(replaced) = first_recent.and_then(|first| replaced(&all, first)) {
-            for sides in all.iter_mut().filter(|sides| sides.baseline.entries.is_empty()) {
-                sides.baseline = replaced.clone();
+        if let Some(history) = history {
+            let inherited = Vec::from_iter(all.iter().map(|sides| replaced(sides, &all, history)));
+            for (sides, earlier) in all.iter_mut().zip(inherited).filter(|(_, earlier)| !earlier.is_empty()) {
+                sides.baseline = Measured::new([&earlier[..], &sides.baseline.entries].concat(), rules);
             }
         }
         let is_variant = |entry: &Entry| !entry.launch.report.variant.is_empty();
@@ -110,14 +111,24 @@ impl<'a> Matched<'a> {
     }
 }
 
-/// The latest series that the candidate does not repeat, whose place a new one takes. One that ended
-/// long ago serves only if the candidate continues no series at all.
-fn replaced<'a>(all: &[Sides<'a>], first_recent: usize) -> Option<Measured<'a>> {
-    let continues = all.iter().any(|sides| sides.baseline.launches() > 0 && sides.candidate.launches() > 0);
-    let ended = all.iter().filter(|sides| sides.candidate.entries.is_empty());
-    let ended = ended.filter_map(|sides| Some((sides.baseline.entries.last()?.number, &sides.baseline)));
-    let (last, baseline) = ended.max_by_key(|&(last, _)| last)?;
-    (!continues || last >= first_recent).then(|| baseline.clone())
+/// The entries of the series whose place one of tonight's took: the last that ended before it began.
+/// One that ended long before counts only if no series went on in between.
+fn replaced<'a>(new: &Sides, all: &[Sides<'a>], history: &History) -> Vec<Entry<'a>> {
+    let began = |sides: &Sides| {
+        let first = sides.baseline.entries.first().unwrap_or(sides.candidate.entries.first()?);
+        Some(history.night_of(first))
+    };
+    let Some(first) = began(new) else { return Vec::new() };
+    let ended =
+        all.iter().filter(|sides| sides.candidate.entries.is_empty()).map(|sides| &sides.baseline.entries);
+    let ended = ended.filter_map(|entries| Some((history.night_of(entries.last()?), entries)));
+    let is_near = |last: usize| {
+        last + LASTING_NIGHTS >= first || all.iter().filter_map(began).all(|other| other >= first)
+    };
+    match ended.filter(|&(last, _)| last < first).max_by_key(|&(last, _)| last) {
+        Some((last, entries)) if is_near(last) => entries.clone(),
+        _ => Vec::new(),
+    }
 }
 
 impl<'a> Sides<'a> {

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::nightly;
 use crate::commands::gate::judge::{Gate, Judged, Measured, Sides, Unjudged, Verdict};
 use crate::io::text;
-use crate::model::{CaseResult, Pages, grouped};
+use crate::model::{Pages, grouped};
 use crate::results::analysis::compare::Run;
 use crate::results::analysis::series::{Entry, Launch};
 use crate::results::analysis::setup::Aspect;
@@ -116,7 +116,11 @@ pub fn notes(gate: &Gate, cases: &Cases) -> Vec<String> {
             let names = text::some_of(disturbed.rev().map(|entry| &entry.launch.origin));
             notes.extend((!names.is_empty()).then(|| format!("the history has disturbed launches: {names}")));
         } else {
-            notes.extend(by_launch(name, "disturbed", disturbed.map(|entry| (entry, causes(entry.result)))));
+            notes.extend(by_launch(
+                name,
+                "disturbed",
+                disturbed.map(|entry| (entry, entry.result.warnings.join("; "))),
+            ));
             notes.extend(outliers(name, &measured, cases, unit(gate.rules)));
         }
         let skipped = launches.iter().flat_map(|each| report::skipped(&each.report.skipped)).unique();
@@ -172,10 +176,4 @@ fn by_launch<'a>(
     let rest =
         rest.map(|rest| format!("the same holds for {} of the {side}", text::count(rest, "more launch")));
     launches.values().take(MOST_NAMED).map(line).chain(rest).collect()
-}
-
-/// Why a result is marked as disturbed, without its other warnings.
-fn causes(result: &CaseResult) -> String {
-    Vec::from_iter(result.warnings.iter().filter_map(|each| each.strip_prefix(CaseResult::DISTURBED)))
-        .join("; ")
 }

@@ -165,5 +165,6 @@ pub fn findings(gate: &Gate, cases: &Cases) -> Vec<String> {
         lines.extend(notes::unjudged(gate, |reason| reason != Unjudged::Discontinued));
     }
     lines.extend(notes::pooled(gate, cases));
+    lines.extend(gate.history.iter().flat_map(|each| history::left_out_for(each, LeftOut::AfterCandidate)));
     lines
 }

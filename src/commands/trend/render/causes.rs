@@ -60,11 +60,8 @@ fn differences(earlier: &Night, later: &Night) -> IndexMap<String, [String; 2]> 
         if values.is_empty() { NOT_STATED.to_owned() } else { text::distinct(values).join(", ") }
     };
     let backend = &later.entries[0].result.backend;
-    let all_backends = runs.iter().flat_map(|run| &run.launches).flat_map(|report| &report.backends);
-    let others: Vec<_> = all_backends.map(|each| each.name.as_str()).filter(|name| name != backend).collect();
-    let settings = settings::of_runs(&runs).into_iter().filter(|setting| setting.differs);
     let own =
-        settings.filter(|setting| !others.contains(&setting.name.split(' ').next().unwrap_or_default()));
+        settings::of_backends(&runs, |name| name == backend).into_iter().filter(|setting| setting.differs);
     let mut found: IndexMap<_, _> =
         own.map(|each| (each.name, [0, 1].map(|run| listed(each.values[run].clone())))).collect();
     for aspect in [Aspect::Variant, Aspect::PAGES, Aspect::Label, Aspect::Library, Aspect::ALGORITHM] {
