@@ -17,7 +17,7 @@ pub mod fuzz {
     use crate::model::Collective;
     use crate::results::analysis::compare::{Comparison, Input};
     use crate::results::import::{self, Hints};
-    use crate::results::render::{self, Format};
+    use crate::results::render::{self, Format, Style};
 
     /// Whatever can be read can also be printed, saved and read again.
     pub fn reports(text: &str) {
@@ -28,8 +28,11 @@ pub mod fuzz {
         let name = ["", "1-000-tcp-all_reduce-8.log"][text.len() % 2];
         let Ok(Some(reports)) = import::parse(text, name, &hints) else { return };
         let inputs = [Input { path: String::new(), reports: &reports }];
-        render::reports(&inputs, Format::ALL[text.len() % Format::ALL.len()]);
-        render::comparison(&Comparison::new(&inputs, &[]), Format::Table);
+        render::reports(
+            &inputs,
+            Style { format: Format::ALL[text.len() % Format::ALL.len()], details: true },
+        );
+        render::comparison(&Comparison::new(&inputs, &[]), Style { format: Format::Table, details: true });
         assert!(matches!(import::parse(&render::json(&reports), name, &hints), Ok(Some(_))));
     }
 }

@@ -66,7 +66,8 @@ fn the_page_opens_with_the_conclusion_and_a_plot_of_every_column() {
     let opening = html.split_once("<main>").unwrap().1.split_once(r#"<section id="details""#).unwrap().0;
     assert!(opening.trim_start().starts_with(r#"<section id="verdict""#) && !html.contains("<details open"));
     assert!(
-        opening.contains("algorithm=29 is fastest") && opening.contains("algorithm=29 <b>★ wins 6"),
+        opening.contains("algorithm=29 is fastest")
+            && opening.contains(r#"<i class="c0"></i>…algorithm=29<"#),
         "{opening}"
     );
     let counts =

@@ -319,7 +319,7 @@ fn several_launches_need_a_folder_and_the_input_is_never_overwritten() {
     std::fs::write(folder.path().join("twice"), text.repeat(2)).unwrap();
     let import = |arguments: &str| run(collbench(&format!("import {arguments}")).current_dir(&folder));
     import("twice --json out.json").expect_code(2).expect_message("2 separate runs");
-    import("once --json ./once").expect_code(2).expect_message("overwrite the input");
+    import("once --json ./once").expect_code(2).expect_message("would overwrite a file of the input");
     import("once --json once/out.json").expect_code(3).expect_message("cannot write");
     for _ in 0..2 {
         import("twice --json out/").expect_code(0);

@@ -72,7 +72,7 @@ fn reports_join_only_for_the_same_work() {
     };
     assert_eq!([compare("b.json"), compare("c.json")], [1, 2]);
     let table = run(collbench("show").arg(report("a.json"))).expect_code(0).stdout;
-    assert!(table.contains("exposed") && table.contains("us per call"), "{table}");
+    assert!(table.contains("exposed") && table.contains("per call"), "{table}");
 }
 
 #[test]

@@ -36,6 +36,8 @@ impl Facets {
             let values = values.iter().filter(|(collective, _)| applies(*collective)).map(|(_, value)| value);
             match text::distinct(values)[..] {
                 [] | [None] => {}
+                // A step's pattern is a digest, which tells a reader nothing.
+                [_] if field == KeyField::Pattern && cases[0].0.collective == Subject::Step => {}
                 [Some(value)] => facets.shared.push((field, value.clone())),
                 _ => facets.varying.push(field),
             }

@@ -3,7 +3,7 @@
 use super::document::Document;
 use super::facets::{Case, Facets};
 use super::layout::Layout;
-use super::{replay, report};
+use super::report;
 use crate::io::{console, text};
 use crate::model::{CaseResult, Latency, Mode, OverlapResult, Report, Subject, Timing};
 
@@ -55,7 +55,7 @@ impl LiveTable {
             false => self.layout.left_out(&report::results(&cases, &self.facets)),
         };
         let mut page = report::closing(report, &self.facets);
-        page.verdict.lines(report.results.iter().flat_map(replay::verdict));
+        page.verdict.lines(report::verdict(report));
         let rest = page.into_document(self.details).text_within(self.width);
         let notes: String = notes.iter().map(|note| text::wrapped(note, "", self.width)).collect();
         if rest.is_empty() { notes } else { format!("{notes}\n{rest}") }

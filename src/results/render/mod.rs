@@ -70,12 +70,6 @@ pub struct Style {
     pub details: bool,
 }
 
-impl From<Format> for Style {
-    fn from(format: Format) -> Self {
-        Self { format, details: false }
-    }
-}
-
 impl Style {
     /// Has `--format` take the formats for dashboards too. It is for `#[command(mut_arg("format", ...))]`.
     pub fn with_dashboards(format: clap::Arg) -> clap::Arg {
@@ -91,13 +85,12 @@ impl Style {
 }
 
 /// One launch, as `run` prints it.
-pub fn report(report: &Report, style: impl Into<Style>) -> String {
+pub fn report(report: &Report, style: Style) -> String {
     reports(&[Input { path: "this launch".to_owned(), reports: std::slice::from_ref(report) }], style)
 }
 
 /// Launches one after another, as `show` prints them.
-pub fn reports(inputs: &[Input], style: impl Into<Style>) -> String {
-    let style = style.into();
+pub fn reports(inputs: &[Input], style: Style) -> String {
     let all: Vec<&Report> = inputs.iter().flat_map(|input| input.reports).collect();
     match style.format {
         Format::Table | Format::Markdown => style.text(launches(inputs, &all)),
@@ -156,8 +149,7 @@ pub fn unsaid_faults(inputs: &[Input], format: Format) -> Vec<String> {
     faults.filter(|_| format == Format::Csv || format.is_for_dashboards()).collect()
 }
 
-pub fn comparison(comparison: &Comparison, style: impl Into<Style>) -> String {
-    let style = style.into();
+pub fn comparison(comparison: &Comparison, style: Style) -> String {
     match style.format {
         Format::Table | Format::Markdown | Format::Prometheus | Format::BenchmarkAction => {
             style.text(compare::page(comparison))

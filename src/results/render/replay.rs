@@ -36,7 +36,7 @@ pub fn share_replayed(recorded: &Recorded) -> Option<String> {
         .then(|| format!("Replayed: {replayed_calls} of the trace's {calls} calls ({share}%){of_bytes}"))
 }
 
-/// How long a step takes, against its recording if it has one.
+/// How much of a trace was replayed, and how long a step takes.
 pub fn verdict(result: &CaseResult) -> Vec<String> {
     let Some((step, mean_us)) = result.step.as_ref().zip(result.latency_us.mean) else { return Vec::new() };
     let recorded = step.recorded.as_ref().and_then(|trace| trace.step_us).map(|us| {
@@ -48,7 +48,7 @@ pub fn verdict(result: &CaseResult) -> Vec<String> {
     });
     let (name, backend, recorded) = (&result.size_name, &result.backend, text::optional(recorded));
     let time = format!("A step of {name} takes {} on {backend}, on average.{recorded}", text::time(mean_us));
-    [time].into_iter().chain(step.recorded.as_ref().and_then(share_replayed)).collect()
+    step.recorded.as_ref().and_then(share_replayed).into_iter().chain([time]).collect()
 }
 
 pub fn add(page: &mut Page, result: &CaseResult) {

@@ -18,8 +18,7 @@ pub fn page(report: &Report) -> Page {
         diagnosis::add(&mut page, report, survey);
         page.details.lines(introduction(report, &facets));
     } else {
-        page.verdict
-            .lines(report.results.iter().flat_map(replay::verdict).chain(introduction(report, &facets)));
+        page.verdict.lines(verdict(report).into_iter().chain(introduction(report, &facets)));
         if report.results.is_empty() {
             page.table.lines(["No case was completed."]);
         } else {
@@ -29,6 +28,12 @@ pub fn page(report: &Report) -> Page {
     page.table.append(closing.table);
     page.details.append(closing.details);
     page
+}
+
+/// The outcome of a replay, or of the soak of one case. A sweep's table speaks for itself.
+pub fn verdict(report: &Report) -> Vec<String> {
+    let soak = if let [only] = &report.results[..] { soak::verdict(only) } else { None };
+    report.results.iter().flat_map(replay::verdict).chain(soak).collect()
 }
 
 fn cases<'a>(report: &Report, results: &'a [CaseResult]) -> Vec<Case<'a>> {

@@ -79,6 +79,10 @@ fn abridged(value: String) -> String {
     }
 }
 
+fn config_name(key: &str) -> String {
+    format!("config {key}")
+}
+
 fn of_launch(report: &Report, wanted: impl Fn(&str) -> bool) -> Vec<(Name, String)> {
     let mut settings = Vec::new();
     let mut add = |kind, name: &str, value: String| {
@@ -114,11 +118,11 @@ fn of_launch(report: &Report, wanted: impl Fn(&str) -> bool) -> Vec<(Name, Strin
             .for_each(|(key, value)| add(Kind::Fact, &format!("{name} {key}"), value.clone()));
     }
     for (key, value) in &report.config {
-        let name = format!("config {key}");
+        let name = config_name(key);
         let stated = if value.is_null() { NOT_STATED.to_owned() } else { text::setting(value) };
         match key.as_str() {
             key if NOT_OF_METHOD.contains(&key) => add(Kind::Incidental, &name, stated),
-            // An older report lacks the newer keys, and that is no difference.
+            // A key that only some commands have is no difference.
             key if !SETUP_FLAGS.contains(&key) => add(Kind::Fact, &name, stated),
             _ if value.is_null() || *value == false => {}
             _ => add(Kind::Tuning, &name, stated),
@@ -128,8 +132,8 @@ fn of_launch(report: &Report, wanted: impl Fn(&str) -> bool) -> Vec<(Name, Strin
     settings
 }
 
-/// One line per setting that differs, between runs or between the launches of one, unless the runs
-/// are named by it.
+/// One line per setting that differs, between runs or between the launches of one, unless a series
+/// varied it, since its runs are named by that.
 pub fn differences(runs: &[Run]) -> Vec<String> {
     let line = |setting: Setting| {
         let values = setting.values.iter().map(|values| match &values[..] {
@@ -141,12 +145,8 @@ pub fn differences(runs: &[Run]) -> Vec<String> {
         let parts = groups.iter().map(|(value, names)| format!("{value} in {}", text::some_of(names)));
         format!("{}: {}", setting.name, text::some_of(parts))
     };
-    let is_in_names = |setting: &Setting| {
-        let key = setting.name.trim_start_matches("config ");
-        setting.values.iter().zip(runs).all(|(values, run)| match &values[..] {
-            [value] => run.name.split(' ').any(|word| word.split_once('=') == Some((key, value))),
-            values => values.is_empty(),
-        })
-    };
+    let varied = runs.iter().flat_map(|run| &run.launches).flat_map(|report| report.variant.keys());
+    let varied = Vec::from_iter(varied.flat_map(|key| [key.clone(), config_name(&key.replace('-', "_"))]));
+    let is_in_names = |setting: &Setting| varied.contains(&setting.name);
     of_runs(runs).into_iter().filter(|setting| setting.differs && !is_in_names(setting)).map(line).collect()
 }

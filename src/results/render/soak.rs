@@ -23,6 +23,17 @@ fn worst(result: &CaseResult) -> Option<&Interval> {
     result.intervals.iter().max_by(|a, b| mean(a).total_cmp(&mean(b)))
 }
 
+/// What a soak kept up, and when it was worst.
+pub fn verdict(result: &CaseResult) -> Option<String> {
+    let (worst, case) = (worst(result)?, format!("{} of {}", result.collective, text::size(result.bytes)));
+    let [whole, least] =
+        [result.sustained_busbw_gb_per_s?, worst.sustained_busbw_gb_per_s?].map(text::figure);
+    let (backend, began) = (&result.backend, rfc3339(time(worst.started_unix_ms)));
+    Some(format!(
+        "{case} sustained {whole} GB/s on {backend}, and {least} GB/s in its worst interval, from {began}."
+    ))
+}
+
 pub fn add(document: &mut Document, cases: &[Case], facets: &Facets) {
     let soaks: Vec<Case> = cases.iter().copied().filter(|(result, _)| !result.intervals.is_empty()).collect();
     if soaks.is_empty() {

@@ -94,6 +94,26 @@ fn opposite_wins_are_no_tie() {
 }
 
 #[test]
+fn a_large_loss_in_a_few_cases_is_no_tie() {
+    let folder = sweep(&["a", "b"], |name, bytes| if name == "b" && bytes > 4e5 { 32.0 } else { 1.0 });
+    assert_opens(&folder.stdout("compare runs"), "a is fastest; b typically takes 2.0× as long.");
+}
+
+#[test]
+fn columns_with_no_case_in_common_with_the_leader_are_not_said_to_lose() {
+    let folder = Folder::new();
+    for (name, ranks, us) in [("a", 2, 10.0), ("b", 2, 200.0), ("c", 2, 300.0), ("d", 4, 1.0), ("e", 4, 50.0)]
+    {
+        folder.write(
+            &format!("{name}.json"),
+            with(launch([result(name, 8, us)]), json!({"world_size": ranks})),
+        );
+    }
+    let text = folder.stdout("compare d.json e.json a.json b.json c.json");
+    assert_opens(&text, "a is fastest; b typically takes 20× as long.\nThat leaves out 2 other columns");
+}
+
+#[test]
 fn overlap_is_ranked_by_the_time_together() {
     let overlapped = |name, us, together_us| {
         let overlap =
@@ -154,7 +174,7 @@ fn one_bad_launch_is_named_and_does_not_flip_the_result() {
     assert_opens(&text, "quick is fastest; steady typically takes 2.4×");
     assert_shows(
         &text,
-        &["1 had outliers", "quick in quick/0.json on node-a, node-b: 1 case", "7.99 ms against 14.5 µs"],
+        &["1 had outliers", "quick in quick/0.json (node-a, node-b): 1 case", "7.99 ms against 14.5 µs"],
     );
 }
 
@@ -247,7 +267,7 @@ fn a_hundred_logs_fit_a_screen_with_their_faults_at_the_top() {
             .expect_code(code)
             .stdout;
         assert_opens(&text, "WRONG DATA in 30 of 100 launches; 5 of 100 launches ran slowly.\n");
-        assert_shows(&text, &["tree/70.log", "ring had no wrong data", "on n0, n20", "n0 is in 5"]);
+        assert_shows(&text, &["tree/70.log", "ring had no wrong data", "(n0, n20)", "n0 is in 5"]);
         assert!(text.lines().count() <= 40 && !text.contains("imported-"), "{text}");
     }
 }
@@ -264,7 +284,7 @@ fn logs_that_are_given_singly_show_the_slowest_and_claim_no_winner() {
 #[test]
 fn one_log_is_summed_up_by_its_peak_against_the_link() {
     let text = hundred_logs(|_| false).stdout("compare logs/ring/1.log --link-rate 160Gb/s");
-    assert_shows(&text, &["\nall_reduce on 2 ranks peaks at 16.4 GB/s of bus bandwidth, 82% of 160Gb/s"]);
+    assert_shows(&text, &["all_reduce on 2 ranks peaks at 16.4 GB/s of bus bandwidth, 82% of 160Gb/s"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::ratio::Ratio;
 use super::{Row, grouped};
+use crate::model::mean;
 use crate::results::analysis::difference::{self, Evidence};
 use crate::results::analysis::evidence::Readings;
 
@@ -114,22 +115,20 @@ fn fastest_first(field: &ColumnReadings) -> Vec<Entrant> {
     timed.iter().map(entrant).collect()
 }
 
-/// One figure per launch for several rows together: the geometric mean of its latencies, each taken
-/// over that row's mean and without outliers. Only the columns that have all the rows take part.
+/// One figure per launch for several rows together: the geometric mean of its column's times, scaled by how
+/// the launch typically compares with them. A case in which one launch strayed is thus left out, and one in
+/// which the whole column is slow is not. Only the columns that have all the rows take part.
 pub fn pool(rows: &[&Row]) -> BTreeMap<usize, Readings> {
     let timed = |row: &&Row| -> BTreeSet<usize> {
         let cells = row.cells.iter().filter(|(_, cell)| cell.latency_us.is_some_and(f64::is_normal));
         cells.map(|(&column, _)| column).collect()
     };
     let columns = rows.iter().map(timed).reduce(|a, b| &a & &b).unwrap_or_default();
-    let mean = |row: &&Row| {
-        let logs = columns.iter().filter_map(|column| Some(row.cells[column].latency_us?.ln()));
-        (logs.sum::<f64>() / columns.len() as f64).exp()
-    };
-    let means: Vec<_> = rows.iter().map(mean).collect();
     let pooled = |column: &usize| {
-        let of_rows = rows.iter().zip(&means).flat_map(|(row, mean)| {
-            row.cells[column].latencies.all().iter().map(move |each| (each.launch, each.value / mean))
+        let cells = || rows.iter().filter_map(|row| Some((&row.cells[column], row.latency_us(*column)?)));
+        let level = mean(cells().map(|(_, us)| us.ln())).exp();
+        let of_rows = cells().flat_map(|(cell, us)| {
+            cell.latencies.all().iter().map(move |each| (each.launch, level * (each.value / us)))
         });
         let launches = grouped(of_rows).sorted_by(|a, _, b, _| a.cmp(b));
         let typical = |shares: Vec<f64>| Readings::new(shares.into_iter().enumerate()).typical();

@@ -84,3 +84,29 @@ fn a_difference_of_20_percent_is_named_at_least_90_times_in_100() {
         assert!(named >= TRIALS * 9 / 10, "{named} of {TRIALS} with {noise:?}");
     }
 }
+
+/// The launches of each column that a series makes before it stops, and whether it then names a winner.
+fn until_settled(random: &mut fastrand::Rng, slowness: f64) -> (usize, bool) {
+    const MOST_LAUNCHES: usize = 15;
+    let mut runs = [Vec::new(), Vec::new()];
+    loop {
+        for (run, slowness) in runs.iter_mut().zip([slowness, 1.0]) {
+            run.push(launch(random, slowness, NOISES[1]));
+        }
+        let inputs = [0, 1].map(|at| Input { path: at.to_string(), reports: &runs[at] });
+        let comparison = Comparison::new(&inputs, &[]);
+        if comparison.undecided().is_empty() || runs[0].len() == MOST_LAUNCHES {
+            return (runs[0].len(), !winners(&comparison).is_empty());
+        }
+    }
+}
+
+#[test]
+fn launching_until_it_is_settled_names_a_gap_and_rarely_invents_one() {
+    let mut random = fastrand::Rng::with_seed(16);
+    let [equal, apart, doubled] =
+        [1.0, 1.2, 2.0].map(|slowness| Vec::from_iter((0..60).map(|_| until_settled(&mut random, slowness))));
+    let named = |trials: &[(usize, bool)]| trials.iter().filter(|trial| trial.1).count();
+    assert!(named(&equal) <= 3 && named(&apart) >= 57, "{equal:?} {apart:?}");
+    assert!(doubled.iter().all(|&(launches, is_named)| is_named && launches <= 5), "{doubled:?}");
+}

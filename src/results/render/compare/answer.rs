@@ -1,6 +1,6 @@
 //! The sentences that a comparison opens with.
 
-use super::{case, facets_without, remarks, scaling};
+use super::{case, facets_without, peaks, remarks, scaling};
 use crate::io::text;
 use crate::model::{KeyField, Like, grouped};
 use crate::results::analysis::compare::{
@@ -39,9 +39,7 @@ impl Answer {
         let column = &comparison.columns[0];
         let library = column.library.as_ref().filter(|library| !column.name.contains(&library.name));
         let library = text::optional(library.map(|library| format!(" ({library})")));
-        let peak = |rows: Vec<&Row>| {
-            let rates = rows.into_iter().filter_map(|row| Some((row, row.cells.get(&0)?.busbw_gb_per_s?)));
-            let (row, rate) = rates.max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let peak = |row: &Row| {
             let share = match (&comparison.reference, row.cells[&0].percent) {
                 (Some(link @ Reference::LinkGbPerS(_)), Some(percent)) => {
                     format!(", {percent:.0}% of {}", link.name())
@@ -49,18 +47,13 @@ impl Answer {
                 _ => String::new(),
             };
             let (collective, size) = (&row.example.collective, text::size(row.example.bytes));
-            let ranks = text::count(row.world_size, "rank");
-            Some(format!(
-                "{collective} on {ranks} peaks at {} GB/s of bus bandwidth{share}, at {size}.",
-                text::figure(rate)
-            ))
+            let (ranks, rate) =
+                (text::count(row.world_size, "rank"), text::figure(row.cells[&0].busbw_gb_per_s?));
+            Some(format!("{collective} on {ranks} peaks at {rate} GB/s of bus bandwidth{share}, at {size}."))
         };
-        let jobs =
-            grouped(comparison.rows.iter().map(|row| ((&row.example.collective, row.world_size), row)));
+        self.verdict.extend(peaks(comparison).first().copied().and_then(peak));
         let launches = text::count(column.launches.len(), "launch");
         self.verdict.push(format!("Only {}{library} has results, from {launches}.", column.name));
-        let peaks = jobs.sorted_by(|a, _, b, _| b.1.cmp(&a.1)).filter_map(|(_, rows)| peak(rows));
-        self.verdict.extend(peaks.take(MOST_LINES));
     }
 
     fn explain_no_contest(&mut self, comparison: &Comparison) {
@@ -100,7 +93,9 @@ impl Answer {
         };
         let trades_wins =
             |&&(rival, _): &&(usize, f64)| !wins(rival, first).is_empty() && !wins(first, rival).is_empty();
-        let traders = Vec::from_iter(tied.iter().chain(&open).filter(trades_wins).copied());
+        // A rival with only some of the cases can be ahead in those, and still rank lower.
+        let ahead = beaten.iter().filter(|&&(_, factor)| factor < 1.0);
+        let traders = Vec::from_iter(tied.iter().chain(&open).filter(trades_wins).chain(ahead).copied());
         let best = name(first);
         let mut headline = match (&beaten[..], &tied[..], &open[..]) {
             _ if !is_sound(&first) => {
@@ -131,7 +126,7 @@ impl Answer {
                 )
             }
         };
-        if !beaten.is_empty() && beaten.len() < gaps.len() {
+        if !beaten.is_empty() && beaten.len() < gaps.len() && beaten.iter().all(|rival| rival.1 > 1.0) {
             headline +=
                 &format!(" {} {} slower.", names(&beaten), if beaten.len() > 1 { "are" } else { "is" });
         }

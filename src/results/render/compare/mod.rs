@@ -14,7 +14,7 @@ use super::document::Page;
 use super::facets::{Case, Facets};
 use super::faults::Launches;
 use crate::io::text;
-use crate::model::{KeyField, Subject};
+use crate::model::{KeyField, Subject, grouped};
 use crate::results::analysis::compare::{self, Cell, Comparison, Row};
 use answer::Answer;
 use tables::Tables;
@@ -65,6 +65,14 @@ pub fn page(comparison: &Comparison) -> Page {
         page.details.section(heading, lines);
     }
     page
+}
+
+/// The row with the first column's highest bus bandwidth, for each collective and job. The largest job comes first.
+fn peaks<'a>(comparison: &'a Comparison) -> Vec<&'a Row<'a>> {
+    let rates = comparison.rows.iter().filter_map(|row| Some((row, row.cells.get(&0)?.busbw_gb_per_s?)));
+    let jobs = grouped(rates.map(|(row, rate)| ((&row.example.collective, row.world_size), (row, rate))));
+    let jobs = jobs.sorted_by(|a, _, b, _| b.1.cmp(&a.1));
+    jobs.filter_map(|(_, rates)| Some(rates.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?.0)).collect()
 }
 
 /// Every cell, with its row and column.

@@ -221,11 +221,11 @@ fn report_of<'a>(column: &Column<'a>, launch: usize) -> &'a Report {
     column.launches[column.launches.partition_point(|&(number, _)| number < launch)].1
 }
 
-/// As in `a.log on elm, oak`.
+/// As in `a.log (elm, oak)`.
 fn with_hosts(launches: &Launches, report: &Report) -> String {
     match few(hosts(report).into_iter().map(str::to_owned)) {
         hosts if hosts.is_empty() => launches.name(report),
-        hosts => format!("{} on {hosts}", launches.name(report)),
+        hosts => format!("{} ({hosts})", launches.name(report)),
     }
 }
 

@@ -1,7 +1,8 @@
 //! The tables of a comparison.
 
-use super::{case, cells};
+use super::{case, cells, facets_without, peaks};
 use crate::io::text;
+use crate::model::KeyField;
 use crate::results::analysis::compare::{
     Cell, Cliff, Comparison, Gap, Ratio, Reference, Row, Standing, Sweep,
 };
@@ -74,10 +75,11 @@ impl Tables<'_> {
             let column = &columns[standing.column];
             text::optional(column.library.as_ref().filter(|library| !column.name.contains(&library.name)))
         };
+        let facets = facets_without(self.comparison, &[KeyField::Placement]);
         let worst_case = |&Standing { column, worst_loss, worst_row, .. }: &Standing| {
             let lost_us =
                 worst_row.latency_us(column).filter(|_| worst_loss > 1.0)? * (1.0 - 1.0 / worst_loss);
-            Some(format!("+{} in {}", text::time(lost_us), self.facets.case_name(case(worst_row))))
+            Some(format!("+{} in {}", text::time(lost_us), facets.case_name(case(worst_row))))
         };
         let mut grid = Grid::default();
         grid.numbers("#", standings.iter().map(|(place, _)| place + 1)).role(Role::Key);
@@ -120,18 +122,19 @@ impl Tables<'_> {
         }
     }
 
-    /// The columns side by side. If the cases are too many, it has the two ends of each sweep.
+    /// The columns side by side. If the cases are too many, it has the two ends of each sweep, or the peaks.
     pub fn add_times(&self, document: &mut Document) {
         let Comparison { rows, columns, sweeps, reference, .. } = self.comparison;
         let ends = sweeps.iter().flat_map(|sweep| text::distinct([sweep.rows.start, sweep.rows.end - 1]));
+        let ends = Vec::from_iter(ends.map(|at| &rows[at]));
         let (shown, which) = match rows.len() {
             ..=MOST_CASES => (Vec::from_iter(rows), String::new()),
-            all => (
-                ends.map(|at| &rows[at]).collect(),
-                format!(", at the smallest and largest sizes of {all} cases"),
-            ),
+            all if columns.len() == 1 && ends.len() > MOST_CASES / 2 => {
+                (peaks(self.comparison), format!(", where bus bandwidth peaks among {all} cases"))
+            }
+            all => (ends, format!(", at the smallest and largest sizes of {all} cases")),
         };
-        if !(1..=MOST_SIDE_BY_SIDE).contains(&columns.len()) || shown.len() > MOST_CASES {
+        if !(1..=MOST_SIDE_BY_SIDE).contains(&columns.len()) || !(1..=MOST_CASES).contains(&shown.len()) {
             return;
         }
         let mut grid = self.grid_of(shown.iter().copied());
@@ -220,9 +223,9 @@ impl Tables<'_> {
     }
 }
 
-/// Whether the column is among the fastest of a row that leaves some other column behind.
+/// Whether the column is fastest or tied in a row that leaves some other column behind.
 fn is_among_winners(row: &Row, column: usize) -> bool {
-    row.ranking.best.len() < row.cells.len() && row.ranking.best.contains(&column)
+    row.ranking.best.len() < row.cells.len() && row.is_fastest_or_tied(column)
 }
 
 pub fn describe_cliff(cliff: &Cliff) -> String {

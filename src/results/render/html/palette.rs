@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::io::text;
-use crate::results::analysis::compare::{Comparison, Winner};
+use crate::results::analysis::compare::Comparison;
 
 /// `style.css` has this many colours, and then a grey for all the other columns.
 pub const COLOURS: usize = 10;
@@ -21,31 +21,16 @@ pub struct Palette {
 pub struct Entry {
     pub column: usize,
     name: String,
-    wins: usize,
 }
 
 impl Palette {
-    /// If there are too many columns, the colours go to those that win or come closest.
+    /// If there are too many columns, the colours go to those that lose least.
     pub fn new(comparison: &Comparison) -> Self {
         let count = comparison.columns.len();
-        let (mut wins, mut lags) = (vec![0; count], vec![(0.0, 0.0); count]);
-        for row in &comparison.rows {
-            if let Winner::Column { column, proven: true } = row.ranking.winner {
-                wins[column] += 1;
-            }
-            let fastest = row.ranking.best.first().and_then(|&column| row.latency_us(column));
-            for (&column, cell) in &row.cells {
-                let lag = cell.latency_us.zip(fastest).map_or(0.0, |(us, fastest)| (us / fastest).ln());
-                lags[column] = (lags[column].0 + lag, lags[column].1 + 1.0);
-            }
-        }
-        let lag = |column: usize| lags[column].0 / lags[column].1;
-        let mut order: Vec<_> = (0..count).collect();
-        if count > COLOURS {
-            order.sort_by(|&a, &b| wins[b].cmp(&wins[a]).then(lag(a).total_cmp(&lag(b))));
-        }
+        let ranked = comparison.standings().into_iter().map(|standing| standing.column);
+        let order = text::distinct(ranked.filter(|_| count > COLOURS).chain(0..count));
         let name = |column: usize| text::plain(&comparison.columns[column].heading);
-        let entry = |&column: &usize| Entry { column, name: name(column), wins: wins[column] };
+        let entry = |&column: &usize| Entry { column, name: name(column) };
         let (coloured, greys) = order.split_at(count.min(COLOURS));
         Self {
             legend: coloured.iter().map(entry).collect(),
