@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::Cli;
+use super::parser;
 use crate::io::console;
 use crate::io::files::cannot_write;
 use crate::model::{Result, exit};
@@ -24,14 +23,14 @@ pub struct ManFlags {
 
 pub fn completions(flags: CompletionsFlags) -> Result<u8> {
     let mut script = Vec::new();
-    clap_complete::generate(flags.shell, &mut Cli::command(), "collbench", &mut script);
+    clap_complete::generate(flags.shell, &mut parser(), "collbench", &mut script);
     console::print(&String::from_utf8_lossy(&script))?;
     Ok(exit::DONE)
 }
 
 pub fn man(ManFlags { folder }: ManFlags) -> Result<u8> {
     std::fs::create_dir_all(&folder)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+        .and_then(|()| clap_mangen::generate_to(parser(), &folder))
         .map_err(|error| cannot_write(&folder, &error))?;
     Ok(exit::DONE)
 }

@@ -1,5 +1,6 @@
 //! The command line: the parser, and the dispatch to each command.
 
+mod help;
 mod manual;
 
 use std::ffi::OsString;
@@ -7,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
     aliases, compare, diagnose, doctor, gate, import, nccl_tests, replay, run, schema, show, trend, tune,
@@ -20,10 +21,10 @@ use crate::model::{Error, Result};
 const EXAMPLES: &str = "\
 Examples:
   collbench --config quick
-  collbench --backend gloo,mpi --collective all_reduce -b 8 -e 1M --iters auto --repeat 5 --json runs/
-  collbench compare runs/
-  mpirun -np 8 collbench --backend nccl --config dlrm --fb5logger logs/
+  collbench --backend gloo,mpi --collective all_reduce -b 8 -e 1M --iters auto --repeat auto
+  mpirun -np 8 collbench --config dlrm --json runs/
 
+`collbench run -h` lists the usual flags, and `--help` all of them.
 Exit codes: 0 done, 1 a gate, limit or diagnosis failed, 2 bad input, 3 the run failed, 4 wrong data,
 5 the gate has no verdict.";
 
@@ -85,8 +86,15 @@ pub fn main() -> ExitCode {
     }))
 }
 
+fn parser() -> clap::Command {
+    help::arrange(Cli::command())
+}
+
 fn parse() -> Cli {
-    Cli::try_parse().unwrap_or_else(|error| {
+    let is_short_help = std::env::args_os().any(|argument| argument == "-h");
+    let parser = if is_short_help { help::without_headings(parser()) } else { parser() };
+    let parsed = parser.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
+    parsed.unwrap_or_else(|error| {
         // The parser quotes the value that it refuses.
         let hidden = secrets::hide(&error.to_string());
         if !error.use_stderr() || hidden == error.to_string() {

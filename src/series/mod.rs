@@ -26,6 +26,7 @@ use crate::job::relay::Work;
 use crate::job::{Outputs, signals};
 use crate::model::{Report, Result};
 
+const TITLE_PERIOD: Duration = Duration::from_secs(10);
 const KEPT_LINES: usize = 12;
 /// Beyond this many, messages are passed on without being remembered.
 const MOST_SHOWN: usize = 10_000;
@@ -69,6 +70,8 @@ pub struct Series {
     pub timeout: Option<Duration>,
     signal: Arc<OnceLock<u8>>,
     launches: usize,
+    status: StatusLine,
+    titled_at: Option<Instant>,
     /// The messages that have been passed on. Each launch would repeat them.
     shown: HashSet<String>,
     /// Whether what the launches print is kept only for the cause of a failure.
@@ -87,6 +90,8 @@ impl Series {
             timeout,
             signal,
             launches: 0,
+            status: StatusLine::default(),
+            titled_at: None,
             shown: HashSet::new(),
             is_quiet: false,
             is_follower: false,
@@ -135,9 +140,14 @@ impl Series {
     /// Makes one launch, and saves its report however it ends.
     pub fn launch(&mut self, launch: &Launch, title: &str) -> Result<Launched> {
         self.launches += 1;
+        // A log gets a line now and then, since a launch may take only milliseconds.
+        if StatusLine::is_redrawn() || self.titled_at.is_none_or(|at| at.elapsed() >= TITLE_PERIOD) {
+            self.status.show(title);
+            self.titled_at = Some(Instant::now());
+        }
         let mut launched = match launch {
             Launch::Ranks(variant, work) => ranks::launch(self, variant, work, title)?,
-            Launch::Shell(shell) => shell.launch(self, title)?,
+            Launch::Shell(shell) => shell.launch(self)?,
         };
         for report in &mut launched.reports {
             secrets::hide_in(report);
@@ -157,14 +167,12 @@ impl Series {
 struct Printed<'a> {
     /// What earlier launches have shown, or `None` if nothing is to be shown.
     shown: Option<&'a mut HashSet<String>>,
-    status: StatusLine,
+    status: &'a mut StatusLine,
     last_lines: VecDeque<String>,
 }
 
 impl<'a> Printed<'a> {
-    fn new(shown: Option<&'a mut HashSet<String>>, title: &str) -> Self {
-        let mut status = StatusLine::default();
-        status.show(title);
+    fn new(shown: Option<&'a mut HashSet<String>>, status: &'a mut StatusLine) -> Self {
         Self { shown, status, last_lines: VecDeque::new() }
     }
 
@@ -181,7 +189,7 @@ impl<'a> Printed<'a> {
         }
     }
 
-    fn into_last_lines(mut self) -> Vec<String> {
+    fn into_last_lines(self) -> Vec<String> {
         self.status.clear();
         self.last_lines.into()
     }

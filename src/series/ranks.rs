@@ -57,7 +57,7 @@ pub fn launch(series: &mut Series, variant: &Variant, work: &Work, title: &str) 
     command.envs(variant.exported());
     let patience = series.timeout.map_or(PATIENCE, |timeout| [timeout + MARGIN; 2]);
     let first_patience = if series.is_follower { Duration::MAX } else { patience[0] };
-    let mut printed = Printed::new(Some(&mut series.shown).filter(|_| !series.is_quiet), title);
+    let mut printed = Printed::new(Some(&mut series.shown).filter(|_| !series.is_quiet), &mut series.status);
     let mut received = Received::default();
     let listen = |line: &str| {
         let Some(piece) = relay.piece(line) else {

@@ -22,7 +22,7 @@ pub struct ShellLaunch {
 impl ShellLaunch {
     pub const PLACEHOLDER: &str = "{json}";
 
-    pub(super) fn launch(&self, series: &Series, title: &str) -> Result<Launched> {
+    pub(super) fn launch(&self, series: &mut Series) -> Result<Launched> {
         let path = self.file.to_str().ok_or_else(|| {
             Error::usage(format!(
                 "{} is not valid UTF-8; choose another folder with --keep",
@@ -31,7 +31,7 @@ impl ShellLaunch {
         })?;
         let command = with_path(&self.command, path);
         secrets::learn(&command);
-        let (shown, mut printed) = (secrets::hide(&command), Printed::new(None, title));
+        let (shown, mut printed) = (secrets::hide(&command), Printed::new(None, &mut series.status));
         let listen = |line: &str| {
             printed.add(line);
             None

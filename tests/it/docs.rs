@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{BINARY, run};
+use crate::support::{BINARY, collbench, run};
 
 /// Words that mark a command as one for a GPU or a cluster.
 const ELSEWHERE: [&str; 3] = ["--backend nccl", "--nodes", "--hostfile"];
@@ -123,13 +123,26 @@ fn the_readme_links_every_page() {
 #[test]
 fn completions_and_man_pages_cover_the_flags() {
     let folder = tempfile::tempdir().unwrap();
-    assert!(
-        run(&mut crate::support::collbench("completions bash"))
-            .expect_code(0)
-            .stdout
-            .contains("--baseline-cmd")
-    );
-    run(crate::support::collbench("man").arg(folder.path())).expect_code(0);
+    assert!(run(&mut collbench("completions bash")).expect_code(0).stdout.contains("--baseline-cmd"));
+    run(collbench("man").arg(folder.path())).expect_code(0);
     let page = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
     assert!(page("collbench.1").contains("fb5logger") && page("collbench-gate.1").contains("junit"));
+}
+
+#[test]
+fn short_help_fits_a_screen_and_long_help_ends_with_the_rare_flags() {
+    let help = |arguments: &str| run(collbench(arguments).env("COLUMNS", "120")).expect_code(0).stdout;
+    let top = help("-h");
+    let listed =
+        top.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    for command in
+        listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help").chain([""])
+    {
+        let text = help(&format!("{command} -h"));
+        assert!(text.lines().count() <= 38, "{text}");
+    }
+    let all = help("run --help");
+    let places =
+        ["--no-pin", "--cuda-graph", "--fb5logger"].map(|flag| all.find(&format!("  {flag}")).unwrap());
+    assert!(places.is_sorted(), "{all}");
 }

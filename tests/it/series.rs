@@ -30,7 +30,7 @@ fn variants_alternate_and_their_variables_reach_the_ranks_as_text() {
     // This launcher passes on no variables, and has another folder than the series.
     let mut command = collbench(&format!("{QUICK} --config {}/c.toml", folder.path().display()));
     let (outcome, reports) = series(folder.path(), command.args(["--via", "cd / && env -i GLOO_X=outer"]));
-    assert!(outcome.expect_code(0).expect_message("launch 4 of 4, about").stdout.contains("GLOO_X"));
+    assert!(outcome.expect_code(0).expect_message("launch 1 of 4: ").stdout.contains("GLOO_X"));
     let seen = Vec::from_iter(reports.iter().map(|report| report["environment"]["GLOO_X"].as_str()));
     assert_eq!(seen, [None, Some(hostile), Some(hostile), None]);
     assert_eq!(reports[1]["variant"]["GLOO_X"], hostile);
@@ -182,7 +182,7 @@ fn a_varied_flag_is_recorded_under_its_own_name_and_a_launcher_under_its_short_o
     let folder = tempfile::tempdir().unwrap();
     let flags = format!("{QUICK} --vary data-types=float32,int32 --via env --via nice --name plain,low");
     let (outcome, reports) = series(folder.path(), &mut collbench(&flags));
-    outcome.expect_code(0).expect_message(": dtype=int32, low");
+    outcome.expect_code(0).expect_message(": dtype=float32, plain");
     assert_eq!(reports[3]["variant"], json!({"dtype": "int32", "name": "low", "via": "nice"}));
     assert_eq!(reports[3]["results"][0]["dtype"], "int32");
 }

@@ -7,38 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{ConfigFile, Settings, Spec, Sweep, is_typed_for_param};
 use crate::model::Result;
 
-/// `-h` shows only these flags, and `--help` shows them all.
-const COMMON_FLAGS: &[&str] = &[
-    "config",
-    "backend",
-    "collective",
-    "size",
-    "begin",
-    "end",
-    "dtype",
-    "iters",
-    "duration",
-    "like",
-    "via",
-    "vary",
-    "repeat",
-    "mode",
-    "format",
-    "json",
-    "ranks",
-    "out",
-    "workload",
-    "time_limit",
-    "threshold",
-];
-
-fn brief(flag: clap::Arg) -> clap::Arg {
-    let is_common = COMMON_FLAGS.contains(&flag.get_id().as_str());
-    flag.hide_short_help(!is_common)
-}
-
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
-#[command(mut_args = brief)]
 pub struct SweepFlags {
     /// TOML file of settings, or a shipped one by name (quick, dlrm); flags override it
     #[arg(long, value_name = "FILE")]
