@@ -32,3 +32,4 @@ pub use monitor::{Listener, Monitor};
 pub use pacer::Pacer;
 pub use pass::{Pass, Series};
 pub use tally::Tally;
+pub use warnings::thin_tail;

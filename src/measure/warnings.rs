@@ -57,14 +57,7 @@ impl Warnings {
     }
 
     pub fn thin_tail(&self, is_auto: bool) -> Option<String> {
-        let percentiles = match self.iterations {
-            1..=3 => "p75, p95 and p99 are",
-            4..=19 => "p95 and p99 are",
-            20..=99 => "p99 is",
-            _ => return None,
-        };
-        let remedy = if is_auto { "raise --budget, or give --iters 100" } else { "use --iters 100 or more" };
-        Some(format!("with so few iterations {percentiles} just the maximum; {remedy}"))
+        thin_tail(self.iterations, is_auto)
     }
 
     pub fn drift(&self) -> Option<String> {
@@ -98,4 +91,15 @@ impl Warnings {
             total as f64 / count as f64 / 1e3
         ))
     }
+}
+
+pub fn thin_tail(iterations: u64, is_auto: bool) -> Option<String> {
+    let percentiles = match iterations {
+        1..=3 => "p75, p95 and p99 are",
+        4..=19 => "p95 and p99 are",
+        20..=99 => "p99 is",
+        _ => return None,
+    };
+    let remedy = if is_auto { "raise --budget, or give --iters 100" } else { "use --iters 100 or more" };
+    Some(format!("with so few iterations {percentiles} just the maximum; {remedy}"))
 }

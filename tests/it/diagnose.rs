@@ -88,7 +88,7 @@ fn bad_flags_are_refused() {
         ("--link-factor 1", "above 1"),
         ("--link-rate 400", "with its unit"),
         ("--min-link-share 80", "up to 1"),
-        ("--junit same --exclude-file same", "two outputs"),
+        ("--junit same --exclude-file same", "would overwrite a file of --junit"),
         ("--ranks 2 --inject-delay 2:1ms", "names rank 2"),
     ] {
         run(&mut collbench(&format!("diagnose --device cpu {flags}"))).expect_code(2).expect_message(message);

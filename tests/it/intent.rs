@@ -51,6 +51,7 @@ fn a_series_varies_only_what_its_backend_reads() {
         ),
         ("--device cpu --via env --vary NCCL_ALGO=Ring,Tree", "NCCL_ALGO, which has no effect on gloo"),
         ("--backend tcp --via mpirun.openmpi --via mpiexec.mpich", "give --backend mpi"),
+        ("--backend tcp --vary root=0,1", "--root has no effect without a collective that has a root, so"),
         ("--vary backend=tcp,shm --vary I_MPI_FABRICS=shm,ofi", "no effect on tcp and shm"),
     ] {
         let outcome = with_files(&[], &mut collbench(&format!("{TINY} {flags}")));
@@ -116,12 +117,15 @@ fn buffers_get_the_pages_that_a_program_would() {
 
 #[test]
 fn a_diagnosis_names_its_backend_and_its_outcome() {
-    let mut command = collbench("diagnose --backend tcp --size 4K --mm-dim 16 --junit j.xml --format json");
+    let mut command = collbench(
+        "diagnose --backend tcp --size 4K --mm-dim 16 --ranks 4 --rounds 1 --junit j.xml --format json",
+    );
     let folder = tempfile::tempdir().unwrap();
     let outcome = run(command.current_dir(&folder));
     let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
     // The outcome itself depends on how quiet the host is.
     assert_eq!(report["diagnosis"]["outcome"], if outcome.code == Some(0) { "pass" } else { "fail" });
+    assert!(outcome.stderr.contains("; 4 of 12 pairs sampled"), "{}", outcome.stderr);
     assert!(fs::read_to_string(folder.path().join("j.xml")).unwrap().contains("measured on tcp (cpu)"));
 }
 

@@ -31,10 +31,11 @@ fn no_format_of_a_series_holds_one() {
 
 #[test]
 fn other_text_is_not_damaged() {
-    let mut command = collbench(&format!("{RUN} --format json --vary NCCL_PAT_ENABLE=1"));
+    let mut command = collbench(&format!("{RUN} --format json"));
+    command.env("NCCL_PAT_ENABLE", "1");
     let report = run(command.args(["--via", "env USE_AUTH=1 nice -n 10"])).json();
     assert_eq!(report["variant"]["via"], "env USE_AUTH=[secret 1] nice -n 10");
-    assert_eq!(report["variant"]["NCCL_PAT_ENABLE"], "1");
+    assert_eq!(report["environment"]["NCCL_PAT_ENABLE"], "1");
 }
 
 #[test]

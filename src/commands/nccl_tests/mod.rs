@@ -20,7 +20,7 @@ use crate::experiment::measuring;
 use crate::experiment::spec::{Iters, JobSettings, List, MethodSettings, Spec};
 use crate::io::console;
 use crate::job::{self, Session};
-use crate::measure::{Monitor, OpenBackend, Time, Validation, drive};
+use crate::measure::{Monitor, OpenBackend, Time, Validation, drive, thin_tail};
 use crate::model::{
     Buffers, Collective, DType, DeviceKind, Error, ReduceOp, Register, Report, Result, Timing, exit,
 };
@@ -185,8 +185,11 @@ fn run(
 /// Scripts often read standard error together with the table.
 fn warn(report: &Report) -> Result<()> {
     // The table has no percentiles to warn about.
-    let of_results = report.results.iter().flat_map(|result| &result.warnings);
-    let of_results: IndexSet<&String> = of_results.filter(|warning| !warning.contains("p99")).collect();
+    let of_results = report.results.iter().flat_map(|result| {
+        let of_percentiles = result.iterations.and_then(|iterations| thin_tail(iterations, false));
+        result.warnings.iter().filter(move |&warning| Some(warning) != of_percentiles.as_ref())
+    });
+    let of_results: IndexSet<&String> = of_results.collect();
     for warning in report.warnings.iter().chain(of_results.iter().copied().take(MOST_RESULT_WARNINGS)) {
         console::tell(format_args!("warning: {}", harmless(warning)));
     }

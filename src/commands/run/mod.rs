@@ -20,7 +20,7 @@ pub fn execute(flags: SweepFlags) -> Result<u8> {
     let request = flags.load()?;
     let (spec, settings) = request.resolve()?;
     if !settings.method.is_series() {
-        return launch(&spec, &settings, request.file.ranks);
+        return launch(&spec, &settings);
     }
     if ReleaseTest::from_environment()?.is_some() {
         console::tell("warning: TEST_OUTPUT_JSON describes one launch, so a series does not write it");
@@ -34,28 +34,25 @@ pub fn execute(flags: SweepFlags) -> Result<u8> {
         }?;
         own.resolve().and_then(|_| Work::new("run", &own))
     };
-    let ranks = request.file.ranks;
-    series::execute(&flags, &job(&spec, &settings, ranks), &settings.job, &settings.method, ranks, work)
+    series::execute(&flags, &job(&spec, &settings), &settings.job, &settings.method, None, work)
 }
 
 /// One launch of a series.
 pub fn launched(request: SweepRequest) -> Result<u8> {
     let (spec, settings) = request.resolve()?;
-    launch(&spec, &settings, request.file.ranks)
+    launch(&spec, &settings)
 }
 
-/// `ranks` is the config's.
-fn job(spec: &Spec<Sweep>, settings: &Settings, ranks: Option<usize>) -> Job {
+fn job(spec: &Spec<Sweep>, settings: &Settings) -> Job {
     let mut job = measuring::job("run", spec, &settings.job, &settings.launch);
-    job.default_ranks = ranks.unwrap_or(job.default_ranks);
     job.threads_per_rank += usize::from(spec.experiment.interleaving.mode == Mode::Overlap);
     job.outputs.fb5 = settings.sweep.fb5logger.clone();
     job.outputs.several_cases = spec.setup.backend.len() > 1 || spec.experiment.has_several_points();
     job
 }
 
-fn launch(spec: &Spec<Sweep>, settings: &Settings, ranks: Option<usize>) -> Result<u8> {
-    let (sweep, format, mut job) = (&spec.experiment, settings.job.format(), job(spec, settings, ranks));
+fn launch(spec: &Spec<Sweep>, settings: &Settings) -> Result<u8> {
+    let (sweep, format, mut job) = (&spec.experiment, settings.job.format(), job(spec, settings));
     let release_test = ReleaseTest::from_environment()?.filter(|_| Relay::inherited().is_none());
     // A soak's interval lines would come between the rows.
     let output = Output::new(&settings.job, settings.method.duration.is_none());

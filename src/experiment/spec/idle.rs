@@ -2,18 +2,29 @@
 
 use super::Settings;
 use super::sweep::SweepSettings;
-use crate::model::{Collective, Mode};
+use crate::model::{Collective, Error, Mode, Result};
 
 /// A config's key is named only if it is idle without the flags too, since narrowing a config with
 /// flags is what they are for.
-pub fn warnings(flags: &Settings, file: &Settings, merged: &SweepSettings) -> Vec<String> {
-    let mut warnings = idle(file, merged);
-    warnings.retain(|warning| idle(file, &file.sweep).contains(warning));
-    warnings.extend(idle(flags, merged));
-    warnings
+pub fn warnings(flags: &Settings, file: &Settings, merged: &Settings) -> Result<Vec<String>> {
+    let mut idle_flags = idle(file, &merged.sweep);
+    idle_flags.retain(|flag| idle(file, &file.sweep).contains(flag));
+    idle_flags.extend(idle(flags, &merged.sweep));
+    // A series of only such a flag could report nothing but a tie.
+    if let Some([vary]) = merged.method.vary.as_deref() {
+        let varied = format!("--{}", vary.name.replace('_', "-"));
+        if let Some((flag, reason)) = idle_flags.iter().find(|(flag, _)| *flag == varied) {
+            return Err(Error::usage(format!("{flag} has no effect {reason}, so it cannot vary")));
+        }
+    }
+    Ok(idle_flags.iter().map(|(flag, reason)| format!("warning: {flag} has no effect {reason}")).collect())
 }
 
-fn idle(Settings { sweep: given, method, .. }: &Settings, merged: &SweepSettings) -> Vec<String> {
+/// Each flag with its reason.
+fn idle(
+    Settings { sweep: given, method, .. }: &Settings,
+    merged: &SweepSettings,
+) -> Vec<(&'static str, &'static str)> {
     let (mode, _) = merged.mode_and_timing();
     let collectives = if mode == Mode::Compute { Vec::new() } else { merged.collectives() };
     let none = |is: fn(Collective) -> bool| !collectives.iter().any(|&collective| is(collective));
@@ -66,6 +77,6 @@ fn idle(Settings { sweep: given, method, .. }: &Settings, merged: &SweepSettings
     ];
     let broken = rules.iter().filter(|(_, is_idle, _)| *is_idle);
     let named = broken
-        .flat_map(|(flags, _, reason)| flags.iter().filter(|flag| flag.1).map(move |flag| (flag.0, reason)));
-    named.map(|(flag, reason)| format!("warning: {flag} has no effect {reason}")).collect()
+        .flat_map(|(flags, _, reason)| flags.iter().filter(|flag| flag.1).map(move |flag| (flag.0, *reason)));
+    named.collect()
 }

@@ -204,7 +204,7 @@ impl Sweep {
         }
         notes.extend(settings.param.count_calls(&mut method, timing));
         notes.extend(translated);
-        notes.extend(idle::warnings(flags, configured, sweep));
+        notes.extend(idle::warnings(flags, configured, &settings)?);
 
         let matmul = sweep.matmul()?;
         if let Some(backend) = setup.on_cpu().filter(|_| matmul.dtype != MatmulType::Float32) {

@@ -98,6 +98,10 @@ fn line(report: &Report, diagnosis: &Diagnosis, outcome: Outcome) -> String {
         parts.push("congestion".to_owned());
     }
     parts.extend((!diagnosis.doubts.is_empty()).then(|| text::count(diagnosis.doubts.len(), "doubt")));
+    let all_pairs = report.world_size * report.world_size.saturating_sub(1);
+    if diagnosis.pairs.len() < all_pairs {
+        parts.push(format!("{} of {all_pairs} pairs sampled", diagnosis.pairs.len()));
+    }
     parts.extend(measured_on(report));
     format!("{}: {}", outcome.name().to_uppercase(), parts.join("; "))
 }

@@ -48,7 +48,7 @@ fn mistaken_flags_are_refused() {
     std::fs::write(folder.path().join("config.json"), "{}").unwrap();
     run(collbench("replay --model . --save-workload config.json").current_dir(&folder))
         .expect_code(2)
-        .expect_message("would replace the model's config");
+        .expect_message("would overwrite a file of --model");
     run(&mut collbench("replay ddp --tp 2")).expect_code(2).expect_message("--tp");
     run(&mut collbench("replay")).expect_code(2).expect_message("WORKLOAD");
 }

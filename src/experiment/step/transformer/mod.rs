@@ -40,12 +40,6 @@ impl Transformer {
                 path.display()
             )));
         }
-        let saved = flags.save_workload.as_ref().and_then(|saved| saved.canonicalize().ok());
-        if saved.is_some() && saved == path.canonicalize().ok() {
-            return Err(Error::usage(
-                "--save-workload would replace the model's config; give it another file",
-            ));
-        }
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         Self::parse(&stem, &read_text(path, LARGEST_CONFIG_BYTES)?, flags)
             .map_err(|error| error.context(path.display()))
