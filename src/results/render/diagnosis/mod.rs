@@ -17,6 +17,7 @@ pub fn add(page: &mut Page, report: &Report, diagnosis: &Diagnosis) {
     let is_over = report.status == Status::Complete;
     page.verdict.lines(diagnosis.verdict.iter().filter(|_| is_over));
     page.verdict.lines((report.status == Status::Failed).then_some("FAIL: the run broke off before its end"));
+    page.verdict.lines(&report.limit_failures);
     page.verdict.section(
         "Suspects",
         report.suspects.iter().flat_map(|suspect| accusation(report, diagnosis, suspect)),
