@@ -95,12 +95,13 @@ pub fn hide_in(report: &mut Report) {
     let details = report.backends.iter_mut().flat_map(|backend| backend.details.values_mut());
     let cause = report.fault.iter_mut().map(|fault| &mut fault.cause);
     let reasons = report.skipped.iter_mut().map(|skipped| &mut skipped.reason);
+    let messages = report.findings.iter_mut().map(|finding| &mut finding.message);
     let config = report.config.values_mut().filter_map(|value| match value {
         serde_json::Value::String(text) => Some(text),
         _ => None,
     });
     let texts = report.label.iter_mut().chain(&mut report.warnings).chain(details).chain(cause);
-    texts.chain(reasons).chain(config).for_each(|text| *text = hide(text));
+    texts.chain(messages).chain(reasons).chain(config).for_each(|text| *text = hide(text));
 }
 
 fn is_hidden(value: &str) -> bool {

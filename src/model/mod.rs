@@ -7,6 +7,7 @@ mod diagnosis;
 mod dtype;
 mod error;
 pub mod exit;
+mod finding;
 mod group;
 mod kernel;
 mod key;
@@ -37,6 +38,7 @@ pub use diagnosis::{
 };
 pub use dtype::{DType, ReduceOp};
 pub use error::{Error, ErrorKind, Result, SentError};
+pub use finding::{Finding, FindingKind, Severity};
 pub use group::Grouping;
 pub use kernel::{Kernel, Matmul, MatmulType};
 pub use key::{CaseKey, KeyField};

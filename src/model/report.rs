@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CaseResult, ClockKind, DType, DeviceKind, Diagnosis, Library, Phase, Placement, ReduceOp, Suspect,
-    named_enum,
+    CaseResult, ClockKind, DType, DeviceKind, Diagnosis, Finding, Library, Phase, Placement, ReduceOp,
+    Suspect, named_enum,
 };
 
 pub const REPORT_FORMAT: &str = "collbench-report";
@@ -31,6 +31,9 @@ pub struct Report {
     pub version: u32,
     pub status: Status,
     pub world_size: usize,
+    /// Worst first.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
     /// No case that gave wrong values is among these.
     pub results: Vec<CaseResult>,
     /// The cases that gave wrong values. They have no figures.
@@ -97,6 +100,7 @@ impl Report {
             version: REPORT_VERSION,
             status: Status::Running,
             world_size,
+            findings: Vec::new(),
             results: Vec::new(),
             wrong_data: Vec::new(),
             unfinished: Vec::new(),
@@ -122,6 +126,11 @@ impl Report {
             harness_cost_us: None,
             file: None,
         }
+    }
+
+    pub fn add_findings(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        self.findings.extend(findings);
+        self.findings.sort_by_key(Finding::order);
     }
 
     /// Whose code gave one of its results. Another tool's log states that only in the library's own words.

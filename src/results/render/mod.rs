@@ -9,6 +9,7 @@ pub mod document;
 mod facets;
 pub mod faults;
 mod fb5;
+pub mod findings;
 pub mod grid;
 pub mod history;
 pub mod html;

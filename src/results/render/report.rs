@@ -6,7 +6,7 @@ use super::document::{Document, Page};
 use super::facets::{Case, Facets};
 use super::faults::Launches;
 use super::grid::{Grid, Role};
-use super::{diagnosis, replay, soak, warnings};
+use super::{diagnosis, findings, replay, soak, warnings};
 use crate::io::text;
 use crate::model::{CaseResult, DeviceKind, Fault, KeyField, Report, Skipped, Status, grouped};
 
@@ -25,6 +25,7 @@ pub fn page(report: &Report) -> Page {
             page.table.grid(filled(results(&cases(report, &report.results), &facets)));
         }
     }
+    page.verdict.append(closing.verdict);
     page.table.append(closing.table);
     page.details.append(closing.details);
     page
@@ -48,6 +49,7 @@ pub fn facets(cases: &[Case]) -> Facets {
 pub fn closing(report: &Report, facets: &Facets) -> Page {
     let mut page = Page::default();
     page.faults.lines(Launches::new(&[report]).faults(None));
+    findings::add(&mut page, &report.findings);
     let (finished, unfinished) = (cases(report, &report.results), cases(report, &report.unfinished));
     if !unfinished.is_empty() {
         page.table.heading("Unfinished (figures so far)");
