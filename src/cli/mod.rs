@@ -124,6 +124,7 @@ fn restart_if_linked(arguments: &[OsString]) -> Result<()> {
 fn do_work(work: Work) -> Result<u8> {
     match work.command.as_str() {
         "replay" => replay::launched(work.request()?),
+        "tune" => tune::launched(work.request()?),
         _ => run::launched(work.request()?),
     }
 }

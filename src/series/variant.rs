@@ -21,6 +21,8 @@ pub struct Variant {
     values: Vec<(String, String, usize)>,
     /// Variables that are set, and that the values already stand for.
     unnamed: Vec<(String, String)>,
+    /// Those are left to the launcher to pass on, as in a user's own job.
+    is_only_exported: bool,
     /// The rank count of a command that does not vary it.
     ranks: Option<usize>,
 }
@@ -97,6 +99,11 @@ impl Variant {
         Self { unnamed: variables, ..self.with(TUNING, name, 0) }
     }
 
+    /// Exports these variables to the launcher alone.
+    pub fn exporting(&self, variables: Vec<(String, String)>) -> Self {
+        Self { unnamed: variables, is_only_exported: true, ..self.clone() }
+    }
+
     fn value(&self, wanted: &str) -> Option<&str> {
         self.values.iter().find(|(name, ..)| name == wanted).map(|(_, value, _)| value.as_str())
     }
@@ -145,7 +152,7 @@ impl Variant {
         let variables = self.values.iter().filter(|(name, ..)| is_variable(name));
         variables
             .map(|(name, value, _)| (name.clone(), value.clone()))
-            .chain(self.unnamed.iter().cloned())
+            .chain(self.unnamed.iter().filter(|_| !self.is_only_exported).cloned())
             .collect()
     }
 

@@ -8,6 +8,7 @@ pub mod device;
 pub mod environment;
 pub mod gemm;
 pub mod host;
+pub mod legal;
 pub mod mpi;
 pub mod pmi;
 pub mod polls;

@@ -20,6 +20,7 @@ fn enables(variable: &str, function: &str, name: &str, version: usize) -> Option
 /// `None` if no algorithm is left. Before 2.24, NCCL falls back to a ring.
 pub fn choose(function: &str, version: usize) -> Option<Choice> {
     let algorithms: &[&str] = match function {
+        "allreduce" if super::setting("SLOW_TREE_NS", 0) > 0 => &["tree", "ring"],
         "allreduce" => &["ring", "tree"],
         "allgather" | "reducescatter" => &["ring", "pat"],
         "sendrecv" => return Some(Choice { is_tree: false, forces_ll128: false }),

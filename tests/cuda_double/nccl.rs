@@ -146,7 +146,7 @@ fn collective(
             communicator: comm,
             signature: signature(gpu, stream, (kind, count, dtype, offsets))?,
             nanoseconds: u64::from(tree_levels) * setting("TREE_HOP_NS", 0) as u64
-                + if choice.is_tree { 0 } else { setting("RING_NS", 0) as u64 },
+                + if choice.is_tree { setting("SLOW_TREE_NS", 0) as u64 } else { 0 },
             sends: (0..ranks).map(send).collect(),
             receives: (0..ranks).map(receive).collect(),
             reduction,
@@ -211,6 +211,10 @@ export! {
     fn ncclCommInitRank(comm: &mut usize, ranks: i32, id: UniqueId, rank: i32) {
         if variable_is("NCCL_COMM_BLOCKING", "0") {
             return IN_PROGRESS;
+        }
+        if setting("PLUGIN_SETS_PROTO", 0) == 1 && rank == ranks - 1 {
+            // SAFETY: a real network plugin does the same, while the rank's other threads only wait.
+            unsafe { std::env::set_var("NCCL_PROTO", "simple") };
         }
         std::thread::sleep(std::time::Duration::from_millis(setting("CONNECT_MS", 0) as u64));
         on_gpu(|gpu| {

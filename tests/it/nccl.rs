@@ -321,20 +321,25 @@ fn gpu_check_passes_on_one_gpu_and_fails_on_wrong_data() {
 
 #[test]
 #[ignore = "makes about a hundred launches"]
-fn tune_writes_the_lists_that_each_nccl_reads() {
-    for (version, line) in
-        [("22809", "export NCCL_ALGO='AllReduce:Tree'"), ("22005", "export NCCL_ALGO='Tree'")]
-    {
+fn tune_writes_the_list_that_each_nccl_reads_and_leaves_a_plugins_protocol_alone() {
+    for (version, has_plugin, list) in [("22809", "1", "AllReduce:Ring"), ("22005", "0", "Ring")] {
         let out = tempfile::tempdir().unwrap();
-        let mut tune =
-            collbench("tune --backend nccl --ranks 2 --collective all_reduce --size 64 --iters 2 --out");
-        tune.arg(out.path());
-        let settings = [("CUDA_DOUBLE_RING_NS", "30000"), ("CUDA_DOUBLE_NCCL_VERSION", version)];
-        let said = with_double(tune, &settings).expect_code(0).stdout;
-        assert!(std::fs::read_to_string(out.path().join("tuning.env")).unwrap().contains(line), "{said}");
-        assert!(
-            said.contains("NVLS for all_reduce") == (version == "22809") && !said.contains("LL128"),
-            "{said}"
+        let mut tune = collbench("tune --backend nccl --ranks 2 --collective all_reduce --size 64 --iters 2");
+        tune.args(["--assume", "tuned-sizes", "--out"]).arg(out.path());
+        let settings = [
+            ("CUDA_DOUBLE_SLOW_TREE_NS", "30000"),
+            ("CUDA_DOUBLE_NCCL_VERSION", version),
+            ("CUDA_DOUBLE_PLUGIN_SETS_PROTO", has_plugin),
+        ];
+        let said = with_double(tune, &settings).expect_code(0);
+        let written = std::fs::read_to_string(out.path().join("tuning.env")).unwrap();
+        assert!(written.contains(&format!("export NCCL_ALGO='{list}'")), "{}", said.stdout);
+        assert_eq!(
+            said.stdout.contains("a plugin has set it: NCCL_PROTO"),
+            has_plugin == "1",
+            "{}",
+            said.stdout
         );
+        assert_eq!(said.stderr.contains("the Simple protocol"), has_plugin == "0", "{}", said.stderr);
     }
 }

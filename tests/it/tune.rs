@@ -1,47 +1,93 @@
-//! `tune` as a command. `scripts/tune-check` runs it on real libraries.
+//! `tune` as a command, on a backend that needs nothing installed.
 
+#[cfg(not(feature = "linked-mpi"))]
+mod libraries;
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::launch::{file_names, write_script};
-use crate::support::{collbench, run};
+use crate::support::{Outcome, collbench, run};
 
 const TUNE: &str = "tune --backend tcp --collective all_reduce --size 64,4K --iters 3 --out out";
 
-#[test]
-fn the_candidate_that_helps_is_written_and_one_that_fails_is_named() {
-    let folder = tempfile::tempdir().unwrap();
-    // This double of a slow library adds a delay to each launch, unless its variable is right.
-    let double = r#"#!/usr/bin/env bash
+/// A launcher that stands for a slow library. It adds a delay to each launch, unless a variable is right, and with
+/// `once` the first such launch loses its ranks.
+const DOUBLE: &str = r#"#!/usr/bin/env bash
 text=$(tr _- /+ <<<"$3==" | base64 -d 2>/dev/null)
 case $text in
+  *Survey*) delay=1us ;;
   *'"crash"'*) echo "no such setting" >&2; exit 1 ;;
+  *'"once"'*) delay=1us; [ -e lost ] || { touch lost; exit 137; } ;;
   *"it's fast"*) delay=1us ;;
-  *) delay=20ms ;;
+  *) delay=150ms ;;
 esac
 exec "$1" "$2" "$(printf %s "${text/\"inject_delay\":null/\"inject_delay\":\"1:$delay\"}" | base64 -w0 | tr /+ _- | tr -d =)"
 "#;
-    write_script(&folder.path().join("double"), double);
-    std::fs::write(folder.path().join("c.toml"), "warmup = 0").unwrap();
-    let mut command = collbench(&format!("{TUNE} --config c.toml --via ./double --vary"));
-    let said = run(command.arg("KNOB=slow,crash,it's fast").current_dir(&folder)).expect_code(0).stdout;
-    assert!(
-        said.contains("× faster") && said.contains("KNOB=crash for all_reduce: the launch ended"),
-        "{said}"
-    );
 
-    let sourced =
-        run(Command::new("sh").args(["-c", ". out/tuning.env && printenv KNOB"]).current_dir(&folder));
-    assert_eq!(sourced.stdout, "it's fast\n");
-    assert!(std::fs::read_to_string(folder.path().join("out/tuning.html")).unwrap().contains("× faster"));
-    assert!(file_names(&folder.path().join("out/launches")).len() > 12);
+fn tune_double(folder: &Path, flags: &str, vary: &str) -> Outcome {
+    write_script(&folder.join("double"), DOUBLE);
+    let flags = format!(
+        "tune --backend tcp --collective all_reduce --size 64 --iters 1 --warmup 0 --out out --via ./double {flags}"
+    );
+    run(collbench(&flags).args(["--vary", vary]).current_dir(folder))
+}
+
+fn sourced(folder: &Path, names: &str) -> String {
+    run(Command::new("sh").args(["-c", &format!(". out/tuning.env && printenv {names}")]).current_dir(folder))
+        .stdout
+}
+
+fn files(folder: &Path) -> Vec<String> {
+    let mut names = file_names(&folder.join("out"));
+    names.sort();
+    names
+}
+
+fn read(folder: &Path, name: &str) -> String {
+    std::fs::read_to_string(folder.join("out").join(name)).unwrap()
 }
 
 #[test]
-fn a_search_that_came_to_no_answer_is_no_all_clear() {
+fn a_folder_gains_each_winner_and_loses_nothing() {
     let folder = tempfile::tempdir().unwrap();
+    let (folder, flags) = (folder.path(), "--assume tuned-sizes --details");
+    let said = tune_double(folder, flags, "API_TOKEN=crash,it's fast").expect_code(0);
+    assert!(said.stdout.starts_with("With out/tuning.env, collbench"), "{}", said.stdout);
+    assert!(said.stdout.contains("for all_reduce: the launch ended"), "{}", said.stdout);
+    assert!(!said.stderr.contains("./double"), "{}", said.stderr);
+    assert_eq!(sourced(folder, "API_TOKEN"), "it's fast\n");
+    assert_eq!(files(folder), ["launches", "tuning.env", "tuning.html"]);
+
+    // The secret is in one file, which only its owner can read.
+    assert!(read(folder, "tuning.html").contains("is faster") && !said.stdout.contains("s fast'"));
+    let holders = run(Command::new("grep").args(["-rlw", "s fast", "out"]).current_dir(folder)).stdout;
+    assert_eq!(holders, "out/tuning.env\n");
+    assert_eq!(folder.join("out/tuning.env").metadata().unwrap().permissions().mode() & 0o077, 0);
+
+    let first = [read(folder, "tuning.env"), read(folder, "tuning.html")];
+    tune_double(folder, "", "OTHER=1").expect_code(2).expect_message("was made with --assume tuned-sizes");
+    tune_double(folder, &format!("{flags} --time-limit 1ms"), "OTHER=1").expect_code(3);
+    let said = tune_double(folder, &format!("{flags} --threshold 900%"), "OTHER=1").expect_code(0).stdout;
+    assert!(said.starts_with("Keep out/tuning.env as it is:"), "{said}");
+    assert_eq!([read(folder, "tuning.env"), read(folder, "tuning.html")], first);
+
+    tune_double(folder, flags, "OTHER=once").expect_code(0);
+    assert_eq!(sourced(folder, "API_TOKEN OTHER"), "it's fast\nonce\n");
+    assert_eq!(read(folder, "earlier-1/tuning.env"), first[0]);
+}
+
+#[test]
+fn a_search_that_came_to_no_answer_is_no_all_clear_and_changes_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("out")).unwrap();
+    std::fs::write(folder.path().join("out/tuning.env"), "export MINE=1\n").unwrap();
     let outcome =
         run(collbench(&format!("{TUNE} --vary X=1,2 --time-limit 1ms")).current_dir(&folder)).expect_code(3);
     assert!(outcome.stdout.contains("have not been shown to be best"), "{}", outcome.stdout);
+    assert_eq!(read(folder.path(), "tuning.env"), "export MINE=1\n");
+    assert_eq!(files(folder.path()), ["launches", "tuning.env"]);
 }
 
 #[test]
@@ -51,6 +97,7 @@ fn what_cannot_be_tuned_is_refused_with_the_remedy() {
         ("--vary X=1,2 --dtype float32,int32", "one of each"),
         ("--vary algorithm=ring,tree", "only `ranks` and environment variables"),
         ("--validate false", "validates every candidate"),
+        ("--assume nothing", "same-types"),
     ] {
         let folder = tempfile::tempdir().unwrap();
         run(collbench(&format!("{TUNE} {flags}")).current_dir(&folder)).expect_code(2).expect_message(remedy);
@@ -58,8 +105,22 @@ fn what_cannot_be_tuned_is_refused_with_the_remedy() {
 }
 
 #[test]
+fn variables_of_a_backend_that_the_ranks_do_not_use_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let flags =
+        "tune --device cpu --via env --collective all_reduce --size 8 --vary NCCL_ALGO=Ring,Tree --out out";
+    run(collbench(flags).current_dir(&folder)).expect_code(2).expect_message("NCCL_ALGO");
+}
+
+#[test]
 fn an_earlier_tuning_is_not_taken_for_the_default() {
     let folder = tempfile::tempdir().unwrap();
     let mut command = collbench(&format!("{TUNE} --vary KNOB=1,2"));
     run(command.env("KNOB", "1").current_dir(&folder)).expect_code(2).expect_message("unset KNOB");
+}
+
+#[test]
+fn the_help_leaves_the_other_flags_to_run() {
+    let help = run(&mut collbench("tune --help")).expect_code(0).stdout;
+    assert!(help.contains("--assume") && help.contains("--via") && !help.contains("--fb5logger"), "{help}");
 }

@@ -1,88 +1,89 @@
-//! Makes `tune`'s launches as a series, each of which is `run` on one collective.
+//! Makes `tune`'s launches through the user's own launcher.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::libraries::{RulesFile, Variables};
-use super::search::{GUIDELINES_NAME, Group, Launcher};
+use tempfile::TempDir;
+
+use super::delivery::Delivery;
+use super::folder;
+use super::libraries::{Variables, Written};
+use super::ranks::{Checked, Request, Survey, Task};
+use super::safety::Made;
+use super::safety::plan::Selection;
+use super::search::{Group, Launcher};
 use crate::experiment::spec::{ConfigFile, Iters, List, SweepRequest};
 use crate::io::{files, text};
+use crate::job::Outputs;
 use crate::job::relay::Work;
 use crate::measure::Time;
-use crate::model::{Collective, Error, Report, Result, Status, exit};
+use crate::model::{Collective, Error, Report, Result, Status, exit, grouped};
 use crate::series::{Launch, Launched, Series, Variant};
+use crate::sys::legal::Call;
 
-/// A candidate that makes no progress for this many times the default's longest launch has hung.
+/// A launch with settings has hung if it makes no progress for this many times the default's longest launch.
 const HUNG_FACTOR: u32 = 5;
+const LEAST_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this many launches have been disturbed twice in a row, none is repeated.
 const MOST_DISTURBED: usize = 3;
 /// Unless `--iters` or `--duration` is given, each size has this `--budget`.
 const CASE_BUDGET: Duration = Duration::from_millis(60);
-const LEAST_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// What one launch is to measure, in place of what the command line says.
-struct Trial {
-    collective: Collective,
-    sizes: Vec<u64>,
-    timeout: Option<Duration>,
-}
-
-impl Trial {
-    fn work(&self, asked: &SweepRequest) -> Result<Work> {
-        let mut flags = asked.flags.clone();
-        let (sweep, method) = (&mut flags.sweep, &mut flags.method);
-        sweep.collective = Some(List::Of(vec![self.collective]));
-        sweep.size = Some(List::Of(self.sizes.iter().map(u64::to_string).collect()));
-        (sweep.begin, sweep.end, sweep.factor, sweep.step) = (None, None, None, None);
-        (method.via, method.vary) = (None, None);
-        if method.duration.is_none() && matches!(method.iters, None | Some(Iters::Auto)) {
-            method.budget.get_or_insert(Time(CASE_BUDGET));
-        } else {
-            method.warmup.get_or_insert(2);
-        }
-        flags.job.timeout = flags.job.timeout.or(self.timeout.map(Time));
-        Work::new(
-            "run",
-            &SweepRequest { flags, file: ConfigFile { ranks: asked.file.ranks, ..ConfigFile::default() } },
-        )
-    }
-}
 
 pub struct SeriesLauncher {
     series: Series,
+    outputs: Outputs,
     /// The command line, merged with its config.
     asked: SweepRequest,
     /// The launcher for each rank count.
     variants: BTreeMap<usize, Variant>,
-    folder: PathBuf,
+    /// The files of the trials are here, until the tuning ends.
+    trials: TempDir,
     started: Instant,
     time_limit: Duration,
     launches: usize,
-    /// The longest launch with no candidate, on each collective.
-    longest: BTreeMap<Collective, Duration>,
+    /// The longest launch with the defaults.
+    longest: Duration,
+    /// The settings that have had their second chance.
+    repeated: HashSet<(Variables, Option<String>)>,
+    checked: Option<Checked>,
+    pub uses_open_mpis_launcher: bool,
     /// The launches that the page plots.
     pub evidence: Vec<Report>,
     /// The number of launches that were disturbed.
     pub disturbed: usize,
 }
 
+/// The start of a cause, which may be followed by pages of a library's output.
+fn brief(cause: &str) -> String {
+    cause.lines().next().unwrap_or_default().chars().take(200).collect()
+}
+
 impl SeriesLauncher {
-    pub fn new(mut series: Series, asked: SweepRequest, folder: PathBuf, time_limit: Duration) -> Self {
+    /// `folder` is absolute.
+    pub fn new(asked: SweepRequest, folder: &Path, time_limit: Duration) -> Result<Self> {
+        let outputs = Outputs { json: Some(folder.join("launches/")), ..Outputs::default() };
+        outputs.prepare()?;
+        let mut series = Series::new(Outputs::default(), asked.flags.job.timeout.map(|timeout| timeout.0))?;
         series.is_quiet = true;
-        let (variants, launches, longest, evidence, disturbed) = Default::default();
-        Self {
+        let trials = TempDir::with_prefix_in(".trials", folder)
+            .map_err(|error| files::cannot_write(folder, &error))?;
+        Ok(Self {
             series,
+            outputs,
             asked,
-            variants,
-            folder,
+            variants: BTreeMap::new(),
+            trials,
             started: Instant::now(),
             time_limit,
-            launches,
-            longest,
-            evidence,
-            disturbed,
-        }
+            launches: 0,
+            longest: Duration::ZERO,
+            repeated: HashSet::new(),
+            checked: None,
+            uses_open_mpis_launcher: false,
+            evidence: Vec::new(),
+            disturbed: 0,
+        })
     }
 
     pub fn interruption(&self) -> Option<u8> {
@@ -90,18 +91,87 @@ impl SeriesLauncher {
     }
 
     /// Finds the rank count and the library that a variant has.
-    pub fn probe(&mut self, variant: Variant) -> Result<Report> {
-        let trial = Trial { collective: Collective::Barrier, sizes: vec![1], timeout: None };
-        let (report, code) = self.run(&variant.tuned("probe", Vec::new()), "finding the library", &trial)?;
-        if let Some(fault) = &report.fault {
-            let error = if code == exit::USAGE { Error::usage } else { Error::failure };
-            return Err(error(format!("the first launch failed: {}", fault.cause)));
-        }
+    pub fn probe(&mut self, variant: Variant) -> Result<(Report, Survey)> {
+        let (report, survey) = self.survey(&variant, Vec::new(), "finding the library")?;
+        self.checked = report.backends.first().and_then(|backend| Checked::of(&backend.name));
+        self.uses_open_mpis_launcher = report.launcher.as_deref() == Some("openmpi");
         self.variants.insert(report.world_size, variant);
-        Ok(report)
+        Ok((report, survey))
     }
 
-    fn run(&mut self, variant: &Variant, what: &str, trial: &Trial) -> Result<(Report, u8)> {
+    /// Which of these collectives are measured in place.
+    pub fn in_place(&self, collectives: &[Collective], ranks: usize) -> Result<Vec<Collective>> {
+        let (spec, _) = self.request(&self.variants[&ranks], collectives, &[1], false).resolve()?;
+        let cases = spec.experiment.points(ranks)?.into_iter().filter_map(|point| Some(point.collective?.0));
+        Ok(cases.filter(|case| case.in_place()).map(|case| case.collective).collect())
+    }
+
+    /// Launches as a user does after sourcing the settings. Returns the variables that some rank did not get.
+    pub fn lost_variables(&mut self, written: &Written) -> Result<Vec<String>> {
+        let (delivery, variant) =
+            (self.deliver(written)?, self.variants.values().last().expect("one was probed"));
+        let variant = variant.exporting(delivery.variables());
+        Ok(self
+            .survey(&variant, delivery.for_ranks, "checking that the settings reach every rank")?
+            .1
+            .lost_variables)
+    }
+
+    fn survey(&mut self, variant: &Variant, expected: Variables, what: &str) -> Result<(Report, Survey)> {
+        let mut sweep = self.request(variant, &[Collective::Barrier], &[1], false);
+        // Only the ranks know which backend `auto` is, and so whether the user's own variables act on it.
+        sweep.flags.method.vary = self.asked.flags.method.vary.clone();
+        let task = Task::Survey { folder: self.trials.path().to_owned(), expected };
+        let work = Work::new("tune", &Request { sweep, task })?;
+        let mut launched = self.run(variant.clone(), work.clone(), what)?;
+        // What the search has found must not be lost with one rank.
+        if launched.failure.is_some() && !self.evidence.is_empty() {
+            launched = self.run(variant.clone(), work, what)?;
+        }
+        let survey = launched.notes.pop().and_then(|survey| serde_json::from_value(survey).ok());
+        match survey.filter(|_| launched.failure.is_none()) {
+            Some(survey) => Ok((launched.reports.remove(0), survey)),
+            None => {
+                let error = if launched.code == exit::USAGE { Error::usage } else { Error::failure };
+                Err(error(format!("a launch failed while {what}: {}", launched.failure.unwrap_or_default())))
+            }
+        }
+    }
+
+    /// Each gets a folder of its own, since a file server may go on showing an older file of the same name.
+    fn deliver(&self, written: &Written) -> Result<Delivery> {
+        let place = self.trials.path().join(self.launches.to_string());
+        let delivery = Delivery::new(written, &place, self.uses_open_mpis_launcher);
+        files::create_folder(&place).and_then(|()| folder::write_files(&place, &delivery))?;
+        Ok(delivery)
+    }
+
+    fn request(
+        &self,
+        variant: &Variant,
+        collectives: &[Collective],
+        sizes: &[u64],
+        may_hang: bool,
+    ) -> SweepRequest {
+        let mut flags = self.asked.flags.clone();
+        let (sweep, method) = (&mut flags.sweep, &mut flags.method);
+        sweep.collective = Some(List::Of(collectives.to_vec()));
+        sweep.size = Some(List::Of(sizes.iter().map(|&size| size.max(1).to_string()).collect()));
+        (sweep.begin, sweep.end, sweep.factor, sweep.step) = (None, None, None, None);
+        if method.duration.is_none() && matches!(method.iters, None | Some(Iters::Auto)) {
+            method.budget.get_or_insert(Time(CASE_BUDGET));
+        } else {
+            method.warmup.get_or_insert(2);
+        }
+        // Each launch has its own variables, and needs no other candidate's.
+        method.vary = None;
+        let timeout = may_hang.then(|| Time(LEAST_TIMEOUT.max(self.longest * HUNG_FACTOR)));
+        flags.job.timeout = flags.job.timeout.or(timeout);
+        flags.launch.ranks = variant.varied_ranks().or(flags.launch.ranks);
+        SweepRequest { flags, file: ConfigFile { ranks: self.asked.file.ranks, ..ConfigFile::default() } }
+    }
+
+    fn run(&mut self, variant: Variant, work: Work, what: &str) -> Result<Launched> {
         self.launches += 1;
         let left = Duration::from_secs(self.time_limit.saturating_sub(self.started.elapsed()).as_secs());
         let title = format!(
@@ -110,77 +180,136 @@ impl SeriesLauncher {
             humantime::format_duration(left),
             text::plain(what)
         );
-        let mut asked = self.asked.clone();
-        asked.flags.launch.ranks = variant.varied_ranks().or(asked.flags.launch.ranks);
-        let launch = Launch::Ranks(variant.clone(), trial.work(&asked)?);
-        let Launched { mut reports, code, .. } = self.series.launch(&launch, &title)?;
-        self.interruption().map_or(Ok((reports.remove(0), code)), |_| {
+        let launched = self.series.launch(&Launch::Ranks(variant, work), &title)?;
+        self.interruption().map_or(Ok(launched), |_| {
             Err(Error::failure("interrupted; the launches so far are saved, and no setting is written"))
         })
+    }
+
+    /// A rank can be lost by chance, so settings are excluded only when they fail twice. The defaults never are.
+    fn may_repeat(&mut self, written: &Written) -> bool {
+        *written == Written::default()
+            || self.repeated.insert((written.variables.clone(), written.rules_file.clone()))
+    }
+
+    /// One launch, of each of the collectives at each of the sizes.
+    fn measure(
+        &mut self,
+        name: &str,
+        written: &Written,
+        ranks: usize,
+        collectives: &[Collective],
+        sizes: &[u64],
+    ) -> Result<Report> {
+        let is_default = *written == Written::default();
+        let variant = self.variants[&ranks].tuned(name, self.deliver(written)?.variables());
+        let work = Work::new("run", &self.request(&variant, collectives, sizes, !is_default))?;
+        let what = format!("{} on {ranks} ranks, {name}", text::some_of(collectives));
+        let is_disturbed = |report: &Report| report.results.iter().any(|result| result.disturbed);
+        let mut is_first = true;
+        loop {
+            let started = Instant::now();
+            let Launched { mut reports, code, .. } = self.run(variant.clone(), work.clone(), &what)?;
+            let report = reports.remove(0);
+            self.outputs.save_report(&report)?;
+            if is_default && report.fault.is_none() {
+                self.longest = self.longest.max(started.elapsed());
+            }
+            // One disturbed launch could put a good candidate out of the race. On a host that is always busy, a second is no better.
+            let is_repeated = std::mem::take(&mut is_first)
+                && match report.fault {
+                    Some(_) => code == exit::RUN_FAILED && self.may_repeat(written),
+                    None => is_disturbed(&report) && self.disturbed < MOST_DISTURBED,
+                };
+            if !is_repeated {
+                self.disturbed += usize::from(is_disturbed(&report));
+                return Ok(report);
+            }
+        }
     }
 }
 
 impl Launcher for SeriesLauncher {
-    fn launch(
+    fn time(&mut self, name: &str, written: &Written, groups: &[Group]) -> Result<Result<Vec<f64>, String>> {
+        let sizes =
+            grouped(Group::points(groups).map(|(group, bytes)| ((group.ranks, group.collective), bytes)));
+        let alike = sizes
+            .into_iter()
+            .map(|((ranks, collective), sizes)| ((ranks, BTreeSet::from_iter(sizes)), collective));
+        let mut reports = Vec::new();
+        for ((ranks, sizes), collectives) in grouped(alike) {
+            let report = self.measure(name, written, ranks, &collectives, &Vec::from_iter(sizes))?;
+            if let Some(fault) = &report.fault {
+                return Ok(Err(brief(&fault.cause)));
+            }
+            reports.push(report);
+        }
+        let time =
+            |(group, bytes): (&Group, u64)| {
+                let own = || reports.iter().filter(|report| report.world_size == group.ranks);
+                let results = own()
+                    .flat_map(|report| &report.results)
+                    .filter(|result| result.collective == group.collective.into());
+                let skipped = own()
+                    .flat_map(|report| &report.skipped)
+                    .find(|each| each.collective == group.collective.name());
+                // Sizes that round to one case are measured once, under the first of them.
+                let result = results
+                    .filter(|result| result.requested_bytes <= bytes)
+                    .max_by_key(|result| result.requested_bytes);
+                let us = result.filter(|result| skipped.is_none() || result.requested_bytes == bytes);
+                match us.and_then(|result| result.latency_us.typical()).filter(|&us| us > 0.0) {
+                    Some(us) => Ok(us),
+                    None if group.is_guard => Ok(f64::NAN),
+                    None => Err(skipped
+                        .map_or("a size was not measured".to_owned(), |skipped| skipped.reason.clone())),
+                }
+            };
+        let times = Group::points(groups).map(time).collect();
+        self.evidence.extend(reports.into_iter().filter(|report| report.status == Status::Complete));
+        Ok(times)
+    }
+
+    fn make(
         &mut self,
         name: &str,
-        variables: &Variables,
-        group: &Group,
-    ) -> Result<Result<Vec<f64>, String>> {
-        let Group { ranks, collective, ref sizes, .. } = *group;
-        let timeout = self
-            .longest
-            .get(&collective)
-            .filter(|_| !variables.is_empty())
-            .map(|&longest| LEAST_TIMEOUT.max(longest * HUNG_FACTOR));
-        let (variant, started) = (self.variants[&ranks].tuned(name, variables.clone()), Instant::now());
-        let trial = Trial { collective, sizes: sizes.iter().map(|&size| size.max(1)).collect(), timeout };
-        let what = format!("{collective} on {ranks} ranks, {name}");
-        let is_disturbed = |report: &Report| report.results.iter().any(|result| result.disturbed);
-        let mut report = self.run(&variant, &what, &trial)?.0;
-        // One disturbed launch could put a good candidate out of the race. On a host that is always busy, a second is no better.
-        if is_disturbed(&report) && report.fault.is_none() && self.disturbed < MOST_DISTURBED {
-            report = self.run(&variant, &what, &trial)?.0;
-        }
-        if variables.is_empty() {
-            let longest = self.longest.entry(collective).or_default();
-            *longest = started.elapsed().max(*longest);
-        }
-        // Sizes that round to one case are measured once, under the first of them.
-        let time = |&size: &u64| {
-            report
-                .results
-                .iter()
-                .rfind(|result| result.requested_bytes <= size)?
-                .latency_us
-                .typical()
-                .filter(|&us| us > 0.0)
-        };
-        let times = match (&report.fault, report.skipped.first()) {
-            (Some(fault), _) => {
-                Err(fault.cause.lines().next().unwrap_or_default().chars().take(300).collect())
+        written: &Written,
+        world: usize,
+        calls: &Selection,
+    ) -> Result<Result<Made, String>> {
+        let variant = self.variants[&world].tuned(name, self.deliver(written)?.variables());
+        let task = Task::Calls(self.checked.expect("the library has these calls"), calls.clone());
+        let work = Work::new(
+            "tune",
+            &Request { sweep: self.request(&variant, &[Collective::Barrier], &[1], true), task },
+        )?;
+        let (count, mut cause) = (calls.calls().len(), String::new());
+        for _ in 0..2 {
+            let what = format!("{} on {world} ranks, {name}", text::count(count, "legal call"));
+            let Launched { notes, failure, .. } = self.run(variant.clone(), work.clone(), &what)?;
+            let are_right = Vec::from_iter(notes.iter().skip(1).map(|is_right| *is_right == true));
+            match (failure.as_deref().map(brief), are_right.len() == count) {
+                (None, true) => return Ok(Ok(Made { are_right, stop: None })),
+                (stop @ Some(_), false) if !notes.is_empty() => return Ok(Ok(Made { are_right, stop })),
+                // It failed before the first call or after the last.
+                (failure, _) => {
+                    cause = failure.unwrap_or_else(|| "the launcher lost some of rank 0's output".to_owned())
+                }
             }
-            (_, Some(skipped)) => Err(skipped.reason.clone()),
-            _ => sizes
-                .iter()
-                .map(time)
-                .collect::<Option<_>>()
-                .ok_or_else(|| "a size was not measured".to_owned()),
-        };
-        self.disturbed += usize::from(is_disturbed(&report));
-        if report.status == Status::Complete && name != GUIDELINES_NAME {
-            self.evidence.push(report);
         }
-        Ok(times)
+        Ok(Err(cause))
+    }
+
+    fn has_call(&self, call: &Call) -> bool {
+        self.checked.is_some_and(|library| library.has_call(call))
+    }
+
+    fn world_for(&self, ranks: usize) -> Option<usize> {
+        self.variants.range(ranks..).next().map(|(&world, _)| world)
     }
 
     fn time_used(&self) -> f64 {
         self.started.elapsed().div_duration_f64(self.time_limit)
-    }
-
-    fn place(&mut self, file: &RulesFile) -> Result<PathBuf> {
-        let path = self.folder.join(format!("trial-{}", file.name));
-        files::write(&path, file.text.as_bytes()).map(|()| path)
     }
 
     fn begin_evidence(&mut self) {

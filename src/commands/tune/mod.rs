@@ -1,38 +1,90 @@
 //! `collbench tune`.
 
+mod delivery;
+mod folder;
 mod launcher;
 mod libraries;
+mod outcome;
+mod promise;
+mod ranks;
 mod render;
+mod safety;
 mod search;
+mod targets;
+mod tuning;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use delivery::Delivery;
+use folder::Earlier;
 use launcher::SeriesLauncher;
-use libraries::Candidate;
-use search::{Group, tune, variable_names};
+use libraries::{Candidate, Library, Site};
+use promise::{Promise, Promises};
+pub use ranks::launched;
+use render::Account;
+use search::{Group, Tuner};
+use tuning::Tuning;
 
-use crate::experiment::spec::{Settings, Spec, Sweep, SweepFlags, SweepRequest};
+use crate::experiment::spec::{Spec, Sweep, SweepFlags, SweepRequest};
 use crate::experiment::step::Source;
 use crate::io::{console, files, text};
-use crate::job::Outputs;
-use crate::measure::Validation;
-use crate::model::{Case, Collective, Error, Mode, Result, exit, parse_duration, parse_percent};
+use crate::model::{DeviceKind, Error, Result, exit, parse_duration, parse_percent};
 use crate::results::analysis::compare::{Comparison, Input};
-use crate::series::{Series, Variant, command as series};
+use crate::results::render::html;
+use crate::series::{Variant, command as series};
 
 const TUNING: &str = "Tuning";
+/// The help shows these of `run`'s flags.
+const SHOWN: [&str; 13] = [
+    "backend",
+    "via",
+    "vary",
+    "ranks",
+    "collective",
+    "size",
+    "begin",
+    "end",
+    "dtype",
+    "op",
+    "placement",
+    "device",
+    "details",
+];
+const AFTER_HELP: &str = "\
+Example:
+  collbench tune --backend mpi --via 'mpirun -np 8' --collective all_reduce -b 1K -e 1M --out tuned/
+  source tuned/tuning.env
+
+The other flags of `collbench run --help` work here too.";
+
+fn shown(flag: clap::Arg) -> clap::Arg {
+    let is_shown = SHOWN.contains(&flag.get_id().as_str()) || flag.get_help_heading() == Some(TUNING);
+    flag.hide(!is_shown).hide_short_help(false)
+}
+
+fn assume_help() -> String {
+    let lines = Promise::ALL.iter().map(|promise| format!("\n  {promise}: {}", promise.meaning()));
+    format!(
+        "What you promise of your programs, so that settings which would harm others may be written:{}",
+        String::from_iter(lines)
+    )
+}
 
 #[derive(Debug, clap::Args)]
+#[command(mut_args = shown, after_help = AFTER_HELP)]
 pub struct Flags {
-    /// The folder for tuning.env, the library's own file, the page and the launches
+    /// The folder for tuning.env, the library's own files, the page and the launches
     #[arg(long, value_name = "FOLDER", help_heading = TUNING)]
     out: PathBuf,
+    /// What you promise of your programs, such as commutative or same-types
+    #[arg(long, value_name = "LIST", value_delimiter = ',', long_help = assume_help(), help_heading = TUNING)]
+    assume: Vec<Promise>,
     /// Take the collectives and sizes from a workload or a trace, as replay reads them
     #[arg(long, value_name = "PATH", conflicts_with_all = ["collective", "size", "begin", "end"], help_heading = TUNING)]
     workload: Option<PathBuf>,
-    /// Start no launch after this long
+    /// Start no trial after this long
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_duration, help_heading = TUNING)]
     time_limit: Duration,
     /// The least gain that is worth a setting
@@ -42,41 +94,47 @@ pub struct Flags {
     run: SweepFlags,
 }
 
+/// One run of the command.
+struct Session<'a> {
+    flags: &'a Flags,
+    spec: &'a Spec<Sweep>,
+    /// `--out` as an absolute path, which is the only kind that a library can find its files by.
+    out: &'a Path,
+    assumed: Promises,
+    earlier: Earlier,
+    with_details: bool,
+    notes: Vec<String>,
+}
+
 pub fn execute(flags: Flags) -> Result<u8> {
     let request = flags.run.load()?;
     let (spec, settings) = request.resolve()?;
-    refuse_what_cannot_be_tuned(&spec, &settings)?;
+    targets::refuse_what_cannot_be_tuned(&spec, &settings)?;
     series::refuse_under_launcher(&settings.launch)?;
     let (variables, ranks): (Vec<_>, Vec<_>) =
         settings.method.vary.iter().flatten().cloned().partition(|vary| vary.is_variable());
-    let variants = Variant::all(
-        settings.method.via.as_deref().unwrap_or_default(),
-        &ranks,
-        settings.launch.ranks.or(request.file.ranks),
-    )?;
+    let vias = settings.method.via.as_deref().unwrap_or_default();
+    let variants = Variant::all(vias, &ranks, settings.launch.ranks.or(request.file.ranks))?;
     let own = Variant::all(&[], &variables, None)?.into_iter().filter(|_| !variables.is_empty());
-    let own = Vec::from_iter(own.map(|variant| Candidate {
+    let own = own.map(|variant| Candidate {
         name: variant.to_string(),
-        id: String::new(),
         variables: variant.variables(),
-    }));
+        ..Candidate::default()
+    });
     if let Some(path) = &flags.workload {
         Source::load(path)?;
     }
+    let (earlier, assumed) = (Earlier::read(&flags.out)?, Promises::from_iter(flags.assume.iter().copied()));
+    earlier.check_promises(&flags.out, &assumed)?;
     spec.notes.iter().for_each(console::tell);
 
-    // A library finds its rules file only by an absolute path.
     let out = std::path::absolute(&flags.out).map_err(|error| files::cannot_write(&flags.out, &error))?;
-    let outputs = Outputs { json: Some(out.join("launches/")), ..Outputs::default() };
-    let series = Series::new(outputs, settings.job.timeout.map(|timeout| timeout.0))?;
-    let mut launcher = SeriesLauncher::new(
-        series,
-        SweepRequest { flags: settings, ..request },
-        out.clone(),
-        flags.time_limit,
-    );
-    let tuned = search_and_write(&flags, &spec, variants, own, &out, &mut launcher);
-    match (tuned, launcher.interruption()) {
+    let with_details = settings.job.style().details;
+    let mut launcher =
+        SeriesLauncher::new(SweepRequest { flags: settings, ..request }, &out, flags.time_limit)?;
+    let session =
+        Session { flags: &flags, spec: &spec, out: &out, assumed, earlier, with_details, notes: Vec::new() };
+    match (session.tune(variants, own.collect(), &mut launcher), launcher.interruption()) {
         (Err(error), Some(code)) => {
             console::tell(error);
             Ok(code)
@@ -85,164 +143,137 @@ pub fn execute(flags: Flags) -> Result<u8> {
     }
 }
 
-fn search_and_write(
-    flags: &Flags,
-    spec: &Spec<Sweep>,
-    variants: Vec<Variant>,
-    own: Vec<Candidate>,
-    out: &Path,
-    launcher: &mut SeriesLauncher,
-) -> Result<u8> {
-    let probes = variants.into_iter().map(|variant| launcher.probe(variant)).collect::<Result<Vec<_>>>()?;
-    let (mut groups, mut notes) = (Vec::new(), Vec::new());
-    for world_size in BTreeSet::from_iter(probes.iter().map(|report| report.world_size)) {
-        groups.extend(groups_of(flags, &spec.experiment, world_size, &mut notes)?);
-    }
-    let largest = probes.iter().max_by_key(|report| report.world_size).expect("there is a variant");
-    let name = largest
-        .backends
-        .first()
-        .map_or("", |backend| &backend.implementation)
-        .split([',', ';'])
-        .next()
-        .unwrap_or_default();
-    let library = match libraries::of(largest) {
-        Err(error) if !own.is_empty() => {
-            notes.push(format!("Only your own candidates were tried, because {error}."));
-            None
+impl Session<'_> {
+    fn tune(
+        mut self,
+        variants: Vec<Variant>,
+        own: Vec<Candidate>,
+        launcher: &mut SeriesLauncher,
+    ) -> Result<u8> {
+        let probes =
+            variants.into_iter().map(|variant| launcher.probe(variant)).collect::<Result<Vec<_>>>()?;
+        let (report, survey) =
+            probes.iter().max_by_key(|(report, _)| report.world_size).expect("there is a variant");
+        let backend =
+            report.backends.first().ok_or_else(|| Error::failure("the first launch opened no backend"))?;
+        let (sweep, workload) = (&self.spec.experiment, self.flags.workload.as_deref());
+        let mut groups = Vec::new();
+        for ranks in BTreeSet::from_iter(probes.iter().map(|(report, _)| report.world_size)) {
+            groups.extend(targets::groups(
+                sweep,
+                workload,
+                ranks,
+                backend.device != DeviceKind::Cpu,
+                &mut self.notes,
+            )?);
         }
-        found => found?,
-    };
-    if library.is_none() && own.is_empty() {
-        return Err(Error::usage(format!(
-            "tune knows the settings of Open MPI, MPICH, Intel MPI, UCC and NCCL, and this is {name}; choose --backend mpi, \
-             ucc or nccl, or give candidates of your own, as in --vary NAME=A,B"
-        )));
-    }
-    let mut inherited = variable_names(library.as_deref(), &own, &groups);
-    inherited.retain(|name| std::env::var_os(name).is_some());
-    if !inherited.is_empty() {
-        return Err(Error::usage(format!(
-            "the default launches would inherit what tune is to choose, as from an earlier tuning.env; run `unset {}` first",
-            inherited.join(" ")
-        )));
-    }
-    let (written, mut outcome) =
-        tune(launcher, library.as_deref(), own, &groups, 1.0 + flags.threshold / 100.0)?;
+        let collectives = text::distinct(groups.iter().map(|group| group.collective));
+        let in_place = launcher.in_place(&collectives, report.world_size)?;
+        let site = Site { report, survey, assumed: &self.assumed, in_place: &in_place };
+        let library = match libraries::of(site) {
+            Err(error) if !own.is_empty() => {
+                self.notes.push(format!("Only your own candidates were tried, because {error}."));
+                None
+            }
+            found => found?,
+        };
+        let (library, name) = (library.as_deref(), backend.library.to_string());
+        if library.is_none() && own.is_empty() {
+            return Err(Error::usage(format!(
+                "tune knows the settings of Open MPI, MPICH, Intel MPI, UCC and NCCL, and this is {name}; choose --backend mpi, \
+                 ucc or nccl, or give candidates of your own, as in --vary NAME=A,B"
+            )));
+        }
+        refuse_inherited(library, &own, &groups)?;
+        if launcher.uses_open_mpis_launcher || backend.library.name == "Open MPI" {
+            delivery::check_folder(self.out)?;
+        }
+        if let Some(library) = library {
+            self.notes.extend(library.notes(&collectives));
+            let fixed =
+                Vec::from_iter(collectives.iter().filter(|&&each| library.candidates(each).is_empty()));
+            if !fixed.is_empty() && own.is_empty() && library.shared_candidates().is_empty() {
+                self.notes
+                    .push(format!("There is no choice of algorithms to try for {}.", text::list(fixed)));
+            }
+        }
 
-    outcome.variables = written.variables;
-    if let Some(file) = written.file {
-        files::write(&out.join(file.name), file.text.as_bytes())?;
-        outcome.variables.push((file.variable.to_owned(), out.join(file.name).display().to_string()));
+        let mut kept = Tuning { library: name, assumed: self.assumed.clone(), ..Tuning::default() };
+        match &self.earlier {
+            Earlier::Settings(earlier)
+                if earlier.library == kept.library && (library.is_some() || earlier.rules.is_empty()) =>
+            {
+                kept = kept.with(earlier)
+            }
+            Earlier::Settings(_) => self.earlier = Earlier::Foreign,
+            _ => {}
+        }
+        let outcome =
+            Tuner::new(launcher, library, &groups, 1.0 + self.flags.threshold / 100.0, &kept).tune(own)?;
+        self.conclude(&outcome, &kept.with(&outcome.found), library, launcher)
     }
-    (outcome.library, outcome.file) = (name.to_owned(), flags.out.join("tuning.env").display().to_string());
-    outcome.caveats.extend(text::distinct(notes));
-    if launcher.disturbed > 0 {
-        outcome.caveats.push(format!(
-            "Other work disturbed {}, which may have hidden a gain.",
-            text::count(launcher.disturbed, "launch")
-        ));
-    }
-    console::print(&outcome.text())?;
-    files::write(&out.join("tuning.env"), outcome.shell().as_bytes())?;
-    let evidence = [Input { path: "launches".to_owned(), reports: &launcher.evidence }];
-    files::write(&out.join("tuning.html"), outcome.html(&Comparison::new(&evidence, &[])).as_bytes())?;
-    Ok(if outcome.is_settled() { exit::DONE } else { exit::RUN_FAILED })
-}
 
-/// A library's rule sees only the collective, the size and the rank count, so nothing else may take several values.
-fn refuse_what_cannot_be_tuned(
-    spec: &Spec<Sweep>,
-    Settings { job, sweep, method, .. }: &Settings,
-) -> Result<()> {
-    let varied_flag = method.vary.iter().flatten().any(|vary| !vary.is_variable() && vary.name != "ranks");
-    let refusals = [
-        (
-            spec.setup.backend.len() > 1 || method.via.as_ref().is_some_and(|vias| vias.len() > 1),
-            "tunes one library at a time; give one --backend and one --via",
-        ),
-        (varied_flag, "can vary only `ranks` and environment variables, since it writes variables"),
-        (
-            spec.experiment.method.validate == Validation::Off,
-            "validates every candidate; drop --validate false",
-        ),
-        (spec.experiment.interleaving.mode == Mode::Compute, "needs collectives; drop --mode compute"),
-        (
-            sweep.group_size.or(sweep.group_stride).is_some(),
-            "measures the whole world; use --vary ranks=N for a smaller one",
-        ),
-        (
-            sweep.skew.is_some()
-                || sweep.splits.is_some()
-                || sweep.src_ranks.is_some()
-                || sweep.dst_ranks.is_some()
-                || sweep.pt2pt.is_some(),
-            "measures the standard patterns; drop --skew, --splits, --src-ranks, --dst-ranks and --pt2pt",
-        ),
-        (method.repeat.is_some(), "chooses its own number of launches; drop --repeat, and see --time-limit"),
-        (
-            job.json.is_some() || job.output.is_some() || job.format.is_some() || sweep.fb5logger.is_some(),
-            "saves everything in --out; drop --json, --output, --format and --fb5logger",
-        ),
-    ];
-    refusals
-        .iter()
-        .find(|(applies, _)| *applies)
-        .map_or(Ok(()), |(_, reason)| Err(Error::usage(format!("tune {reason}"))))
-}
-
-/// The sizes of each collective, from the flags or from a workload.
-fn groups_of(flags: &Flags, sweep: &Sweep, world_size: usize, notes: &mut Vec<String>) -> Result<Vec<Group>> {
-    if world_size < 2 {
-        return Err(Error::usage("tune needs at least 2 ranks; see --via and --ranks"));
-    }
-    let mut cases =
-        Vec::from_iter(sweep.points(world_size)?.into_iter().filter_map(|point| Some(point.collective?.0)));
-    let way = |case: &Case| (case.dtype, case.op, case.root, case.placement);
-    if cases.windows(2).any(|pair| pair[0].collective == pair[1].collective && way(&pair[0]) != way(&pair[1]))
-    {
-        return Err(Error::usage(
-            "a library's rules cannot tell types, operators, roots or placements apart; give tune one of each",
-        ));
-    }
-    if let Some(path) = &flags.workload {
-        let dtype = cases[0].dtype;
-        let recorded =
-            Source::load(path)?.into_script(world_size)?.cases.items.into_iter().map(|(_, case)| case);
-        let (whole, partial): (Vec<_>, Vec<_>) =
-            recorded.partition(|case| case.ranks == world_size && !case.collective.is_point_to_point());
-        if !partial.is_empty() {
-            notes.push(format!(
-                "These calls of the workload involve only some ranks, and were not tuned: {}.",
-                text::some_of(&partial)
+    /// Writes the settings if there are new ones, or if the folder has none and the defaults are the answer.
+    fn conclude(
+        mut self,
+        outcome: &outcome::Outcome,
+        tuning: &Tuning,
+        library: Option<&dyn Library>,
+        launcher: &mut SeriesLauncher,
+    ) -> Result<u8> {
+        let (written, is_new) = (tuning.written(library), !outcome.found.is_empty());
+        let delivery = Delivery::new(&written, self.out, launcher.uses_open_mpis_launcher);
+        let is_foreign = matches!(self.earlier, Earlier::Foreign);
+        let lost_variables = if is_new { launcher.lost_variables(&written)? } else { Vec::new() };
+        let copy = if is_new { self.earlier.keep_a_copy(&self.flags.out)? } else { None };
+        if is_foreign && !is_new {
+            let file = self.flags.out.join(folder::SETTINGS);
+            self.notes.push(format!(
+                "{} is left as it was. It has settings that this run has not checked.",
+                file.display()
             ));
         }
-        if whole.iter().any(|case| case.dtype != dtype) {
-            notes.push(format!("The workload's sizes were tuned with {dtype}; see --dtype."));
+        if launcher.disturbed > 0 && !is_new {
+            let launches = text::count(launcher.disturbed, "launch");
+            self.notes.push(format!("Other work disturbed {launches}, which may have hidden a gain."));
         }
-        cases = whole
-            .iter()
-            .map(|case| Case { dtype, ..Case::new(case.collective, world_size, 0) }.with_bytes(case.bytes()))
-            .collect();
+        let account = Account {
+            outcome,
+            tuning,
+            variables: delivery.variables(),
+            folder: &self.flags.out,
+            earlier: copy.map(|copy| (copy, is_foreign)),
+            lost_variables,
+            notes: text::distinct(self.notes),
+        };
+        let save = || {
+            folder::write(self.out, tuning, &delivery, &account.comments())?;
+            let evidence = [Input { path: "launches".to_owned(), reports: &launcher.evidence }];
+            let page = html::render("Tuning", &account.page(), &Comparison::new(&evidence, &[]));
+            files::write(&self.out.join(folder::PAGE), page.as_bytes())
+        };
+        let is_saved = is_new || outcome.has_answer() && matches!(self.earlier, Earlier::Nothing);
+        // What was found is printed even if it cannot be saved.
+        let saved = if is_saved { save() } else { Ok(()) };
+        console::print(&account.page().into_document(self.with_details || saved.is_err()).text())?;
+        saved.map(|()| if outcome.has_answer() { exit::DONE } else { exit::RUN_FAILED })
     }
-    let mut sizes: BTreeMap<(Collective, u64), BTreeSet<u64>> = BTreeMap::new();
-    for case in &cases {
-        let unit = case.dtype.size() * if case.collective.divides_size() { world_size } else { 1 };
-        // An incast's size is that of one message.
-        let bytes =
-            if case.collective.is_point_to_point() { case.share_bytes() as u64 } else { case.bytes() };
-        sizes.entry((case.collective, unit as u64)).or_default().insert(bytes);
-    }
-    if sizes.is_empty() {
-        return Err(Error::usage("the workload has no collective over all the ranks to tune"));
-    }
-    Ok(sizes
+}
+
+/// The default launches would inherit these, and so be no defaults.
+fn refuse_inherited(library: Option<&dyn Library>, own: &[Candidate], groups: &[Group]) -> Result<()> {
+    let of_library = library
         .into_iter()
-        .map(|((collective, unit), sizes)| Group {
-            ranks: world_size,
-            collective,
-            sizes: sizes.into_iter().collect(),
-            unit,
-        })
-        .collect())
+        .flat_map(|library| groups.iter().flat_map(|group| library.candidates(group.collective)));
+    let names =
+        own.iter().cloned().chain(of_library).flat_map(|candidate| candidate.variables).map(|(name, _)| name);
+    let mut inherited = text::distinct(names.chain([delivery::RULES_VARIABLE.to_owned()]));
+    inherited.retain(|name| std::env::var_os(name).is_some());
+    match inherited.is_empty() {
+        true => Ok(()),
+        false => Err(Error::usage(format!(
+            "this shell already has settings that tune is to choose, as from an earlier tuning.env; run `unset {}` first",
+            inherited.join(" ")
+        ))),
+    }
 }

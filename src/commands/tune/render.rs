@@ -1,133 +1,255 @@
-//! What `tune` found: what to set, and what it gains.
+//! What `tune` says: what is set, what it gains, and what more a promise would gain.
 
-use crate::io::text;
-use crate::model::Collective;
-use crate::results::analysis::compare::Comparison;
-use crate::results::render::document::{Document, Page};
+use std::path::{Path, PathBuf};
+
+use super::folder::{self, SETTINGS};
+use super::libraries::{Rule, Variables};
+use super::outcome::{Measured, Outcome, Speed, Withheld};
+use super::promise::{self, Promises};
+use super::tuning::Tuning;
+use crate::io::{secrets, text};
+use crate::model::{Collective, grouped};
+use crate::results::render::document::Page;
 use crate::results::render::grid::Grid;
-use crate::results::render::html;
 
-/// The confirmed times at one size.
-#[derive(Clone, Debug)]
-pub struct Gain {
-    pub collective: Collective,
-    pub ranks: usize,
-    pub bytes: u64,
-    /// Empty where the default stays.
-    pub setting: String,
-    pub default_us: f64,
-    pub tuned_us: f64,
-    /// The bounds of the default's time over the tuned time.
-    pub interval: [f64; 2],
+pub struct Account<'a> {
+    pub outcome: &'a Outcome,
+    /// All that the folder holds now, with what an earlier run found.
+    pub tuning: &'a Tuning,
+    pub variables: Variables,
+    /// As the user typed it.
+    pub folder: &'a Path,
+    /// Where the folder's earlier files were copied, and whether their settings were dropped.
+    pub earlier: Option<(PathBuf, bool)>,
+    /// The variables that the launcher does not bring to every rank.
+    pub lost_variables: Vec<String>,
+    pub notes: Vec<String>,
 }
 
-#[derive(Debug, Default)]
-pub struct Outcome {
-    /// The library, and the file that holds the settings.
-    pub library: String,
-    pub file: String,
-    pub variables: Vec<(String, String)>,
-    /// The number of candidates that ran.
-    pub tried: usize,
-    pub gains: Vec<Gain>,
-    /// Candidates that crashed, hung or returned wrong data.
-    pub excluded: Vec<String>,
-    /// Settings that looked good and were not kept.
-    pub removed: Vec<String>,
-    /// What was not measured to the end.
-    pub untried: Vec<String>,
-    pub guidelines: Vec<String>,
-    pub caveats: Vec<String>,
+/// A row of the table.
+struct Row {
+    collective: Collective,
+    ranks: String,
+    sizes: String,
+    setting: String,
+    gain: String,
 }
 
-impl Outcome {
-    /// Whether the search came to an answer. Keeping the defaults for want of one is not an answer.
-    pub fn is_settled(&self) -> bool {
-        !self.variables.is_empty() || self.tried > 0 && self.untried.is_empty()
+fn times(ratio: f64) -> String {
+    format!("{}×", text::factor(ratio))
+}
+
+/// The first and the last, or one of them if they read the same.
+fn span(first: String, last: String) -> String {
+    if first == last { first } else { format!("{first} to {last}") }
+}
+
+/// The range of the gains.
+fn gains<'a>(measured: impl Iterator<Item = &'a Measured> + Clone) -> Option<String> {
+    let [least, most] =
+        [f64::min, f64::max].map(|pick| measured.clone().map(|each| each.speed.gain).reduce(pick));
+    Some(span(times(least?), times(most?)))
+}
+
+fn is_under(rule: &Rule, speed: &Speed) -> bool {
+    rule.holds_at(speed.collective, speed.ranks, speed.bytes)
+}
+
+impl Account<'_> {
+    fn file(&self) -> String {
+        self.folder.join(SETTINGS).display().to_string()
     }
 
-    fn conclusion(&self) -> String {
-        let (library, tried) = (&self.library, text::count(self.tried, "candidate"));
-        let factor = |gain: &Gain| gain.default_us / gain.tuned_us;
-        let best = self
-            .gains
-            .iter()
-            .filter(|gain| !gain.setting.is_empty())
-            .max_by(|left, right| factor(left).total_cmp(&factor(right)));
-        match best {
-            Some(best) => format!(
-                "With {}, {library} is up to {}× faster: {} of {} on {} ranks.",
-                self.file,
-                text::factor(factor(best)),
-                best.collective,
-                text::size(best.bytes),
-                best.ranks
-            ),
-            None if self.is_settled() => format!(
-                "Keep the defaults of {library}: of {tried}, none gave a gain that can be used and that held up."
-            ),
-            None => format!(
-                "Nothing is set, but the defaults of {library} have not been shown to be best: the search is incomplete, after {tried}."
-            ),
-        }
+    /// The sizes that were asked for or lie between those, and that a new setting acts on.
+    fn changed(&self) -> impl Iterator<Item = &Measured> + Clone {
+        let found = &self.outcome.found;
+        let is_changed =
+            |speed| !found.shared.is_empty() || found.rules.iter().any(|rule| is_under(rule, speed));
+        self.outcome.measured.iter().filter(move |each| !each.is_guard && is_changed(&each.speed))
     }
 
-    fn exports(&self) -> impl Iterator<Item = String> {
-        let line = |(name, value): &(String, String)| {
-            if value.is_empty() {
-                format!("unset {name}")
-            } else {
-                format!("export {name}={}", text::shell(value))
-            }
+    fn verdict(&self) -> String {
+        let (Outcome { tried, withheld, .. }, library) = (self.outcome, &self.tuning.library);
+        let settings = text::count(*tried, "setting");
+        let keep = match self.tuning.is_empty() {
+            true => format!("Keep the defaults of {library}"),
+            false => format!("Keep {} as it is", self.file()),
         };
-        self.variables.iter().map(line)
-    }
-
-    /// The text of `tuning.env`.
-    pub fn shell(&self) -> String {
-        let comments = [self.conclusion()].into_iter().chain(self.caveats.iter().cloned());
-        comments
-            .map(|line| format!("# {}", text::plain(&line)))
-            .chain(self.exports())
-            .map(|line| line + "\n")
-            .collect()
-    }
-
-    fn page(&self) -> Page {
-        let (mut conclusions, mut tables, mut remarks) =
-            (Document::default(), Document::default(), Document::default());
-        conclusions.lines([self.conclusion()]);
-        if !self.gains.is_empty() {
-            let (gains, mut grid) = (|| self.gains.iter(), Grid::default());
-            let factor = |ratio: f64| format!("{}×", text::factor(ratio));
-            grid.words("collective", gains().map(|gain| gain.collective))
-                .numbers("ranks", gains().map(|gain| gain.ranks))
-                .numbers("size", gains().map(|gain| text::size(gain.bytes)))
-                .words(
-                    "setting",
-                    gains().map(|gain| if gain.setting.is_empty() { "default" } else { &gain.setting }),
+        let by_collective = grouped(self.changed().map(|each| (each.speed.collective, each)));
+        let faster = by_collective
+            .iter()
+            .filter_map(|(collective, all)| Some(format!("{collective} {}", gains(all.iter().copied())?)));
+        match faster.collect::<Vec<_>>() {
+            faster if !faster.is_empty() => {
+                format!("With {}, {library} is faster: {}.", self.file(), text::list(faster))
+            }
+            _ if !self.outcome.has_answer() => {
+                format!(
+                    "No answer: the search ended after {settings}, so the defaults of {library} have not been shown to be best. Nothing was written."
                 )
-                .times("default", gains().map(|gain| Some(gain.default_us)))
-                .times("tuned", gains().map(|gain| Some(gain.tuned_us)))
-                .numbers("gain", gains().map(|gain| factor(gain.default_us / gain.tuned_us)))
-                .numbers("interval", gains().map(|gain| gain.interval.map(text::factor).join(" to ")));
-            tables.grid(grid);
+            }
+            _ if withheld.is_empty() => format!("{keep}: {settings} tried, and none was reliably faster."),
+            _ => format!("{keep}: {settings} tried, and the faster ones would harm some programs."),
         }
-        remarks.section("What to set", self.exports());
-        remarks.section("Before you use it", &self.caveats);
-        remarks.section("Excluded, because a launch failed", &self.excluded);
-        remarks.section("Not kept", &self.removed);
-        remarks.section("Not settled", &self.untried);
-        remarks.section("Where the library breaks its guidelines", &self.guidelines);
-        Page { verdict: conclusions, table: tables, details: remarks, ..Page::default() }
     }
 
-    pub fn text(&self) -> String {
-        self.page().into_document(true).text()
+    fn faults(&self) -> Vec<String> {
+        let Outcome { default_failures, .. } = self.outcome;
+        let lost = (!self.lost_variables.is_empty()).then(|| {
+            format!(
+                "Your launcher drops or replaces {} on some ranks, and ranks with different settings can hang. Make it pass on what {SETTINGS} sets.",
+                text::list(&self.lost_variables)
+            )
+        });
+        let broken = default_failures.first().map(|first| {
+            let calls = text::count(default_failures.len(), "legal call");
+            format!(
+                "Even with its defaults, {} fails {calls}, so no setting is blamed for that: {first}.",
+                self.tuning.library
+            )
+        });
+        lost.into_iter().chain(broken).collect()
     }
 
-    /// The plots are of the launches that are the evidence.
-    pub fn html(&self, evidence: &Comparison) -> String {
-        html::render("Tuning", &self.page(), evidence)
+    /// What a user of the file must know. These are its comments too.
+    pub fn conditions(&self) -> Vec<String> {
+        let Tuning { assumed, library, .. } = self.tuning;
+        let meanings = text::list(assumed.iter().map(|promise| promise.meaning()));
+        let promised = (!assumed.is_empty()).then(|| format!("It is only for programs in which {meanings}."));
+        let proved = format!("It was proved on {library}; tune again for another version.");
+        promised.into_iter().chain([proved]).filter(|_| !self.tuning.is_empty()).collect()
+    }
+
+    /// For each collective and set of promises, the withheld candidate that gains most.
+    fn offers(&self) -> Vec<&Withheld> {
+        let key = |each: &Withheld| (each.best.collective, each.harm.needs.clone());
+        let alike = grouped(self.outcome.withheld.iter().map(|each| (key(each), each)));
+        let best = alike
+            .into_values()
+            .filter_map(|all| all.into_iter().max_by(|a, b| a.best.gain.total_cmp(&b.best.gain)));
+        let mut offers = Vec::from_iter(best);
+        offers.sort_by_key(|each| (each.harm.needs.is_empty(), each.harm.needs.len()));
+        offers
+    }
+
+    fn offer(&self, Withheld { name, best, harm }: &Withheld) -> Vec<String> {
+        let seen = format!(
+            "Not set: {name} makes {} about {} faster, but {}.",
+            best.case(),
+            times(best.gain),
+            harm.example
+        );
+        let all = Promises::from_iter(harm.needs.union(&self.tuning.assumed).copied());
+        let meanings = text::list(harm.needs.iter().map(|promise| promise.meaning()));
+        let remedy = (!harm.needs.is_empty())
+            .then(|| format!("To get it, tune with {} if {meanings}.", promise::flag(&all)));
+        [seen].into_iter().chain(remedy).collect()
+    }
+
+    fn next(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if !self.outcome.found.is_empty() {
+            let usage = format!("Use it with: source {}", self.file());
+            lines.extend([usage].into_iter().chain(self.conditions().into_iter().rev().skip(1)));
+        }
+        lines.extend(self.earlier.iter().map(|(copy, is_dropped)| match is_dropped {
+            true => format!("The earlier {SETTINGS} was edited, or is for another library or collbench, so none of it is kept. It is now in {}.", copy.display()),
+            false => format!("The folder's earlier settings stay wherever these do not hold. Its earlier files are in {}.", copy.display()),
+        }));
+        let offers = grouped(self.offers().into_iter().map(|each| (each.best.collective, each)));
+        lines.extend(offers.values().flat_map(|all| self.offer(all[0])));
+        lines.extend(self.outcome.unsettled.iter().chain(&self.notes).cloned());
+        let excluded = self.outcome.excluded.len();
+        lines.extend((excluded > 0).then(|| {
+            format!("{} could not run here, or gave wrong data.", text::count(excluded, "setting"))
+        }));
+        lines
+    }
+
+    fn rows(&self) -> Vec<Row> {
+        let Tuning { shared, rules, .. } = &self.outcome.found;
+        let mut rows = Vec::new();
+        for (collective, all) in grouped(self.changed().map(|each| (each.speed.collective, each))) {
+            let is_bare = |each: &&Measured| !rules.iter().any(|rule| is_under(rule, &each.speed));
+            let bare = gains(all.iter().copied().filter(is_bare));
+            let any = |setting: String, gain| Row {
+                collective,
+                ranks: "any".to_owned(),
+                sizes: "any".to_owned(),
+                setting,
+                gain,
+            };
+            rows.extend(bare.map(|gain| any(text::list(shared.iter().map(|each| &each.name)), gain)));
+            for rule in rules.iter().filter(|rule| rule.collective == collective) {
+                let names = shared.iter().chain([&rule.candidate]).map(|each| &each.name);
+                let gain = gains(all.iter().copied().filter(|each| is_under(rule, &each.speed)));
+                let mut row = any(text::list(names), gain.unwrap_or_default());
+                if rule.is_confined {
+                    row.ranks = rule.ranks.to_string();
+                    row.sizes = span(text::size(*rule.bytes.start()), text::size(*rule.bytes.end()));
+                }
+                rows.push(row);
+            }
+        }
+        // A choice that is not confined is one rule for each rank count.
+        rows.dedup_by(|row, last| {
+            (row.collective, &row.ranks, &row.sizes) == (last.collective, &last.ranks, &last.sizes)
+        });
+        rows
+    }
+
+    pub fn page(&self) -> Page {
+        let (mut page, outcome, rows) = (Page::default(), self.outcome, self.rows());
+        page.faults.lines(self.faults());
+        page.verdict.lines([self.verdict()]);
+        page.next.lines(self.next());
+        if !rows.is_empty() {
+            let mut grid = Grid::default();
+            grid.words("collective", rows.iter().map(|row| row.collective))
+                .numbers("ranks", rows.iter().map(|row| &row.ranks))
+                .words("sizes", rows.iter().map(|row| &row.sizes))
+                .words("setting", rows.iter().map(|row| &row.setting))
+                .words("gain", rows.iter().map(|row| &row.gain));
+            page.table.grid(grid);
+
+            let (all, mut grid) = (|| outcome.measured.iter(), Grid::default());
+            grid.words("collective", all().map(|each| each.speed.collective))
+                .numbers("ranks", all().map(|each| each.speed.ranks))
+                .numbers("size", all().map(|each| text::size(each.speed.bytes)))
+                .times("default", all().map(|each| Some(each.default_us)))
+                .times("tuned", all().map(|each| Some(each.tuned_us)))
+                .numbers("gain", all().map(|each| times(each.speed.gain)))
+                .numbers("interval", all().map(|each| each.interval.map(text::factor).join(" to ")));
+            page.details.heading("Every size that was measured with the new settings");
+            page.details.grid(grid);
+        }
+        let hide = |(name, value): &(String, String)| (name.clone(), secrets::hide_value(name, value, 1));
+        page.details.section(
+            &format!("What {SETTINGS} sets"),
+            folder::exports(&self.variables.iter().map(hide).collect()),
+        );
+        let withheld = outcome.withheld.iter().map(|each| self.offer(each).join(" "));
+        page.details.section("Faster, but harmful", withheld);
+        page.details.section("Not faster after all", text::distinct(&outcome.rejected));
+        page.details.section("Could not run, or gave wrong data", &outcome.excluded);
+        page.details.section("Calls that fail with the defaults", &outcome.default_failures);
+        page
+    }
+
+    /// The comments at the top of `tuning.env`.
+    pub fn comments(&self) -> Vec<String> {
+        let of_rule = |rule: &Rule| {
+            let sizes = span(text::size(*rule.bytes.start()), text::size(*rule.bytes.end()));
+            let place =
+                if rule.is_confined { format!(" of {sizes} on {} ranks", rule.ranks) } else { String::new() };
+            format!("{}{place}: {}", rule.collective, rule.candidate.name)
+        };
+        let title = match self.tuning.is_empty() {
+            true => self.verdict(),
+            false => "Source this before you launch a job. It is from collbench tune.".to_owned(),
+        };
+        text::distinct(
+            [title].into_iter().chain(self.conditions()).chain(self.tuning.rules.iter().map(of_rule)),
+        )
     }
 }

@@ -81,6 +81,12 @@ impl<H: Handle> Binder<'_, H> {
         let in_place = |applies: bool, buffer| if case.in_place() && applies { marker } else { buffer };
         let (from, root_from) = (in_place(true, input), in_place(is_root, input));
         let root_output = if is_root { output } else { std::ptr::null_mut() };
+        // Programs pass these where MPI ignores a count and a type, and a library's rules may go by them.
+        let ignored = (self.count::<C>(0)?, self.table.constant("MPI_DATATYPE_NULL")?);
+        let used = |is_used: bool| if is_used { (count, datatype) } else { ignored };
+        let (own, own_type) =
+            used(!case.in_place() || !is_root && matches!(case.collective, Gather | Scatter));
+        let (all, all_type) = used(is_root);
         Ok(match case.collective {
             AllReduce => {
                 named!(mpi.MPI_Allreduce(from, output, count, datatype, operator, comm))
@@ -97,16 +103,16 @@ impl<H: Handle> Binder<'_, H> {
                 }
                 (in_turn(steps), &["MPI_Bcast"])
             }
-            AllGather => named!(mpi.MPI_Allgather(from, count, datatype, output, count, datatype, comm)),
+            AllGather => named!(mpi.MPI_Allgather(from, own, own_type, output, count, datatype, comm)),
             Gather => {
-                named!(mpi.MPI_Gather(root_from, count, datatype, root_output, count, datatype, root, comm))
+                named!(mpi.MPI_Gather(root_from, own, own_type, root_output, all, all_type, root, comm))
             }
             Scatter => {
                 let (from, to) =
                     (if is_root { input } else { std::ptr::null_mut() }, in_place(is_root, output));
-                named!(mpi.MPI_Scatter(from, count, datatype, to, count, datatype, root, comm))
+                named!(mpi.MPI_Scatter(from, all, all_type, to, own, own_type, root, comm))
             }
-            AllToAll => named!(mpi.MPI_Alltoall(from, count, datatype, output, count, datatype, comm)),
+            AllToAll => named!(mpi.MPI_Alltoall(from, own, own_type, output, count, datatype, comm)),
             AllToAllV => (self.all_to_allv(mpi)?, &["MPI_Alltoallv"]),
             Barrier => named!(basics.MPI_Barrier(comm)),
             PingPong => (self.rounds(mpi, Self::blocking)?, &["MPI_Send", "MPI_Recv"]),

@@ -1,6 +1,6 @@
 //! The MPI that the `mpi` crate was built against, in place of one loaded at run time.
 
-use std::ffi::c_void;
+use std::ffi::{c_long, c_void};
 
 use mpi::ffi;
 
@@ -11,6 +11,10 @@ use crate::sys::vendor::{SharedLibrary, protect_output_and_signals};
 
 unsafe extern "C" {
     safe fn collbench_mpi_in_place() -> *mut c_void;
+    safe fn collbench_mpi_double_int() -> c_long;
+    safe fn collbench_mpi_2int() -> c_long;
+    safe fn collbench_mpi_minloc() -> c_long;
+    safe fn collbench_mpi_maxloc() -> c_long;
 }
 
 const HANDLE_BYTES: usize = size_of::<ffi::MPI_Comm>();
@@ -56,7 +60,8 @@ impl Symbols {
             MPI_Comm_rank MPI_Comm_size MPI_Comm_split MPI_Comm_free MPI_Op_create MPI_Op_free MPI_Barrier
             MPI_Waitall MPI_Allreduce MPI_Reduce MPI_Reduce_scatter_block MPI_Bcast MPI_Allgather MPI_Gather
             MPI_Scatter MPI_Alltoall MPI_Alltoallv MPI_Send MPI_Recv MPI_Sendrecv MPI_Isend MPI_Irecv
-            MPI_Reduce_local MPI_Iprobe
+            MPI_Reduce_local MPI_Iprobe MPI_Type_vector MPI_Type_create_indexed_block MPI_Type_create_resized
+            MPI_Type_commit
         };
         linked.iter().find(|row| row.0 == name).map(|row| row.1).or_else(|| self.program.address(name))
     }
@@ -81,6 +86,11 @@ impl Symbols {
                 "MPI_PROD" => ffi::RSMPI_PROD.0 as isize,
                 "MPI_MIN" => ffi::RSMPI_MIN.0 as isize,
                 "MPI_MAX" => ffi::RSMPI_MAX.0 as isize,
+                "MPI_DATATYPE_NULL" => ffi::RSMPI_DATATYPE_NULL.0 as isize,
+                "MPI_DOUBLE_INT" => collbench_mpi_double_int() as isize,
+                "MPI_2INT" => collbench_mpi_2int() as isize,
+                "MPI_MINLOC" => collbench_mpi_minloc() as isize,
+                "MPI_MAXLOC" => collbench_mpi_maxloc() as isize,
                 "MPI_IN_PLACE" => collbench_mpi_in_place() as isize,
                 "MPI_STATUS_IGNORE" => ffi::RSMPI_STATUS_IGNORE as isize,
                 "MPI_STATUSES_IGNORE" => ffi::RSMPI_STATUSES_IGNORE as isize,

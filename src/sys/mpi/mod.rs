@@ -4,6 +4,7 @@
 mod abi;
 mod bind;
 mod describe;
+mod legal;
 #[cfg(feature = "linked-mpi")]
 mod linked;
 mod operator;
@@ -21,6 +22,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use abi::Symbols;
 pub use bind::needs_large_counts;
 use bind::{Binder, Invoke};
+pub use legal::caller;
 #[cfg(feature = "linked-mpi")]
 use linked::Symbols;
 pub use probe::ExtensionType;

@@ -67,6 +67,16 @@ functions! {
     }
 }
 
+functions! {
+    /// The functions that make derived datatypes.
+    Datatypes<H> {
+        fn MPI_Type_vector(c_int, c_int, c_int, H, *mut H) -> c_int;
+        fn MPI_Type_create_indexed_block(c_int, c_int, *const c_int, H, *mut H) -> c_int;
+        fn MPI_Type_create_resized(H, isize, isize, *mut H) -> c_int;
+        fn MPI_Type_commit(*mut H) -> c_int;
+    }
+}
+
 pub struct Table<H> {
     symbols: Symbols,
     pub basics: Basics<H>,

@@ -35,6 +35,7 @@ constants! {
         COLL_ARGS_FIELD_FLAGS = 1 << 0, COLL_ARGS_FIELD_TAG = 1 << 1, COLL_ARGS_FIELD_ACTIVE_SET = 1 << 4,
         COLL_ARGS_FLAG_IN_PLACE = 1 << 0, COLL_ARGS_FLAG_PERSISTENT = 1 << 1,
         COLL_ARGS_FLAG_COUNT_64BIT = 1 << 2, COLL_ARGS_FLAG_DISPLACEMENTS_64BIT = 1 << 3,
+        GENERIC_DT_OPS_FIELD_FLAGS = 1 << 0, GENERIC_DT_OPS_FLAG_CONTIG = 1 << 0, GENERIC_DT_OPS_FLAG_REDUCE = 1 << 1,
         DT_INT8 = 0, DT_INT32 = 2 << 3, DT_INT64 = 3 << 3, DT_UINT8 = 5 << 3, DT_UINT32 = 7 << 3,
         DT_UINT64 = 8 << 3, DT_FLOAT16 = 10 << 3, DT_FLOAT32 = 11 << 3, DT_FLOAT64 = 12 << 3,
         DT_BFLOAT16 = 13 << 3,
@@ -165,6 +166,38 @@ pub struct CollArgs {
     pub unused: [u64; 2],
 }
 
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ReduceParams {
+    pub mask: u64,
+    pub src1: Pointer,
+    pub src2: Pointer,
+    pub dst: Pointer,
+    pub n_vectors: usize,
+    pub count: usize,
+    pub stride: usize,
+    pub unused: [Pointer; 2],
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub struct Reduce {
+    pub cb: Option<unsafe extern "C" fn(*const ReduceParams) -> Status>,
+    pub cb_ctx: Pointer,
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub struct GenericOps {
+    pub mask: u64,
+    pub flags: u64,
+    pub contig_size: usize,
+    pub unused_packing: [usize; 6],
+    pub reduce: Reduce,
+}
+
+functions!(GenericTypes { fn ucc_dt_create_generic(*const GenericOps, Pointer, *mut u64) -> Status; });
+
 functions! {
     Functions {
         fn ucc_get_version(*mut c_uint, *mut c_uint, *mut c_uint) -> ();
@@ -224,6 +257,8 @@ mod tests {
         layout!(BufferInfoV = "ucc_coll_buffer_info_v_t": buffer, counts, displacements, datatype, mem_type);
         layout!(CollArgs = "ucc_coll_args_t": mask, coll_type, src, dst, op, flags, root, tag,
             active_set.start, active_set.stride, active_set.size);
+        layout!(ReduceParams = "ucc_reduce_cb_params_t": src1, src2, dst, n_vectors, count, stride);
+        layout!(GenericOps = "ucc_generic_dt_ops_t": mask, flags, contig_size, reduce.cb, reduce.cb_ctx);
         conditions.push("offsetof(ucc_coll_req_t, status) == 0".to_owned());
         conditions.push(format!("sizeof(ucc_status_t) == {}", size_of::<Status>()));
         assert_in_c(

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use libloading::os::unix::{RTLD_LOCAL, RTLD_NOW};
 
-use super::ffi::{self, Functions, MemoryQuery, Status};
+use super::ffi::{self, Functions, GenericTypes, MemoryQuery, Status};
 use crate::model::{Error, Result};
 use crate::sys::environment::{own_prefix, variable};
 use crate::sys::vendor::{self, Search, SharedLibrary};
@@ -23,6 +23,7 @@ const SEARCH: Search = Search {
 pub struct Installation {
     pub(super) functions: Functions,
     memory_query: Option<MemoryQuery>,
+    generic_types: Result<GenericTypes>,
     pub version: [c_uint; 3],
     pub file: Option<PathBuf>,
 }
@@ -50,6 +51,7 @@ impl Installation {
         Ok(Self {
             functions,
             memory_query: MemoryQuery::bind(|name| library.address(name)).ok(),
+            generic_types: GenericTypes::bind(|name| library.address(name)),
             version: [major, minor, patch],
             file: vendor::file_of(functions.ucc_status_string as _),
         })
@@ -63,6 +65,10 @@ impl Installation {
     pub fn name(&self) -> String {
         let [major, minor, patch] = self.version;
         format!("UCC {major}.{minor}.{patch}")
+    }
+
+    pub(super) fn generic_types(&self) -> Result<GenericTypes> {
+        self.generic_types.clone()
     }
 
     /// Whether the CUDA memory component was loaded when the library was initialised.

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod ffi;
+mod legal;
 mod library;
 mod oob;
 
@@ -10,6 +11,7 @@ use std::ptr::{null, null_mut};
 use arguments::Binder;
 pub use arguments::divides_on_host;
 use ffi::{CollArgs, ContextParams, LibParams, Pointer, Request, TeamParams};
+pub use legal::has_call;
 pub use library::Installation;
 pub use oob::AllGather;
 use oob::Bootstrap;

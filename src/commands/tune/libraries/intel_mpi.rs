@@ -1,10 +1,11 @@
-//! Intel MPI: the presets of `I_MPI_ADJUST_*`.
+//! Intel MPI: the presets of `I_MPI_ADJUST_*`. Its manual describes ranges of sizes and ranks, but 2021.19 applies
+//! a preset outside them too.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use super::{Candidate, Library, Rule, commutative_only, mpi_name, output, tool, variables};
+use super::{Candidate, Library, mpi_name, output, tool, variables};
 use crate::model::{Collective, Result};
 
 pub struct IntelMpi {
@@ -38,20 +39,8 @@ impl Library for IntelMpi {
         let Some((variable, &highest)) = variable(collective).zip(self.presets.get(&collective)) else {
             return Vec::new();
         };
-        let candidate = |id: String| Candidate {
-            name: format!("preset {id}"),
-            variables: variables([(&variable, &id)]),
-            id,
-        };
+        let candidate =
+            |id: String| Candidate::new(&format!("preset {id}"), &id, variables([(&variable, &id)]));
         (1..=highest).map(|id| candidate(id.to_string())).collect()
-    }
-
-    /// Its manual describes ranges of sizes and ranks, but 2021.19 applies the preset outside them too.
-    fn has_ranges(&self) -> bool {
-        false
-    }
-
-    fn caveats(&self, rules: &[Rule]) -> Vec<&'static str> {
-        Vec::from_iter(commutative_only(rules))
     }
 }

@@ -12,12 +12,18 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::promise::{Promise, Promises};
+use super::ranks::Survey;
 use crate::model::{Collective, Error, Report, Result};
 
+/// An empty value unsets its variable.
 pub type Variables = Vec<(String, String)>;
 
 /// One setting to try.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Candidate {
     /// The name that people know it by.
     pub name: String,
@@ -25,30 +31,27 @@ pub struct Candidate {
     pub id: String,
     /// These force it at every size.
     pub variables: Variables,
+    /// These turn off the components that would take the calls first, and so act on other collectives too.
+    pub switches: Variables,
 }
 
 /// Use a candidate for one collective on this many ranks, at these sizes as collbench counts them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rule {
     pub collective: Collective,
     pub ranks: usize,
     pub bytes: RangeInclusive<u64>,
+    /// If not, it holds at every other size and rank count too.
+    pub is_confined: bool,
     pub candidate: Candidate,
 }
 
-/// What makes a library follow some rules.
+/// What makes a library follow some settings.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Written {
     pub variables: Variables,
-    pub file: Option<RulesFile>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct RulesFile {
-    pub name: &'static str,
-    /// The variable that takes its path.
-    pub variable: &'static str,
-    pub text: String,
+    /// The text of Open MPI's rules file.
+    pub rules_file: Option<String>,
 }
 
 pub trait Library {
@@ -60,42 +63,67 @@ pub trait Library {
         Vec::new()
     }
 
-    /// Whether a rule can be confined to sizes and rank counts. If not, the rules of one collective
-    /// all have the same candidate.
-    fn has_ranges(&self) -> bool;
-
-    /// The rules of a collective and rank count are in ascending order of size. Without ranges, the
-    /// variables that force each candidate are all that there is to write.
-    fn write(&self, rules: &[Rule]) -> Written {
-        let forced = rules.iter().flat_map(|rule| rule.candidate.variables.iter().cloned());
-        Written { variables: indexmap::IndexSet::<_>::from_iter(forced).into_iter().collect(), file: None }
+    /// Whether this collective's rules can be confined to sizes and rank counts. If not, they all have the same
+    /// candidate.
+    fn confines(&self, _: Collective) -> bool {
+        false
     }
 
-    /// What a user of these rules must know.
-    fn caveats(&self, _rules: &[Rule]) -> Vec<&'static str> {
+    /// The promise under which they could be, where they cannot.
+    fn promise_to_confine(&self, _: Collective) -> Option<Promise> {
+        None
+    }
+
+    /// Whether every candidate leaves the library an algorithm that suits any call.
+    fn always_falls_back(&self) -> bool {
+        false
+    }
+
+    /// Sizes outside a confined rule's own at which some calls follow it.
+    fn other_sizes_under(&self, _: &Rule) -> Vec<u64> {
+        Vec::new()
+    }
+
+    /// The rules of a collective and rank count are in ascending order of size.
+    fn write(&self, rules: &[Rule]) -> Written {
+        Written::of(rules.iter().flat_map(|rule| rule.candidate.all_variables()).collect())
+    }
+
+    /// The same algorithms for the safety check, whose buffers are on the host.
+    fn write_for_host_memory(&self, rules: &[Rule]) -> Written {
+        self.write(rules)
+    }
+
+    /// What limits the search for these collectives, for the user to know.
+    fn notes(&self, _: &[Collective]) -> Vec<String> {
         Vec::new()
     }
 }
 
+/// What the first launch found, and what the user asked for.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub report: &'a Report,
+    pub survey: &'a Survey,
+    pub assumed: &'a Promises,
+    /// The collectives that are measured in place.
+    pub in_place: &'a [Collective],
+}
+
 /// Finds the library that ran in a launch. It is `None` for one whose settings collbench does not know.
-pub fn of(report: &Report) -> Result<Option<Box<dyn Library>>> {
-    let Some(backend) = report.backends.first() else { return Ok(None) };
-    let (name, file) = (
-        backend.implementation.as_str(),
-        Path::new(backend.details.get("library").map_or("", String::as_str)),
-    );
-    let mut numbers =
-        name.split(|each: char| !each.is_ascii_digit()).filter_map(|number| number.parse().ok());
-    let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
-    let hosts = std::collections::BTreeSet::from_iter(report.ranks.iter().map(|rank| &rank.host)).len();
-    Ok(Some(match name.split(' ').next().unwrap_or_default() {
-        "Open" => {
-            Box::new(open_mpi::OpenMpi::ask(file, version.0 >= 5 && 1 < hosts && hosts < report.world_size)?)
-        }
-        "Intel(R)" => Box::new(intel_mpi::IntelMpi::ask(file)?),
+pub fn of(site: Site) -> Result<Option<Box<dyn Library>>> {
+    let Some(backend) = site.report.backends.first() else { return Ok(None) };
+    let file = Path::new(backend.details.get("library").map_or("", String::as_str));
+    let mut numbers = backend.library.version.iter().flat_map(|version| version.split('.'));
+    let version = [(); 2].map(|()| numbers.next().and_then(|number| number.parse().ok()).unwrap_or(0));
+    Ok(Some(match backend.library.name.as_str() {
+        "Open MPI" => Box::new(open_mpi::OpenMpi::ask(file, version[0], site)?),
+        "Intel MPI" => Box::new(intel_mpi::IntelMpi::ask(file)?),
         "MPICH" => Box::new(mpich::Mpich::ask(file)?),
-        "UCC" => Box::new(ucc::Ucc::ask(file)?),
-        "NCCL" => Box::new(nccl::Nccl { version }),
+        "UCC" => {
+            Box::new(ucc::Ucc::ask(file, backend.device, site.in_place.contains(&Collective::ReduceScatter))?)
+        }
+        "NCCL" => Box::new(nccl::Nccl { version, in_force: site.survey.nccl_variables.clone() }),
         _ => return Ok(None),
     }))
 }
@@ -113,16 +141,14 @@ fn tool(library: &Path, name: &str) -> Result<PathBuf> {
 }
 
 fn output(command: &mut Command) -> Result<String> {
-    let ran = command
-        .stdin(Stdio::null())
-        .output()
-        .map_err(|error| Error::failure(format!("cannot run {command:?}: {error}")))?;
+    let program = command.get_program().display().to_string();
+    let ran = command.stdin(Stdio::null()).output();
+    let ran = ran.map_err(|error| Error::failure(format!("cannot run {program}: {error}")))?;
     match ran.status.success() {
         true => Ok(String::from_utf8_lossy(&ran.stdout).into_owned()),
-        false => Err(Error::failure(format!(
-            "{command:?} failed: {}",
-            String::from_utf8_lossy(&ran.stderr).trim()
-        ))),
+        false => {
+            Err(Error::failure(format!("{program} failed: {}", String::from_utf8_lossy(&ran.stderr).trim())))
+        }
     }
 }
 
@@ -142,22 +168,39 @@ fn mpi_name(collective: Collective) -> Option<&'static str> {
     })
 }
 
-/// A rule overrides the library's own check that an algorithm suits the operator.
-fn commutative_only(rules: &[Rule]) -> Option<&'static str> {
-    rules.iter().any(|rule| rule.collective.reduces()).then_some(
-        "Do not use these rules in a program that reduces with its own non-commutative operator, from MPI_Op_create: \
-         a forced algorithm can then give wrong results. MPI's built-in operators are safe.",
-    )
-}
-
-fn variables<const N: usize>(pairs: [(&str, &str); N]) -> Variables {
+pub fn variables<const N: usize>(pairs: [(&str, &str); N]) -> Variables {
     pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
 }
 
+impl Candidate {
+    fn new(name: &str, id: &str, variables: Variables) -> Self {
+        Self { name: name.to_owned(), id: id.to_owned(), variables, switches: Vec::new() }
+    }
+
+    pub fn all_variables(&self) -> Variables {
+        [&self.switches[..], &self.variables].concat()
+    }
+
+    /// Whether it acts on collectives other than its own.
+    pub fn is_wide(&self) -> bool {
+        !self.switches.is_empty()
+    }
+}
+
 impl Rule {
-    /// The sizes of one rank's share, by which some libraries choose.
-    fn share_bytes(&self) -> RangeInclusive<u64> {
-        let shares = if self.collective.divides_size() { self.ranks as u64 } else { 1 };
-        self.bytes.start().div_ceil(shares)..=self.bytes.end() / shares
+    pub fn holds_at(&self, collective: Collective, ranks: usize, bytes: u64) -> bool {
+        collective == self.collective
+            && (!self.is_confined || ranks == self.ranks && self.bytes.contains(&bytes))
+    }
+}
+
+impl Written {
+    /// A later value of a variable replaces an earlier one.
+    pub fn of(variables: Variables) -> Self {
+        Self { variables: IndexMap::<_, _>::from_iter(variables).into_iter().collect(), rules_file: None }
+    }
+
+    pub fn on_top_of(self, base: &Variables) -> Self {
+        Self { rules_file: self.rules_file, ..Self::of([&base[..], &self.variables].concat()) }
     }
 }

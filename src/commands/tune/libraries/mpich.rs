@@ -50,19 +50,14 @@ impl Library for Mpich {
             )
         };
         let upper = call.to_ascii_uppercase();
-        let candidate = |name: String| Candidate {
-            variables: variables([
+        let candidate = |name: String| {
+            let forced = variables([
                 (&format!("MPIR_CVAR_{upper}_INTRA_ALGORITHM"), &name),
                 // Otherwise the device layer chooses first.
                 (&format!("MPIR_CVAR_{upper}_DEVICE_COLLECTIVE"), "0"),
-            ]),
-            id: name.clone(),
-            name,
+            ]);
+            Candidate::new(&name, &name, forced)
         };
         before_each.into_iter().filter_map(name_of).filter(|name| name != "auto").map(candidate).collect()
-    }
-
-    fn has_ranges(&self) -> bool {
-        false
     }
 }

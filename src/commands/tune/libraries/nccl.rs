@@ -1,88 +1,81 @@
 //! NCCL: `NCCL_ALGO`, `NCCL_PROTO` and the number of channels, none of which has ranges of sizes.
+//!
+//! From 2.24, a call fails if no listed algorithm suits its type, operator and communicator. Only the ring suits
+//! them all, so every list has it. A site, or a network plugin on its hosts, may set `NCCL_PROTO=Simple` where the
+//! others would corrupt data, and does so only if the variable is unset. So that is the only value ever written.
 
 use super::{Candidate, Library, Rule, Written, variables};
+use crate::io::text;
 use crate::model::{Collective, grouped};
 
-/// From this version each collective has its own list, and a choice that is impossible is an error.
-const PER_COLLECTIVE: (u32, u32) = (2, 24);
-/// LL128 corrupts data where NCCL would not choose it. Naming it forces it, and so does any list that
-/// starts with `^` and leaves it out, so these lists only ever name the other two.
-const PROTOCOLS: [&str; 3] = ["LL", "Simple", "LL,Simple"];
-const CHANNELS: [&str; 4] = ["4", "8", "16", "32"];
+/// From this version each collective has its own list.
+const PER_COLLECTIVE: [u32; 2] = [2, 24];
+const ALGORITHM: &str = "NCCL_ALGO";
+const PROTOCOL: &str = "NCCL_PROTO";
+const CHANNELS: [&str; 2] = ["NCCL_MIN_CTAS", "NCCL_MAX_CTAS"];
+/// The older names of those two.
+const OLDER_CHANNELS: [&str; 2] = ["NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS"];
 
 pub struct Nccl {
-    pub version: (u32, u32),
+    pub version: [u32; 2],
+    /// The variables that any rank has once NCCL is running, from the shell, `nccl.conf` or a plugin.
+    pub in_force: Vec<String>,
 }
 
-/// Every algorithm alone and with each list of protocols, and each list alone.
-fn combinations(prefix: &str, algorithms: &[&str]) -> Vec<Candidate> {
-    let or_none = |names: &[&'_ str]| {
-        Vec::from_iter([None].into_iter().chain(names.iter().map(|name| Some(name.to_string()))))
-    };
-    let mut candidates = Vec::new();
-    for (algorithm, protocol) in or_none(algorithms)
-        .iter()
-        .flat_map(|each| or_none(&PROTOCOLS).into_iter().map(move |protocol| (each.clone(), protocol)))
-    {
-        let set = Vec::from_iter(
-            [("NCCL_ALGO", algorithm), ("NCCL_PROTO", protocol)]
-                .into_iter()
-                .filter_map(|(name, value)| Some((name, value?))),
-        );
-        let name = Vec::from_iter(set.iter().map(|(_, value)| value.as_str())).join(" with ");
-        let variables =
-            set.iter().map(|(name, value)| (name.to_string(), format!("{prefix}{value}"))).collect();
-        candidates.extend((!set.is_empty()).then(|| Candidate { id: name.clone(), name, variables }));
+impl Nccl {
+    fn is_free(&self, names: &[&str]) -> bool {
+        !self.in_force.iter().any(|name| names.contains(&name.as_str()))
     }
-    candidates
+
+    /// The ring alone, and with each of the others.
+    fn lists(&self, prefix: &str, others: &[&str]) -> Vec<Candidate> {
+        let lists = ["Ring".to_owned()].into_iter().chain(others.iter().map(|other| format!("{other},Ring")));
+        let candidate =
+            |list: String| Candidate::new(&list, &list, variables([(ALGORITHM, &format!("{prefix}{list}"))]));
+        lists.filter(|_| self.is_free(&[ALGORITHM])).map(candidate).collect()
+    }
 }
 
 impl Library for Nccl {
     fn candidates(&self, collective: Collective) -> Vec<Candidate> {
-        let (function, algorithms): (_, &[_]) = match collective {
-            _ if self.version < PER_COLLECTIVE => return Vec::new(),
+        match collective {
+            _ if self.version < PER_COLLECTIVE => Vec::new(),
             Collective::AllReduce => {
-                ("AllReduce", &["Ring", "Tree", "NVLS", "NVLSTree", "CollnetDirect", "CollnetChain"])
+                self.lists("AllReduce:", &["Tree", "NVLS", "NVLSTree", "CollnetDirect", "CollnetChain"])
             }
-            Collective::AllGather => ("AllGather", &["Ring", "NVLS", "PAT"]),
-            Collective::ReduceScatter => ("ReduceScatter", &["Ring", "NVLS", "PAT"]),
-            Collective::Broadcast => ("Broadcast", &[]),
-            Collective::Reduce => ("Reduce", &[]),
-            _ => return Vec::new(),
-        };
-        // Only the ring and the tree have a choice of protocols.
-        let has_choice = |candidate: &Candidate| {
-            candidate.variables.len() == 1
-                || ["Ring ", "Tree "].iter().any(|name| candidate.name.starts_with(name))
-        };
-        combinations(&format!("{function}:"), algorithms).into_iter().filter(has_choice).collect()
-    }
-
-    fn shared_candidates(&self) -> Vec<Candidate> {
-        let channels = CHANNELS.map(|count| Candidate {
-            name: format!("{count} channels"),
-            id: count.to_owned(),
-            variables: variables([("NCCL_MIN_CTAS", count), ("NCCL_MAX_CTAS", count)]),
-        });
-        let older = (self.version < PER_COLLECTIVE).then(|| combinations("", &["Ring", "Tree"]));
-        channels.into_iter().chain(older.into_iter().flatten()).collect()
-    }
-
-    fn has_ranges(&self) -> bool {
-        false
-    }
-
-    fn write(&self, rules: &[Rule]) -> Written {
-        let forced = indexmap::IndexSet::<_>::from_iter(
-            rules.iter().flat_map(|rule| rule.candidate.variables.iter().cloned()),
-        );
-        Written {
-            variables: grouped(forced).into_iter().map(|(name, lists)| (name, lists.join(";"))).collect(),
-            file: None,
+            Collective::AllGather => self.lists("AllGather:", &["NVLS", "PAT"]),
+            Collective::ReduceScatter => self.lists("ReduceScatter:", &["NVLS", "PAT"]),
+            _ => Vec::new(),
         }
     }
 
-    fn caveats(&self, _: &[Rule]) -> Vec<&'static str> {
-        vec!["Open MPI's mpirun passes NCCL's variables on only with -x."]
+    fn shared_candidates(&self) -> Vec<Candidate> {
+        let channels = |count| {
+            Candidate::new(&format!("{count} channels"), count, variables(CHANNELS.map(|name| (name, count))))
+        };
+        let counts =
+            ["4", "8", "16", "32"].into_iter().filter(|_| self.is_free(&[CHANNELS, OLDER_CHANNELS].concat()));
+        let simple = Candidate::new("the Simple protocol", "Simple", variables([(PROTOCOL, "Simple")]));
+        let older = self.lists("", &["Tree"]).into_iter().filter(|_| self.version < PER_COLLECTIVE);
+        counts.map(channels).chain(self.is_free(&[PROTOCOL]).then_some(simple)).chain(older).collect()
+    }
+
+    fn always_falls_back(&self) -> bool {
+        true
+    }
+
+    fn write(&self, rules: &[Rule]) -> Written {
+        let forced = text::distinct(rules.iter().flat_map(|rule| rule.candidate.all_variables()));
+        Written::of(grouped(forced).into_iter().map(|(name, lists)| (name, lists.join(";"))).collect())
+    }
+
+    fn notes(&self, _: &[Collective]) -> Vec<String> {
+        let tunable = [[ALGORITHM, PROTOCOL], CHANNELS, OLDER_CHANNELS].concat();
+        let set = Vec::from_iter(tunable.into_iter().filter(|name| !self.is_free(&[name])));
+        let note = format!(
+            "Left alone, because your shell, nccl.conf or a plugin has set it: {}.",
+            text::list(&set)
+        );
+        Vec::from_iter((!set.is_empty()).then_some(note))
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{Candidate, Library, Rule, Written, mpi_name, output, tool, variables};
-use crate::model::{Collective, Result};
+use crate::model::{Collective, DeviceKind, Result};
 
 const VARIABLE: &str = "UCC_TL_UCP_TUNE";
 
@@ -14,6 +14,10 @@ const NEEDS_DPU: &str = "sliding_window";
 pub struct Ucc {
     /// What `ucc_info -A` prints.
     pub algorithms: String,
+    /// UCC's name for the memory that was measured. A rule without one would take GPU buffers from faster layers.
+    pub memory: &'static str,
+    /// Whether reduce_scatter is measured in place.
+    pub is_in_place: bool,
 }
 
 fn name(collective: Collective) -> Option<&'static str> {
@@ -24,8 +28,22 @@ fn name(collective: Collective) -> Option<&'static str> {
 }
 
 impl Ucc {
-    pub fn ask(library: &Path) -> Result<Self> {
-        Ok(Self { algorithms: output(Command::new(tool(library, "ucc_info")?).arg("-A"))? })
+    pub fn ask(library: &Path, device: DeviceKind, is_in_place: bool) -> Result<Self> {
+        let algorithms = output(Command::new(tool(library, "ucc_info")?).arg("-A"))?;
+        Ok(Self { algorithms, memory: if device == DeviceKind::Cpu { "host" } else { "cuda" }, is_in_place })
+    }
+
+    fn write_for(&self, memory: &str, rules: &[Rule]) -> Written {
+        let token = |rule: &Rule| {
+            // UCC sizes a reduce_scatter by its output, which in place is the whole buffer.
+            let is_divided = rule.collective == Collective::ReduceScatter && !self.is_in_place;
+            let shares = if is_divided { rule.ranks as u64 } else { 1 };
+            // It leaves out the end of a range.
+            let (start, end) = (rule.bytes.start().div_ceil(shares), rule.bytes.end() / shares + 1);
+            let (call, ranks, id) = (name(rule.collective)?, rule.ranks, &rule.candidate.id);
+            Some(format!("{call}:{start}-{end}:{memory}:[{ranks}]:inf:@{id}"))
+        };
+        Written::of(variables([(VARIABLE, &Vec::from_iter(rules.iter().filter_map(token)).join("#"))]))
     }
 }
 
@@ -35,37 +53,31 @@ impl Library for Ucc {
         let layer = self.algorithms.split("tl/ucp algorithms:").nth(1).unwrap_or_default().lines();
         let listed = layer.skip_while(|line| !line.trim().eq_ignore_ascii_case(call)).skip(1);
         // The highest score also puts this layer before any other that has the collective.
-        let candidate = |id: &str| Candidate {
-            name: id.to_owned(),
-            id: id.to_owned(),
-            variables: variables([(VARIABLE, &format!("{call}:inf:@{id}"))]),
+        let candidate = |id: &str| {
+            Candidate::new(id, id, variables([(VARIABLE, &format!("{call}:{}:inf:@{id}", self.memory))]))
         };
         let ids = listed.map_while(|line| line.split(" : ").nth(1)).map(str::trim);
         ids.filter(|&id| id != NEEDS_DPU).map(candidate).collect()
     }
 
-    fn has_ranges(&self) -> bool {
+    fn confines(&self, _: Collective) -> bool {
         true
     }
 
-    fn write(&self, rules: &[Rule]) -> Written {
-        let token = |rule: &Rule| {
-            // UCC sizes a reduce_scatter by its output, and leaves out the end of a range.
-            let bytes = if rule.collective == Collective::ReduceScatter {
-                rule.share_bytes()
-            } else {
-                rule.bytes.clone()
-            };
-            let (call, ranks, id) = (name(rule.collective)?, rule.ranks, &rule.candidate.id);
-            Some(format!("{call}:{}-{}:[{ranks}]:inf:@{id}", bytes.start(), bytes.end() + 1))
+    /// A reduce_scatter of the other placement follows the rule at other sizes.
+    fn other_sizes_under(&self, rule: &Rule) -> Vec<u64> {
+        let other = |bytes: &u64| {
+            if self.is_in_place { bytes * rule.ranks as u64 } else { bytes / rule.ranks as u64 }
         };
-        Written {
-            variables: variables([(VARIABLE, &Vec::from_iter(rules.iter().filter_map(token)).join("#"))]),
-            file: None,
-        }
+        let ends = [rule.bytes.start(), rule.bytes.end()].into_iter();
+        ends.filter(|_| rule.collective == Collective::ReduceScatter).map(other).collect()
     }
 
-    fn caveats(&self, _: &[Rule]) -> Vec<&'static str> {
-        vec!["Open MPI's mpirun passes UCC_TL_UCP_TUNE on only with -x."]
+    fn write(&self, rules: &[Rule]) -> Written {
+        self.write_for(self.memory, rules)
+    }
+
+    fn write_for_host_memory(&self, rules: &[Rule]) -> Written {
+        self.write_for("host", rules)
     }
 }

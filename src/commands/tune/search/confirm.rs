@@ -1,18 +1,20 @@
-//! The proof of what is written: fresh launches with it and without, judged as `gate` judges.
+//! The proof of a gain: fresh launches with the settings and without, judged as `gate` judges.
 
-use super::{Group, Tuner};
+use super::{CONTENDERS, Group, Tuner};
 use crate::commands::tune::libraries::{Rule, Variables, Written};
-use crate::commands::tune::render::Gain;
+use crate::commands::tune::outcome::Measured;
 use crate::model::{Error, Result, median};
-use crate::results::analysis::difference::{Difference, launches_needed};
+use crate::results::analysis::difference::{self, Difference};
 use crate::series::balanced;
+/// The chance that settings which change nothing are found faster at any size, in any of their confirmations.
+const FALSE_GAIN_RATE: f64 = 0.05;
 
-/// The chance that a setting which changes nothing is found faster at any size.
-const FALSE_GAIN_RATE: f64 = 0.04;
+/// The launches are made once more if the first lot leaves a gain or a loss in doubt.
+const LOOKS: usize = 2;
 
-/// How the written settings did at one size.
+/// How the settings did at one size.
 pub struct Verdict {
-    pub gain: Gain,
+    pub measured: Measured,
     /// They are surely faster, and by enough.
     pub wins: bool,
     pub loses_surely: bool,
@@ -22,76 +24,79 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn is_under(&self, rule: &Rule) -> bool {
-        (self.gain.collective, self.gain.ranks) == (rule.collective, rule.ranks)
-            && rule.bytes.contains(&self.gain.bytes)
+        let speed = self.measured.speed;
+        rule.holds_at(speed.collective, speed.ranks, speed.bytes)
     }
 }
 
+/// Why there are no verdicts.
+pub enum Unconfirmed {
+    OutOfTime,
+    Failed(String),
+}
+
 impl Tuner<'_> {
-    /// Returns `None`, with the reason in the outcome, if the settings failed or the time ran out.
     pub(super) fn confirm(
         &mut self,
         base: &Variables,
-        written: &Written,
+        tuned: &Written,
         groups: &[Group],
-    ) -> Result<Option<Vec<Verdict>>> {
-        let mut tuned = written.variables.clone();
-        if let Some(file) = &written.file {
-            tuned.push((file.variable.to_owned(), self.launcher.place(file)?.display().to_string()));
-        }
-        let sizes = Vec::from_iter(
-            groups.iter().flat_map(|group| group.sizes.iter().map(move |&bytes| (group, bytes))),
-        );
-        let risk = FALSE_GAIN_RATE / sizes.len() as f64;
+    ) -> Result<Result<Vec<Verdict>, Unconfirmed>> {
+        let points = Vec::from_iter(Group::points(groups));
+        let chances = LOOKS * CONTENDERS * points.iter().filter(|(group, _)| !group.is_guard).count();
+        let (risk, least) = (FALSE_GAIN_RATE / chances as f64, self.least_gain.ln());
         // With the fewest launches that can decide, one stray launch would undo any gain.
-        let rounds = (launches_needed(risk) + 1).next_multiple_of(2);
-        let mut times = [Vec::new(), Vec::new()];
+        let rounds = (difference::launches_needed(risk) + 1).next_multiple_of(2);
+        let (sides, mut times) = ([&Written::of(base.clone()), tuned], [Vec::new(), Vec::new()]);
+        let mut verdicts = Vec::<Verdict>::new();
         self.launcher.begin_evidence();
-        for side in (0..rounds).flat_map(|round| balanced(2, round)) {
-            if self.launcher.time_used() > 1.0 {
-                self.outcome.untried.push(
-                    "what the search found: the time ran out before it was confirmed; raise --time-limit"
-                        .to_owned(),
-                );
-                return Ok(None);
-            }
-            match self.launch_all(["default", "tuned"][side], [base, &tuned][side], groups)? {
-                Ok(launch) => times[side].push(launch),
-                Err(cause) if side == 0 => {
-                    return Err(Error::failure(format!("the default settings failed: {cause}")));
+        for _ in 0..LOOKS {
+            for side in (0..rounds).flat_map(|round| balanced(2, round)) {
+                if self.launcher.time_used() > 1.0 {
+                    return Ok(Err(Unconfirmed::OutOfTime));
                 }
-                Err(cause) => {
-                    self.outcome
-                        .untried
-                        .push(format!("what the search found: a launch with it failed: {cause}"));
-                    return Ok(None);
+                match self.launcher.time(["default", "tuned"][side], sides[side], groups)? {
+                    Ok(launch) => times[side].push(launch),
+                    Err(cause) if side == 0 => {
+                        return Err(Error::failure(format!("the default settings failed: {cause}")));
+                    }
+                    Err(cause) => return Ok(Err(Unconfirmed::Failed(cause))),
                 }
             }
-        }
-        let least = self.least_gain.ln();
-        let verdict = |(index, (group, bytes)): (usize, (&Group, u64))| {
-            let [default, tuned] =
-                times.each_ref().map(|launches| Vec::from_iter(launches.iter().map(|launch| launch[index])));
-            let [default_us, tuned_us] =
-                [&default, &tuned].map(|us| median(us.iter().copied()).unwrap_or(f64::NAN));
-            let shift = Difference::of_rounds(&default, &tuned).shift(risk);
-            let loses_surely = shift.low > 0.0 && shift.estimate > least / 2.0;
-            let interval = [(-shift.high).exp(), (-shift.low).exp()];
-            Verdict {
-                gain: Gain {
-                    collective: group.collective,
-                    ranks: group.ranks,
-                    bytes,
+            let verdict = |(index, &(group, bytes)): (usize, &(&Group, u64))| {
+                let [default, tuned] =
+                    times.each_ref().map(|all| Vec::from_iter(all.iter().map(|launch| launch[index])));
+                // The backend lacks this guard's collective.
+                if default.iter().all(|us| us.is_nan()) {
+                    return None;
+                }
+                let tuned =
+                    Vec::from_iter(tuned.into_iter().map(|us: f64| if us.is_nan() { f64::MAX } else { us }));
+                let shift = Difference::of_rounds(&default, &tuned).shift(risk);
+                let [default_us, tuned_us] = [default, tuned].map(|times| median(times).unwrap_or(f64::NAN));
+                let loses_surely = shift.low > 0.0 && shift.estimate > least / 2.0;
+                let measured = Measured {
+                    speed: group.speed(bytes, default_us / tuned_us),
                     default_us,
                     tuned_us,
-                    interval,
-                    setting: String::new(),
-                },
-                wins: shift.high < 0.0 && -shift.estimate >= least,
-                loses_surely,
-                loses: loses_surely || shift.estimate >= least,
+                    interval: [(-shift.high).exp(), (-shift.low).exp()],
+                    is_guard: group.is_guard,
+                };
+                let wins = !group.is_guard && shift.high < 0.0 && -shift.estimate >= least;
+                Some(Verdict { measured, wins, loses_surely, loses: loses_surely || shift.estimate >= least })
+            };
+            verdicts = points.iter().enumerate().filter_map(verdict).collect();
+            let any = |is: &dyn Fn(&Verdict) -> bool| verdicts.iter().any(is);
+            let may_win = |doubted: &Verdict| {
+                let Measured { speed, is_guard, .. } = doubted.measured;
+                let has_won = any(&|each| each.wins && each.measured.speed.collective == speed.collective);
+                !is_guard && speed.gain >= self.least_gain && !has_won
+            };
+            let may_lose = any(&|each| each.wins) && any(&|each| each.loses);
+            if any(&|each| each.loses_surely) || !may_lose && !any(&may_win) {
+                break;
             }
-        };
-        Ok(Some(sizes.into_iter().enumerate().map(verdict).collect()))
+        }
+        Ok(Ok(verdicts))
     }
 }

@@ -1,271 +1,283 @@
-//! The experiment of `tune`: a search for a library's fastest settings, and the proof of what it writes.
+//! The search for a library's fastest settings, and the proof of what is written.
 //!
-//! The search only proposes. It is quick and is biased towards lucky launches, so a setting is kept
-//! only if it also wins on launches that had no part in choosing it.
+//! A race only proposes. It is quick and is biased towards lucky launches, so a setting is kept only if it
+//! harms no legal call, and also wins on launches that had no part in choosing it.
 
+mod algorithms;
 mod confirm;
-mod guidelines;
+mod group;
 mod race;
-mod ranges;
+mod ranking;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use confirm::{Unconfirmed, Verdict};
+pub use group::Group;
+use ranking::Contender;
 
-use confirm::Verdict;
-use indexmap::IndexMap;
-use ranges::Winners;
-
-use super::libraries::{Candidate, Library, Rule, RulesFile, Variables, Written};
-use super::render::{Gain, Outcome};
+use super::libraries::{Candidate, Library, Rule, Written};
+use super::outcome::{Outcome, Speed, Withheld};
+use super::promise::{Promise, Promises};
+use super::safety::plan::{ANY_SIZES, FEW_SIZES, Scope, Selection};
+use super::safety::{Checker, Harm, Made, Safety};
+use super::tuning::Tuning;
 use crate::io::text;
-use crate::model::{Collective, Result};
+use crate::model::Result;
+use crate::sys::legal::Call;
 
 /// The search stops at this share of the time limit, to leave the rest for the proof.
 const SEARCH_SHARE: f64 = 0.55;
-/// How often rules are removed and the rest confirmed again.
-const CONFIRMATIONS: usize = 3;
+/// How many candidates in turn may be confirmed for one size.
+const CONTENDERS: usize = 3;
+/// A race leaves a guard's larger sizes to the confirmation, since they take long.
+const LARGEST_GUARD_IN_RACE: u64 = 64 << 10;
 
-/// The name of the launches that check the guidelines, which are no evidence for a setting.
-pub const GUIDELINES_NAME: &str = "guidelines";
-
-/// The sizes of one collective on one rank count, which one launch measures.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Group {
-    pub ranks: usize,
-    pub collective: Collective,
-    /// These are in ascending order, and all multiples of `unit`.
-    pub sizes: Vec<u64>,
-    /// A size is a whole number of these bytes: an element, or one for each rank.
-    pub unit: u64,
-}
-
-/// Makes the launches.
+/// Makes the launches. An outer `Err` ends the tuning, and an inner one says why a launch failed.
 pub trait Launcher {
-    /// The typical microseconds at each size, or else why the launch failed. An `Err` ends the tuning.
-    fn launch(
+    /// The typical microseconds at each size of each group. It is NaN for a guard that the backend cannot run.
+    fn time(&mut self, name: &str, written: &Written, groups: &[Group]) -> Result<Result<Vec<f64>, String>>;
+    /// Makes at least the first of the calls, in a job of `world` ranks.
+    fn make(
         &mut self,
         name: &str,
-        variables: &Variables,
-        group: &Group,
-    ) -> Result<Result<Vec<f64>, String>>;
+        written: &Written,
+        world: usize,
+        calls: &Selection,
+    ) -> Result<Result<Made, String>>;
+    /// Whether the library has such a call. One that is neither MPI nor UCC has none.
+    fn has_call(&self, call: &Call) -> bool;
+    /// The smallest job that can be launched with at least this many ranks.
+    fn world_for(&self, ranks: usize) -> Option<usize>;
     /// The share of the time limit that has gone.
     fn time_used(&self) -> f64;
-    /// Puts a rules file where the ranks can read it.
-    fn place(&mut self, file: &RulesFile) -> Result<PathBuf>;
     /// The launches from here on replace the evidence so far.
     fn begin_evidence(&mut self);
 }
 
 pub struct Tuner<'a> {
     launcher: &'a mut dyn Launcher,
+    library: Option<&'a dyn Library>,
+    groups: &'a [Group],
     /// A setting must be this many times as fast to be worth having.
     least_gain: f64,
+    /// What the folder holds already, with the promises of this run.
+    earlier: &'a Tuning,
+    checker: Checker,
     outcome: Outcome,
 }
 
-/// Returns what to set, and the account of it. `own` holds the user's own candidates.
-pub fn tune(
-    launcher: &mut dyn Launcher,
-    library: Option<&dyn Library>,
-    own: Vec<Candidate>,
-    groups: &[Group],
-    least_gain: f64,
-) -> Result<(Written, Outcome)> {
-    let mut tuner = Tuner { launcher, least_gain, outcome: Outcome::default() };
-    let shared = own.into_iter().chain(library.into_iter().flat_map(Library::shared_candidates)).collect();
-    let (base, mut verdicts) = tuner.tune_shared(shared, groups, library.is_some())?;
-    let mut written = Written { variables: base.variables.clone(), file: None };
-    let mut rules = Vec::new();
-    if let Some(library) = library {
-        let mut winners = tuner.search(library, &base.variables, groups)?;
-        let found;
-        (rules, found) = tuner.prove(library, &base.variables, &mut winners)?;
-        let ruled = with_base(&base.variables, library.write(&rules));
-        // On top of a shared setting, the rules have not yet met the true default.
-        let proof = match (rules.is_empty(), base.variables.is_empty()) {
-            (true, _) => None,
-            (false, true) => Some(found),
-            (false, false) => tuner.confirm(&Vec::new(), &ruled, groups)?,
-        };
-        match proof {
-            Some(proof) if base.variables.is_empty() || !proof.iter().any(|each| each.loses) => {
-                (written, verdicts) = (ruled, proof);
-                tuner.outcome.caveats.extend(library.caveats(&rules).into_iter().map(str::to_owned));
-            }
-            _ => tuner.outcome.removed.extend(
-                rules
-                    .drain(..)
-                    .map(|rule| format!("{}: it did not hold up beside {}", describe(&rule), base.name)),
-            ),
-        }
-        if !rules.is_empty() && !library.has_ranges() {
-            tuner.outcome.caveats.push("This library's variables hold at every size and rank count, including those that were not measured.".to_owned());
+impl<'a> Tuner<'a> {
+    pub fn new(
+        launcher: &'a mut dyn Launcher,
+        library: Option<&'a dyn Library>,
+        groups: &'a [Group],
+        least_gain: f64,
+        earlier: &'a Tuning,
+    ) -> Self {
+        Self {
+            launcher,
+            library,
+            groups,
+            least_gain,
+            earlier,
+            checker: Checker::default(),
+            outcome: Outcome::default(),
         }
     }
-    let gain = |verdict: &Verdict| {
-        let rule = rules.iter().find(|rule| verdict.is_under(rule)).map(|rule| rule.candidate.name.as_str());
-        let names = Vec::from_iter(
-            [Some(base.name.as_str()).filter(|name| !name.is_empty()), rule].into_iter().flatten(),
-        );
-        Gain { setting: names.join(", "), ..verdict.gain.clone() }
-    };
-    tuner.outcome.gains = verdicts.iter().map(gain).collect();
-    tuner.check_guidelines(groups)?;
-    Ok((written, tuner.outcome))
-}
 
-/// The variables that a tuning may set.
-pub fn variable_names(library: Option<&dyn Library>, own: &[Candidate], groups: &[Group]) -> Vec<String> {
-    let of_library = library.into_iter().flat_map(|library| {
-        groups
-            .iter()
-            .flat_map(|group| library.candidates(group.collective))
-            .chain(library.shared_candidates())
-    });
-    let set = own.iter().cloned().chain(of_library).flat_map(|candidate| candidate.variables);
-    let file = library.and_then(|library| library.write(&[]).file).map(|file| file.variable.to_owned());
-    text::distinct(set.map(|(name, _)| name).chain(file))
-}
+    /// `own` holds the user's own candidates.
+    pub fn tune(mut self, own: Vec<Candidate>) -> Result<Outcome> {
+        let shared = own.into_iter().chain(self.library.into_iter().flat_map(Library::shared_candidates));
+        let mut verdicts = self.tune_shared(shared.collect())?;
+        if let Some(library) = self.library {
+            verdicts = self.tune_algorithms(library)?.unwrap_or(verdicts);
+        }
+        self.outcome.measured = verdicts.into_iter().map(|verdict| verdict.measured).collect();
+        self.outcome.default_failures = self.checker.default_failures;
+        Ok(self.outcome)
+    }
 
-fn with_base(base: &Variables, written: Written) -> Written {
-    let variables = IndexMap::<_, _>::from_iter(base.iter().cloned().chain(written.variables));
-    Written { variables: variables.into_iter().collect(), ..written }
-}
+    fn assumes(&self, promise: Promise) -> bool {
+        self.earlier.assumed.contains(&promise)
+    }
 
-impl Tuner<'_> {
+    /// The groups, and small and large sizes of those that `is_unconfined` picks.
+    fn guarded(&self, groups: &[Group], is_unconfined: impl Fn(&Group) -> bool, most: u64) -> Vec<Group> {
+        let guarded =
+            groups.iter().filter(|group| is_unconfined(group) && !self.assumes(Promise::TunedSizes));
+        let guards = guarded.map(|group| group.other_sizes(most)).filter(|guard| !guard.sizes.is_empty());
+        groups.iter().cloned().chain(guards).collect()
+    }
+
+    /// The groups, and everything else that a setting for the whole library could slow down.
+    fn guarded_everywhere(&self, groups: &[Group]) -> Vec<Group> {
+        let others =
+            Group::other_collectives(groups).into_iter().filter(|_| !self.assumes(Promise::TunedSizes));
+        self.guarded(groups, |_| true, u64::MAX).into_iter().chain(others).collect()
+    }
+
     /// Chooses and proves one of the candidates that act on everything, or none.
-    fn tune_shared(
-        &mut self,
-        candidates: Vec<Candidate>,
-        groups: &[Group],
-        more_follows: bool,
-    ) -> Result<(Candidate, Vec<Verdict>)> {
-        let until = if more_follows { SEARCH_SHARE / 3.0 } else { SEARCH_SHARE };
-        let standings = self.race(&Vec::new(), candidates, groups, until)?;
-        let Some(best) = self.best_everywhere(&standings) else { return Ok(Default::default()) };
-        let written = Written { variables: best.variables.clone(), file: None };
-        match self.confirm(
+    fn tune_shared(&mut self, candidates: Vec<Candidate>) -> Result<Vec<Verdict>> {
+        let until = if self.library.is_some() { SEARCH_SHARE / 3.0 } else { SEARCH_SHARE };
+        let standings = self.race(
             &Vec::new(),
-            &written,
-            &Vec::from_iter(groups.iter().map(Group::with_sizes_between)),
-        )? {
-            Some(verdicts)
-                if verdicts.iter().any(|each| each.wins) && !verdicts.iter().any(|each| each.loses) =>
-            {
-                self.outcome.caveats.push(format!("{} holds for every collective, size and rank count, including those that were not measured.", best.name));
-                return Ok((best, verdicts));
-            }
-            Some(_) => self.outcome.removed.push(format!("{}: its gain did not hold up", best.name)),
-            None => {}
+            candidates,
+            &self.guarded(self.groups, |_| true, LARGEST_GUARD_IN_RACE),
+            until,
+        )?;
+        let groups =
+            self.guarded_everywhere(&Vec::from_iter(self.groups.iter().map(Group::with_sizes_between)));
+        let (harmless, slower) = split(standings.contenders(self.least_gain));
+        if let Some(contender) = slower {
+            let found = Tuning { shared: vec![contender.candidate.clone()], ..Tuning::default() };
+            self.withhold_slower(&contender, &found, None)?;
         }
-        Ok(Default::default())
-    }
-
-    /// Proposes a candidate, or the default, for each size of each group.
-    fn search(&mut self, library: &dyn Library, base: &Variables, groups: &[Group]) -> Result<Vec<Winners>> {
-        // A library that has no ranges needs one choice for all rank counts.
-        let key = |group: &Group| (group.collective, library.has_ranges().then_some(group.ranks));
-        let races = crate::model::grouped(groups.iter().map(|group| (key(group), group.clone())));
-        let (count, mut all) = (races.len(), Vec::new());
-        for (index, ((collective, _), groups)) in races.into_iter().enumerate() {
-            let used = self.launcher.time_used();
-            let until = used + (SEARCH_SHARE - used) / (count - index) as f64;
-            let candidates = library.candidates(collective);
-            if candidates.is_empty() && library.shared_candidates().is_empty() {
-                self.outcome.untried.push(format!(
-                    "{collective}: collbench knows no choice of algorithms for it in this library"
-                ));
-            }
-            let standings = self.race(base, candidates, &groups, until)?;
-            if library.has_ranges() {
-                let mut winners = Winners::of(&standings, self.least_gain);
-                self.find_crossovers(base, &mut winners, until)?;
-                all.push(winners);
-            } else {
-                let best = self.best_everywhere(&standings);
-                all.extend(groups.into_iter().map(|group| Winners::everywhere(group, best.clone())));
-            }
-        }
-        Ok(all)
-    }
-
-    /// Writes the rules and tries them, until all that are left have held up. Returns those.
-    fn prove(
-        &mut self,
-        library: &dyn Library,
-        base: &Variables,
-        winners: &mut [Winners],
-    ) -> Result<(Vec<Rule>, Vec<Verdict>)> {
-        for attempt in 0.. {
-            let rules = Vec::from_iter(winners.iter().flat_map(Winners::rules));
-            if rules.is_empty() {
-                break;
-            }
-            if attempt == CONFIRMATIONS {
-                self.outcome.untried.extend(
-                    rules.iter().map(|rule| format!("{}: the results kept changing", describe(rule))),
-                );
-                break;
-            }
-            // What the rules need may also slow a collective that has none.
-            let groups = Vec::from_iter(winners.iter().map(Winners::group_to_confirm));
-            let Some(verdicts) = self.confirm(base, &with_base(base, library.write(&rules)), &groups)? else {
-                break;
-            };
-            let removed = self.outcome.removed.len();
-            for rule in &rules {
-                let fails = |why: String| format!("{}: {why}", describe(rule));
-                let is_like = |verdict: &&Verdict| {
-                    verdict.gain.collective == rule.collective
-                        && (verdict.gain.ranks == rule.ranks || !library.has_ranges())
-                };
-                let inside = Vec::from_iter(
-                    verdicts
-                        .iter()
-                        .filter(is_like)
-                        .filter(|each| each.is_under(rule) || !library.has_ranges()),
-                );
-                let own = winners.iter_mut().find(|each| each.is_of(rule)).expect("the rule came from there");
-                let losses =
-                    Vec::from_iter(inside.iter().filter(|each| each.loses).map(|each| each.gain.bytes));
-                // A loss where no rule applies comes from what the rules need, such as a component being off.
-                let side_effect = verdicts
-                    .iter()
-                    .find(|each| each.loses_surely && !rules.iter().any(|rule| each.is_under(rule)));
-                if let Some(Verdict { gain, .. }) = side_effect {
-                    self.outcome.removed.push(fails(format!(
-                        "with it, {} of {} was slower",
-                        gain.collective,
-                        text::size(gain.bytes)
-                    )));
-                    own.remove(rule);
-                } else if !inside.iter().any(|each| each.wins) {
-                    self.outcome
-                        .removed
-                        .push(fails("its gain did not hold up, or the library did not obey it".to_owned()));
-                    own.remove(rule);
-                } else if !losses.is_empty() {
-                    self.outcome.removed.push(fails(format!(
-                        "it was slower at {}",
-                        text::list(losses.iter().map(|&bytes| text::size(bytes)))
-                    )));
-                    if library.has_ranges() { own.leave_out(&losses) } else { own.remove(rule) }
+        let mut confirmations = 0..CONTENDERS;
+        for Contender { candidate, best, .. } in harmless {
+            let found = Tuning { shared: vec![candidate.clone()], ..Tuning::default() };
+            match self.check(&candidate.name, &self.earlier.with(&found), true)? {
+                Safety::Safe if confirmations.next().is_some() => {}
+                Safety::Safe => break,
+                Safety::Harms(harm) => {
+                    self.withhold(&candidate, best, harm);
+                    continue;
                 }
+                Safety::OutOfTime => return Ok(self.out_of_time()),
             }
-            if removed == self.outcome.removed.len() {
-                return Ok((rules, verdicts));
+            let verdicts = match self.confirm(&Vec::new(), &found.written(None), &groups)? {
+                Ok(verdicts) => verdicts,
+                Err(Unconfirmed::OutOfTime) => return Ok(self.out_of_time()),
+                Err(Unconfirmed::Failed(cause)) => {
+                    self.outcome.excluded.push(format!("{}: {cause}", candidate.name));
+                    continue;
+                }
+            };
+            let all = Vec::from_iter(&verdicts);
+            if self.holds_up(&candidate, &all, &all, None) {
+                self.outcome.found = found;
+                return Ok(verdicts);
             }
         }
-        Ok(Default::default())
+        Ok(Vec::new())
+    }
+
+    /// Whether a candidate wins at one of its `own` sizes and loses at none of those that it `affects`. If not,
+    /// the outcome says why. `confining` is the promise under which it could be confined to sizes.
+    fn holds_up(
+        &mut self,
+        candidate: &Candidate,
+        own: &[&Verdict],
+        affects: &[&Verdict],
+        confining: Option<Promise>,
+    ) -> bool {
+        let by_gain = |left: &&&Verdict, right: &&&Verdict| {
+            left.measured.speed.gain.total_cmp(&right.measured.speed.gain)
+        };
+        let Some(best) = own.iter().filter(|each| each.wins).max_by(by_gain) else {
+            let (name, seen) =
+                (&candidate.name, own.iter().filter(|each| !each.measured.is_guard).max_by(by_gain));
+            // So large a gain is no reason to say that the defaults are best.
+            match seen.map(|each| each.measured.speed).filter(|speed| speed.gain >= self.least_gain.powi(3)) {
+                Some(speed) => self.outcome.unsettled.push(format!(
+                    "{name} seemed to make {} {}× faster, but the launches varied too much to prove it; tune on idle hosts.",
+                    speed.case(),
+                    text::factor(speed.gain)
+                )),
+                None => self.outcome.rejected.push(format!("{name} was not reliably faster, or the library did not obey it.")),
+            }
+            return false;
+        };
+        let losses = || affects.iter().filter(|each| each.loses);
+        let worst =
+            losses().filter(|each| !each.measured.is_guard).min_by(by_gain).or(losses().min_by(by_gain));
+        let Some(Verdict { measured, .. }) = worst else { return true };
+        let needs = confining.or(measured.is_guard.then_some(Promise::TunedSizes)).into_iter().collect();
+        self.withhold(candidate, best.measured.speed, Harm { needs, example: measured.speed.as_loss() });
+        false
+    }
+
+    /// Names all that the user would have to promise to get a candidate that the race found slower somewhere.
+    fn withhold_slower(
+        &mut self,
+        contender: &Contender,
+        found: &Tuning,
+        confining: Option<Promise>,
+    ) -> Result<()> {
+        let Contender { candidate, best, loss: Some((loss, is_guard)) } = contender else { return Ok(()) };
+        let mut harm = Harm {
+            needs: Promises::from_iter(confining.or(is_guard.then_some(Promise::TunedSizes))),
+            example: loss.as_loss(),
+        };
+        if !harm.needs.is_empty() {
+            match self.check(&candidate.name, found, !found.shared.is_empty())? {
+                Safety::Harms(other) if other.needs.is_empty() => harm = other,
+                Safety::Harms(other) => harm.needs.extend(other.needs),
+                Safety::Safe | Safety::OutOfTime => {}
+            }
+        }
+        self.withhold(candidate, *best, harm);
+        Ok(())
+    }
+
+    fn withhold(&mut self, candidate: &Candidate, best: Speed, harm: Harm) {
+        self.outcome.withheld.push(Withheld { name: candidate.name.clone(), best, harm });
+    }
+
+    fn out_of_time<T: Default>(&mut self) -> T {
+        let sentence = "The time ran out before the fastest settings had been proved; raise --time-limit.";
+        self.outcome.unsettled.push(sentence.to_owned());
+        T::default()
+    }
+
+    /// Makes the legal calls wherever the settings act, and with `everything` a few of each other collective.
+    fn check(&mut self, name: &str, tuning: &Tuning, everything: bool) -> Result<Safety> {
+        let of_rule = |rule: &Rule| {
+            let (first, last) = (*rule.bytes.start(), *rule.bytes.end());
+            let own = [first, (first as f64 * last as f64).sqrt() as u64, last]
+                .into_iter()
+                .filter(|_| rule.is_confined);
+            let any = ANY_SIZES.into_iter().chain([first, last]).filter(|_| !rule.is_confined);
+            let also = self.library.into_iter().flat_map(|library| library.other_sizes_under(rule));
+            let sizes = text::distinct(own.chain(any).chain(also));
+            Scope { collective: rule.collective, ranks: rule.ranks, on_any_ranks: !rule.is_confined, sizes }
+        };
+        let mut scopes = Vec::from_iter(tuning.rules.iter().map(of_rule));
+        let is_wide = !tuning.shared.is_empty() || tuning.rules.iter().any(|rule| rule.candidate.is_wide());
+        let ranks = self.groups.iter().map(|group| group.ranks).max().unwrap_or_default();
+        for collective in group::COLLECTIVES.into_iter().filter(|_| everything) {
+            let tuned = self.groups.iter().filter(|group| group.collective == collective && is_wide);
+            let ends = tuned.flat_map(|group| [group.sizes[0], group.sizes[group.sizes.len() - 1]]);
+            let sizes = (if is_wide { &ANY_SIZES[..] } else { &FEW_SIZES }).iter().copied().chain(ends);
+            scopes.push(Scope { collective, ranks, on_any_ranks: is_wide, sizes: text::distinct(sizes) });
+        }
+        let written = tuning.written_for_host_memory(self.library);
+        let safety = self.checker.check(self.launcher, name, &written, &scopes, &self.earlier.assumed)?;
+        // Many algorithms go wrong only on a rank count that is no power of two, and some on any but two.
+        let is_unproved = ranks < 3
+            && !self.assumes(Promise::TunedRanks)
+            && self.library.is_some_and(|library| !library.always_falls_back())
+            && tuning.rules.iter().any(|rule| !rule.is_confined && rule.ranks < 3);
+        let example = "it holds for any number of ranks, and two are too few to check that".to_owned();
+        Ok(match safety {
+            Safety::Safe if is_unproved => {
+                Safety::Harms(Harm { needs: [Promise::TunedRanks].into(), example })
+            }
+            Safety::Harms(mut harm) if is_unproved && !harm.needs.is_empty() => {
+                harm.needs.insert(Promise::TunedRanks);
+                Safety::Harms(harm)
+            }
+            other => other,
+        })
     }
 }
 
-fn describe(Rule { collective, ranks, bytes, candidate }: &Rule) -> String {
-    format!(
-        "{} for {collective} on {ranks} ranks, {} to {}",
-        candidate.name,
-        text::size(*bytes.start()),
-        text::size(*bytes.end())
-    )
+/// Those that are slower nowhere, and the one of the others that gains most, if it gains more than they do.
+fn split(contenders: Vec<Contender>) -> (Vec<Contender>, Option<Contender>) {
+    let (harmless, slower): (Vec<_>, Vec<_>) = contenders.into_iter().partition(|each| each.loss.is_none());
+    let is_at_guard = |each: &Contender| each.loss.is_some_and(|(_, is_guard)| is_guard);
+    let best = slower.into_iter().max_by(|left, right| {
+        is_at_guard(left).cmp(&is_at_guard(right)).then(left.best.gain.total_cmp(&right.best.gain))
+    });
+    let best = best.filter(|best| harmless.iter().all(|each| each.best.gain < best.best.gain));
+    (harmless, best)
 }

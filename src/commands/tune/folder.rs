@@ -1,0 +1,97 @@
+//! The folder of `--out`: `tuning.env`, and what an earlier `tune` left there.
+
+use std::path::{Path, PathBuf};
+
+use super::delivery::{self, Delivery};
+use super::libraries::Variables;
+use super::promise::{self, Promises};
+use super::tuning::Tuning;
+use crate::io::{files, secrets, text};
+use crate::model::{Error, Result, stable_hash};
+
+pub const SETTINGS: &str = "tuning.env";
+pub const PAGE: &str = "tuning.html";
+/// The last line of the settings starts with this. It has a checksum of the lines above, and the [`Tuning`].
+const RECORD: &str = "# For the next collbench tune into this folder: ";
+const LARGEST_BYTES: u64 = 1 << 24;
+
+/// What the folder holds before this run.
+pub enum Earlier {
+    Nothing,
+    Settings(Tuning),
+    /// Settings that were edited, that an older version wrote, or that are for another library.
+    Foreign,
+}
+
+impl Earlier {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(SETTINGS);
+        let text = if path.exists() { files::read_text(&path, LARGEST_BYTES)? } else { String::new() };
+        let recorded = || {
+            let (above, record) = text.rsplit_once(RECORD)?;
+            let (checksum, tuning) = serde_json::from_str::<(u64, Tuning)>(record).ok()?;
+            (checksum == stable_hash(above.bytes())).then_some(tuning)
+        };
+        let sets_nothing = text.lines().all(|line| line.trim().is_empty() || line.starts_with('#'));
+        Ok(if sets_nothing { Self::Nothing } else { recorded().map_or(Self::Foreign, Self::Settings) })
+    }
+
+    /// Fails if the earlier settings rest on a promise that is no longer made.
+    pub fn check_promises(&self, folder: &Path, assumed: &Promises) -> Result<()> {
+        match self {
+            Self::Settings(earlier) if !earlier.assumed.is_subset(assumed) => Err(Error::usage(format!(
+                "{} was made with {}; give that again to add to it, or choose another --out",
+                folder.join(SETTINGS).display(),
+                promise::flag(&earlier.assumed)
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Copies the files to a new subfolder, unless they set nothing.
+    pub fn keep_a_copy(&self, folder: &Path) -> Result<Option<PathBuf>> {
+        if matches!(self, Self::Nothing) {
+            return Ok(None);
+        }
+        let copy = (1..).map(|number| folder.join(format!("earlier-{number}"))).find(|path| !path.exists());
+        let copy = copy.expect("the numbers are endless");
+        files::create_folder(&copy)?;
+        for name in
+            [SETTINGS, PAGE].into_iter().chain(delivery::FILES).filter(|name| folder.join(name).exists())
+        {
+            std::fs::copy(folder.join(name), copy.join(name))
+                .map_err(|error| files::cannot_write(&copy, &error))?;
+        }
+        Ok(Some(copy))
+    }
+}
+
+/// The lines that set the variables in a shell.
+pub fn exports(variables: &Variables) -> impl Iterator<Item = String> {
+    variables.iter().map(|(name, value)| match value.is_empty() {
+        true => format!("unset {name}"),
+        false => format!("export {name}={}", text::shell(value)),
+    })
+}
+
+pub fn write_files(folder: &Path, delivery: &Delivery) -> Result<()> {
+    delivery.files.iter().try_for_each(|(name, text)| files::write(&folder.join(name), text.as_bytes()))
+}
+
+/// Writes `tuning.env` after the files that it names, and then removes those that it no longer does.
+pub fn write(folder: &Path, tuning: &Tuning, delivery: &Delivery, comments: &[String]) -> Result<()> {
+    write_files(folder, delivery)?;
+    let (variables, comments) =
+        (delivery.variables(), comments.iter().map(|line| format!("# {}", text::plain(line))));
+    let mut text = String::from_iter(comments.chain(exports(&variables)).map(|line| line + "\n"));
+    if !tuning.is_empty() {
+        text += &format!("{RECORD}{}\n", serde_json::json!((stable_hash(text.bytes()), tuning)));
+    }
+    let has_secret = variables.iter().any(|(name, value)| secrets::hide_value(name, value, 1) != *value);
+    (if has_secret { files::write_private } else { files::write })(&folder.join(SETTINGS), text.as_bytes())?;
+    for name in delivery::FILES.into_iter().filter(|name| delivery.files.iter().all(|(used, _)| used != name))
+    {
+        let _ = std::fs::remove_file(folder.join(name));
+    }
+    Ok(())
+}

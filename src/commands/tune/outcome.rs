@@ -1,0 +1,74 @@
+//! What a search found.
+
+use super::safety::Harm;
+use super::tuning::Tuning;
+use crate::io::text;
+use crate::model::Collective;
+
+/// A setting's speed over the default's, at one size.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Speed {
+    pub collective: Collective,
+    pub ranks: usize,
+    pub bytes: u64,
+    pub gain: f64,
+}
+
+impl Speed {
+    /// As in "all_reduce of 8 B".
+    pub fn case(&self) -> String {
+        match self.collective {
+            Collective::Barrier => self.collective.to_string(),
+            collective => format!("{collective} of {}", text::size(self.bytes)),
+        }
+    }
+
+    pub fn as_loss(&self) -> String {
+        format!("{} is {}× slower", self.case(), text::factor(1.0 / self.gain))
+    }
+}
+
+/// The confirmed times at one size.
+#[derive(Clone, Debug)]
+pub struct Measured {
+    pub speed: Speed,
+    pub default_us: f64,
+    pub tuned_us: f64,
+    /// The bounds of the gain.
+    pub interval: [f64; 2],
+    /// The size was measured only to show that it is no slower.
+    pub is_guard: bool,
+}
+
+/// A candidate that is faster, and that is not written because of what else it does.
+#[derive(Debug)]
+pub struct Withheld {
+    pub name: String,
+    pub best: Speed,
+    pub harm: Harm,
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// The settings that this search proved.
+    pub found: Tuning,
+    pub measured: Vec<Measured>,
+    /// The number of candidates that ran.
+    pub tried: usize,
+    pub withheld: Vec<Withheld>,
+    /// Candidates whose launches crashed, hung or returned wrong data.
+    pub excluded: Vec<String>,
+    /// Candidates that looked faster and were not.
+    pub rejected: Vec<String>,
+    /// What was not measured to the end.
+    pub unsettled: Vec<String>,
+    /// Legal calls that fail with the library's defaults.
+    pub default_failures: Vec<String>,
+}
+
+impl Outcome {
+    /// Keeping the defaults for want of an answer is not one.
+    pub fn has_answer(&self) -> bool {
+        !self.found.is_empty() || self.tried > 0 && self.unsettled.is_empty()
+    }
+}

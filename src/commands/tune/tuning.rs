@@ -1,0 +1,65 @@
+//! A set of settings, and how a later one is added to it.
+
+use serde::{Deserialize, Serialize};
+
+use super::libraries::{Candidate, Library, Rule, Written};
+use super::promise::Promises;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tuning {
+    /// The name and version of the library that it was proved on.
+    pub library: String,
+    pub assumed: Promises,
+    /// These act on everything, and a later one overrides an earlier one.
+    pub shared: Vec<Candidate>,
+    pub rules: Vec<Rule>,
+}
+
+impl Tuning {
+    pub fn is_empty(&self) -> bool {
+        self.shared.is_empty() && self.rules.is_empty()
+    }
+
+    /// Keeps all of these settings that the later ones leave alone.
+    pub fn with(&self, later: &Self) -> Self {
+        let is_set_later = |(name, _): &(String, String)| {
+            later.shared.iter().flat_map(|each| &each.variables).any(|(other, _)| name == other)
+        };
+        let shared = self.shared.iter().filter(|each| !each.variables.iter().all(is_set_later));
+        let cut =
+            |rules: Vec<Rule>, new: &Rule| rules.into_iter().flat_map(|rule| rule.outside(new)).collect();
+        let mut rules = [later.rules.iter().fold(self.rules.clone(), cut), later.rules.clone()].concat();
+        rules.sort_by_key(|rule| (rule.collective, rule.ranks, *rule.bytes.start()));
+        Self { shared: shared.chain(&later.shared).cloned().collect(), rules, ..self.clone() }
+    }
+
+    pub fn written(&self, library: Option<&dyn Library>) -> Written {
+        self.write(library.map(|library| |rules: &[Rule]| library.write(rules)))
+    }
+
+    pub fn written_for_host_memory(&self, library: Option<&dyn Library>) -> Written {
+        self.write(library.map(|library| |rules: &[Rule]| library.write_for_host_memory(rules)))
+    }
+
+    fn write(&self, write: Option<impl Fn(&[Rule]) -> Written>) -> Written {
+        let ruled = write.filter(|_| !self.rules.is_empty()).map(|write| write(&self.rules));
+        ruled.unwrap_or_default().on_top_of(&self.shared.iter().flat_map(Candidate::all_variables).collect())
+    }
+}
+
+impl Rule {
+    /// What is left of this rule where a later one does not hold.
+    fn outside(self, later: &Self) -> Vec<Self> {
+        let are_confined = self.is_confined && later.is_confined;
+        if self.collective != later.collective || are_confined && self.ranks != later.ranks {
+            return vec![self];
+        }
+        let (first, last) = (*self.bytes.start(), *self.bytes.end());
+        let below = later.bytes.start().checked_sub(1).map(|end| first..=last.min(end));
+        let parts = below.into_iter().chain([first.max(later.bytes.end() + 1)..=last]);
+        parts
+            .filter(|bytes| are_confined && !bytes.is_empty())
+            .map(|bytes| Self { bytes, ..self.clone() })
+            .collect()
+    }
+}
