@@ -276,7 +276,10 @@ fn a_hundred_logs_fit_a_screen_with_their_faults_at_the_top() {
 fn logs_that_are_given_singly_show_the_slowest_and_claim_no_winner() {
     let paths = Vec::from_iter((0..50).map(|index| format!("logs/ring/{index}.log"))).join(" ");
     let text = hundred_logs(|_| false).stdout_within(120, &format!("compare {paths}"));
-    assert_opens(&text, "Undecided: ");
+    assert_opens(
+        &text,
+        "SLOW: 3 of 50 columns took 1.5× to 2.5× as long as the fastest: 40.log, 20.log, 0.log.\nUndecided: ",
+    );
     assert_shows(&text, &["\n50 40.log 2.5×"]);
     assert!(text.lines().count() <= 40, "{text}");
 }

@@ -28,7 +28,10 @@ impl Answer {
             (_, [_]) => answer.describe_only_column(comparison),
             ([], _) if scalings.is_empty() => answer.explain_no_contest(comparison),
             ([], _) => {}
-            ([leader, rivals @ ..], _) => answer.rank(comparison, leader, rivals),
+            ([leader, rivals @ ..], _) => {
+                answer.verdict.extend(stragglers(comparison, standings));
+                answer.rank(comparison, leader, rivals)
+            }
         }
         answer.verdict.extend(scaling::sentences(comparison, scalings).into_iter().take(MOST_LINES));
         answer.next.extend(scaling::advice(comparison, scalings));
@@ -99,7 +102,9 @@ impl Answer {
         let best = name(first);
         let mut headline = match (&beaten[..], &tied[..], &open[..]) {
             _ if !is_sound(&first) => {
-                return self.verdict.push("Every column had wrong data, so none is a choice.".to_owned());
+                return self.verdict.push(
+                    "Every column comes from launches with wrong data, so none is a choice.".to_owned(),
+                );
             }
             ([], [], []) => {
                 return self
@@ -182,10 +187,26 @@ impl Answer {
             let is_ours = comparison.columns[first].launches[0].1.source.is_none();
             self.next.push(match is_ours {
                 true => "To settle it, measure with --repeat auto.".to_owned(),
-                false => "To settle it, put the logs of several launches of each into a folder, and compare the folders.".to_owned(),
+                false => "To settle it, give each a folder with the logs of more launches.".to_owned(),
             });
         }
     }
+}
+
+/// Among many columns that are mostly alike, such as logs of pairs of hosts, the slow few are the news.
+fn stragglers(comparison: &Comparison, standings: &[Standing]) -> Option<String> {
+    const MANY: usize = 9;
+    const FAR_BEHIND: f64 = 1.5;
+    let mut slow = Vec::from_iter(standings.iter().filter(|each| each.typical_loss >= FAR_BEHIND));
+    slow.sort_by(|a, b| b.typical_loss.total_cmp(&a.typical_loss));
+    let worst = slow.first().filter(|_| standings.len() >= MANY && 3 * slow.len() <= standings.len())?;
+    Some(format!(
+        "SLOW: {} of {} columns took {FAR_BEHIND}× to {}× as long as the fastest: {}.",
+        slow.len(),
+        standings.len(),
+        text::factor(worst.typical_loss),
+        few(slow.iter().map(|each| comparison.columns[each.column].name.clone())),
+    ))
 }
 
 /// `rivals` have their time over the leader's.

@@ -27,6 +27,15 @@ fn times(factor: f64) -> String {
     text::factor(factor) + "×"
 }
 
+/// A long path is cut at its start, so that the ranking stays one table.
+fn end_of(name: &str) -> String {
+    const LONGEST: usize = 60;
+    match name.char_indices().rev().nth(LONGEST - 1) {
+        Some((start @ 1.., _)) => format!("…{}", &name[start..]),
+        _ => name.to_owned(),
+    }
+}
+
 fn percent(percent: Option<f64>) -> String {
     text::optional(percent.map(|percent| text::figure(percent) + "%"))
 }
@@ -83,7 +92,7 @@ impl Tables<'_> {
         };
         let mut grid = Grid::default();
         grid.numbers("#", standings.iter().map(|(place, _)| place + 1)).role(Role::Key);
-        grid.words("name", each().map(|standing| self.name(standing.column))).role(Role::Key);
+        grid.words("name", each().map(|standing| end_of(self.name(standing.column)))).role(Role::Key);
         if each().any(|standing| library(standing) != library(standings[0].1)) {
             grid.words("library", each().map(library)).role(Role::Extra(1));
         }
@@ -105,7 +114,10 @@ impl Tables<'_> {
             each().map(|standing| text::optional_figure(largest(standing, |cell| cell.largest_error()))),
         );
         let has_wrong_data = |standing: &Standing| columns[standing.column].has_wrong_data();
-        grid.words("fault", each().map(|standing| if has_wrong_data(standing) { "WRONG DATA" } else { "" }));
+        grid.words(
+            "its launches had",
+            each().map(|standing| if has_wrong_data(standing) { "WRONG DATA" } else { "" }),
+        );
         grid.drop_empty_columns();
         grid
     }
