@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from . import require
@@ -107,8 +108,7 @@ class Gates:
                 yield kind, ["--baseline-cmd", old, "--candidate-cmd", new]
 
     def batches(self, rounds: list[Round]) -> Iterator[tuple[str, Command]]:
-        batches = chunks(rounds, BATCH_LAUNCHES)
-        for earlier, later in zip(batches, batches[1:], strict=False):
+        for earlier, later in pairwise(chunks(rounds, BATCH_LAUNCHES)):
             old = self.save("old", [each["baseline"] for each in earlier])
             for kind in CANDIDATES:
                 new = self.save("new", [each[kind] for each in later])
@@ -123,7 +123,9 @@ class Gates:
             return [each[kind] | {"started_at": started_at(night)} for each in nights[night]]
 
         for tonight in range(NIGHTS, len(nights)):
-            old = self.save("old", [each for at in range(tonight - NIGHTS, tonight) for each in dated(at, "baseline")])
+            old = self.save(
+                "old", [each for at in range(tonight - NIGHTS, tonight) for each in dated(at, "baseline")]
+            )
             for kind in CANDIDATES:
                 yield kind, ["--history", old, "--candidate", self.save("new", dated(tonight, kind))]
 
@@ -138,7 +140,9 @@ def describe(binary: str, title: str, gates: Iterator[tuple[str, Command]], most
         outcomes[kind][json.loads(printed)["outcome"]] += 1
     print(f"\n{title}")
     for kind, counts in outcomes.items():
-        shares = f"{counts['failed']} failed, {counts['no_verdict']} had no verdict, {counts['passed']} passed"
+        shares = (
+            f"{counts['failed']} failed, {counts['no_verdict']} had no verdict, {counts['passed']} passed"
+        )
         print(f"  {kind:9}  of {counts.total()} gates, {shares}", flush=True)
 
 
@@ -159,23 +163,30 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=140, help="of launches (default 140)")
     parser.add_argument("--flags", default=CASES, help=f"of each launch (default {CASES})")
     parser.add_argument("--launch-with", type=executable, help="another build, which only makes the launches")
-    parser.add_argument("--rounds", type=Path, help="a file that keeps the launches, and adds to earlier ones")
+    parser.add_argument(
+        "--rounds", type=Path, help="a file that keeps the launches, and adds to earlier ones"
+    )
     parser.add_argument("--gates", type=int, default=200, help="the most of each mode and kind (default 200)")
     parser.add_argument("--seeded", action="store_true", help="use seeded figures in place of launches")
+    parser.add_argument("--only", default="", help="the modes whose title has this word, such as history")
     arguments = parser.parse_args()
 
     rounds: list[Round] = []
     if arguments.seeded:
-        print(f"Seeded launches of three cases differ by {LAUNCH_SPREAD:.0%}, and {UNLUCKY:.0%} take up to 3x as long.")
+        print(f"Launches of three cases differ by {LAUNCH_SPREAD:.0%}; {UNLUCKY:.0%} take up to 3x as long.")
         print(f"Each batch, each night and each ten pairs share a level that differs by {LEVEL_SPREAD:.0%}.")
     else:
         if arguments.rounds and arguments.rounds.exists():
             rounds = read(arguments.rounds)["rounds"]
         if arguments.seconds > 0:
-            rounds += real_rounds(arguments.launch_with or arguments.binary, arguments.flags, arguments.seconds)
+            rounds += real_rounds(
+                arguments.launch_with or arguments.binary, arguments.flags, arguments.seconds
+            )
             if arguments.rounds:
                 arguments.rounds.write_text(json.dumps({"rounds": rounds}))
-        require(len(rounds) > NIGHT_LAUNCHES * (NIGHTS + 1), f"{len(rounds)} rounds are too few; raise --seconds")
+        require(
+            len(rounds) > NIGHT_LAUNCHES * (NIGHTS + 1), f"{len(rounds)} rounds are too few; raise --seconds"
+        )
         describe_real(rounds, arguments.flags)
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -190,5 +201,6 @@ def main() -> None:
             # Nights that are a second apart share the host's mood, as real nights do not.
             modes.append((f"{history}, in random order", gates.shuffled_history, 0, 0))
         for title, mode, per_gate, per_level in modes:
-            own = rounds or seeded_rounds(per_gate * (arguments.gates + NIGHTS), per_level)
-            describe(arguments.binary, title, mode(own), arguments.gates)
+            if arguments.only.lower() in title.lower():
+                own = rounds or seeded_rounds(per_gate * (arguments.gates + NIGHTS), per_level)
+                describe(arguments.binary, title, mode(own), arguments.gates)
