@@ -349,7 +349,7 @@ fn an_outlier_and_a_disturbed_launch_are_named() {
         _ => {}
     });
     let table = sides.gate("--details").expect_code(0).stdout;
-    assert!(table.contains("new/2.json is an outlier in 1 case: 7985 us against a typical 100"), "{table}");
+    assert!(table.contains("new/2.json is an outlier in 1 case: 7.99 ms against a typical 100"), "{table}");
     assert!(
         table.contains("new/5.json is disturbed in 1 case: latency drifted; disturbed: throttled on a"),
         "{table}"

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use super::cases::figure;
 use super::html::chart::{Axis, Chart, extent};
 use crate::io::text;
 use crate::io::time::{self, Time};
 use crate::results::analysis::history::{History, LeftOut};
+use crate::results::analysis::rules::Rules;
 
 const CHART_SIZE: (f64, f64) = (380.0, 210.0);
 const TIME_TICKS: i32 = 3;
@@ -87,10 +89,11 @@ pub fn point((time, value): (Time, f64)) -> (f64, f64) {
 pub fn chart(
     history: &History,
     title: String,
-    unit: &str,
+    rules: &Rules,
     nights: &[(Time, f64)],
     extra: &[(Time, f64)],
 ) -> Option<Chart> {
+    let unit = if rules.metric.is_bandwidth() { "GB/s" } else { "µs" };
     let all = || nights.iter().chain(extra);
     let (low, high) = extent(all().map(|&(_, value)| value))?;
     let room = (LEAST_RANGE * low / high).max(1.0).sqrt();
@@ -112,7 +115,7 @@ pub fn chart(
         Chart::new(text::plain(&title), CHART_SIZE, x, Axis::logarithmic(unit, (low / room, high * room)));
     chart.line(NIGHTS_COLOUR, nights.iter().copied().map(point));
     for &(time, value) in nights.iter().filter(|_| nights.len() <= MOST_DOTS) {
-        let tip = format!("{}: {} {unit}", when(history, time), text::figure(value));
+        let tip = format!("{}: {}", when(history, time), figure(rules, value));
         chart.dot(NIGHTS_COLOUR, point((time, value)), &tip);
     }
     Some(chart)

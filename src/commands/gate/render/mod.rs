@@ -28,7 +28,7 @@ pub fn verdicts(gate: &Gate, style: Style) -> String {
     match style.format {
         Format::Html if gate.history.is_some() => {
             let mut page = page(gate, cases);
-            nightly::add_charts(&mut page.table, gate, cases);
+            nightly::add_charts(&mut page, gate, cases);
             html::render(TITLE, &page, &Comparison::new(&[], &[]))
         }
         Format::Html => charted(gate, cases),

@@ -1,12 +1,12 @@
 //! What a gate adds when its baseline is a history.
 
-use super::{word, worst_first};
+use super::{MOST_ROWS, word, worst_first};
 use crate::commands::gate::judge::{Expected, Gate, Judged, Verdict};
 use crate::io::text;
 use crate::model::grouped;
 use crate::results::analysis::history::History;
-use crate::results::render::cases::{Cases, figure, unit};
-use crate::results::render::document::Document;
+use crate::results::render::cases::{Cases, figure};
+use crate::results::render::document::Page;
 use crate::results::render::history::{self, LEVEL_COLOUR, WORSE_COLOUR, point, when};
 
 pub fn detectable(judged: &Judged) -> String {
@@ -37,7 +37,7 @@ pub fn notes(gate: &Gate, history: &History, cases: &Cases) -> Vec<String> {
 }
 
 /// Each case's recent nights, the range that was expected of tonight, and tonight. Failures come first.
-pub fn add_charts(document: &mut Document, gate: &Gate, cases: &Cases) {
+pub fn add_charts(page: &mut Page, gate: &Gate, cases: &Cases) {
     let Some(history) = &gate.history else { return };
     let chart = |index: usize| {
         let judged = &gate.cases[index];
@@ -47,7 +47,7 @@ pub fn add_charts(document: &mut Document, gate: &Gate, cases: &Cases) {
         let tonight = (started, judged.sides.candidate.readings.typical()?);
         let extra: Vec<_> = range.iter().flatten().map(|&value| (started, value)).chain([tonight]).collect();
         let title = format!("{}: {}", cases.name(index), word(judged));
-        let mut chart = history::chart(history, title, unit(gate.rules), nights, &extra)?;
+        let mut chart = history::chart(history, title, gate.rules, nights, &extra)?;
         let level = [first.max(*since), started].map(|time| point((time, *level)));
         if let Some(range) = range {
             chart.band(LEVEL_COLOUR, &level.map(|(x, _)| (x, *range)));
@@ -61,6 +61,8 @@ pub fn add_charts(document: &mut Document, gate: &Gate, cases: &Cases) {
     };
     let charts = Vec::from_iter(worst_first(gate, |_| true).into_iter().filter_map(chart));
     let legend = "The band is where an unchanged program should land, and the ring is tonight.";
-    document.section("The recent nights", charts.first().map(|_| legend));
-    charts.into_iter().for_each(|chart| document.chart(chart));
+    page.table.section("The recent nights", charts.first().map(|_| legend));
+    for (place, chart) in charts.into_iter().enumerate() {
+        if place < MOST_ROWS { &mut page.table } else { &mut page.details }.chart(chart);
+    }
 }

@@ -7,9 +7,10 @@ use crate::commands::gate::judge::{Gate, Judged, Measured, Sides, Unjudged, Verd
 use crate::io::text;
 use crate::model::{Pages, grouped};
 use crate::results::analysis::compare::Run;
+use crate::results::analysis::rules::Rules;
 use crate::results::analysis::series::{Entry, Launch};
 use crate::results::analysis::setup::Aspect;
-use crate::results::render::cases::{Cases, stated, unit};
+use crate::results::render::cases::{Cases, figure, stated};
 use crate::results::render::{report, settings};
 
 /// Beyond this many doubtful launches of one kind, the rest are only counted.
@@ -121,7 +122,7 @@ pub fn notes(gate: &Gate, cases: &Cases) -> Vec<String> {
                 "disturbed",
                 disturbed.map(|entry| (entry, entry.result.warnings.join("; "))),
             ));
-            notes.extend(outliers(name, &measured, cases, unit(gate.rules)));
+            notes.extend(outliers(name, &measured, cases, gate.rules));
         }
         let skipped = launches.iter().flat_map(|each| report::skipped(&each.report.skipped)).unique();
         notes.extend(skipped.map(|cases| format!("the {name} skipped {cases}")));
@@ -147,13 +148,16 @@ pub fn unjudged(gate: &Gate, keep: impl Fn(Unjudged) -> bool) -> Vec<String> {
     grouped(kept.map(|(reason, sides)| (*reason, sides))).into_iter().map(note).collect()
 }
 
-fn outliers(side: &str, measured: &[&Measured], cases: &Cases, unit: &str) -> Vec<String> {
+fn outliers(side: &str, measured: &[&Measured], cases: &Cases, rules: &Rules) -> Vec<String> {
     let of_case = measured.iter().enumerate().flat_map(|(index, Measured { entries, readings })| {
         readings.outliers().map(move |reading| {
-            let (value, typical) = (text::figure(reading.value), text::optional_figure(readings.typical()));
+            let (value, typical) = (
+                figure(rules, reading.value),
+                text::optional(readings.typical().map(|typical| figure(rules, typical))),
+            );
             (
                 &entries[reading.launch],
-                format!("{value} {unit} against a typical {typical} in [{}]", cases.name(index)),
+                format!("{value} against a typical {typical} in [{}]", cases.name(index)),
             )
         })
     });

@@ -13,7 +13,7 @@ use crate::io::time::Time;
 use crate::model::grouped;
 use crate::results::analysis::compare::Comparison;
 use crate::results::analysis::history::{CaseTrend, LASTING_NIGHTS, LeftOut, Night, Trend};
-use crate::results::render::cases::{self, Cases, figure, signed_percent, unit};
+use crate::results::render::cases::{self, Cases, figure, signed_percent};
 use crate::results::render::document::{Document, Page};
 use crate::results::render::grid::{Grid, Role};
 use crate::results::render::history::{self, BETTER_COLOUR, LEVEL_COLOUR, WORSE_COLOUR, point, when};
@@ -249,7 +249,7 @@ impl<'a> View<'a> {
             |change: &&Change| format!("{} from {}", change.percent(), when(history, change.started));
         let latest = changes.last().map(|change| format!(": {}", summary(change))).unwrap_or_default();
         let mut chart =
-            history::chart(history, self.cases.name(index) + &latest, unit(self.trend.rules), &nights, &[])?;
+            history::chart(history, self.cases.name(index) + &latest, self.trend.rules, &nights, &[])?;
         let first = (nights[0].0, self.levels(case).next()?);
         let steps = changes.iter().flat_map(|change| change.levels.map(|level| (change.started, level)));
         let last = (nights.last()?.0, self.levels(case).last()?);
