@@ -46,7 +46,7 @@ pub enum Order {
 /// One side's figures over those of a base.
 pub struct Difference {
     pub order: Order,
-    /// The first of these that is large enough for a risk is the one that is tested at it.
+    /// The ways to set the launches against each other, with the best first.
     samples: Vec<Sample>,
     /// It needs two launches on each side.
     estimate: Option<Estimate>,
@@ -150,9 +150,26 @@ impl Difference {
         Self { order, samples: samples.into_iter().flatten().collect(), estimate }
     }
 
+    /// The lowest one-sided p-value and its sample. A later sample counts only with a p-value that
+    /// those before it are too small to give.
+    fn strongest(&self) -> (f64, &Sample) {
+        let (mut strongest, mut reach) = ((1.0, &self.samples[0]), 1.0);
+        for sample in &self.samples {
+            let (own, _) = sample.p_value(RESOLUTION);
+            if own < reach {
+                strongest = (own, sample);
+            }
+            reach = sample.design().least_p_value().min(reach);
+        }
+        strongest
+    }
+
+    /// The first that is large enough for the risk, unless it misses what would be shown at a lower one.
     fn sample(&self, risk: f64) -> &Sample {
         let can_decide = |sample: &&Sample| sample.design().least_p_value() <= risk;
-        self.samples.iter().find(can_decide).unwrap_or(&self.samples[0])
+        let first = self.samples.iter().find(can_decide).unwrap_or(&self.samples[0]);
+        let (p_value, strongest) = self.strongest();
+        if p_value <= risk && first.p_value(RESOLUTION).0 > risk { strongest } else { first }
     }
 
     /// Whether the test at this risk is one of pairs.
@@ -174,21 +191,12 @@ impl Difference {
 
     /// Its p-value is twice the least risk at which [`Self::shift`] rules out that the sides are equal.
     pub fn evidence(&self) -> Evidence {
-        let (mut p_value, mut reach, mut is_unanimous) = (1.0, 1.0, None);
-        for sample in &self.samples {
-            let (own, is_extreme) = sample.p_value(RESOLUTION);
-            if own < reach {
-                p_value = own;
-            }
-            reach = sample.design().least_p_value().min(reach);
-            is_unanimous.get_or_insert(is_extreme);
-        }
         let unpaired = self.samples.iter().find(|sample| matches!(sample, Sample::Unpaired { .. }));
         let (least, most) = unpaired.map_or((0.0, 0.0), Sample::span);
         Evidence {
-            p_value: (2.0 * p_value).min(1.0),
+            p_value: (2.0 * self.strongest().0).min(1.0),
             estimate: self.estimate,
-            is_unanimous: is_unanimous == Some(true),
+            is_unanimous: self.samples[0].p_value(RESOLUTION).1,
             is_plain: least.max(-most) > PLAIN_GAP.ln(),
         }
     }
