@@ -94,6 +94,7 @@ pub fn hide_in(report: &mut Report) {
     }
     let details = report.backends.iter_mut().flat_map(|backend| backend.details.values_mut());
     let cause = report.fault.iter_mut().map(|fault| &mut fault.cause);
+    let evidence = report.wrong_data.iter_mut().map(|wrong| &mut wrong.evidence);
     let reasons = report.skipped.iter_mut().map(|skipped| &mut skipped.reason);
     let messages = report.findings.iter_mut().map(|finding| &mut finding.message);
     let config = report.config.values_mut().filter_map(|value| match value {
@@ -101,7 +102,8 @@ pub fn hide_in(report: &mut Report) {
         _ => None,
     });
     let texts = report.label.iter_mut().chain(&mut report.warnings).chain(details).chain(cause);
-    texts.chain(messages).chain(reasons).chain(config).for_each(|text| *text = hide(text));
+    let texts = texts.chain(messages).chain(evidence).chain(reasons).chain(config);
+    texts.for_each(|text| *text = hide(text));
 }
 
 fn is_hidden(value: &str) -> bool {

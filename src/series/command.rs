@@ -1,14 +1,15 @@
 //! `--via`, `--vary` and `--repeat` of `run` and `replay`: several launches, and then their comparison.
 
+use super::rounds::Rounds;
 use super::vary::{self, Flags};
-use super::{Launch, Launched, Plan, Series, Variant, balanced};
+use super::{Series, Variant};
 use crate::backend::BackendKind;
-use crate::experiment::spec::{JobSettings, MethodSettings};
+use crate::experiment::spec::{Iters, JobSettings, MethodSettings};
 use crate::io::{console, files, previous};
 use crate::job::launcher::{self, LaunchFlags, Role};
 use crate::job::relay::Work;
 use crate::job::{Job, Outputs};
-use crate::model::{Error, Report, Result, exit};
+use crate::model::{Error, Report, Result};
 use crate::results::analysis::compare::{Comparison, Input};
 use crate::results::render::{self, Format};
 
@@ -47,17 +48,26 @@ pub fn execute<F: Flags>(
         let work = work(flags).map_err(|error| error.context(&variant))?;
         launches.push((variant, work));
     }
-    let is_follower = method.via.is_none()
-        && matches!(launcher::role(&job.launch, 1, 1), Ok(Role::Join(own)) if own.ranks.start > 0);
-    let outputs = Outputs { several_launches: launches.len() * method.repeat() > 1, ..job.outputs.clone() };
+    // Each host of such a job runs its own series, and they must all make the same launches.
+    let own_part = match launcher::role(&job.launch, 1, 1) {
+        Ok(Role::Join(own)) if method.via.is_none() && own.ranks.len() < own.world_size => Some(own.ranks),
+        _ => None,
+    };
+    if own_part.is_some() && (method.repeat() == Iters::Auto || method.time_limit.is_some()) {
+        return Err(Error::usage(
+            "the hosts cannot agree on when to stop; give --repeat a number, or use --via",
+        ));
+    }
+    let is_follower = own_part.is_some_and(|ranks| ranks.start > 0);
+    let several_launches = launches.len() > 1 || method.repeat() != Iters::Count(1);
+    let outputs = Outputs { several_launches, ..job.outputs.clone() };
     let timeout = settings.timeout.map(|timeout| timeout.0);
     let mut series = Series::new(if is_follower { Outputs::default() } else { outputs }, timeout)?;
     series.is_follower = is_follower;
     let output = settings.output.as_deref().filter(|_| !is_follower);
     output.map_or(Ok(()), files::probe)?;
 
-    let left = vec![method.repeat(); launches.len()];
-    let mut plan = Rounds { launches, left, rounds: method.repeat(), reports: Vec::new(), code: exit::DONE };
+    let mut plan = Rounds::new(launches, method);
     if let Err(error) = series.run(&mut plan) {
         console::tell(format_args!("error: {error}"));
         plan.code = plan.code.max(error.exit_code());
@@ -71,50 +81,6 @@ pub fn execute<F: Flags>(
         console::print_to(output, &summary(path, &plan.reports, settings)?)?;
     }
     Ok(series.interruption().unwrap_or(plan.code))
-}
-
-/// Each variant in turn, so many times.
-struct Rounds {
-    launches: Vec<(Variant, Work)>,
-    rounds: usize,
-    /// The launches that each variant is still to have.
-    left: Vec<usize>,
-    reports: Vec<Report>,
-    /// The highest exit code so far.
-    code: u8,
-}
-
-impl Plan for Rounds {
-    type Key = usize;
-
-    fn round(&mut self, round: usize) -> Result<Vec<(usize, Launch)>> {
-        let launch = |index: usize| {
-            let (variant, work) = self.launches[index].clone();
-            (index, Launch::Ranks(variant, work))
-        };
-        Ok(balanced(self.launches.len(), round).filter(|&index| self.left[index] > 0).map(launch).collect())
-    }
-
-    fn name(&self, &index: &usize) -> String {
-        self.launches[index].0.to_string()
-    }
-
-    fn launches_left(&self) -> Option<usize> {
-        Some(self.left.iter().sum())
-    }
-
-    fn record(&mut self, index: usize, Launched { reports, code, failure, .. }: Launched) -> Result<()> {
-        let is_first = self.left[index] == self.rounds;
-        self.left[index] -= 1;
-        if let Some(failure) = failure {
-            let gives_up = is_first && std::mem::take(&mut self.left[index]) > 0;
-            let sequel = if gives_up { ", and is not launched again" } else { "" };
-            console::tell(format_args!("{} failed{sequel}: {failure}", self.name(&index)));
-        }
-        self.code = self.code.max(code);
-        self.reports.extend(reports);
-        Ok(())
-    }
 }
 
 /// People get the comparison of several launches, and programs get the launches themselves.

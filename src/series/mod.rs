@@ -6,6 +6,7 @@
 pub mod command;
 mod process;
 mod ranks;
+mod rounds;
 mod shell;
 #[cfg(test)]
 mod tests;

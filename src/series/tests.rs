@@ -1,8 +1,9 @@
 //! Variants, their order, and the way back for a report.
 
 use super::*;
-use crate::experiment::spec::Vary;
+use crate::experiment::spec::{Iters, MethodSettings, Vary};
 use crate::job::relay::{Assembler, Message, Relay};
+use crate::model::{CaseResult, Collective, Status, Subject};
 
 fn variants(vias: &[&str], varies: &[&str]) -> Result<Vec<Variant>> {
     let vias = Vec::from_iter(vias.iter().map(|via| via.to_string()));
@@ -68,4 +69,26 @@ fn a_message_survives_labels_and_is_never_taken_damaged() {
     };
     assert!(matches!(read(usize::MAX), (Some(Message::Alive(Some(read))), false) if read == text));
     assert!(matches!(read(1), (None, true)));
+}
+
+#[test]
+fn repeat_auto_spends_its_launches_on_the_variants_that_are_close() {
+    let work = Work::new("run", &()).unwrap();
+    let launches = variants(&[], &["X=a,b,slow"]).unwrap().into_iter().map(|variant| (variant, work.clone()));
+    let method = MethodSettings { repeat: Some(Iters::Auto), ..MethodSettings::default() };
+    let (mut plan, mut random, mut counts) =
+        (rounds::Rounds::new(launches.collect(), &method), fastrand::Rng::with_seed(1), [0; 3]);
+    for round in 0..24 {
+        for (index, launch) in plan.round(round).unwrap() {
+            let Launch::Ranks(variant, _) = launch else { unreachable!() };
+            let mut result = CaseResult::new("tcp", Subject::Collective(Collective::AllReduce), 8);
+            result.latency_us.p50 = Some([10.0, 10.0, 500.0][index] * (1.0 + random.f64()));
+            let launch_id = Some(format!("{round} {index}"));
+            let (status, results, variant) = (Status::Complete, vec![result], variant.recorded());
+            let reports = vec![Report { status, results, variant, launch_id, ..Report::new("run", 2) }];
+            plan.record(index, Launched { reports, code: 0, failure: None, notes: Vec::new() }).unwrap();
+            counts[index] += 1;
+        }
+    }
+    assert_eq!(counts, [24, 24, 4]);
 }

@@ -277,3 +277,22 @@ fn no_rank_outlives_a_launcher_that_is_killed() {
         assert_eq!(read_report(&folder.path().join("r.json")).unwrap()["status"], "interrupted");
     }
 }
+
+#[test]
+fn repeat_auto_ends_once_the_ranking_is_plain_or_at_its_time_limit() {
+    let folder = tempfile::tempdir().unwrap();
+    let launches = |reports: &[Value], delay| {
+        reports.iter().filter(|each| each["variant"]["inject_delay"] == delay).count()
+    };
+    let flags = "--backend tcp --collective all_reduce --size 8 --iters 3 --warmup 0 --repeat auto";
+    let (outcome, reports) =
+        series(folder.path(), &mut collbench(&format!("{flags} --vary inject-delay=,1:200ms")));
+    assert!(outcome.expect_code(0).stdout.lines().next().unwrap().contains("fastest"));
+    assert_eq!([launches(&reports, ""), launches(&reports, "1:200ms")], [4, 4]);
+
+    let folder = tempfile::tempdir().unwrap();
+    let (outcome, reports) =
+        series(folder.path(), &mut collbench(&format!("{flags} --vary X=1,2 --time-limit 1ms")));
+    outcome.expect_code(0).expect_message("--time-limit 1ms ended the series after round 1");
+    assert_eq!(reports.len(), 2);
+}

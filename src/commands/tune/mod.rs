@@ -15,7 +15,6 @@ mod tuning;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use delivery::Delivery;
 use folder::Earlier;
@@ -30,14 +29,15 @@ use tuning::Tuning;
 use crate::experiment::spec::{Spec, Sweep, SweepFlags, SweepRequest};
 use crate::experiment::step::Source;
 use crate::io::{console, files, text};
-use crate::model::{DeviceKind, Error, Result, exit, parse_duration, parse_percent};
+use crate::model::{DeviceKind, Error, Result, exit, parse_percent};
 use crate::results::analysis::compare::{Comparison, Input};
 use crate::results::render::html;
 use crate::series::{Variant, command as series};
 
 const TUNING: &str = "Tuning";
 /// The help shows these of `run`'s flags.
-const SHOWN: [&str; 13] = [
+const SHOWN: [&str; 14] = [
+    "time_limit",
     "backend",
     "via",
     "vary",
@@ -84,9 +84,6 @@ pub struct Flags {
     /// Take the collectives and sizes from a workload or a trace, as replay reads them
     #[arg(long, value_name = "PATH", conflicts_with_all = ["collective", "size", "begin", "end"], help_heading = TUNING)]
     workload: Option<PathBuf>,
-    /// Start no trial after this long
-    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_duration, help_heading = TUNING)]
-    time_limit: Duration,
     /// The least gain that is worth a setting
     #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = |text: &str| parse_percent(text, 1.0..=1000.0), help_heading = TUNING)]
     threshold: f64,
@@ -130,8 +127,8 @@ pub fn execute(flags: Flags) -> Result<u8> {
 
     let out = std::path::absolute(&flags.out).map_err(|error| files::cannot_write(&flags.out, &error))?;
     let with_details = settings.job.style().details;
-    let mut launcher =
-        SeriesLauncher::new(SweepRequest { flags: settings, ..request }, &out, flags.time_limit)?;
+    let time_limit = settings.method.time_limit().0;
+    let mut launcher = SeriesLauncher::new(SweepRequest { flags: settings, ..request }, &out, time_limit)?;
     let session =
         Session { flags: &flags, spec: &spec, out: &out, assumed, earlier, with_details, notes: Vec::new() };
     match (session.tune(variants, own.collect(), &mut launcher), launcher.interruption()) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 
-use super::settings::{METHOD, OUTPUT, count, settings};
+use super::settings::{METHOD, OUTPUT, settings};
 use super::values::{Iters, Percent, parse_time, parse_validation};
 use super::{JobSettings, Spec, Vary, varied};
 use crate::backend::{BackendKind, Switch, Tuning};
@@ -70,9 +70,12 @@ settings! {
     /// Launch once for each value of a flag, or of a variable if NAME has a capital; an empty value is unset
     #[arg(long, value_name = "NAME=A,B", help_heading = SERIES)]
     vary: Vec<Vary>,
-    /// Fresh launches of each variant
-    #[arg(long, value_name = "N", value_parser = count(100_000), help_heading = SERIES)]
-    repeat: usize = 1,
+    /// Fresh launches of each variant, or auto to go on until their ranking is settled
+    #[arg(long, value_name = "N|auto", help_heading = SERIES)]
+    repeat: Iters = Iters::Count(1),
+    /// Start no more launches after this long; the default holds for --repeat auto and tune
+    #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = SERIES)]
+    time_limit: Time = Time(Duration::from_secs(600)),
     /// Also save every rank's raw times
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = OUTPUT)]
     samples: bool,
@@ -120,7 +123,7 @@ impl MethodSettings {
 
     /// Whether this process makes launches, and is not itself one.
     pub fn is_series(&self) -> bool {
-        self.via.is_some() || self.vary.is_some() || self.name.is_some() || self.repeat() > 1
+        self.via.is_some() || self.vary.is_some() || self.name.is_some() || self.repeat() != Iters::Count(1)
     }
 
     /// Whether the user said how long to measure.

@@ -77,7 +77,7 @@ impl FromStr for Ranks {
     }
 }
 
-/// The value of `--iters`.
+/// The value of `--iters` or `--repeat`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Iters {
     Count(u64),
