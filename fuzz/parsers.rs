@@ -1,4 +1,4 @@
-//! Feeds the parser that `PARSER` names. `scripts/fuzz` starts it.
+//! Feeds the parser that `PARSER` names. `scripts/check fuzz` starts it.
 
 #![no_main]
 

@@ -1,4 +1,4 @@
-//! `collbench diagnose` on one host. `scripts/diagnose-check` plants faults across hosts.
+//! `collbench diagnose` on one host. `scripts/check diagnose` plants faults across hosts.
 
 mod soak;
 

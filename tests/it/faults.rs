@@ -1,4 +1,4 @@
-//! Jobs that lose a rank or are interrupted. `scripts/fault-check` also times the endings.
+//! Jobs that lose a rank or are interrupted. `scripts/check faults` also times the endings.
 
 use std::path::Path;
 use std::process::Command;
@@ -242,7 +242,7 @@ fn an_error_on_every_rank_is_printed_once_and_blames_none() {
 #[test]
 #[ignore = "needs root, Open MPI, UCC and PyTorch"]
 fn the_short_fault_check_passes() {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/fault-check");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/check");
     run(Command::new(peer("python/bin/python")).args([script, BINARY, "--short"])).expect_code(0);
 }
 

@@ -1,4 +1,4 @@
-//! Jobs on several hosts, which are network namespaces from `scripts/test-hosts`.
+//! Jobs on several hosts, which are network namespaces from `scripts/peers/test-hosts`.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -9,7 +9,7 @@ use crate::support::launch::*;
 use crate::support::{BINARY, Outcome, peer, run};
 use serde_json::Value;
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-hosts");
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/peers/test-hosts");
 
 const NO_HOME: &str = "/nonexistent";
 

@@ -1,4 +1,4 @@
-//! Holds every later version to what a release accepted, printed and saved. `scripts/pin-release` records it.
+//! Holds every later version to what a release accepted, printed and saved. `scripts/release/pin` records it.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -112,7 +112,7 @@ fn a_row_appears_before_the_next_case_has_finished() {
 #[test]
 #[ignore = "needs root, network namespaces and Open MPI"]
 fn the_manuals_series_run_across_hosts() {
-    const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-hosts");
+    const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/peers/test-hosts");
     struct Hosts(String);
     impl Drop for Hosts {
         fn drop(&mut self) {

@@ -8,7 +8,7 @@ use super::{PASSES, PROGRAMS, Trace, made_by_rust};
 #[test]
 #[ignore = "needs Python and NumPy"]
 fn both_python_players_keep_the_order() {
-    let python = std::env::var_os("COLLBENCH_PYTHON").expect("source scripts/peers-env first");
+    let python = std::env::var_os("COLLBENCH_PYTHON").expect("source scripts/peers/env first");
     let output = Command::new(python)
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .env("PYTHONPATH", "src/backend/python")

@@ -54,7 +54,7 @@ fn messages_larger_than_a_socket_buffer_arrive_whole() {
 #[ignore = "needs 2,048 threads and 4,096 open files"]
 fn a_job_of_1024_ranks_forms_and_gathers() {
     admission::allow_open_files(4096).unwrap();
-    // `scripts/scale-check` varies the number, to see how the cost grows.
+    // `scripts/check scale` varies the number, to see how the cost grows.
     let ranks = std::env::var("SIMULATED_RANKS").map_or(1024, |ranks| ranks.parse().unwrap());
     gather_and_broadcast(ranks, 8000);
 }

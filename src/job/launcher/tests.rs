@@ -148,7 +148,7 @@ fn per_node_launchers_leave_the_local_ranks_to_us() {
     assert!(matches!(role_of(&format!(r#"{cluster}{{"type":"ps","index":0}}}}"#), ""), Ok(Role::Idle(_))));
 }
 
-/// `scripts/launcher-check` checks that sagemaker-training still produces this file.
+/// `scripts/check launchers` checks that sagemaker-training still produces this file.
 #[test]
 fn sagemaker_groups() {
     let hosts: Vec<_> = include_str!("../../../tests/fixtures/launch/sagemaker.env").split("\n\n").collect();

@@ -56,6 +56,7 @@ fn mistaken_flags_are_refused() {
 #[test]
 #[ignore = "needs PyTorch"]
 fn real_jobs_make_the_calls_of_the_model_and_replay_in_full() {
-    let mut check = Command::new(Path::new(ROOT).join("scripts/model-check"));
+    let mut check = Command::new(Path::new(ROOT).join("scripts/check"));
+    check.arg("models");
     run(check.args(["--binary", BINARY, "ddp", "fsdp", "fsdp-tp"])).expect_code(0);
 }

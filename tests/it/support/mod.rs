@@ -75,11 +75,11 @@ pub fn run(command: &mut Command) -> Outcome {
     Outcome { code, stdout, stderr }
 }
 
-/// A file that `scripts/install-peers` installed. A missing peer fails the test.
+/// A file that `scripts/peers/install` installed. A missing peer fails the test.
 #[track_caller]
 pub fn peer(path: &str) -> PathBuf {
-    let root = std::env::var_os("COLLBENCH_PEERS").expect("source scripts/peers-env first");
+    let root = std::env::var_os("COLLBENCH_PEERS").expect("source scripts/peers/env first");
     let path = PathBuf::from(root).join(path);
-    assert!(path.exists(), "{} is missing; run scripts/install-peers", path.display());
+    assert!(path.exists(), "{} is missing; run scripts/peers/install", path.display());
     path
 }

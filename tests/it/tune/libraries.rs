@@ -1,5 +1,5 @@
 //! `tune` on real libraries. A double makes one algorithm the fastest, and the library itself does the harm.
-//! `scripts/tune-check` does the same on several hosts, with no double.
+//! `scripts/check tune` does the same on several hosts, with no double.
 
 use std::path::PathBuf;
 use std::process::Command;

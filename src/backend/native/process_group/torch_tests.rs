@@ -22,7 +22,7 @@ struct Torch {
 
 impl Torch {
     fn start() -> Self {
-        let python = std::env::var_os("COLLBENCH_PYTHON").expect("source scripts/peers-env first");
+        let python = std::env::var_os("COLLBENCH_PYTHON").expect("source scripts/peers/env first");
         let mut command = Command::new(python);
         command.arg(SCRIPT).env("GLOO_SOCKET_IFNAME", "lo").stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();

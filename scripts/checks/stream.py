@@ -9,10 +9,10 @@ from functools import partial
 from operator import truediv
 
 from . import require
-from .bench_peers import programs
+from .speed import programs
 from .collbench import executable, measure
 from .hosts import hosts
-from .link_check import launch
+from .links import launch
 from .process import output
 
 RATE, GB_PER_S, BUCKET_BYTES = "200mbit", 0.025, 32 << 10

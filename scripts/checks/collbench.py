@@ -42,8 +42,8 @@ def release_build() -> str:
 
 
 def use_peers() -> Path:
-    """Takes on the variables of scripts/peers-env, and returns the folder that the peers are in."""
-    variables = output(["bash", "-c", 'source "$0" && env -0', SCRIPTS / "peers-env"])
+    """Takes on the variables of scripts/peers/env, and returns the folder that the peers are in."""
+    variables = output(["bash", "-c", 'source "$0" && env -0', SCRIPTS / "peers/env"])
     for variable in filter(None, variables.split("\0")):
         name, _, value = variable.partition("=")
         os.environ[name] = value

@@ -10,7 +10,7 @@ import numpy
 def main() -> None:
     side, products = map(int, sys.argv[1:])
     if "openblas" not in str(numpy.show_config("dicts")).lower():
-        sys.exit("this NumPy does not use OpenBLAS; run scripts/install-peers")
+        sys.exit("this NumPy does not use OpenBLAS; run scripts/peers/install")
     left, right, product = numpy.random.default_rng(0).random((3, side, side), dtype=numpy.float32)
     warmups = 5
     seconds = timeit.repeat(

@@ -3,7 +3,7 @@
 # or if the time per report doubles along the way.
 set -euo pipefail
 
-binary=${1:?usage: scripts/compare-scale BINARY}
+binary=${1:?usage: scripts/check compare-scale BINARY}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 

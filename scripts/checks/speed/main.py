@@ -1,6 +1,6 @@
 """Measures collbench against its peers, as ratios within alternating rounds.
 
-Run it on an idle machine, after scripts/install-peers. docs/performance.md has the method, and
+Run it on an idle machine, after scripts/peers/install. docs/performance.md has the method, and
 results/peers.txt keeps the output.
 """
 

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Fuzzes the parsers, two at a time. Needs cargo-fuzz. A failing input is left in fuzz/artifacts.
 #
-#   scripts/fuzz [SECONDS_EACH [PARSER...]]
+#   scripts/check fuzz [SECONDS_EACH [PARSER...]]
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 seconds=${1:-180}
 [ $# -gt 1 ] || set -- "" gloo stores control reports traces configs launchers
 shift

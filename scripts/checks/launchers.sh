@@ -1,16 +1,16 @@
 #!/usr/bin/env bash
 # Runs collbench under real Ray Train, Lightning Fabric, Slurm, SageMaker's toolkit, Intel MPI and torchrun.
-# Everything runs on test hosts with no route out. Needs Debian, root and scripts/install-peers;
+# Everything runs on test hosts with no route out. Needs Debian, root and scripts/peers/install;
 # the launchers themselves are installed on first use.
 #
-#   launcher-check BINARY [ray] [lightning] [slurm] [sagemaker] [intel] [torchrun]
+#   scripts/check launchers BINARY [ray] [lightning] [slurm] [sagemaker] [intel] [torchrun]
 set -euo pipefail
 
-scripts=$(dirname "$(realpath "$0")")
+scripts=$(dirname "$(realpath "$0")")/..
 files=$scripts/../tests/fixtures/launch
-# shellcheck source=scripts/peers-env
-source "$scripts/peers-env"
-binary=$(realpath "${1:?usage: launcher-check BINARY [LAUNCHER...]}")
+# shellcheck source=scripts/peers/env
+source "$scripts/peers/env"
+binary=$(realpath "${1:?usage: scripts/check launchers BINARY [LAUNCHER...]}")
 shift
 (($#)) || set -- ray lightning slurm sagemaker intel torchrun
 
@@ -30,16 +30,16 @@ daemons=()
 clean_up() {
   if ((${#daemons[@]})); then kill "${daemons[@]}" || true; fi
   wait
-  "$scripts/test-hosts" down "$net"
+  "$scripts/peers/test-hosts" down "$net"
   rm -rf "$work"
 }
 trap clean_up EXIT
-"$scripts/test-hosts" up "$net" 3
+"$scripts/peers/test-hosts" up "$net" 3
 measure=("$binary" --backend gloo --collective all_reduce --iters 10 --json "$work/report.json")
 
 # A process namespace ends whatever the launcher leaves behind.
 on() {
-  "$scripts/test-hosts" on "$net-$1" unshare --pid --fork --mount-proc --kill-child timeout -s KILL 300 "${@:2}"
+  "$scripts/peers/test-hosts" on "$net-$1" unshare --pid --fork --mount-proc --kill-child timeout -s KILL 300 "${@:2}"
 }
 
 expect() {
@@ -80,10 +80,10 @@ check_slurm() {
     "SlurmctldPidFile=$work/controller.pid" "SlurmdPidFile=$work/%n.pid" "NodeName=$net-[0-2] CPUs=4" \
     "PartitionName=all Nodes=ALL Default=YES" >"$SLURM_CONF"
   echo CgroupPlugin=cgroup/v1 >"$work/cgroup.conf"
-  "$scripts/test-hosts" on "$net-0" slurmctld -D >"$work/controller.log" 2>&1 &
+  "$scripts/peers/test-hosts" on "$net-0" slurmctld -D >"$work/controller.log" 2>&1 &
   daemons+=($!)
   for node in 0 1 2; do
-    "$scripts/test-hosts" on "$net-$node" slurmd -D >"$work/node$node.log" 2>&1 &
+    "$scripts/peers/test-hosts" on "$net-$node" slurmd -D >"$work/node$node.log" 2>&1 &
     daemons+=($!)
   done
   on 0 srun -N 1 -n 4 "${measure[@]}" || { cat "$work"/*.log && false; }
@@ -117,7 +117,7 @@ check_slurm_recipes() {
 
 # This is the layout of a Kubernetes MPIJob: mpiexec's host has no rank, and the hosts share no home.
 check_intel() {
-  printf '#!/bin/sh\nexec "%s" ssh "$@"\n' "$scripts/test-hosts" >"$work/ssh"
+  printf '#!/bin/sh\nexec "%s" ssh "$@"\n' "$scripts/peers/test-hosts" >"$work/ssh"
   chmod +x "$work/ssh"
   for backends in gloo gloo,mpi; do
     on 0 env HOME=/nonexistent I_MPI_FABRICS=ofi FI_PROVIDER=tcp "$COLLBENCH_PEERS/intel-mpi/bin/mpiexec.hydra" \
@@ -161,6 +161,6 @@ for launcher in "$@"; do
     sagemaker) check_sagemaker ;;
     intel) check_intel ;;
     torchrun) check_torchrun ;;
-    *) echo "launcher-check: unknown launcher $launcher" >&2 && exit 2 ;;
+    *) echo "scripts/check launchers: unknown launcher $launcher" >&2 && exit 2 ;;
   esac
 done

@@ -1,6 +1,6 @@
 """Kills, freezes, withholds and cuts off ranks, and checks how each job ends.
 
-Needs root, the peers from scripts/install-peers, and an otherwise idle machine.
+Needs root, the peers from scripts/peers/install, and an otherwise idle machine.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Network namespaces that behave as hosts, from scripts/test-hosts."""
+"""Network namespaces that behave as hosts, from scripts/peers/test-hosts."""
 
 import os
 import tempfile
@@ -10,7 +10,7 @@ from pathlib import Path
 from . import SCRIPTS
 from .process import Command, output, require_root
 
-TEST_HOSTS = SCRIPTS / "test-hosts"
+TEST_HOSTS = SCRIPTS / "peers/test-hosts"
 
 
 @dataclass(frozen=True)
