@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use crate::model::{Report, lock};
+use crate::model::{Report, Warning, lock};
 
 const HIDDEN: &str = "[secret]";
 const SHORTEST_KNOWN: usize = 8;
@@ -101,7 +101,13 @@ pub fn hide_in(report: &mut Report) {
         serde_json::Value::String(text) => Some(text),
         _ => None,
     });
-    let texts = report.label.iter_mut().chain(&mut report.warnings).chain(details).chain(cause);
+    let of_results =
+        report.results.iter_mut().chain(&mut report.unfinished).flat_map(|each| &mut each.warnings);
+    let warnings = report.warnings.iter_mut().chain(of_results).filter_map(|warning| match warning {
+        Warning::Other { text } => Some(text),
+        _ => None,
+    });
+    let texts = report.label.iter_mut().chain(warnings).chain(details).chain(cause);
     let texts = texts.chain(messages).chain(evidence).chain(reasons).chain(config);
     texts.for_each(|text| *text = hide(text));
 }

@@ -3,25 +3,14 @@
 use indexmap::IndexSet;
 use unicode_width::UnicodeWidthStr;
 
+pub use crate::model::figure;
+
 /// Stands for a figure that was not measured.
 pub const DASH: &str = "-";
 /// A longer list is cut short.
 const SHOWN: usize = 6;
 /// A setting up to this long is repeated in each name of a list.
 const LONGEST_REPEATED: usize = 12;
-
-/// At least three significant digits, and every digit before the point.
-pub fn figure(value: f64) -> String {
-    if value == 0.0 || !value.is_finite() {
-        return value.to_string();
-    }
-    // A value such as 9.996 rounds up into the next decade.
-    let magnitude = (value.abs() / 0.9995).log10().floor();
-    if !(-6.0..15.0).contains(&magnitude) {
-        return format!("{value:.2e}");
-    }
-    format!("{value:.*}", (2.0 - magnitude).max(0.0) as usize)
-}
 
 /// A grid's cell for a figure that may be missing.
 pub fn optional_figure(value: Option<f64>) -> String {

@@ -12,7 +12,7 @@ use super::launcher::Launcher;
 use super::supervisor::Parent;
 use super::{Job, Outputs, Presenter};
 use crate::io::{console, secrets};
-use crate::model::{Error, Report, Result, Status, lock};
+use crate::model::{Error, Report, Result, Status, Warning, lock};
 
 /// Every change is saved at once while checkpoints have taken less than this, plus a share of the run.
 const FREE_SAVING: Duration = Duration::from_millis(50);
@@ -38,7 +38,7 @@ struct State {
 
 pub fn new_report(job: &Job, launcher: Launcher, world_size: usize, warnings: Vec<String>) -> Report {
     Report {
-        warnings,
+        warnings: warnings.into_iter().map(Warning::from).collect(),
         label: job.label.as_deref().map(secrets::hide),
         launch_id: Some(format!("{:016x}", fastrand::u64(..))),
         started_at: Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string()),

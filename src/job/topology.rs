@@ -11,7 +11,7 @@ use super::report_writer::ReportWriter;
 use super::{Job, Session, environment};
 use crate::job::control::{Control, HubInfo};
 use crate::job::launcher::cpus;
-use crate::model::{Error, Place, Progress, RankInfo, Report, Result, SentError};
+use crate::model::{Error, Place, Progress, RankInfo, Report, Result, SentError, Warning};
 use crate::sys::process::{host_name, machine_id};
 
 /// What each rank tells rank 0 about itself.
@@ -159,7 +159,7 @@ impl Topology {
 impl Findings {
     pub fn add_to(self, report: &mut Report) {
         (report.ranks, report.environment) = (self.ranks, self.environment);
-        report.warnings.extend(self.warnings);
+        report.warnings.extend(self.warnings.into_iter().map(Warning::from));
     }
 }
 

@@ -130,7 +130,11 @@ mod tests {
         assert_eq!(quick.precision.unwrap().within_launch_percent, Some(0.0));
         let (slow, warmed) = alone(|_| 3e6);
         assert_eq!((slow.iterations, warmed), (Some(5), 1));
-        assert!(slow.warnings[0].ends_with("raise --budget, or give --iters 100"), "{:?}", slow.warnings);
+        assert!(
+            slow.warnings[0].to_string().ends_with("raise --budget, or give --iters 100"),
+            "{:?}",
+            slow.warnings
+        );
     }
 
     #[test]
@@ -143,7 +147,7 @@ mod tests {
         );
         assert!(hopeless.precision.unwrap().within_launch_percent > Some(2.0));
         assert!((35..=55).contains(&hopeless.iterations.unwrap()), "{:?}", hopeless.iterations);
-        assert!(hopeless.warnings.iter().any(|warning| warning.contains("not known to within 2%")));
+        assert!(hopeless.warnings.contains(&crate::model::Warning::Imprecise { asked_percent: 2.0 }));
     }
 
     #[test]

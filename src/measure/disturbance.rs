@@ -1,14 +1,15 @@
 //! The kernel's own counters of the time that was taken from a rank while it was being timed.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use procfs::CurrentSI;
 use serde::{Deserialize, Serialize};
 
-use crate::model::CaseResult;
+use crate::model::{Disturbance, Warning};
 use crate::sys::cgroup;
 
 /// A loss counts from one part in this many of the timed work.
@@ -69,32 +70,23 @@ impl Losses {
 }
 
 /// One warning for each cause, which names the rank that suffered most from it.
-pub fn causes(by_rank: &[Losses], host_of: impl Fn(usize) -> String) -> Vec<String> {
-    let worst = |percent: &dyn Fn(&Losses) -> Option<u64>| {
+pub fn causes(by_rank: &[Losses], host_of: impl Fn(usize) -> String) -> Vec<Warning> {
+    let worst = |cause, percent: &dyn Fn(&Losses) -> Option<u64>| {
         let hit = Vec::from_iter(
             by_rank.iter().enumerate().filter_map(|(rank, each)| Some((rank, percent(each)?))),
         );
         let &(rank, percent) = hit.iter().rev().max_by_key(|(_, percent)| *percent)?;
-        let others = if hit.len() > 1 { format!(" (and {} more)", hit.len() - 1) } else { String::new() };
-        Some((format!("{}rank {rank} on {}{others}", CaseResult::DISTURBED, host_of(rank)), percent))
+        Some(Warning::Disturbed { cause, rank, host: host_of(rank), other_ranks: hit.len() - 1, percent })
     };
     let throttled = |each: &Losses| each.percent(each.throttled, LEAST_LOSS_NS);
     // A throttled thread is also a queued one, and the quota is then the cause to name.
     let queued =
         |each: &Losses| each.percent(each.queued, LEAST_LOSS_NS).filter(|_| throttled(each).is_none());
     let warnings = [
-        worst(&throttled).map(|(who, _)| {
-            format!("{who} was throttled by its cgroup's CPU quota; allow a whole CPU for each rank")
-        }),
-        worst(&queued).map(|(who, percent)| {
-            format!(
-                "{who} waited for a CPU for {percent}% of the time; other processes are busy on that host"
-            )
-        }),
-        worst(&|each| each.percent(each.stolen, LEAST_STOLEN_NS))
-            .map(|(who, percent)| format!("{who} lost {percent}% of the time to other virtual machines")),
-        worst(&|each| each.was_stopped.then_some(0))
-            .map(|(who, _)| format!("{who} was stopped and continued while it was timed")),
+        worst(Disturbance::CpuQuota, &throttled),
+        worst(Disturbance::OtherProcesses, &queued),
+        worst(Disturbance::OtherVirtualMachines, &|each| each.percent(each.stolen, LEAST_STOLEN_NS)),
+        worst(Disturbance::Stopped, &|each| each.was_stopped.then_some(0)),
     ];
     warnings.into_iter().flatten().collect()
 }
@@ -130,6 +122,8 @@ fn throttled_ns(files: &[PathBuf]) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
+
     use super::*;
 
     const MS: u64 = 1_000_000;
@@ -137,7 +131,7 @@ mod tests {
     #[test]
     fn a_loss_is_named_by_its_cause_once_it_is_large() {
         let quiet = Losses { timed: 1000 * MS, queued: 50 * MS, stolen: 90 * MS, ..Losses::default() };
-        let causes = |other| causes(&[quiet, other], |rank| format!("h{rank}")).join("\n");
+        let causes = |other| causes(&[quiet, other], |rank| format!("h{rank}")).iter().join("\n");
         assert_eq!(causes(Losses { timed: MS, queued: MS, stolen: 10 * MS, ..quiet }), "");
         assert!(
             causes(Losses { queued: 500 * MS, ..quiet }).contains("rank 1 on h1 waited for a CPU for 50%")

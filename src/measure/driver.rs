@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use indexmap::IndexSet;
+use itertools::Itertools;
 
 use super::harness::harness_cost_us;
 use super::memory::buffer_bytes;
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::io::console;
 use crate::job::Session;
-use crate::model::{CaseResult, Error, ErrorKind, Phase, Report, Result};
+use crate::model::{CaseResult, Error, ErrorKind, Phase, Report, Result, Warning};
 use crate::results::import::LARGEST_REPORT_BYTES;
 use crate::sys::buffer::Reuse;
 use crate::sys::process::unix_ms;
@@ -235,8 +235,11 @@ fn measure<'a>(
         }
         let causes = disturbance::causes(&losses, host_of);
         result.disturbed = !causes.is_empty();
-        let all = causes.into_iter().chain(result.warnings).chain(warnings.into_iter().flatten());
-        result.warnings = IndexSet::<String>::from_iter(all).into_iter().collect();
+        let all = causes
+            .into_iter()
+            .chain(result.warnings)
+            .chain(warnings.into_iter().flatten().map(Warning::from));
+        result.warnings = all.unique_by(Warning::topic).collect();
         Some(result)
     };
     Ok(totals.iter().enumerate().filter_map(finish).collect())

@@ -32,4 +32,3 @@ pub use monitor::{Listener, Monitor};
 pub use pacer::Pacer;
 pub use pass::{Pass, Series};
 pub use tally::Tally;
-pub use warnings::thin_tail;

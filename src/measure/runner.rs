@@ -32,7 +32,9 @@ pub fn blank(
     prepared: &[Prepared],
 ) -> CaseResult {
     let mut blank = experiment.describe(method, prepared);
-    blank.warnings.extend(prepared.iter().flat_map(|prepared| prepared.warnings.iter().cloned()));
+    blank
+        .warnings
+        .extend(prepared.iter().flat_map(|prepared| &prepared.warnings).map(|text| text.as_str().into()));
     method.stamp(&mut blank);
     let round =
         Round { number: 0, tolerance: method.tolerance.filter(|_| method.validate != Validation::Off) };
@@ -129,7 +131,7 @@ impl<'a> Runner<'a> {
                 blank.warnings.push(format!(
                     "{} has one call in flight at a time, so the step's streams took turns, and it may be longer than a job's",
                     open.kind
-                ));
+                ).into());
             }
         }
         let (playable, rounds, validated, losses) = Default::default();

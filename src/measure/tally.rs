@@ -6,7 +6,7 @@ use super::pacer::Block;
 use super::precision::Batches;
 use super::warnings::Warnings;
 use super::{Method, Series};
-use crate::model::{CaseResult, Latency, LatencyHistogram, Precision, Timing};
+use crate::model::{CaseResult, Latency, LatencyHistogram, Precision, Timing, Warning};
 
 #[derive(Clone, Default)]
 struct Totals {
@@ -158,9 +158,7 @@ impl<'a> Tally<'a> {
             let (asked_percent, within_launch_percent) = (auto.precision_percent, self.precision_percent());
             result.precision = Some(Precision { asked_percent, within_launch_percent });
             if within_launch_percent.is_none_or(|reached| reached > asked_percent) {
-                result.warnings.push(format!(
-                    "the latency is not known to within {asked_percent}%, even for this launch; raise --budget"
-                ));
+                result.warnings.push(Warning::Imprecise { asked_percent });
             }
         }
         result.warnings.extend(self.warnings.drift());

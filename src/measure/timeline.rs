@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::io::text;
 use crate::io::time::{Time, rfc3339};
-use crate::model::{CaseResult, Interval, Latency, LatencyHistogram, median};
+use crate::model::{CaseResult, Interval, Latency, LatencyHistogram, Warning, median};
 
 /// With more than this, neighbours are joined in twos, and each entry then holds twice as many intervals.
 const MOST_ENTRIES: usize = 256;
@@ -100,7 +99,7 @@ impl Entry {
     }
 }
 
-fn stalls(result: &CaseResult) -> Option<String> {
+fn stalls(result: &CaseResult) -> Option<Warning> {
     let means = || result.intervals.iter().filter_map(|each| Some((each.latency_us.mean?, each)));
     // A pipelined run has no median iteration, so its median interval stands for the usual pace.
     let usual_us = result.latency_us.p50.or_else(|| median(means().map(|(us, _)| us)))?;
@@ -114,21 +113,12 @@ fn stalls(result: &CaseResult) -> Option<String> {
         .sustained_busbw_gb_per_s
         .zip(result.busbw_gb_per_s)
         .filter(|_| result.latency_us.p50.is_some());
-    let effect = rates.map(|(sustained, typical)| {
-        format!(
-            ", so the sustained busbw is {} GB/s where the median's is {} GB/s",
-            text::figure(sustained),
-            text::figure(typical)
-        )
-    });
-    Some(format!(
-        "stalls took {:.0}% of the time{}; they took {:.0}% of the worst interval, which began at {}; `collbench diagnose \
-         --duration` looks for the cause",
-        100.0 * whole,
-        effect.unwrap_or_default(),
-        100.0 * loss(worst_us),
-        rfc3339(Time::from_timestamp((worst.started_unix_ms / 1e3) as i64, 0)?)
-    ))
+    Some(Warning::Stalls {
+        percent: 100.0 * whole,
+        worst_percent: 100.0 * loss(worst_us),
+        worst_started_at: rfc3339(Time::from_timestamp((worst.started_unix_ms / 1e3) as i64, 0)?),
+        busbw_gb_per_s: rates.map(Into::into),
+    })
 }
 
 #[cfg(test)]
@@ -170,16 +160,22 @@ mod tests {
         assert_eq!((latency_us.max, latency_us.mean), (Some(170.0), Some(20.0)));
         let rates = [whole.intervals[100].busbw_gb_per_s, whole.intervals[100].sustained_busbw_gb_per_s];
         assert_eq!(rates.map(|rate| (1e2 * rate.unwrap()).round()), [10.0, 5.0]);
-        assert!(whole.warnings[0].contains("50% of the worst interval, which began at 1970-01-01T00:06:40Z"));
+        assert!(
+            whole.warnings[0]
+                .to_string()
+                .contains("50% of the worst interval, which began at 1970-01-01T00:06:40Z")
+        );
     }
 
     #[test]
     fn stalls_that_every_interval_has_are_warned_of_and_a_steady_soak_is_not() {
         let warnings = soak(5, |_| [10, 10, 10, 20]).warnings;
         assert!(
-            warnings[0].starts_with("stalls took 20% of the time, so the sustained busbw is 0.0800"),
+            warnings[0]
+                .to_string()
+                .starts_with("stalls took 20% of the time, so the sustained busbw is 0.0800"),
             "{warnings:?}"
         );
-        assert_eq!(soak(5, |_| [10, 10, 10, 11]).warnings, [""; 0]);
+        assert_eq!(soak(5, |_| [10, 10, 10, 11]).warnings, []);
     }
 }

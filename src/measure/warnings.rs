@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::model::median;
+use crate::model::{Warning, median};
 
 /// This many iterations are compared at each end of the run.
 const WINDOW: usize = 50;
@@ -56,11 +56,17 @@ impl Warnings {
         }
     }
 
-    pub fn thin_tail(&self, is_auto: bool) -> Option<String> {
-        thin_tail(self.iterations, is_auto)
+    pub fn thin_tail(&self, auto_iters: bool) -> Option<Warning> {
+        let percentile = match self.iterations {
+            1..=3 => 75,
+            4..=19 => 95,
+            20..=99 => 99,
+            _ => return None,
+        };
+        Some(Warning::FewIterations { percentile, auto_iters })
     }
 
-    pub fn drift(&self) -> Option<String> {
+    pub fn drift(&self) -> Option<Warning> {
         let window = WINDOW.min(self.iterations as usize / 2);
         if (window as u64) < FEWEST_ITERATIONS {
             return None;
@@ -69,37 +75,21 @@ impl Warnings {
         let first = median(self.first[..window].iter().map(microseconds))?;
         let last = median(self.last.iter().rev().take(window).map(microseconds))?;
         // A microsecond's change is within what the clock and the caches do by themselves.
-        (first.max(last) > DRIFT_RATIO * first.min(last) + 1.0).then(|| {
-            format!(
-                "latency drifted after warm-up, from a median of {first:.1} us in the first {window} \
-                 iterations to {last:.1} us in the last {window}; raise --warmup or quieten the host"
-            )
+        (first.max(last) > DRIFT_RATIO * first.min(last) + 1.0).then_some(Warning::Drift {
+            window,
+            first_us: first,
+            last_us: last,
         })
     }
 
     /// This has a meaning only for a collective that no rank can leave before all have entered.
-    pub fn late_rank(&self) -> Option<String> {
+    pub fn late_rank(&self) -> Option<Warning> {
         let is_habit = |count: u64| self.iterations >= FEWEST_ITERATIONS && 5 * count >= 4 * self.iterations;
         let (rank, &(count, total)) = self.lateness.iter().enumerate().find(|(_, late)| is_habit(late.0))?;
         if self.crowded && total < u128::from(count) * LONGEST_TURN_NS {
             return None;
         }
-        Some(format!(
-            "rank {rank} was late in {count} of {} iterations, by about {:.0} us, and the others \
-             waited for it; `collbench diagnose` looks for the cause",
-            self.iterations,
-            total as f64 / count as f64 / 1e3
-        ))
+        let by_us = total as f64 / count as f64 / 1e3;
+        Some(Warning::LateRank { rank, late_iterations: count, iterations: self.iterations, by_us })
     }
-}
-
-pub fn thin_tail(iterations: u64, is_auto: bool) -> Option<String> {
-    let percentiles = match iterations {
-        1..=3 => "p75, p95 and p99 are",
-        4..=19 => "p95 and p99 are",
-        20..=99 => "p99 is",
-        _ => return None,
-    };
-    let remedy = if is_auto { "raise --budget, or give --iters 100" } else { "use --iters 100 or more" };
-    Some(format!("with so few iterations {percentiles} just the maximum; {remedy}"))
 }

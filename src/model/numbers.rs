@@ -28,3 +28,16 @@ pub fn stable_hash(words: impl IntoIterator<Item = impl Into<u64>>) -> u64 {
         .into_iter()
         .fold(0xcbf2_9ce4_8422_2325, |hash, word| (hash ^ word.into()).wrapping_mul(0x100_0000_01b3))
 }
+
+/// At least three significant digits, and every digit before the point.
+pub fn figure(value: f64) -> String {
+    if value == 0.0 || !value.is_finite() {
+        return value.to_string();
+    }
+    // A value such as 9.996 rounds up into the next decade.
+    let magnitude = (value.abs() / 0.9995).log10().floor();
+    if !(-6.0..15.0).contains(&magnitude) {
+        return format!("{value:.2e}");
+    }
+    format!("{value:.*}", (2.0 - magnitude).max(0.0) as usize)
+}

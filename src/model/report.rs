@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::warning::{SavedWarnings, Warning};
 use super::{
     CaseResult, ClockKind, DType, DeviceKind, Diagnosis, Finding, Library, Phase, Placement, ReduceOp,
     Suspect, named_enum,
@@ -46,8 +47,9 @@ pub struct Report {
     pub skipped: Vec<Skipped>,
     pub fault: Option<Fault>,
     /// Reasons to doubt every result.
-    #[serde(default)]
-    pub warnings: Vec<String>,
+    #[serde(flatten, with = "SavedWarnings")]
+    #[schemars(with = "SavedWarnings")]
+    pub warnings: Vec<Warning>,
     /// The configured limits that results missed.
     #[serde(default)]
     pub limit_failures: Vec<String>,

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::warning::{SavedWarnings, Warning};
 use super::{
     Buffers, ClockKind, Collective, DType, DeviceKind, Latency, Like, MatmulType, Mode, Pages, Placement,
     ReduceOp, StepBreakdown, Subject, Timing,
@@ -97,8 +98,9 @@ pub struct CaseResult {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub intervals: Vec<Interval>,
     /// Reasons to doubt these figures.
-    #[serde(default)]
-    pub warnings: Vec<String>,
+    #[serde(flatten, with = "SavedWarnings")]
+    #[schemars(with = "SavedWarnings")]
+    pub warnings: Vec<Warning>,
 }
 
 /// How well one launch knows its p50, or its mean where it has no p50. Launches differ by more than this.
@@ -176,9 +178,6 @@ impl OverlapResult {
 }
 
 impl CaseResult {
-    /// How each warning that gives a cause of `disturbed` starts.
-    pub const DISTURBED: &str = "disturbed: ";
-
     /// A result with no figures and no settings yet.
     pub fn new(backend: &str, collective: Subject, bytes: u64) -> Self {
         Self {

@@ -126,7 +126,7 @@ pub fn launch(series: &mut Series, variant: &Variant, work: &Work, title: &str) 
     if code == exit::DONE && !was_interrupted && !status.is_some_and(|status| status.success()) {
         let warning = format!("the job was complete, but then its launcher {fate}");
         console::tell(format_args!("{variant}: {warning}"));
-        report.warnings.push(warning);
+        report.warnings.push(warning.into());
         code = exit::RUN_FAILED;
     }
     if let Some(cause) =

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use flags::Flags;
-use indexmap::IndexSet;
+use itertools::Itertools;
 use output::Output;
 use render::{Across, Heading, Row, harmless};
 use sweep::{Test, Traffic};
@@ -20,9 +20,9 @@ use crate::experiment::measuring;
 use crate::experiment::spec::{Iters, JobSettings, List, MethodSettings, Spec};
 use crate::io::console;
 use crate::job::{self, Session};
-use crate::measure::{Monitor, OpenBackend, Time, Validation, drive, thin_tail};
+use crate::measure::{Monitor, OpenBackend, Time, Validation, drive};
 use crate::model::{
-    Buffers, Collective, DType, DeviceKind, Error, ReduceOp, Register, Report, Result, Timing, exit,
+    Buffers, Collective, DType, DeviceKind, Error, ReduceOp, Register, Report, Result, Timing, Warning, exit,
 };
 use crate::sys::cuda::nccl::{Nccl, Version};
 
@@ -185,13 +185,11 @@ fn run(
 /// Scripts often read standard error together with the table.
 fn warn(report: &Report) -> Result<()> {
     // The table has no percentiles to warn about.
-    let of_results = report.results.iter().flat_map(|result| {
-        let of_percentiles = result.iterations.and_then(|iterations| thin_tail(iterations, false));
-        result.warnings.iter().filter(move |&warning| Some(warning) != of_percentiles.as_ref())
-    });
-    let of_results: IndexSet<&String> = of_results.collect();
+    let of_results = report.results.iter().flat_map(|result| &result.warnings);
+    let of_results = of_results.filter(|warning| !matches!(warning, Warning::FewIterations { .. }));
+    let of_results = Vec::from_iter(of_results.unique_by(|warning| warning.topic()));
     for warning in report.warnings.iter().chain(of_results.iter().copied().take(MOST_RESULT_WARNINGS)) {
-        console::tell(format_args!("warning: {}", harmless(warning)));
+        console::tell(format_args!("warning: {}", harmless(&warning.to_string())));
     }
     if of_results.len() > MOST_RESULT_WARNINGS {
         console::tell(format_args!(

@@ -48,7 +48,9 @@ pub fn apply_limits(limits: &[Limit], points: &[Point], report: &mut Report) -> 
                 format!("covers {collective} on {backend}, which was skipped: {reason}")
             }
             _ if covered.is_empty() && limit.is_left_out && limits.iter().any(|other| !other.is_left_out) => {
-                report.warnings.push(format!("the flags left out the cases of limit {number} of the config"));
+                report
+                    .warnings
+                    .push(format!("the flags left out the cases of limit {number} of the config").into());
                 continue;
             }
             _ if covered.is_empty() => "covers no measured case".to_owned(),

@@ -20,7 +20,7 @@ use crate::backend::Prepared;
 use crate::measure::{Experiment, Handles, Method, Pass, Series, Tally};
 use crate::model::{
     Case, CaseResult, Grouping, Kernel, Matmul, Pattern, Place, Skipped, StepBreakdown, StepOperation,
-    Subject,
+    Subject, Warning,
 };
 
 const MOST_PAIRS_NAMED: usize = 8;
@@ -86,7 +86,11 @@ impl Experiment for Replay<'_> {
                 recorded: script.recorded.clone(),
                 ..StepBreakdown::default()
             }),
-            warnings: partial.into_iter().chain(script.assumptions.iter().cloned()).collect(),
+            warnings: partial
+                .into_iter()
+                .chain(script.assumptions.iter().cloned())
+                .map(Warning::from)
+                .collect(),
             ..CaseResult::new("", Subject::Step, bytes)
         }
     }

@@ -4,7 +4,7 @@ use crate::backend::Prepared;
 use crate::measure::{Compute, Experiment, Handles, Interleaving, Method, Pass, Series, Tally};
 use crate::model::{
     Case, CaseResult, Collective, ComputeResult, Grouping, Kernel, Latency, Mode, OverlapResult, Pattern,
-    Size, Skipped, Subject, Timing,
+    Size, Skipped, Subject, Timing, Warning,
 };
 
 /// The standard error of a median, for one sample, in distances from p50 to p75.
@@ -131,7 +131,7 @@ impl Experiment for Point {
             None
         };
         match no_bandwidth {
-            Some(reason) => result.warnings.push(format!("{reason}, so there is no bandwidth")),
+            Some(reason) => result.warnings.push(format!("{reason}, so there is no bandwidth").into()),
             None if case.collective == Collective::Stream => result.derive_stream_rates(case.pairs().len()),
             None => {
                 let rate = |us: Option<f64>| ratio(case.bytes() as f64 / 1e3, us?).filter(|&rate| rate > 0.0);
@@ -175,7 +175,7 @@ fn compute_figures(
     }
 }
 
-fn overlap_figures(tally: &Tally, warnings: &mut Vec<String>) -> Option<OverlapResult> {
+fn overlap_figures(tally: &Tally, warnings: &mut Vec<Warning>) -> Option<OverlapResult> {
     let typical = |series| tally.latency(series)?.typical();
     let (communication, compute) = (typical(Series::CollectiveAlone)?, typical(Series::ComputeAlone)?);
     let mut overlap = OverlapResult {
@@ -197,8 +197,7 @@ fn overlap_figures(tally: &Tally, warnings: &mut Vec<String>) -> Option<OverlapR
         overlap.overlap_percent = None;
         warnings.push(
             "the shorter of the collective and the matmuls is lost in the noise of the longer, so there is no \
-             overlap percentage; bring their times closer with --mm-dim, or raise --iters"
-                .to_owned(),
+             overlap percentage; bring their times closer with --mm-dim, or raise --iters".into(),
         );
     }
     Some(overlap)

@@ -193,7 +193,11 @@ fn backends_alternate_and_each_gets_every_iteration() {
 fn doubtful_runs_are_named_and_a_steady_one_is_not() {
     let isolated = Method::plain(Timing::Isolated);
     let doubts = |method: &Method, mut clocks: [FakeClock; 2]| {
-        measure(Mode::Comms, method, &mut clocks, None).warnings.join("\n")
+        measure(Mode::Comms, method, &mut clocks, None)
+            .warnings
+            .iter()
+            .map(|warning| format!("{warning}\n"))
+            .collect::<String>()
     };
     assert_eq!(doubts(&isolated, [clock([100, 110]), clock([105])]), "");
     assert!(doubts(&isolated, [clock(1..=100), clock([1])]).contains("drifted"));
@@ -233,14 +237,20 @@ fn bytes_that_move_during_the_matmuls_give_no_false_bandwidth() {
     };
     assert_near(in_turns(Collective::AllReduce).latency_us.mean, 100.0);
     let one_way = in_turns(Collective::Broadcast);
-    assert!(one_way.busbw_gb_per_s.is_none() && one_way.warnings[0].contains("moves during the matmuls"));
+    assert!(
+        one_way.busbw_gb_per_s.is_none()
+            && one_way.warnings[0].to_string().contains("moves during the matmuls")
+    );
 }
 
 #[test]
 fn a_side_that_is_lost_in_the_noise_gives_no_overlap() {
     let result =
         measure(Mode::Overlap, &Method::plain(Timing::Isolated), &mut [clock([3]), clock([3])], None);
-    assert!(result.overlap.unwrap().overlap_percent.is_none() && result.warnings[0].contains("no overlap"));
+    assert!(
+        result.overlap.unwrap().overlap_percent.is_none()
+            && result.warnings[0].to_string().contains("no overlap")
+    );
 }
 
 #[test]

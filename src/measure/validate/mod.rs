@@ -9,10 +9,10 @@ use std::ops::Range;
 
 pub use spot::{spot, too_small};
 pub use timed::TimedData;
+use values::Values;
 
 use crate::backend::Backend;
-use crate::model::{Case, Error, Lane, OperationId, Origin, Program, Progress, Result, Side, Step};
-use values::Values;
+use crate::model::{Case, Error, Lane, OperationId, Origin, Program, Progress, Result, Side, Step, Warning};
 
 /// Buffers are written and read in pieces, so that validation needs next to no memory.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -23,16 +23,12 @@ const PERIODS_PER_TICK: usize = 4096;
 const LEAST_TELLING_ELEMENTS: u64 = 16;
 
 /// The warning on a result whose data was wrong, but within the tolerance.
-pub fn lossy_warning(cases: &[&Case], tolerance: f64) -> String {
+pub fn lossy_warning(cases: &[&Case], tolerance: f64) -> Warning {
     let is_too_short = |case: &&Case| {
         case.collective.reduces()
             && case.bytes() < LEAST_TELLING_ELEMENTS * (case.ranks * case.dtype.size()) as u64
     };
-    let doubt = match cases.iter().any(is_too_short) {
-        true => ", which with so few elements could hide a rank whose data was left out",
-        false => "",
-    };
-    format!("lossy: the data is right only to within --tolerance {tolerance}{doubt}")
+    Warning::Lossy { tolerance, may_hide_a_rank: cases.iter().any(is_too_short) }
 }
 
 /// One prepared operation, as one rank sees it.

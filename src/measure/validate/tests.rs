@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use super::encoding::{decode_float, encode, exact_limit};
 use super::*;
 use crate::backend::blocking::{Blocking, Library, Operation};
@@ -6,7 +8,6 @@ use crate::backend::device::host::Host;
 use crate::model::{BackendInfo, Collective, DType, ErrorKind, Layout, Pages, Placement, ReduceOp};
 use crate::sys::buffer::HostBuffer;
 use crate::sys::reduce::Reducer;
-use std::sync::Arc;
 
 const RANKS: usize = 3;
 const SHARE: usize = 400;
@@ -188,7 +189,8 @@ fn timed_data_stays_finite_and_non_zero_for_its_safe_calls() {
 
 #[test]
 fn an_idle_timed_call_is_caught_in_the_pass_that_makes_it() {
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
     static CALLS: AtomicUsize = AtomicUsize::new(0);
     let idle_once: Delivery = |buffer, output, right| {
         if CALLS.fetch_add(1, Relaxed) != 12 {
@@ -291,7 +293,7 @@ fn a_missing_rank_is_beyond_the_tolerance_unless_the_warning_says_that_it_can_hi
             });
             assert_eq!(
                 hides,
-                lossy_warning(&[&case], 0.25).contains("could hide"),
+                lossy_warning(&[&case], 0.25).to_string().contains("could hide"),
                 "{case} on {ranks} ranks"
             );
         }

@@ -1,12 +1,14 @@
 //! One row per result and one column per field, for CSV. The columns never depend on the data.
 
+use Field::{Number, Text};
+use itertools::Itertools;
+
 use super::grid::Grid;
 use super::report::Figure;
 use crate::io::text::{distinct, optional};
 use crate::io::time;
 use crate::model::{CaseResult, Report};
 use crate::results::analysis::setup;
-use Field::{Number, Text};
 
 enum Field {
     Text(fn(&Report, &CaseResult) -> String),
@@ -62,7 +64,7 @@ const COLUMNS: &[(&str, Field)] = &[
     ("step_communication_us", Number(|r| Some(r.step.as_ref()?.communication_us))),
     ("step_exposed_communication_us", Number(|r| Some(r.step.as_ref()?.exposed_communication_us))),
     ("step_compute_us", Number(|r| Some(r.step.as_ref()?.compute_us))),
-    ("warnings", Text(|launch, r| [&launch.warnings[..], &r.warnings].concat().join("; "))),
+    ("warnings", Text(|launch, r| launch.warnings.iter().chain(&r.warnings).join("; "))),
     (
         "started_at",
         Text(|launch, _| {

@@ -113,7 +113,7 @@ mod tests {
         for (mut result, us) in planned.into_iter().zip([0.5, 2.5e6]) {
             result.latency_us = Latency { p50: Some(us), ..Latency::mean_only(us) };
             result.derive_bandwidths(Collective::AllReduce, 2);
-            result.warnings.push("a doubt".to_owned());
+            result.warnings.push("a doubt".into());
             assert_eq!(table.row(&result).trim_end().width(), heading.width(), "{}", table.row(&result));
             report.results.push(result);
         }

@@ -153,7 +153,7 @@ fn lead(
 
     let mut outcome = Outcome::Fail;
     session.record(|report| {
-        report.warnings.extend(findings.warnings);
+        report.warnings.extend(findings.warnings.into_iter().map(Into::into));
         report.limit_failures.extend(failure);
         outcome = verdict::conclude(report);
     })?;

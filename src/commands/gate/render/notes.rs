@@ -120,13 +120,15 @@ pub fn notes(gate: &Gate, cases: &Cases) -> Vec<String> {
             notes.extend(by_launch(
                 name,
                 "disturbed",
-                disturbed.map(|entry| (entry, entry.result.warnings.join("; "))),
+                disturbed.map(|entry| (entry, entry.result.warnings.iter().join("; "))),
             ));
             notes.extend(outliers(name, &measured, cases, gate.rules));
         }
         let skipped = launches.iter().flat_map(|each| report::skipped(&each.report.skipped)).unique();
         notes.extend(skipped.map(|cases| format!("the {name} skipped {cases}")));
-        let warnings = text::some_of(launches.iter().flat_map(|launch| &launch.report.warnings));
+        let warnings = text::some_of(
+            launches.iter().flat_map(|launch| &launch.report.warnings).map(ToString::to_string),
+        );
         notes.extend((!warnings.is_empty()).then(|| format!("the {name} warns: {warnings}")));
     }
     notes

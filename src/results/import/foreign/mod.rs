@@ -17,7 +17,7 @@ mod ucc;
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
-use indexmap::IndexSet;
+use itertools::Itertools;
 
 use self::identify::{Refusal, identify};
 use self::limit::Limit;
@@ -62,7 +62,7 @@ pub fn parse(text: &str, file_name: &str, hints: &Hints) -> Result<Option<Vec<Re
     runs.sort_by_key(|run| run.line);
     let (reports, left_out) = convert(runs, file_name, hints, &mut limit)?;
     let mut reports = merge(reports);
-    reports[0].warnings.extend(left_out.iter().map(|why| format!("left out: {why}")));
+    reports[0].warnings.extend(left_out.iter().map(|why| format!("left out: {why}").into()));
     for (index, report) in reports.iter_mut().enumerate() {
         report.launch_id = Some(format!("imported-{fingerprint:016x}-{index}"));
     }
@@ -159,7 +159,7 @@ fn merge(runs: Vec<Report>) -> Vec<Report> {
         }
     }
     let tidy = |(mut report, _): (Report, _)| {
-        report.warnings = report.warnings.into_iter().collect::<IndexSet<_>>().into_iter().collect();
+        report.warnings = report.warnings.into_iter().unique_by(ToString::to_string).collect();
         report
     };
     merged.into_iter().map(tidy).collect()

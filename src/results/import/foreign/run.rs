@@ -8,7 +8,7 @@ use crate::io::time;
 use crate::io::time::Time;
 use crate::model::{
     Case, CaseResult, Collective, DeviceKind, Error, Fault, Grouping, Latency, Pattern, Phase, RankInfo,
-    Report, Result, Size, Source, Status, Timing, WrongData,
+    Report, Result, Size, Source, Status, Timing, Warning, WrongData,
 };
 use crate::results::import::Hints;
 
@@ -230,7 +230,8 @@ impl Run {
                 self.hosts.into_iter().map(|host| RankInfo { host, ..RankInfo::default() }).collect();
         }
         report.started_at = self.started.map(time::rfc3339);
-        (report.label, report.config, report.warnings) = (self.job, self.config, self.warnings);
+        (report.label, report.config) = (self.job, self.config);
+        report.warnings = self.warnings.into_iter().map(Warning::from).collect();
         Ok(report)
     }
 

@@ -27,6 +27,8 @@ pub(super) struct Reader {
     ranks: BTreeMap<usize, (String, usize)>,
     /// Whether a line such as `...` stands for some of them.
     is_list_cut: bool,
+    /// Whether rows were seen after the footer.
+    has_stray_rows: bool,
     /// Whether the line above the headings names the in-place columns alone.
     is_only_in_place: bool,
     columns: Columns,
@@ -43,6 +45,7 @@ impl Reader {
             iterations: None,
             ranks: BTreeMap::new(),
             is_list_cut: false,
+            has_stray_rows: false,
             is_only_in_place: false,
             columns: Columns::default(),
             open_row: None,
@@ -128,13 +131,11 @@ impl Reader {
         if line.text.contains("Avg bus bandwidth") && line.text.ends_with("FAILED") {
             self.run.limit_failures.push(BELOW_MINIMUM.into());
         }
-        const STRAY: &str = "left out rows that have no headings above them";
         let has_type = || line.text.split(' ').nth(2).is_some_and(|word| word.parse::<DType>().is_ok());
-        if line.is_row()
-            && has_type()
-            && !self.run.warnings.last().is_some_and(|last| last.starts_with(STRAY))
-        {
-            self.run.warnings.push(format!("{STRAY}, from line {}", line.number));
+        if line.is_row() && has_type() && !std::mem::replace(&mut self.has_stray_rows, true) {
+            self.run
+                .warnings
+                .push(format!("left out rows that have no headings above them, from line {}", line.number));
         }
     }
 
