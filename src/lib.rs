@@ -19,6 +19,7 @@ mod results;
 mod series;
 #[allow(unsafe_code)]
 mod sys;
+mod trace;
 
 pub use backend::native::process_group as gloo;
 #[doc(hidden)]

@@ -60,3 +60,17 @@ impl Matmul {
         (self.m * self.k + self.k * self.n + self.m * self.n) * element
     }
 }
+
+const LONGEST_MATRIX_SIDE: usize = 1 << 26;
+const MOST_MATMULS_IN_A_ROW: usize = 1_000_000;
+
+/// Checks `count` products of an `m` × `k` and a `k` × `n` matrix.
+pub fn checked_matmul([m, k, n]: [usize; 3], dtype: MatmulType, count: usize) -> Result<Matmul, String> {
+    if [m, k, n].iter().any(|side| !(1..=LONGEST_MATRIX_SIDE).contains(side)) {
+        Err(format!("the sides of a matmul must be from 1 to {LONGEST_MATRIX_SIDE}"))
+    } else if !(1..=MOST_MATMULS_IN_A_ROW).contains(&count) {
+        Err(format!("the count of a matmul must be from 1 to {MOST_MATMULS_IN_A_ROW}"))
+    } else {
+        Ok(Matmul { m, n, k, dtype })
+    }
+}

@@ -31,7 +31,7 @@ mod subject;
 mod warning;
 
 pub use case::{Case, Pattern};
-pub use collections::grouped;
+pub use collections::{Catalogue, grouped};
 pub use collective::Collective;
 pub use diagnosis::{
     Congestion, Diagnosis, GpuLinks, HostFacts, LinkShare, LoadedPair, Nvlinks, Outcome, PairClass,
@@ -41,7 +41,7 @@ pub use dtype::{DType, ReduceOp};
 pub use error::{Error, ErrorKind, Result, SentError};
 pub use finding::{Finding, FindingKind, Severity};
 pub use group::Grouping;
-pub use kernel::{Kernel, Matmul, MatmulType};
+pub use kernel::{Kernel, Matmul, MatmulType, checked_matmul};
 pub use key::{CaseKey, KeyField};
 pub use latency::{Latency, LatencyHistogram};
 pub use layout::{Exchange, Layout, Origin, Part, Side};
@@ -59,7 +59,7 @@ pub use report::{
 };
 pub use result::{CaseResult, ComputeResult, Interval, OverlapResult, Precision};
 pub use settings::{Buffers, ClockKind, DeviceKind, Like, Mode, Pages, Placement, Register, Timing};
-pub use size::{Size, parse_bytes};
+pub use size::{MOST_ELEMENTS, Size, parse_bytes};
 pub use splits::Splits;
 pub use step::{ListedCall, Listing, Recorded, StepBreakdown, StepOperation};
 pub use subject::Subject;

@@ -52,6 +52,9 @@ pub fn parse_bytes(text: &str) -> Result<u64, String> {
     }
 }
 
+/// Beyond any buffer, and small enough that sums and products of sizes cannot overflow.
+pub const MOST_ELEMENTS: usize = 1 << 36;
+
 #[cfg(test)]
 mod tests {
     use super::*;

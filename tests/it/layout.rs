@@ -3,8 +3,20 @@
 use std::path::{Path, PathBuf};
 
 /// Each folder may import only from itself and from those after it.
-const LAYERS: [&str; 11] =
-    ["cli", "commands", "series", "experiment", "measure", "backend", "job", "results", "io", "sys", "model"];
+const LAYERS: [&str; 12] = [
+    "cli",
+    "commands",
+    "series",
+    "experiment",
+    "trace",
+    "measure",
+    "backend",
+    "job",
+    "results",
+    "io",
+    "sys",
+    "model",
+];
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());

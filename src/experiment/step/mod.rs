@@ -6,7 +6,7 @@ mod listing;
 mod pass;
 mod script;
 mod source;
-pub mod trace;
+mod trace;
 mod transformer;
 mod workload;
 

@@ -1,42 +1,16 @@
 //! A step as all ranks will play it, whether it came from a workload file or from a trace.
 
-use std::collections::{BTreeMap, HashMap};
-use std::hash::Hash;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::model::{
-    Case, Collective, Error, Grouping, Matmul, MatmulType, Mode, Pattern, Recorded, Result, STREAMS,
-    stable_hash,
+    Case, Catalogue, Collective, Error, Grouping, Matmul, MatmulType, Mode, Pattern, Recorded, Result,
+    STREAMS, stable_hash,
 };
+use crate::trace::record::Omission;
 
 /// Each distinct operation holds buffers and a row of the report.
 const MOST_DISTINCT_OPERATIONS: usize = 10_000;
-/// Beyond any buffer, and small enough that sums and products of sizes cannot overflow.
-pub const MOST_ELEMENTS: usize = 1 << 36;
-const LONGEST_MATRIX_SIDE: usize = 1 << 26;
-const MOST_MATMULS_IN_A_ROW: usize = 1_000_000;
-
-/// Distinct values, numbered in order of first use.
-#[derive(Debug)]
-pub struct Catalogue<T> {
-    pub items: Vec<T>,
-    numbers: HashMap<T, usize>,
-}
-
-impl<T> Default for Catalogue<T> {
-    fn default() -> Self {
-        Self { items: Vec::new(), numbers: HashMap::new() }
-    }
-}
-
-impl<T: Clone + Eq + Hash> Catalogue<T> {
-    pub fn number(&mut self, item: T) -> usize {
-        *self.numbers.entry(item).or_insert_with_key(|item| {
-            self.items.push(item.clone());
-            self.items.len() - 1
-        })
-    }
-}
 
 /// An operation with the name that a workload file gave it.
 pub type Named<T> = (Option<String>, T);
@@ -96,13 +70,6 @@ pub enum Event {
         rank: Ranks,
         nanoseconds: u64,
     },
-}
-
-/// Entries of a trace that are left out for one reason.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Omission {
-    pub operation: String,
-    pub reason: String,
 }
 
 #[derive(Debug, Default)]
@@ -300,16 +267,5 @@ impl Script {
             Event::Delay { rank, nanoseconds } => [3, code(rank), nanoseconds as usize, 0],
         });
         format!("{:016x}", stable_hash(cases.chain(matmuls).chain(events).map(|word| word as u64)))
-    }
-}
-
-/// Checks `count` products of an `m` × `k` and a `k` × `n` matrix.
-pub fn checked_matmul([m, k, n]: [usize; 3], dtype: MatmulType, count: usize) -> Result<Matmul, String> {
-    if [m, k, n].iter().any(|side| !(1..=LONGEST_MATRIX_SIDE).contains(side)) {
-        Err(format!("the sides of a matmul must be from 1 to {LONGEST_MATRIX_SIDE}"))
-    } else if !(1..=MOST_MATMULS_IN_A_ROW).contains(&count) {
-        Err(format!("the count of a matmul must be from 1 to {MOST_MATMULS_IN_A_ROW}"))
-    } else {
-        Ok(Matmul { m, n, k, dtype })
     }
 }

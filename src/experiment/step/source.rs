@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Script, Transformer, Workload, trace};
 use crate::model::{Error, Result};
+use crate::trace::read::is_trace;
 
 pub enum Source {
     Workload(Workload),
@@ -17,7 +18,7 @@ impl Source {
     pub fn load(path: &Path) -> Result<Self> {
         if let Some(workload) = Workload::shipped(path) {
             workload.map(Self::Workload)
-        } else if path.is_dir() || trace::is_trace(path) {
+        } else if path.is_dir() || is_trace(path) {
             trace::load(path, None)
                 .map(|(script, ranks)| Self::Trace(Box::new(script), ranks, path.to_owned()))
         } else {

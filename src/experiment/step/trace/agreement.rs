@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::call::total;
-use super::record::{Action, Entry, Recording, Shape, Shares};
-use super::resolve::{NO_DATA, NO_TYPE};
-use crate::experiment::step::script::Catalogue;
-use crate::model::{Case, Collective, Pattern, Splits};
+use crate::model::{Case, Catalogue, Collective, Pattern, Splits};
+use crate::trace::call::total;
+use crate::trace::record::{Action, Entry, Recording, Shape, Shares};
+use crate::trace::resolve::{NO_DATA, NO_TYPE};
 
 /// Of all the distinct all_to_allv calls together.
 const MOST_SHARES: usize = 1 << 26;

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use indexmap::IndexMap;
 
-use super::absent::tiles;
 use super::agreement::Agreed;
-use super::groups::{first_of, spaced};
-use super::record::{Action, Communicator, Message, Recording};
 use crate::experiment::step::Script;
 use crate::model::{Case, Error, Grouping, Result, STREAMS};
+use crate::trace::absent::tiles;
+use crate::trace::groups::{first_of, spaced};
+use crate::trace::record::{Action, Communicator, Message, Recording};
 
 /// Groups that make the same calls, and share no rank.
 pub struct Family {

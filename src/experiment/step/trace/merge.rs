@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::layout::Layout;
-use super::record::{Action, Entry, Message, Recording};
 use crate::experiment::step::script::{Event, Ranks, Script};
 use crate::model::{Case, Collective, DType, Error, Pattern, Result};
+use crate::trace::record::{Action, Entry, Message, Recording};
 
 /// Calls that meet in the order in which each party makes them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use toml::Value;
 
 use super::ranks::{Formed, RankList};
-use crate::experiment::step::script::{MOST_ELEMENTS, checked_matmul};
 use crate::model::{
-    Case, Collective, DType, Matmul, MatmulType, Pattern, Placement, ReduceOp, STREAMS, Splits, parse_bytes,
+    Case, Collective, DType, MOST_ELEMENTS, Matmul, MatmulType, Pattern, Placement, ReduceOp, STREAMS,
+    Splits, checked_matmul, parse_bytes,
 };
 
 const MOST_TABLES: usize = 100_000;

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 
-use crate::experiment::step::script::Catalogue;
-use crate::model::{Collective, DType, Matmul, MatmulType};
+use crate::model::{Catalogue, Collective, DType, Matmul, MatmulType};
 
 /// Of all ranks together.
 pub const MOST_ENTRIES: usize = 8_000_000;

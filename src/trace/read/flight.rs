@@ -5,10 +5,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::{format, json, pickle};
-use crate::experiment::step::trace::call::{
-    Call, Group, Kind, MOST_ENTRIES, Trace, product, too_many_entries, total,
-};
 use crate::model::Collective;
+use crate::trace::call::{Call, Group, Kind, MOST_ENTRIES, Trace, product, too_many_entries, total};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

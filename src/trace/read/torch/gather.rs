@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use super::arguments::{Layers, complete, of_work};
 use super::event::{Event, Role, Span};
 use super::profiler::Kernel;
-use crate::experiment::step::trace::call::{Call, Kind, Trace};
-use crate::experiment::step::trace::read::{flight, json};
 use crate::model::Collective;
+use crate::trace::call::{Call, Kind, Trace};
+use crate::trace::read::{flight, json};
 
 /// How many calls ahead a record is looked for.
 const REACH: usize = 4096;

@@ -5,9 +5,8 @@ use std::collections::HashMap;
 use super::event::{Event, Role, Span};
 use super::gather::TimedCall;
 use super::profiler::Activity;
-use crate::experiment::step::script::checked_matmul;
-use crate::experiment::step::trace::call::{Call, Content, Trace, matmul_type};
-use crate::model::Matmul;
+use crate::model::{Matmul, checked_matmul};
+use crate::trace::call::{Call, Content, Trace, matmul_type};
 
 /// Less is carried over to the next delay.
 const SHORTEST_DELAY_US: f64 = 1.0;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{Identity, Membership, Processes};
-use crate::experiment::step::trace::call::{Call, Kind, Trace, total};
 use crate::model::Collective;
+use crate::trace::call::{Call, Kind, Trace, total};
 
 /// In the order of `ncclDataType_t`.
 const TYPES: [&str; 12] = [

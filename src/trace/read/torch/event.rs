@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::experiment::step::trace::call::{letters, product, total};
-use crate::experiment::step::trace::read::json;
+use crate::trace::call::{letters, product, total};
+use crate::trace::read::json;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {

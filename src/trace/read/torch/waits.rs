@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::event::{Event, Role, Span};
 use super::gather::TimedCall;
 use super::profiler::Activity;
-use crate::experiment::step::trace::call::{Kind, Trace};
-use crate::experiment::step::trace::read::json;
+use crate::trace::call::{Kind, Trace};
+use crate::trace::read::json;
 
 /// A shorter pause on the host is as likely to be Python at work.
 const SHORTEST_HOST_STALL_US: f64 = 200.0;

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Identity, Membership, Process, Processes};
-use crate::experiment::step::trace::call::{Call, Kind, MOST_ENTRIES, too_many_entries};
-use crate::experiment::step::trace::read::json;
+use crate::trace::call::{Call, Kind, MOST_ENTRIES, too_many_entries};
+use crate::trace::read::json;
 
 const UNLOGGED: &str = "Inspector did not log it, being too small or too soon after another";
 

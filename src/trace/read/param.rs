@@ -6,9 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::json::each_element;
-use crate::experiment::step::script::checked_matmul;
-use crate::experiment::step::trace::call::{Call, Content, Group, Kind, Trace, letters, matmul_type};
-use crate::model::Collective;
+use crate::model::{Collective, checked_matmul};
+use crate::trace::call::{Call, Content, Group, Kind, Trace, letters, matmul_type};
 
 /// The name of the group of entries that name none.
 const WORLD: &str = "world";

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::event::{Event, Role};
-use crate::experiment::step::trace::call::{Call, Group, Kind, Trace, letters, product};
-use crate::experiment::step::trace::read::{flight, json};
 use crate::model::Collective::*;
+use crate::trace::call::{Call, Group, Kind, Trace, letters, product};
+use crate::trace::read::{flight, json};
 
 /// The events of one call, by their [`Role`], from the outermost in. At least one is set.
 #[derive(Clone, Copy, Default)]
@@ -138,7 +138,7 @@ fn members(event: &Event, size: Option<usize>) -> Option<Vec<usize>> {
     let listed = json::loose::<Vec<usize>>(&event.args.group_ranks).filter(|members| !members.is_empty());
     listed.or_else(|| {
         let [start, stride] = [&event.args.group_start, &event.args.group_stride].map(json::loose::<u32>);
-        let size = size.filter(|&size| size <= crate::experiment::step::trace::MOST_RANKS)?;
+        let size = size.filter(|&size| size <= crate::trace::MOST_RANKS)?;
         let (start, stride) = (start? as usize, stride.filter(|&stride| stride > 0 || size == 1)? as usize);
         Some((0..size).map(|place| start + place * stride).collect())
     })

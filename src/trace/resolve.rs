@@ -6,8 +6,7 @@ use std::rc::Rc;
 use super::call::{self, Call, Content, Group, Kind, Trace, total};
 use super::groups::Groups;
 use super::record::{Action, Communicator, Entry, Message, Recording, Shape, Shares};
-use crate::experiment::step::script::MOST_ELEMENTS;
-use crate::model::{Collective, DType};
+use crate::model::{Collective, DType, MOST_ELEMENTS};
 
 pub const NO_DATA: &str = "it carries no data";
 pub const NO_TYPE: &str = "the trace lacks its data type";

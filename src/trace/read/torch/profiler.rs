@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::event::{self, Arguments, Event, Role, STEP, Span};
 use super::{File, GroupConfig};
-use crate::experiment::step::script::Catalogue;
-use crate::experiment::step::trace::read::json;
+use crate::model::Catalogue;
+use crate::trace::read::json;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

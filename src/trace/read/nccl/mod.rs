@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use indexmap::IndexMap;
 
 use super::Format;
-use crate::experiment::step::trace::call::{Group, MOST_ENTRIES, Trace, too_many_entries};
+use crate::trace::call::{Group, MOST_ENTRIES, Trace, too_many_entries};
 
 /// A process's part in one communicator.
 #[derive(Clone, Debug)]

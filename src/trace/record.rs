@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::read::Format;
-use crate::experiment::step::script::{Catalogue, Omission};
-use crate::model::{Collective, DType, Matmul, Recorded};
+use crate::model::{Catalogue, Collective, DType, Matmul, Recorded};
 
 const MOST_REASONS: usize = 100;
 /// Of all distinct groups together.
@@ -192,4 +191,11 @@ impl std::fmt::Display for Shape {
             Shares::Listed(_) | Shares::Totals(_) => write!(f, "all_to_allv of {dtype}"),
         }
     }
+}
+
+/// Entries of a trace that are left out for one reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Omission {
+    pub operation: String,
+    pub reason: String,
 }

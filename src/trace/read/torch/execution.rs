@@ -10,8 +10,8 @@ use serde_json::{Map, Value, json};
 
 use super::event::{self, Arguments, Event, Role, Span};
 use super::{File, GroupConfig};
-use crate::experiment::step::trace::call::{product, total};
-use crate::experiment::step::trace::read::json;
+use crate::trace::call::{product, total};
+use crate::trace::read::json;
 
 #[derive(Deserialize)]
 struct Document {

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Format, flight, json};
-use crate::experiment::step::trace::call::Trace;
+use crate::trace::call::Trace;
 
 /// A longer step shows a fault in the trace's times, and its delays would seem to hang.
 const LONGEST_STEP_US: f64 = 3600e6;
