@@ -3,6 +3,7 @@
 mod algorithm;
 pub mod blocking;
 pub mod device;
+mod entry;
 mod marks;
 mod mpi;
 pub mod native;
@@ -20,8 +21,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use algorithm::Algorithm;
+pub use entry::{Entry, Switch};
 pub use python::plugin::{Loading, Source};
-pub use registry::{BackendKind, Entry, Switch};
+pub use registry::BackendKind;
 pub use spot::Spot;
 
 use crate::job::control::Control;

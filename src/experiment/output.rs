@@ -68,7 +68,7 @@ impl Output {
         if !has_figures || report.status != Status::Complete {
             self.file.as_deref().map_or(Ok(()), previous::keep)?;
         }
-        console::print_to(self.file.as_deref(), &render::report(report, self.style))
+        files::write_or_print(self.file.as_deref(), &render::report(report, self.style))
     }
 }
 

@@ -1,9 +1,8 @@
 //! Standard output and error, without the panic that `println!` gives when one is closed.
 
 use std::io::{ErrorKind, Write};
-use std::path::Path;
 
-use super::{files, secrets};
+use super::secrets;
 use crate::model::{Error, Result};
 
 /// Prints results. A reader that has gone, as with `| head`, is not an error.
@@ -22,11 +21,6 @@ pub fn width() -> Option<usize> {
     let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.trim().parse().ok());
     let terminal = || terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| width.0.into());
     asked.filter(|&columns| columns > 0).or_else(terminal)
-}
-
-/// Prints results, or else replaces a file with them in one step, so that no reader sees half.
-pub fn print_to(file: Option<&Path>, text: &str) -> Result<()> {
-    file.map_or_else(|| print(text), |file| files::write(file, text.as_bytes()))
 }
 
 /// Prints a message in one write, so that the lines of several ranks do not interleave.

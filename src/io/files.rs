@@ -210,6 +210,11 @@ pub fn cannot_write(path: &Path, error: &io::Error) -> Error {
     Error::failure(format!("cannot write {}: {error}", path.display()))
 }
 
+/// Prints results, or else replaces a file with them in one step, so that no reader sees half.
+pub fn write_or_print(file: Option<&Path>, text: &str) -> Result<()> {
+    file.map_or_else(|| console::print(text), |file| write(file, text.as_bytes()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

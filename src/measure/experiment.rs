@@ -1,10 +1,8 @@
 //! What the driver needs to know of something that it measures.
 
-use std::time::Duration;
-
-use super::{Method, Pass, Tally};
+use super::{Handles, Method, Pass, Tally};
 use crate::backend::Prepared;
-use crate::model::{Case, CaseResult, Kernel, KernelId, OperationId, Skipped};
+use crate::model::{Case, CaseResult, Kernel, Skipped};
 
 /// Work that gives one result on each backend. It displays as the name that messages give it.
 pub trait Experiment: std::fmt::Display {
@@ -27,26 +25,4 @@ pub trait Experiment: std::fmt::Display {
 
     /// What the report lists as not run on a backend, which may have declined one of the collectives.
     fn skipped(&self, backend: &str, declined: Option<(&Case, &str)>) -> Vec<Skipped>;
-}
-
-/// An experiment as one backend has prepared it on this rank.
-#[derive(Clone, Debug, Default)]
-pub struct Handles {
-    pub collectives: Vec<Pool>,
-    pub kernels: Vec<KernelId>,
-    /// This rank's wait after each barrier.
-    pub delay: Option<Duration>,
-    /// Set where a barrier must follow the calls, to show when all their data had arrived. It is
-    /// the nanoseconds that are allowed for that barrier itself.
-    pub closing_allowance: Option<u64>,
-    /// Whether each stream's calls may have a lane of their own.
-    pub has_streams: bool,
-}
-
-/// The sets of buffers that the calls of one collective rotate through.
-#[derive(Clone, Debug)]
-pub struct Pool {
-    pub operations: Vec<OperationId>,
-    /// How many calls each input survives before it must be rewritten; `None` for any number.
-    pub safe_calls: Option<usize>,
 }

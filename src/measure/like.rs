@@ -1,26 +1,12 @@
 //! The methods of IMB, OSU and PARAM, where they depend on the case.
 
-use serde::Serialize;
-
-use super::{Length, Method};
-use crate::model::{Case, Collective, Like, mean, median, named_enum};
+use super::{Chosen, Length, Likeness, Method};
+use crate::model::{Case, Collective, Like, mean, median};
 
 /// IMB repeats a case until this many bytes have been sent, within its limits.
 const IMB_VOLUME: u64 = 40 << 20;
 /// Above this size OSU makes a tenth of its iterations.
 const OSU_SMALL_BYTES: u64 = 8192;
-
-named_enum! {
-    /// A setting that the tool's rule chooses for each case, unless a flag has set it.
-    Chosen as "setting" { Iters = "iters", Warmup = "warmup", Timing = "timing" }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Likeness {
-    pub like: Option<Like>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub chosen_by_like: Vec<Chosen>,
-}
 
 impl Likeness {
     /// The figure that the tool prints, from each rank's own mean.

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use super::{Auto, Likeness};
-use crate::model::{Buffers, Case, CaseResult, Precision, Timing};
+use super::Auto;
+use crate::model::{Buffers, Case, CaseResult, Like, Precision, Timing, named_enum};
 
 /// This is larger than most last-level caches, so that a buffer is cold when its turn comes again.
 const POOL_BYTES: u64 = 256 << 20;
@@ -178,4 +178,16 @@ impl Serialize for Delay {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&format_args!("{}:{}", self.rank, Time(self.duration)))
     }
+}
+
+named_enum! {
+    /// A setting that the tool's rule chooses for each case, unless a flag has set it.
+    Chosen as "setting" { Iters = "iters", Warmup = "warmup", Timing = "timing" }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Likeness {
+    pub like: Option<Like>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub chosen_by_like: Vec<Chosen>,
 }

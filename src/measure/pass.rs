@@ -1,9 +1,10 @@
 //! A program together with the spans between its marks that count.
 
+use std::time::Duration;
+
 use indexmap::IndexMap;
 
-use super::Handles;
-use crate::model::{Lane, Program, Step};
+use crate::model::{KernelId, Lane, OperationId, Program, Step};
 
 /// A quantity that is measured in every pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -166,4 +167,26 @@ fn shared_time(left: impl Iterator<Item = (u64, u64)>, right: impl Iterator<Item
         };
     }
     shared
+}
+
+/// An experiment as one backend has prepared it on this rank.
+#[derive(Clone, Debug, Default)]
+pub struct Handles {
+    pub collectives: Vec<Pool>,
+    pub kernels: Vec<KernelId>,
+    /// This rank's wait after each barrier.
+    pub delay: Option<Duration>,
+    /// Set where a barrier must follow the calls, to show when all their data had arrived. It is
+    /// the nanoseconds that are allowed for that barrier itself.
+    pub closing_allowance: Option<u64>,
+    /// Whether each stream's calls may have a lane of their own.
+    pub has_streams: bool,
+}
+
+/// The sets of buffers that the calls of one collective rotate through.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub operations: Vec<OperationId>,
+    /// How many calls each input survives before it must be rewritten; `None` for any number.
+    pub safe_calls: Option<usize>,
 }

@@ -14,6 +14,7 @@ mod key;
 mod latency;
 mod layout;
 mod library;
+mod like;
 mod lock;
 mod names;
 mod numbers;
@@ -25,6 +26,7 @@ mod report;
 mod result;
 mod settings;
 mod size;
+mod skipped;
 mod splits;
 mod step;
 mod subject;
@@ -46,6 +48,7 @@ pub use key::{CaseKey, KeyField};
 pub use latency::{Latency, LatencyHistogram};
 pub use layout::{Exchange, Layout, Origin, Part, Side};
 pub use library::Library;
+pub use like::Like;
 pub use lock::lock;
 pub(crate) use names::named_enum;
 pub use numbers::{figure, mean, median, stable_hash, student_t};
@@ -54,12 +57,12 @@ pub use program::{KernelId, Lane, OperationId, Player, Program, STREAMS, Step};
 pub use progress::{Phase, Progress, Snapshot};
 pub use quantities::{parse_duration, parse_link_rate, parse_percent};
 pub use report::{
-    BackendInfo, Fault, GpuInfo, REPORT_FORMAT, REPORT_VERSION, RankInfo, Report, Skipped, Source, Status,
-    WrongData,
+    BackendInfo, Fault, GpuInfo, REPORT_FORMAT, REPORT_VERSION, RankInfo, Report, Source, Status, WrongData,
 };
 pub use result::{CaseResult, ComputeResult, Interval, OverlapResult, Precision};
-pub use settings::{Buffers, ClockKind, DeviceKind, Like, Mode, Pages, Placement, Register, Timing};
+pub use settings::{Buffers, ClockKind, DeviceKind, Mode, Pages, Placement, Register, Timing};
 pub use size::{MOST_ELEMENTS, Size, parse_bytes};
+pub use skipped::Skipped;
 pub use splits::Splits;
 pub use step::{ListedCall, Listing, Recorded, StepBreakdown, StepOperation};
 pub use subject::Subject;

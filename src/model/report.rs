@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::warning::{SavedWarnings, Warning};
 use super::{
     CaseResult, ClockKind, DType, DeviceKind, Diagnosis, Finding, Library, Phase, Placement, ReduceOp,
-    Suspect, named_enum,
+    Skipped, Suspect, named_enum,
 };
 
 pub const REPORT_FORMAT: &str = "collbench-report";
@@ -180,18 +180,6 @@ impl WrongData {
         let (backend, collective, bytes) = (Some(backend), Some(collective.to_string()), Some(bytes));
         Self { backend, collective, bytes, dtype, op, placement, ..self }
     }
-}
-
-/// A case that was asked for and not run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Skipped {
-    pub backend: String,
-    pub collective: String,
-    pub dtype: Option<DType>,
-    pub op: Option<ReduceOp>,
-    pub placement: Option<Placement>,
-    pub bytes: Option<u64>,
-    pub reason: String,
 }
 
 /// Why a run ended early.

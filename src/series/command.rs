@@ -78,7 +78,7 @@ pub fn execute<F: Flags>(
         }
         let path =
             settings.json.as_ref().map_or("these launches".to_owned(), |path| path.display().to_string());
-        console::print_to(output, &summary(path, &plan.reports, settings)?)?;
+        files::write_or_print(output, &summary(path, &plan.reports, settings)?)?;
     }
     Ok(series.interruption().unwrap_or(plan.code))
 }

@@ -3,7 +3,7 @@
 use super::scheduled::Scheduled;
 use super::tcp;
 use crate::backend::native::schedule::{Chooser, ScheduleKind};
-use crate::backend::native::transport::shm::SharedMemory;
+use crate::backend::native::transport::shm::{SharedMemory, suggest_tcp};
 use crate::backend::{Backend, Context, Entry, Switch, blocking};
 use crate::model::{Case, Collective, Error, Pages, Result};
 use crate::sys::shared::BufferLocator;
@@ -20,11 +20,6 @@ pub static ENTRY: Entry = Entry {
 
 fn probe() -> Result<String> {
     BufferLocator::create(1, Pages::Normal).map(|_| IMPLEMENTATION.into()).map_err(suggest_tcp)
-}
-
-/// Adds the remedy to a failure to share memory.
-pub(super) fn suggest_tcp(error: Error) -> Error {
-    Error::failure(format!("{error}. Otherwise use --backend {}", tcp::ENTRY.name))
 }
 
 fn open(context: &Context) -> Result<Box<dyn Backend>> {

@@ -178,7 +178,7 @@ fn dry_run(flags: &Flags) -> Result<u8> {
     }
     let output = flags.job.output.as_deref();
     if flags.method.vary.is_none() {
-        console::print_to(output, &listing::of_one(&step(flags)?, format))?;
+        files::write_or_print(output, &listing::of_one(&step(flags)?, format))?;
         return Ok(exit::DONE);
     }
     if flags.model.save_workload.is_some() {
@@ -191,7 +191,7 @@ fn dry_run(flags: &Flags) -> Result<u8> {
     };
     let variants = series::variants(flags, &flags.method, flags.launch.ranks)?;
     let listings = variants.into_iter().map(listed).collect::<Result<Vec<_>>>()?;
-    console::print_to(output, &listing::of_variants(&listings, format))?;
+    files::write_or_print(output, &listing::of_variants(&listings, format))?;
     Ok(exit::DONE)
 }
 

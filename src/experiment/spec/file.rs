@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::Path;
-use std::str::FromStr;
 
 use clap::{Args, FromArgMatches};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use toml::{Spanned, Value};
 
 use super::limits::Limit;
+use super::values::{scalar_text, size_value};
 use super::{Settings, Vary};
 use crate::io::files::{self, read_text};
-use crate::model::{Collective, Error, Result, parse_bytes};
+use crate::model::{Collective, Error, Result};
 
 const LARGEST_FILE_BYTES: u64 = 1 << 20;
 
@@ -166,37 +166,6 @@ fn with_key(
             )
         })
     })
-}
-
-fn scalar_text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Some(value.to_string()),
-        _ => None,
-    }
-}
-
-fn size_value(value: &Value) -> Result<u64, String> {
-    parse_bytes(&scalar_text(value).unwrap_or_else(|| value.type_str().to_owned()))
-}
-
-/// Reads a size as a flag would.
-pub(super) fn sized<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    Option::<Value>::deserialize(deserializer)?
-        .as_ref()
-        .map(size_value)
-        .transpose()
-        .map_err(serde::de::Error::custom)
-}
-
-/// Reads a name as a flag would.
-pub(super) fn named<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    Option::<String>::deserialize(deserializer)?
-        .map(|name| name.parse())
-        .transpose()
-        .map_err(serde::de::Error::custom)
 }
 
 fn named_size(collective: Collective, name: &str, size: &Value) -> Result<u64, String> {

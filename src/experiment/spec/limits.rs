@@ -1,9 +1,12 @@
 //! Acceptance limits, for tests that have no baseline.
 
-use serde::{Deserialize, Serialize};
+use std::str::FromStr;
 
-use super::file::{named, sized};
+use serde::{Deserialize, Deserializer, Serialize};
+use toml::Value;
+
 use super::setup::located;
+use super::values::size_value;
 use crate::backend::BackendKind;
 use crate::experiment::sweep::Point;
 use crate::model::{Case, CaseResult, Collective, Placement, Report, Size, Skipped};
@@ -162,4 +165,23 @@ impl Limit {
         }
         failures
     }
+}
+
+/// Reads a size as a flag would.
+fn sized<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    Option::<Value>::deserialize(deserializer)?
+        .as_ref()
+        .map(size_value)
+        .transpose()
+        .map_err(serde::de::Error::custom)
+}
+
+/// Reads a name as a flag would.
+fn named<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    Option::<String>::deserialize(deserializer)?
+        .map(|name| name.parse())
+        .transpose()
+        .map_err(serde::de::Error::custom)
 }

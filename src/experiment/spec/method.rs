@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 
-use super::settings::{METHOD, OUTPUT, settings};
+use super::declare::{METHOD, OUTPUT, settings};
 use super::values::{Iters, Percent, parse_time, parse_validation};
 use super::{JobSettings, Spec, Vary, varied};
 use crate::backend::{BackendKind, Switch, Tuning};
@@ -96,7 +96,12 @@ impl MethodSettings {
         let mut notes = Vec::new();
         let method = self.method(job, timing)?;
         let mut setup = job.setup(launch, &mut notes)?;
-        varied::check(job, self, &setup)?;
+        varied::check(
+            job,
+            self.via.as_deref().unwrap_or_default(),
+            self.vary.as_deref().unwrap_or_default(),
+            &setup,
+        )?;
         setup.tuning = self.tuning(&method, &setup.backend)?;
         if self.interval.is_some() && self.duration.is_none() {
             notes.push("warning: --interval has no effect without --duration".to_owned());

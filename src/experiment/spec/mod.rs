@@ -2,6 +2,7 @@
 
 mod automatic;
 mod cases;
+mod declare;
 mod file;
 mod flags;
 #[cfg(feature = "unstable-internals")]
@@ -10,6 +11,7 @@ mod idle;
 mod limits;
 mod method;
 mod param;
+mod resolve;
 mod settings;
 mod setup;
 mod sizes;
@@ -22,15 +24,16 @@ mod varied;
 pub mod vary;
 
 pub use automatic::automatic_backend;
+pub use declare::count;
 pub use file::ConfigFile;
 pub use flags::{SweepFlags, SweepRequest};
 pub use limits::apply_limits;
 pub use method::MethodSettings;
 use param::is_typed_for_param;
+pub use resolve::Sweep;
 use serde::Serialize;
-pub use settings::{Settings, count};
+pub use settings::Settings;
 pub use setup::JobSettings;
-pub use sweep::Sweep;
 pub use values::{Iters, List, parse_bytes_or_zero};
 pub use vary::Vary;
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::automatic_backend;
-use super::settings::{CASES, METHOD, OUTPUT, settings};
+use super::declare::{CASES, METHOD, OUTPUT, settings};
 use super::values::{List, parse_delay, parse_time};
 use crate::backend::{BackendKind, Loading, Source, Tuning};
 use crate::io::clashes::Files;

@@ -4,19 +4,13 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use clap::value_parser;
-use serde::Serialize;
 
-use super::cases::Selection;
-use super::limits::Limit;
-use super::param::{self, HEADING as PARAM};
-use super::settings::{CASES, METHOD, OUTPUT, count, settings};
+use super::declare::{CASES, METHOD, OUTPUT, count, settings};
 use super::values::{List, Ranks, parse_bytes_or_zero, parse_fraction};
-use super::{ConfigFile, Settings, Spec, idle};
-use crate::experiment::sweep::Point;
-use crate::measure::{Chosen, Compute, Interleaving, Likeness, Method, Validation};
+use crate::model::Case;
 use crate::model::{
-    Buffers, Case, Collective, DType, DeviceKind, Error, Kernel, Like, Matmul, MatmulType, Mode, ReduceOp,
-    Result, Timing, named_enum, parse_bytes,
+    Collective, DType, Error, Like, Matmul, MatmulType, Mode, ReduceOp, Result, Timing, named_enum,
+    parse_bytes,
 };
 
 named_enum! {
@@ -107,10 +101,10 @@ settings! {
     #[arg(long, value_name = "PATH", help_heading = OUTPUT)]
     fb5logger: PathBuf,
     /// 1 is isolated timing; 0 is pipelined, or overlap with --mode comms-compute
-    #[arg(long = "z", alias = "blocking", value_name = "0|1", value_parser = BoolishValueParser::new(), hide_possible_values = true, conflicts_with = "timing", help_heading = PARAM)]
+    #[arg(long = "z", alias = "blocking", value_name = "0|1", value_parser = BoolishValueParser::new(), hide_possible_values = true, conflicts_with = "timing")]
     blocking: bool,
     /// Runs pingpong between --src-ranks and --dst-ranks, and with --window a stream one way and both ways
-    #[arg(long, value_name = "FORM", value_parser = ["one2one", "pairwise"], help_heading = PARAM)]
+    #[arg(long, value_name = "FORM", value_parser = ["one2one", "pairwise"])]
     pt2pt: String,
     #[arg(long, hide = true, value_parser = ["gemm"])]
     kernel: String,
@@ -138,7 +132,7 @@ impl SweepSettings {
         self.num_compute.is_some() || self.mm_dim.is_some() || self.mm_dtype.is_some()
     }
 
-    fn matmul(&self) -> Result<Matmul> {
+    pub(super) fn matmul(&self) -> Result<Matmul> {
         match *self.mm_dim.as_deref().unwrap_or(&[1000]) {
             [side] => Ok(Matmul::square(side, self.mm_dtype())),
             [m, k, n] => Ok(Matmul { m, n, k, dtype: self.mm_dtype() }),
@@ -155,90 +149,5 @@ impl SweepSettings {
             (Some(false), _) => (mode, Timing::Pipelined),
             _ => (mode, self.timing()),
         }
-    }
-}
-
-/// What `run` adds to the spec.
-#[derive(Serialize)]
-pub struct Sweep {
-    #[serde(flatten)]
-    selection: Selection,
-    #[serde(flatten)]
-    pub method: Method,
-    #[serde(flatten)]
-    pub interleaving: Interleaving,
-    pub limits: Vec<Limit>,
-}
-
-impl Sweep {
-    /// Takes the flags over the config over the defaults, and checks them as far as is possible
-    /// before the job forms. Also returns the merged settings, for those that say where output goes.
-    pub fn resolve(flags: &Settings, file: &ConfigFile) -> Result<(Spec<Self>, Settings)> {
-        let [flags, configured] = &[flags, &file.settings].map(|each| each.clone().with_our_sizes());
-        let mut settings = flags.clone().over(configured.clone());
-        let launch = &mut settings.launch;
-        launch.ranks = launch.ranks.or(file.ranks.filter(|_| launch.ranks_per_task.is_none()));
-        let translated = param::translate(&mut settings)?;
-        let sweep = &settings.sweep;
-        let (mode, timing) = sweep.mode_and_timing();
-        let Spec { setup, experiment: mut method, mut notes } =
-            settings.method.spec(&settings.job, &settings.launch, settings.param.timing(timing))?;
-        let selection = Selection::new(
-            &settings,
-            &file.sizes,
-            setup.device.iter().any(|&device| device != DeviceKind::Cpu),
-        )?;
-        if sweep.like.is_some() {
-            let given = &settings.method;
-            let chosen = [
-                (Chosen::Iters, !given.has_length()),
-                (Chosen::Warmup, given.warmup.is_none()),
-                (Chosen::Timing, sweep.timing.is_none() && sweep.blocking.is_none() && !method.samples),
-            ];
-            let chosen_by_like =
-                chosen.into_iter().filter_map(|(setting, is_unset)| is_unset.then_some(setting)).collect();
-            method.like = Likeness { like: sweep.like, chosen_by_like };
-        }
-        if sweep.blocking == Some(false) && mode == Mode::Overlap && sweep.mode != Some(mode) {
-            notes.push("--z 0 runs the collective during the matmuls, so this is --mode overlap".to_owned());
-        }
-        notes.extend(settings.param.count_calls(&mut method, timing));
-        notes.extend(translated);
-        notes.extend(idle::warnings(flags, configured, &settings)?);
-
-        let matmul = sweep.matmul()?;
-        if let Some(backend) = setup.on_cpu().filter(|_| matmul.dtype != MatmulType::Float32) {
-            let dtype = matmul.dtype;
-            return Err(Error::usage(format!(
-                "--mm-dtype {dtype} needs a GPU, and {backend} runs on the CPU"
-            )));
-        }
-        let compute = Compute { kernel: Kernel::Matmul(matmul), count: sweep.num_compute() };
-        let interleaving = Interleaving { mode, compute: (mode != Mode::Comms).then_some(compute) };
-        let mut limits = file.limits.clone();
-        let backends = flags.job.backend.is_some().then_some(&setup.backend[..]);
-        let collectives =
-            (flags.sweep.collective.is_some() || flags.sweep.pt2pt.is_some()).then(|| sweep.collectives());
-        let sizes = (flags.sweep.size.is_some() || flags.sweep.is_range()).then(|| selection.sizes());
-        limits.iter_mut().for_each(|limit| limit.narrow(backends, collectives.as_deref(), sizes.as_deref()));
-        let experiment = Self { selection, method, interleaving, limits };
-        Ok((Spec { setup, experiment, notes }, settings))
-    }
-
-    /// Whether there can be more than one point, whatever the world size.
-    pub fn has_several_points(&self) -> bool {
-        self.interleaving.mode != Mode::Compute && self.selection.is_several()
-    }
-
-    pub fn points(&self, world_size: usize) -> Result<Vec<Point>> {
-        if self.interleaving.mode == Mode::Compute {
-            return Ok(vec![Point::new(None, self.interleaving)]);
-        }
-        let point = |(mut case, size): (Case, _)| {
-            case.spread = case.window > 1 && self.method.buffers == Buffers::Fresh;
-            let point = Point::new(Some((case, size)), self.interleaving);
-            if self.method.validate == Validation::Off { point } else { point.with_every_message_checked() }
-        };
-        Ok(self.selection.cases(world_size)?.into_iter().map(point).collect())
     }
 }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use clap::builder::{BoolishValueParser, TypedValueParser};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
+use toml::Value;
 
 use crate::measure::{Delay, Time, Validation};
 use crate::model::{parse_bytes, parse_duration, parse_percent};
@@ -165,3 +166,15 @@ macro_rules! deserialize_as_typed {
     )+};
 }
 deserialize_as_typed!(Time: parse_time, Delay: parse_delay, Validation: parse_validation);
+
+pub fn size_value(value: &Value) -> Result<u64, String> {
+    parse_bytes(&scalar_text(value).unwrap_or_else(|| value.type_str().to_owned()))
+}
+
+pub fn scalar_text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Some(value.to_string()),
+        _ => None,
+    }
+}

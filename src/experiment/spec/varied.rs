@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{JobSettings, MethodSettings, Vary};
+use super::{JobSettings, Vary};
 use crate::backend::{BackendKind, Switch};
 use crate::io::text;
 use crate::job::relay::Relay;
@@ -34,9 +34,7 @@ const READERS: &[(&str, &[&str])] = &[
 ];
 
 /// Behind a `--via`, only the ranks know what `auto` is, so the check is left to them.
-pub fn check(job: &JobSettings, method: &MethodSettings, setup: &Setup) -> Result<()> {
-    let (vias, varies) =
-        (method.via.as_deref().unwrap_or_default(), method.vary.as_deref().unwrap_or_default());
+pub fn check(job: &JobSettings, vias: &[String], varies: &[Vary], setup: &Setup) -> Result<()> {
     let varied = |name: &str| varies.iter().find(|vary| vary.name == name);
     let backends = match varied("backend") {
         _ if varied("config").or(varied("device")).is_some() => None,

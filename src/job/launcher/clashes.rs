@@ -1,7 +1,8 @@
 //! Variables that contradict the launcher that was detected, and would give a job of the wrong size.
 
 use super::per_rank;
-use super::table::{Launcher, Task, Unit};
+use super::table::Launcher;
+use super::task::{Task, Unit};
 use super::variables::Variables;
 use crate::model::{Error, Result};
 

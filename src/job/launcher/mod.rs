@@ -2,6 +2,7 @@
 
 mod clashes;
 pub mod cpus;
+mod detect;
 #[cfg(feature = "unstable-internals")]
 pub mod fuzz;
 mod hostlist;
@@ -10,6 +11,7 @@ pub mod mpirun;
 mod per_node;
 mod per_rank;
 mod table;
+mod task;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -17,7 +19,7 @@ mod variables;
 use std::ops::Range;
 
 pub use table::Launcher;
-use table::{Found, Task, Unit};
+use task::{Found, Task, Unit};
 use variables::Variables;
 
 use super::control::Rendezvous;
@@ -108,7 +110,7 @@ pub fn role(flags: &LaunchFlags, default_ranks: usize, ranks_per_process: usize)
 }
 
 fn role_from(variables: &Variables, flags: &LaunchFlags, default_ranks: usize, each: usize) -> Result<Role> {
-    let (launcher, task) = match table::detect(variables, flags)? {
+    let (launcher, task) = match detect::detect(variables, flags)? {
         (_, Found::Idle(reason)) => return Ok(Role::Idle(reason)),
         // A shell under `srun --pty` is one task, and the flags say what is wanted inside it.
         (launcher, Found::Task(task))
@@ -185,7 +187,7 @@ fn ignored_launcher(variables: &Variables, flags: &LaunchFlags) -> Option<String
     if flags.launcher != Some(Launcher::None) || flags.nodes.is_some() {
         return None;
     }
-    let (launcher, task) = match table::detect(variables, &LaunchFlags::default()) {
+    let (launcher, task) = match detect::detect(variables, &LaunchFlags::default()) {
         Ok((launcher, Found::Task(task))) => (launcher, task),
         Ok(_) => return None,
         Err(_) => return Some("a launcher's variables are set, and with --launcher none each process that it started runs a separate job".to_owned()),
@@ -255,7 +257,7 @@ fn rendezvous(
 /// For `doctor`: the launcher that was detected, and from which variables.
 pub fn describe(flags: &LaunchFlags) -> Result<String> {
     let variables = Variables::of_this_process();
-    Ok(match table::detect(&variables, flags)? {
+    Ok(match detect::detect(&variables, flags)? {
         (Launcher::None, _) => "none; collbench starts its own ranks".to_owned(),
         (launcher, Found::Idle(reason)) => format!("{launcher}: {reason}"),
         (launcher, Found::Task(task)) => {
@@ -281,6 +283,6 @@ pub fn mpi_rank() -> Result<Option<usize>> {
 
 /// The MPI's own launcher that started this process, if one did.
 pub fn mpi_launcher(flags: &LaunchFlags) -> Option<Launcher> {
-    let (launcher, _) = table::detect(&Variables::of_this_process(), flags).ok()?;
+    let (launcher, _) = detect::detect(&Variables::of_this_process(), flags).ok()?;
     launcher.is_mpi().then_some(launcher)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::table::{Found, Task};
+use super::task::{Found, Task};
 use super::variables::{Variables, endpoint, parse};
 use crate::model::{Error, Result};
 

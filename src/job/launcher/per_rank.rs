@@ -1,7 +1,7 @@
 //! Launchers that start one process for each rank.
 
 use super::hostlist::first_host;
-use super::table::Task;
+use super::task::Task;
 use super::variables::{Variables, endpoint};
 use crate::model::{Error, Result};
 use crate::sys::pmi::LauncherStore;

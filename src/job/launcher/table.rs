@@ -1,9 +1,9 @@
 //! The launchers, innermost first. Every value comes from the one launcher that is chosen.
 
+use super::task::{Found, Task};
 use super::variables::Variables;
-use super::{LaunchFlags, clashes, per_node, per_rank};
-use crate::model::{Error, Result, named_enum};
-use crate::sys::pmi::LauncherStore;
+use super::{per_node, per_rank};
+use crate::model::{Result, named_enum};
 
 named_enum! {
     Launcher as "launcher" {
@@ -26,68 +26,6 @@ named_enum! {
         TfConfig = "tf-config",
         Kubernetes = "kubernetes",
         None = "none",
-    }
-}
-
-/// What the launcher starts one process for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unit {
-    Rank,
-    Node,
-}
-
-/// What a launcher tells one of its processes.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Task {
-    pub unit: Unit,
-    pub index: usize,
-    pub count: Option<usize>,
-    /// The number of its processes on this host.
-    pub local_count: Option<usize>,
-    /// This name tells the job from any other that is running.
-    pub job: Option<String>,
-    /// Names or addresses of rank 0's host.
-    pub hosts: Vec<String>,
-    /// `hosts` is where the launcher itself runs, which need not be where rank 0 does.
-    pub hosts_are_a_guess: bool,
-    pub port: Option<u16>,
-    /// The launcher's own store listens on `port`.
-    pub port_is_taken: bool,
-    /// The launcher can pass rank 0's addresses on through this.
-    pub store: Option<LauncherStore>,
-    /// A launcher that starts one process on each host may say how many ranks that should start.
-    pub ranks: Option<usize>,
-}
-
-/// What a launcher's variables say of this process.
-pub enum Found {
-    Task(Task),
-    Idle(String),
-}
-
-impl Task {
-    pub fn per_node(index: usize, count: Option<usize>) -> Self {
-        Self {
-            unit: Unit::Node,
-            index,
-            count,
-            local_count: None,
-            job: None,
-            hosts: Vec::new(),
-            hosts_are_a_guess: false,
-            port: None,
-            port_is_taken: false,
-            store: None,
-            ranks: None,
-        }
-    }
-
-    pub fn per_rank(index: usize, count: usize, local_count: Option<usize>) -> Self {
-        Self { unit: Unit::Rank, local_count, ..Self::per_node(index, Some(count)) }
-    }
-
-    pub fn is_lone_task(&self) -> bool {
-        self.unit == Unit::Rank && self.count == Some(1)
     }
 }
 
@@ -149,7 +87,7 @@ impl Launcher {
         }
     }
 
-    fn read(self, variables: &Variables) -> Result<Found> {
+    pub(super) fn read(self, variables: &Variables) -> Result<Found> {
         let task = match self {
             Self::Torchrun => per_rank::torchrun(variables),
             Self::Paddle => per_rank::paddle(variables),
@@ -179,32 +117,4 @@ impl Launcher {
 fn is_cray_srun(variables: &Variables) -> bool {
     let step = variables.peek("SLURM_JOB_ID").zip(variables.peek("SLURM_STEP_ID"));
     step.is_some_and(|step| variables.peek("PALS_APID").and_then(|name| name.split_once('.')) == Some(step))
-}
-
-pub fn detect(variables: &Variables, flags: &LaunchFlags) -> Result<(Launcher, Found)> {
-    let read = |launcher: Launcher| {
-        let found = launcher.read(variables).map_err(|error| {
-            Error::usage(format!("launcher {launcher}: {error}; --launcher none ignores its variables"))
-        });
-        found.map(|found| (launcher, found))
-    };
-    if let Some(chosen) = flags.launcher {
-        return read(chosen);
-    }
-    let mut present = Launcher::ALL.iter().copied().filter(|launcher| launcher.is_present(variables));
-    let (launcher, found) = read(present.next().unwrap_or(Launcher::None))?;
-    let Found::Task(task) = &found else { return Ok((launcher, found)) };
-    // With --node-rank, the user has read the launcher's variables for us.
-    if flags.node_rank.is_none() {
-        clashes::refuse_unsupported(variables, launcher, task)?;
-    }
-    clashes::refuse_leftovers(variables, launcher, task)?;
-    // A leftover `WORLD_SIZE=1` would turn each of an outer launcher's processes into a job of its own.
-    if launcher.is_guess() && task.is_lone_task() {
-        let outer = read(present.find(|outer| !outer.is_guess()).unwrap_or(Launcher::None))?;
-        if !matches!(&outer.1, Found::Task(task) if task.count == Some(1)) {
-            return Ok(outer);
-        }
-    }
-    Ok((launcher, found))
 }

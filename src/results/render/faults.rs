@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use super::report::ending;
 use crate::io::text;
-use crate::model::{Report, Status, WrongData, grouped};
+use crate::model::{self, Report, Status, WrongData, grouped};
 
 /// A list of names stops once it is this long.
 const LONGEST_LIST: usize = 70;
@@ -166,4 +165,23 @@ fn wrong_cases(wrong: &[&WrongData]) -> String {
     }
     parts.retain(|part| !part.is_empty());
     parts.join("; ")
+}
+
+/// Why the launch did not complete, if it did not.
+pub fn ending(report: &Report) -> Option<String> {
+    let what = match report.status {
+        Status::Complete => return None,
+        Status::Failed => "The run failed",
+        Status::Interrupted => "The run was interrupted",
+        Status::Running => "This is a checkpoint of a run that had not ended",
+    };
+    Some(report.fault.as_ref().map_or_else(|| format!("{what}."), |fault| format!("{what} {}", blame(fault))))
+}
+
+fn blame(fault: &model::Fault) -> String {
+    let mut text = format!("in phase {}", fault.phase);
+    text.extend(fault.case.iter().map(|case| format!(" of {case}")));
+    text.extend(fault.rank.iter().map(|rank| format!(", at rank {rank}")));
+    text.extend(fault.host.iter().map(|host| format!(" on {host}")));
+    format!("{text}: {}", fault.cause)
 }

@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-use super::layout::Layout;
 use crate::io::text;
 use crate::io::text::DASH;
 
@@ -87,14 +86,6 @@ impl Grid {
         let cell = |column: &Column, row| write(column, column.cells.get(row).map_or("", String::as_str));
         let rows = (0..self.row_count()).map(|row| self.columns.iter().map(|each| cell(each, row)).collect());
         std::iter::once(headings).chain(rows).collect()
-    }
-
-    /// Aligned text, fitted to the width if there is one.
-    pub fn text(&self, width: Option<usize>) -> String {
-        let layout = Layout::new(self, width);
-        let parts = layout.divided(width).into_iter().map(|part| part.heading() + &part.rows(self));
-        let notes = layout.left_out(self).into_iter().map(|note| text::wrapped(&note, "", width));
-        Vec::from_iter(parts).join("\n") + &String::from_iter(notes)
     }
 
     pub fn markdown(&self) -> String {

@@ -3,6 +3,7 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::grid::{Column, Grid, Role};
+use crate::io::text;
 use crate::io::text::DASH;
 
 const GAP: &str = "  ";
@@ -125,6 +126,16 @@ impl Layout {
         let notes = [("In every row", constants), ("Left out for width (see --format csv)", others)];
         let notes = notes.into_iter().filter(|(_, columns)| !columns.is_empty());
         notes.map(|(note, columns)| format!("{note}: {}", columns.join(", "))).collect()
+    }
+}
+
+impl Grid {
+    /// Aligned text, fitted to the width if there is one.
+    pub fn text(&self, width: Option<usize>) -> String {
+        let layout = Layout::new(self, width);
+        let parts = layout.divided(width).into_iter().map(|part| part.heading() + &part.rows(self));
+        let notes = layout.left_out(self).into_iter().map(|note| text::wrapped(&note, "", width));
+        Vec::from_iter(parts).join("\n") + &String::from_iter(notes)
     }
 }
 

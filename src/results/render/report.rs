@@ -8,7 +8,7 @@ use super::faults::Launches;
 use super::grid::{Grid, Role};
 use super::{diagnosis, findings, replay, soak, warnings};
 use crate::io::text;
-use crate::model::{CaseResult, DeviceKind, Fault, KeyField, Report, Skipped, Status, grouped};
+use crate::model::{CaseResult, DeviceKind, KeyField, Report, Skipped, grouped};
 
 pub fn page(report: &Report) -> Page {
     let facets = facets(&[cases(report, &report.results), cases(report, &report.unfinished)].concat());
@@ -203,23 +203,4 @@ pub fn skipped(skipped: &[Skipped]) -> Vec<String> {
         format!("{backend}, {} ({}): {reason}", text::count(cases.len(), "case"), settings.join("; "))
     };
     groups.into_iter().map(line).collect()
-}
-
-/// Why the launch did not complete, if it did not.
-pub fn ending(report: &Report) -> Option<String> {
-    let what = match report.status {
-        Status::Complete => return None,
-        Status::Failed => "The run failed",
-        Status::Interrupted => "The run was interrupted",
-        Status::Running => "This is a checkpoint of a run that had not ended",
-    };
-    Some(report.fault.as_ref().map_or_else(|| format!("{what}."), |fault| format!("{what} {}", blame(fault))))
-}
-
-fn blame(fault: &Fault) -> String {
-    let mut text = format!("in phase {}", fault.phase);
-    text.extend(fault.case.iter().map(|case| format!(" of {case}")));
-    text.extend(fault.rank.iter().map(|rank| format!(", at rank {rank}")));
-    text.extend(fault.host.iter().map(|host| format!(" on {host}")));
-    format!("{text}: {}", fault.cause)
 }

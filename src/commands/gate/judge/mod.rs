@@ -10,10 +10,10 @@ mod verdict;
 use std::collections::HashSet;
 
 pub use self::accept::Accept;
-pub use self::nightly::{Expected, Nightly};
+pub use self::nightly::Nightly;
 use self::sides::Matched;
 pub use self::sides::{Measured, Sides, Unjudged};
-pub use self::verdict::{Judged, NoVerdict, Verdict};
+pub use self::verdict::{Expected, Judged, NoVerdict, Verdict};
 use crate::model::{Error, Result, Status, exit, named_enum};
 use crate::results::analysis::difference::{Difference, Order, launches_needed};
 use crate::results::analysis::evidence::copies;

@@ -7,7 +7,7 @@ use std::ops::Range;
 use itertools::Itertools;
 
 use super::sides::{Matched, Measured, Sides, Unjudged};
-use super::{Accept, Gate, Judged, NoVerdict, Test, Verdict};
+use super::{Accept, Expected, Gate, Judged, NoVerdict, Test, Verdict};
 use crate::io::time::Time;
 use crate::model::{Error, Result, median};
 use crate::results::analysis::difference::Shift;
@@ -28,30 +28,6 @@ pub struct Nightly {
     pub accepted: Vec<Accept>,
     /// Tonight is the first night of a change only if that was accepted at this time or later.
     pub accepted_since: Time,
-}
-
-/// What the history says of one case.
-#[derive(Clone, Debug)]
-pub struct Expected {
-    /// The start and figure of each recent night.
-    pub nights: Vec<(Time, f64)>,
-    /// The figure that tonight is judged against.
-    pub level: f64,
-    /// How many nights it comes from, and the start of the first.
-    pub level_nights: usize,
-    pub since: Time,
-    /// The first night of a lasting slowdown that nobody has accepted, or the night after the case last ran.
-    pub failing_since: Option<Time>,
-    /// The first night of the last accepted change.
-    pub accepted: Option<Time>,
-    /// The nights that were set aside as spikes.
-    pub spikes: Vec<Time>,
-    /// These are unknown where the history is too short.
-    pub spread_percent: Option<f64>,
-    /// The least slowdown that fails the gate 9 times in 10.
-    pub detectable_percent: Option<f64>,
-    /// The figures between which an unchanged program should land.
-    pub range: Option<[f64; 2]>,
 }
 
 /// All the nights of a case, and what they forecast. Ranges and numbers are indices into `nights`.

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::{Expected, Sides};
+use super::Sides;
+use crate::io::time::Time;
 use crate::model::named_enum;
 use crate::results::analysis::difference::Shift;
 use crate::results::analysis::rules::Rules;
@@ -102,4 +103,28 @@ impl<'a> Judged<'a> {
     pub(super) fn overrule(&mut self, verdict: Verdict) {
         (self.verdict, self.no_verdict) = (verdict, None);
     }
+}
+
+/// What the history says of one case.
+#[derive(Clone, Debug)]
+pub struct Expected {
+    /// The start and figure of each recent night.
+    pub nights: Vec<(Time, f64)>,
+    /// The figure that tonight is judged against.
+    pub level: f64,
+    /// How many nights it comes from, and the start of the first.
+    pub level_nights: usize,
+    pub since: Time,
+    /// The first night of a lasting slowdown that nobody has accepted, or the night after the case last ran.
+    pub failing_since: Option<Time>,
+    /// The first night of the last accepted change.
+    pub accepted: Option<Time>,
+    /// The nights that were set aside as spikes.
+    pub spikes: Vec<Time>,
+    /// These are unknown where the history is too short.
+    pub spread_percent: Option<f64>,
+    /// The least slowdown that fails the gate 9 times in 10.
+    pub detectable_percent: Option<f64>,
+    /// The figures between which an unchanged program should land.
+    pub range: Option<[f64; 2]>,
 }

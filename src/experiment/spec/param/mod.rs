@@ -1,22 +1,19 @@
-//! The flags of PARAM's comms.py that collbench has no name of its own for, and PARAM's defaults.
+//! What the flags of PARAM's comms.py mean in collbench, and PARAM's defaults.
 
+mod flags;
 mod others;
 
+pub use flags::ParamSettings;
 pub use others::OtherFlags;
 
 use super::Settings;
-use super::settings::{count, settings};
 use super::values::{List, Ranks};
 use crate::measure::{Chosen, Length, Method};
 use crate::model::{Collective, Error, Like, Mode, Result, Timing};
 
-pub const HEADING: &str =
-    "PARAM's flags (also --b --e --f --n --w --c --sb --data-type --tag, and their long names)";
 const END_BYTES: u64 = 64;
 const ITERATIONS: u64 = 5;
 const MM_DIM: usize = 100;
-/// A list of counts becomes a matrix with as many rows.
-const MOST_SPLITS: usize = 4096;
 
 /// The spellings that only a command line of PARAM's has.
 const SPELLINGS: &[&str] = &[
@@ -55,46 +52,6 @@ pub fn is_typed_for_param(arguments: impl Iterator<Item = std::ffi::OsString>) -
     let is_params =
         |argument: &str| Some(SPELLINGS.contains(&argument.strip_prefix("--")?.split('=').next()?));
     arguments.into_iter().any(|argument| argument.to_str().and_then(is_params) == Some(true))
-}
-
-settings! {
-    ParamSettings;
-    /// As --size, and it replaces a sweep
-    #[arg(long, alias = "sizes", value_name = "LIST", conflicts_with = "size", help_heading = HEADING)]
-    ss: List<String>,
-    /// The elements that every rank sends to each rank, in place of a size
-    #[arg(long, visible_alias = "i", value_name = "LIST", conflicts_with_all = ["splits", "skew"], help_heading = HEADING)]
-    in_split: Counts,
-    /// The elements that every rank receives from each rank, in place of a size
-    #[arg(long, visible_alias = "o", value_name = "LIST", conflicts_with_all = ["splits", "skew"], help_heading = HEADING)]
-    out_split: Counts,
-    /// Calls made back to back in each iteration
-    #[arg(long, alias = "num-coll-per-iteration", value_name = "N", value_parser = count(4096), help_heading = HEADING)]
-    num_coll: usize = 1,
-    /// Capture the iterations in a CUDA graph, and launch it this many times; 0 is off
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16), help_heading = HEADING)]
-    graph_launches: u16,
-    #[arg(long, hide = true)]
-    bitwidth: u8,
-}
-
-/// Element counts, one for each rank.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Counts(pub Vec<usize>);
-
-impl std::str::FromStr for Counts {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let cells = text.split(',').map(str::trim).filter(|cell| !cell.is_empty());
-        let counts: Option<Vec<_>> =
-            cells.map(|cell| cell.parse().ok().filter(|&count| count <= 1 << 40)).collect();
-        let is_usable =
-            |counts: &Vec<usize>| counts.len() <= MOST_SPLITS && counts.iter().any(|&count| count > 0);
-        counts.filter(is_usable).map(Self).ok_or_else(|| {
-            format!("give up to {MOST_SPLITS} element counts from 0 to 2^40, not all 0, as in 100,200")
-        })
-    }
 }
 
 impl Settings {

@@ -173,7 +173,7 @@ fn sweeps(rows: &[Row], ranges: Vec<Range<usize>>) -> Vec<Sweep> {
     let pool = |range: &Range<usize>| {
         let contested = rows[range.clone()].iter().filter(|row| row.ranking.winner != Winner::Uncontested);
         let contested: Vec<_> = contested.collect();
-        ranking::pool(if contested.len() > 1 { &contested } else { &[] })
+        table::pool(if contested.len() > 1 { &contested } else { &[] })
     };
     let pools: Vec<_> = ranges.iter().map(pool).collect();
     let fields: Vec<ColumnReadings> =

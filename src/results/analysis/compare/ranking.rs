@@ -1,10 +1,9 @@
 //! Which columns can be told from the fastest, with the risk of a false claim held over all the cases.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use super::grouped;
 use super::ratio::Ratio;
-use super::{Row, grouped};
-use crate::model::mean;
 use crate::results::analysis::difference::{self, Evidence};
 use crate::results::analysis::evidence::Readings;
 
@@ -113,30 +112,4 @@ fn fastest_first(field: &ColumnReadings) -> Vec<Entrant> {
         Entrant { column, ratio }
     };
     timed.iter().map(entrant).collect()
-}
-
-/// One figure per launch for several rows together: the geometric mean of its column's times, scaled by how
-/// the launch typically compares with them. A case in which one launch strayed is thus left out, and one in
-/// which the whole column is slow is not. Only the columns that have all the rows take part.
-pub fn pool(rows: &[&Row]) -> BTreeMap<usize, Readings> {
-    let timed = |row: &&Row| -> BTreeSet<usize> {
-        let cells = row.cells.iter().filter(|(_, cell)| cell.latency_us.is_some_and(f64::is_normal));
-        cells.map(|(&column, _)| column).collect()
-    };
-    let columns = rows.iter().map(timed).reduce(|a, b| &a & &b).unwrap_or_default();
-    let pooled = |column: &usize| {
-        let cells = || rows.iter().filter_map(|row| Some((&row.cells[column], row.latency_us(*column)?)));
-        let level = mean(cells().map(|(_, us)| us.ln())).exp();
-        let of_rows = cells().flat_map(|(cell, us)| {
-            cell.latencies.all().iter().map(move |each| (each.launch, level * (each.value / us)))
-        });
-        let launches = grouped(of_rows).sorted_by(|a, _, b, _| a.cmp(b));
-        let typical = |shares: Vec<f64>| Readings::new(shares.into_iter().enumerate()).typical();
-        let readings =
-            Readings::new(launches.filter_map(|(launch, shares)| Some((launch, typical(shares)?))));
-        let all = rows.iter().rev().flat_map(|row| row.cells[column].latencies.all());
-        let started = BTreeMap::from_iter(all.map(|each| (each.launch, each.started)));
-        (*column, readings.timed(|launch| started[&launch]))
-    };
-    columns.iter().map(pooled).collect()
 }

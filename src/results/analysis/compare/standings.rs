@@ -124,7 +124,7 @@ impl Comparison<'_> {
             let is_shared = |&at: &usize| pair.iter().all(|&column| self.rows[at].loss(column).is_some());
             let pool =
                 pools.entry(Vec::from_iter((0..self.rows.len()).filter(is_shared))).or_insert_with_key(
-                    |shared| ranking::pool(&Vec::from_iter(shared.iter().map(|&at| &self.rows[at]))),
+                    |shared| super::table::pool(&Vec::from_iter(shared.iter().map(|&at| &self.rows[at]))),
                 );
             let field = vec![(pair[0], pool.get(&pair[0])?), (pair[1], pool.get(&pair[1])?)];
             let ratio = Ratio::of(field[0].1, field[1].1)?;

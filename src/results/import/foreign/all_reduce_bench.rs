@@ -1,14 +1,13 @@
 //! The output of all_reduce_bench.py, from the Machine Learning Engineering book's repository.
 
 use super::limit::Limit;
-use super::log::{Cells, Figure, Line};
+use super::log::{ALL_REDUCE_BENCH_HEADING, Cells, Figure, Line};
 use super::run::{Row, Run};
 use crate::model::{Collective, DType, DeviceKind, Placement, ReduceOp, Result, Timing};
 
 const METHOD: &str = "The tool prints the mean of each call's bandwidth, so the time is the size over algbw: a \
     harmonic mean, which a slow call moves less than it moves a mean.";
 const TITLE: &str = "The average bandwidth ";
-pub const HEADING: &str = "| payload | busbw | algbw |";
 const GIBI: f64 = (1u64 << 30) as f64;
 
 pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
@@ -17,12 +16,12 @@ pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
     // The title line that no figures have followed yet, and the software line before it.
     let (mut title, mut software) = (None::<&Line>, None::<&Line>);
     for (index, line) in lines.iter().enumerate() {
-        limit.count(runs.len(), runs.last())?;
+        limit.count(runs.len(), runs.last().map_or(0, Run::size))?;
         if line.text.contains("software: torch=") {
             software = Some(line);
         } else if line.text.starts_with(TITLE) {
             (title, headings) = (Some(line), Vec::new());
-        } else if line.text.starts_with(HEADING) {
+        } else if line.text.starts_with(ALL_REDUCE_BENCH_HEADING) {
             runs.push(new_run(line, title.take(), software));
             headings = cells(line).into_iter().map(str::to_owned).collect();
         } else if let Some(title) = title.take_if(|_| line.labelled("algbw:").is_some()) {

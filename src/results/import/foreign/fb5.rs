@@ -17,7 +17,7 @@ pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
     let mut runs: Vec<Run> = Vec::new();
     let mut started_unix_ms = None;
     for line in lines.iter().filter(|line| line.text.starts_with('{') && line.text.len() < LONGEST_RECORD) {
-        limit.count(runs.len(), runs.last())?;
+        limit.count(runs.len(), runs.last().map_or(0, Run::size))?;
         let record: Value = serde_json::from_str(&line.text).unwrap_or_default();
         match (record["key"].as_str(), runs.last_mut()) {
             (Some("header"), _) => {

@@ -1,56 +1,15 @@
 //! Settles a run's collective and number of ranks from what its file says, its name and the flags.
 
 use super::limit::MOST_RANKS;
-use super::run::{Run, groups};
+use super::run::{Identity, Run, groups, overruled};
 use crate::model::Collective;
 use crate::results::import::Hints;
-
-/// What a file shows of a collective and a number of ranks that it does not state.
-#[derive(Clone, Debug, Default)]
-pub struct Clues {
-    /// The collectives that it cannot be, each with the reason.
-    excluded: Vec<(Collective, &'static str)>,
-    /// Whether the tool's sizes and bus factors are known well enough to tell the ranks from them.
-    pub tell_ranks: bool,
-    /// The size over the count's bytes, if every row gives the same.
-    pub shares: Option<usize>,
-    /// The highest rank that is listed, plus one.
-    pub least_ranks: usize,
-    /// Every process runs this many ranks; 0 if unknown.
-    pub ranks_per_process: usize,
-}
-
-impl Clues {
-    pub fn exclude(&mut self, reason: &'static str, is_excluded: impl Fn(Collective) -> bool) {
-        let new = Collective::ALL.iter().filter(|&&each| is_excluded(each) && self.against(each).is_none());
-        self.excluded.extend(Vec::from_iter(new.map(|&each| (each, reason))));
-    }
-
-    fn against(&self, collective: Collective) -> Option<&'static str> {
-        self.excluded.iter().find(|(each, _)| *each == collective).map(|(_, reason)| *reason)
-    }
-
-    fn candidates(&self) -> Vec<Collective> {
-        Collective::ALL.iter().copied().filter(|&each| self.against(each).is_none()).collect()
-    }
-
-    fn allow(&self, world_size: usize) -> bool {
-        world_size >= self.least_ranks && world_size.is_multiple_of(self.ranks_per_process.max(1))
-    }
-}
 
 pub enum Refusal {
     /// A flag must supply something.
     Unstated(String),
     /// The file contradicts a flag.
     Misfit(String),
-}
-
-pub struct Identity {
-    pub collective: Collective,
-    pub world_size: usize,
-    /// Says what was inferred, and which flags were not used.
-    pub warnings: Vec<String>,
 }
 
 /// What the file states wins. Then come its name and the flags, if the rows fit them, and last what
@@ -215,15 +174,6 @@ fn collective_in(file_name: &str) -> Option<Collective> {
         rest = &rest[longest.map_or(1, |(length, _)| length)..];
     }
     found
-}
-
-pub fn overruled<T: PartialEq + std::fmt::Display>(
-    flag: &str,
-    stated: Option<T>,
-    hint: Option<T>,
-) -> Option<String> {
-    let (stated, hint) = stated.zip(hint).filter(|(stated, hint)| stated != hint)?;
-    Some(format!("{flag} {hint} was not used, because the file says {stated}"))
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
     // `None` outside a launch's tables.
     let mut table: Option<Table> = None;
     for line in lines {
-        limit.count(runs.len(), runs.last())?;
+        limit.count(runs.len(), runs.last().map_or(0, Run::size))?;
         let comment = line.comment().unwrap_or_default();
         if comment.starts_with("Intel") && comment.contains("MPI Benchmark") {
             cut_off(&mut runs, table.take());

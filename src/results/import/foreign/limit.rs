@@ -1,6 +1,5 @@
 //! Bounds the memory that one file can take, however small its rows are.
 
-use super::run::Run;
 use crate::model::{Error, Result};
 
 /// A row gives one result for each placement. A table's heading counts as one too.
@@ -18,9 +17,8 @@ pub struct Limit {
 }
 
 impl Limit {
-    /// Counts what a parser has added since the last call. Only its last run may have grown.
-    pub fn count(&mut self, runs: usize, last: Option<&Run>) -> Result<()> {
-        let size = last.map_or(0, |run| 1 + run.rows.len() + run.warnings.len());
+    /// Counts what a parser has added since the last call. Only its last run, of this size, may have grown.
+    pub fn count(&mut self, runs: usize, size: usize) -> Result<()> {
         let (runs_before, size_before) = std::mem::replace(&mut self.counted, (runs, size));
         self.spend(if runs == runs_before { size.saturating_sub(size_before) } else { size })
     }

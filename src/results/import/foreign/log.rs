@@ -3,7 +3,6 @@
 use std::ops::RangeInclusive;
 
 use super::limit::{MOST_LINES, exceeded};
-use super::{all_reduce_bench, ucc};
 use crate::io::time;
 use crate::io::time::Time;
 use crate::model::{Result, stable_hash};
@@ -28,6 +27,8 @@ const FAILURE_SIGNS: &[&str] = &[
 /// How OSU and PARAM announce wrong values.
 const WRONG_VALUE_SIGNS: &[&str] = &["DATA VALIDATION ERROR", "] Wrong at ["];
 
+pub const UCC_HEADING: &str = "Count Size Time, us";
+pub const ALL_REDUCE_BENCH_HEADING: &str = "| payload | busbw | algbw |";
 /// How the line of column headings starts, for each tool but IMB and PARAM.
 const TABLE_HEADINGS: &[&str] = &[
     "size count ",
@@ -35,8 +36,8 @@ const TABLE_HEADINGS: &[&str] = &[
     "Size ",
     "Avg Latency",
     "Overall(us)",
-    ucc::HEADING,
-    all_reduce_bench::HEADING,
+    UCC_HEADING,
+    ALL_REDUCE_BENCH_HEADING,
 ];
 
 pub struct Line<'a> {

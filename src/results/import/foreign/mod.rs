@@ -1,6 +1,7 @@
 //! Other tools' output. Each parser states what a file says as [`Run`]s, which become reports here.
 
 mod all_reduce_bench;
+mod clues;
 mod fb5;
 mod identify;
 mod imb;

@@ -15,7 +15,7 @@ pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
     let mut runs: Vec<Run> = Vec::new();
     let (mut headings, mut dtype) = (Vec::new(), None);
     for line in lines {
-        limit.count(runs.len(), runs.last())?;
+        limit.count(runs.len(), runs.last().map_or(0, Run::size))?;
         let comment = line.comment().unwrap_or_default();
         if let Some(title) = comment.strip_prefix("OSU ").filter(|title| title.contains(" Test")) {
             runs.push(new_run(title, line.number));

@@ -17,7 +17,7 @@ pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
     let mut stated = Run { tool: "PARAM", method: METHOD, ..Run::default() };
     let (mut headings, mut dtype) = (Vec::new(), None);
     for line in lines {
-        limit.count(runs.len(), runs.last())?;
+        limit.count(runs.len(), runs.last().map_or(0, Run::size))?;
         if !line.text.starts_with(TAG) {
             read_settings(&mut stated, &mut dtype, line);
             if let Some(run) = runs.last_mut() {

@@ -1,6 +1,6 @@
 //! One run of another tool as its file states it, and its conversion to our meanings.
 
-use super::identify::{Clues, Identity, overruled};
+use super::clues::Clues;
 use super::limit::{Limit, MOST_RANKS};
 use super::log::Line;
 pub use super::row::Row;
@@ -142,6 +142,19 @@ impl Run {
         Source { tool: self.tool.into(), version: self.version.clone(), method: self.method.into() }
     }
 
+    /// What it counts for against the [`Limit`].
+    pub fn size(&self) -> usize {
+        1 + self.rows.len() + self.warnings.len()
+    }
+
+    pub fn name_rccl(&mut self) {
+        if self.tool == "nccl-tests" {
+            (self.tool, self.backend) = ("rccl-tests", Some("rccl".into()));
+            self.implementation = self.implementation.take().map(|name| name.replace("NCCL", "RCCL"));
+        }
+        (self.device, self.may_be_rccl) = (Some(DeviceKind::Rocm), false);
+    }
+
     pub fn place(&self) -> String {
         format!("the {} run at line {}", self.tool, self.line)
     }
@@ -237,7 +250,7 @@ impl Run {
 
     fn settle_backend(&mut self, flag: Option<&str>) -> String {
         if self.may_be_rccl && flag == Some("rccl") {
-            super::nccl::name_rccl(self);
+            self.name_rccl();
         } else if self.may_be_rccl && self.hosts.is_empty() && self.clues.least_ranks == 0 && flag.is_none() {
             self.warnings
                 .push("the file names no GPU, so it is taken as NCCL's; for RCCL add --backend rccl".into());
@@ -291,6 +304,22 @@ pub fn groups(group_of_rank: &[usize], world_size: usize) -> (Option<String>, us
     };
     let regular = [Grouping::Size(size), Grouping::Stride(world_size / size)].into_iter().find(fits);
     (Some(regular.map_or_else(|| format!("irregular:{size}"), |grouping| grouping.to_string())), size)
+}
+
+pub struct Identity {
+    pub collective: Collective,
+    pub world_size: usize,
+    /// Says what was inferred, and which flags were not used.
+    pub warnings: Vec<String>,
+}
+
+pub fn overruled<T: PartialEq + std::fmt::Display>(
+    flag: &str,
+    stated: Option<T>,
+    hint: Option<T>,
+) -> Option<String> {
+    let (stated, hint) = stated.zip(hint).filter(|(stated, hint)| stated != hint)?;
+    Some(format!("{flag} {hint} was not used, because the file says {stated}"))
 }
 
 #[cfg(test)]

@@ -1,13 +1,12 @@
 //! The tables of UCC's ucc_perftest.
 
 use super::limit::Limit;
-use super::log::{Figure, Line};
+use super::log::{Figure, Line, UCC_HEADING};
 use super::run::{Row, Run};
 use crate::model::{Collective, DType, DeviceKind, Placement, ReduceOp, Result, Timing};
 
 const METHOD: &str = "The mean over ranks of each rank's mean, which includes the creation of each request unless \
     it was persistent. Per-rank sizes are multiplied by the number of ranks.";
-pub const HEADING: &str = "Count Size Time, us";
 
 /// What a run prints above its table.
 #[derive(Default)]
@@ -26,8 +25,8 @@ pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
     // The type, operator and placement of the open table's rows.
     let mut table = None;
     for line in lines {
-        limit.count(runs.len(), runs.last())?;
-        if line.text.starts_with(HEADING) {
+        limit.count(runs.len(), runs.last().map_or(0, Run::size))?;
+        if line.text.starts_with(UCC_HEADING) {
             let mut run = new_run(&settings, line);
             table = Some(cells_in_common(&std::mem::take(&mut settings), &mut run));
             runs.push(run);

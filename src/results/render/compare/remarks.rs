@@ -7,6 +7,7 @@ use crate::results::analysis::compare::{
     Aspect, Column, Comparison, KeptApart, Reference, Row, Run, kept_apart,
 };
 use crate::results::render::facets::Facets;
+use crate::results::render::faults;
 use crate::results::render::faults::{Fault, Launches, few};
 use crate::results::render::{report, settings, warnings};
 
@@ -174,7 +175,7 @@ pub fn without_results(comparison: &Comparison) -> Vec<String> {
     let line = |Run { name, launches, .. }: &Run| {
         let skipped =
             || report::skipped(&launches[0].skipped).into_iter().next().map(|why| format!("Skipped {why}"));
-        let cause = report::ending(launches[0]).or_else(skipped).unwrap_or_default();
+        let cause = faults::ending(launches[0]).or_else(skipped).unwrap_or_default();
         let line = format!("{name} gave no results in {}. {cause}", text::count(launches.len(), "launch"));
         format!("{}.", line.trim_end_matches([' ', '.']))
     };
@@ -197,7 +198,7 @@ pub fn sections(comparison: &Comparison, facets: &Facets) -> [(&'static str, Vec
     let mut doubts = pooling(comparison, facets);
     doubts.extend(beaten_reference(comparison));
     doubts.extend(of_launches(&|report| {
-        Vec::from_iter(report::ending(report).into_iter().chain(report::injected_delay(report)))
+        Vec::from_iter(faults::ending(report).into_iter().chain(report::injected_delay(report)))
     }));
     doubts.extend(limited(warnings::once(&launches)));
     [

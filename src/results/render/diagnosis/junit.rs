@@ -5,8 +5,8 @@ use quick_junit::{NonSuccessKind, TestCaseStatus};
 use crate::io::text;
 use crate::model::{Diagnosis, Report, Status};
 use crate::results::analysis::verdict;
+use crate::results::render::faults::ending;
 use crate::results::render::junit::Suite;
-use crate::results::render::report::ending;
 
 pub fn verdicts(report: &Report) -> String {
     let (suite, blank) = (Suite("diagnose"), Diagnosis::default());

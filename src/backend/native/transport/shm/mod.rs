@@ -12,17 +12,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use direct::Direct;
+use routes::{Peer, Routes, Stage};
+
 use super::{Copies, Transport};
 use crate::backend::Context;
 use crate::backend::native::schedule::{Chooser, Round, Schedule, ScheduleKind};
-use crate::backend::native::shm::suggest_tcp;
 use crate::job::control::Control;
 use crate::model::{Case, Collective, Error, Pages, Progress, Result};
 use crate::sys::buffer::HostBuffer;
 use crate::sys::cache::last_level_cache_bytes;
 use crate::sys::shared::Geometry;
-use direct::Direct;
-use routes::{Peer, Routes, Stage};
 
 /// A rank's rings to all its peers may take this much memory.
 const RING_BUDGET_BYTES: usize = 8 << 20;
@@ -185,4 +185,9 @@ impl Transport for SharedMemory {
             }
         }
     }
+}
+
+/// Adds the remedy to a failure to share memory.
+pub fn suggest_tcp(error: Error) -> Error {
+    Error::failure(format!("{error}. Otherwise use --backend tcp"))
 }

@@ -1,9 +1,8 @@
 //! What the columns of nccl-tests show of a collective that older versions do not name.
 
-use super::text::Columns;
-use super::{Heading, Timed};
+use super::{Columns, Heading, Timed};
 use crate::model::Collective::{self, AllToAll, AllToAllV, SendRecv};
-use crate::results::import::foreign::identify::Clues;
+use crate::results::import::foreign::clues::Clues;
 
 pub fn read_clues(clues: &mut Clues, columns: &Columns, heading: &Heading, timed: &[Timed]) {
     match heading.op {

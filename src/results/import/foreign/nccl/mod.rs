@@ -34,15 +34,16 @@ fn new_run(line: usize) -> Run {
     run
 }
 
-pub fn name_rccl(run: &mut Run) {
-    if run.tool == "nccl-tests" {
-        (run.tool, run.backend) = ("rccl-tests", Some("rccl".into()));
-        run.implementation = run.implementation.take().map(|name| name.replace("NCCL", "RCCL"));
-    }
-    (run.device, run.may_be_rccl) = (Some(DeviceKind::Rocm), false);
+/// For the output of `collbench nccl-tests`, which any backend may have written.
+#[derive(Default)]
+struct Columns {
+    has_root: bool,
+    /// The headings that each placement repeats.
+    timed: Vec<String>,
+    placements: &'static [Option<Placement>],
+    us_per_unit: f64,
 }
 
-/// For the output of `collbench nccl-tests`, which any backend may have written.
 fn name_stand_in(run: &mut Run, version: Option<&str>, backend: Option<&str>, implementation: Option<&str>) {
     (run.tool, run.may_be_rccl) = ("collbench nccl-tests", false);
     [run.version, run.backend, run.implementation] =
@@ -57,7 +58,7 @@ fn name_device(run: &mut Run, bus: &str, name: &str) {
         }
         run.device = Some(DeviceKind::Cpu);
     } else if ["AMD", "Radeon", "Instinct"].iter().any(|word| name.contains(word)) {
-        name_rccl(run);
+        run.name_rccl();
     } else if ["NVIDIA", "Tesla", "GeForce"].iter().any(|word| name.contains(word)) {
         run.may_be_rccl = false;
     }

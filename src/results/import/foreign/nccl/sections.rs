@@ -1,22 +1,12 @@
 //! Finds where each run of nccl-tests starts and ends in a log.
 
 use super::mscclpp;
-use super::text::Reader;
+use super::text::{Reader, Section};
 use crate::model::Result;
 use crate::results::import::foreign::jobs::INTERLEAVED;
 use crate::results::import::foreign::limit::Limit;
 use crate::results::import::foreign::log::Line;
 use crate::results::import::foreign::run::Run;
-
-/// The sections of a run's output, in order. One that comes out of turn starts the next run.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) enum Section {
-    Version,
-    Name,
-    Settings,
-    Table,
-    Footer,
-}
 
 impl Section {
     fn of(line: &Line) -> Option<Self> {
@@ -48,7 +38,7 @@ impl Section {
 pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
     let mut readers: Vec<Reader> = Vec::new();
     for line in lines {
-        limit.count(readers.len(), readers.last().map(|reader| &reader.run))?;
+        limit.count(readers.len(), readers.last().map_or(0, |reader| reader.run.size()))?;
         let section = Section::of(line);
         if section == Some(Section::Footer) {
             refuse_if_interleaved(&mut readers);
@@ -67,7 +57,7 @@ pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
     // A table that lost the lines above it is of the library that the file's other runs name.
     let named = || runs.iter().filter(|run| !run.may_be_rccl);
     if named().next().is_some() && named().all(|run| run.tool == "rccl-tests") {
-        runs.iter_mut().filter(|run| run.clues.least_ranks == 0).for_each(super::name_rccl);
+        runs.iter_mut().filter(|run| run.clues.least_ranks == 0).for_each(Run::name_rccl);
     }
     Ok(runs)
 }

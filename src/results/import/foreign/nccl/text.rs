@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 
 use super::clues::read_clues;
-use super::sections::Section;
-use super::{BELOW_MINIMUM, CPU_TIME, Heading, OUT_OF_BOUNDS, Timed, mscclpp};
+use super::{BELOW_MINIMUM, CPU_TIME, Columns, Heading, OUT_OF_BOUNDS, Timed, mscclpp};
 use crate::io::time;
 use crate::model::{DType, Phase, Placement};
 use crate::results::import::foreign::log::{Cells, Figure, Line};
 use crate::results::import::foreign::run::Run;
 
-#[derive(Default)]
-pub(super) struct Columns {
-    pub has_root: bool,
-    /// The headings that each placement repeats.
-    pub timed: Vec<String>,
-    placements: &'static [Option<Placement>],
-    us_per_unit: f64,
+/// The sections of a run's output, in order. One that comes out of turn starts the next run.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Section {
+    Version,
+    Name,
+    Settings,
+    Table,
+    Footer,
 }
 
 pub(super) struct Reader {
@@ -71,7 +71,7 @@ impl Reader {
                     super::name_library(&mut self.run, code);
                 }
                 if line.text.contains("rccl-tests") {
-                    super::name_rccl(&mut self.run);
+                    self.run.name_rccl();
                 }
             }
             Some(Section::Name) => super::name_collective(&mut self.run, line.after(":").unwrap_or_default()),
@@ -143,12 +143,12 @@ impl Reader {
         let text = line.comment().unwrap_or(&line.text);
         let run = &mut self.run;
         if line.raw.contains("rccl-tests: Version") {
-            super::name_rccl(run);
+            run.name_rccl();
             run.version = line.after("Version").map(str::to_owned);
         } else if let Some(rest) =
             text.strip_prefix("RCCL version").filter(|_| run.tool.ends_with("ccl-tests"))
         {
-            super::name_rccl(run);
+            run.name_rccl();
             let version = rest.split([' ', ':', '+', '-']).find(|word| !word.is_empty());
             run.implementation = version.map(|version| format!("RCCL {version}"));
         }
