@@ -22,7 +22,7 @@ use std::time::Duration;
 
 pub use algorithm::Algorithm;
 pub use entry::{Entry, Switch};
-pub use python::plugin::{Loading, Source};
+pub use python::plugin::{Loading, PluginSource};
 pub use registry::BackendKind;
 pub use spot::Spot;
 

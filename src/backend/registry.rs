@@ -1,6 +1,6 @@
 //! The list of backends.
 
-use super::python::plugin::{FORMS, Source};
+use super::python::plugin::{FORMS, PluginSource};
 use super::{Entry, mpi, native, nccl, python, ucc};
 
 /// A later reference is preferred to an earlier one.
@@ -32,8 +32,8 @@ impl BackendKind {
     }
 
     /// What a plugin runs.
-    pub fn source(self) -> Option<Source<'static>> {
-        Source::of(self.name)
+    pub fn source(self) -> Option<PluginSource<'static>> {
+        PluginSource::of(self.name)
     }
 
     /// The names of the reference backends, the preferred one first.
@@ -69,7 +69,7 @@ impl std::str::FromStr for BackendKind {
     fn from_str(text: &str) -> Result<Self, String> {
         let found = Self::all().find(|backend| backend.name.eq_ignore_ascii_case(text.trim()));
         // A plugin's entry is kept until the process ends, so that it can be copied like the others.
-        let plugin = || Source::of(text).map(|source| Self(Box::leak(Box::new(source.entry()))));
+        let plugin = || PluginSource::of(text).map(|source| Self(Box::leak(Box::new(source.entry()))));
         found
             .or_else(plugin)
             .ok_or_else(|| format!("unknown backend {text:?}; choose from {}", Self::choices()))

@@ -86,7 +86,7 @@ impl Auto {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::measure::{Length, Method, Pacer, Series, Tally};
+    use crate::measure::{Length, Method, Pacer, Tally, Timer};
     use crate::model::{CaseResult, Collective, Timing};
 
     const AUTO: Auto = Auto { precision_percent: 2.0, budget: Duration::from_millis(100) };
@@ -98,7 +98,7 @@ mod tests {
         mut us: impl FnMut(usize, u64) -> f64,
     ) -> Vec<(CaseResult, u64)> {
         let method = Method { length: Length::Auto(AUTO), warmup: 1, ..Method::plain(timing) };
-        let tally = Tally::new(&method, [Series::Collective, Series::Own].into_iter(), 1, false);
+        let tally = Tally::new(&method, [Timer::Collective, Timer::Own].into_iter(), 1, false);
         let (mut pacer, mut totals) = (Pacer::new(&method, backends, None), vec![(tally, 0, 0); backends]);
         while let Some(block) = pacer.next_block() {
             let (tally, calls, warmed) = &mut totals[block.backend];

@@ -12,7 +12,7 @@ use crate::model::{BackendInfo, Case, CaseResult, DeviceKind, Lane, Phase, Progr
 
 /// The backends of a launch and how they are opened. Every field is saved in the report's config.
 #[derive(Clone, Debug, Serialize)]
-pub struct Setup {
+pub struct BackendSetup {
     pub backend: Vec<BackendKind>,
     /// The device of each backend.
     pub device: Vec<DeviceKind>,
@@ -82,7 +82,7 @@ impl OpenBackend {
     }
 }
 
-impl Setup {
+impl BackendSetup {
     /// The first backend that runs on the CPU.
     pub fn on_cpu(&self) -> Option<BackendKind> {
         self.device.iter().position(|&device| device == DeviceKind::Cpu).map(|index| self.backend[index])

@@ -160,7 +160,7 @@ fn measure<'a>(
         runner.load_timed_data()?;
         if is_rank_0 {
             let whole =
-                Tally::new(method, runner.pass(1).series(), session.place.world_size, session.any_crowded);
+                Tally::new(method, runner.pass(1).timers(), session.place.world_size, session.any_crowded);
             totals.push(Totals {
                 blank,
                 interval: (whole.clone(), Instant::now()),

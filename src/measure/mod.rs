@@ -21,7 +21,7 @@ pub mod validate;
 mod warnings;
 
 pub use auto::Auto;
-pub use backends::{OpenBackend, Setup};
+pub use backends::{BackendSetup, OpenBackend};
 pub use driver::drive;
 pub use experiment::Experiment;
 pub use memory::{Need, check_memory};
@@ -29,5 +29,5 @@ pub use method::{Chosen, Delay, Length, Likeness, Method, Time, Validation};
 pub use modes::{Compute, Interleaving};
 pub use monitor::{Listener, Monitor};
 pub use pacer::Pacer;
-pub use pass::{Handles, Pass, Pool, Series};
+pub use pass::{Handles, Pass, Pool, Timer};
 pub use tally::Tally;

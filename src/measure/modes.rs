@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Handles, Method, Pass, Series};
+use super::{Handles, Method, Pass, Timer};
 use crate::model::Lane::{Main, Side};
 use crate::model::{Buffers, Kernel, Mode, Step, Timing};
 
@@ -42,12 +42,12 @@ impl Interleaving {
     pub fn pass(&self, method: &Method, handles: &Handles, burst: usize) -> Pass {
         let mut builder = Builder { interleaving: self, method, handles, burst, pass: Pass::default() };
         match self.mode {
-            Mode::Comms => builder.collectives_alone(Series::Collective),
+            Mode::Comms => builder.collectives_alone(Timer::Collective),
             Mode::CommsCompute => builder.in_turn(),
             Mode::Compute => builder.compute_only(),
             Mode::Overlap => {
                 builder.overlapped();
-                builder.collectives_alone(Series::CollectiveAlone);
+                builder.collectives_alone(Timer::CollectiveAlone);
                 builder.side_compute_alone();
             }
         }
@@ -64,14 +64,14 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn collectives_alone(&mut self, series: Series) {
+    fn collectives_alone(&mut self, timer: Timer) {
         self.refill();
         self.pass.align(self.handles);
         let start = self.pass.program.mark(Main);
         (0..self.burst).for_each(|iteration| self.call(iteration));
         let end = self.pass.program.mark(Main);
         let closed = self.pass.close(self.handles);
-        self.pass.count_aligned(series, self.handles, start, [end; 2], closed);
+        self.pass.count_aligned(timer, self.handles, start, [end; 2], closed);
     }
 
     fn in_turn(&mut self) {
@@ -89,10 +89,10 @@ impl Builder<'_> {
             self.pass.program.push(Main, self.compute(1));
             let end = self.pass.program.mark(Main);
             match iteration {
-                0 => self.pass.count_aligned(Series::Collective, self.handles, start, [called; 2], closed),
-                _ => self.pass.count(Series::Collective, start, called),
+                0 => self.pass.count_aligned(Timer::Collective, self.handles, start, [called; 2], closed),
+                _ => self.pass.count(Timer::Collective, start, called),
             }
-            self.pass.count(Series::Compute, closed.unwrap_or(called), end);
+            self.pass.count(Timer::Compute, closed.unwrap_or(called), end);
             start = end;
         }
     }
@@ -102,7 +102,7 @@ impl Builder<'_> {
         let start = self.pass.program.mark(Main);
         self.pass.program.push(Main, self.compute(self.burst));
         let end = self.pass.program.mark(Main);
-        self.pass.count(Series::Compute, start, end);
+        self.pass.count(Timer::Compute, start, end);
     }
 
     fn overlapped(&mut self) {
@@ -115,9 +115,9 @@ impl Builder<'_> {
         let communicated = self.pass.program.mark(Main);
         let closed = self.pass.close(self.handles);
         let computed = self.side_compute(fork);
-        self.pass.count_aligned(Series::Collective, self.handles, start, [communicated; 2], closed);
-        self.pass.count(Series::Compute, fork, computed);
-        self.pass.count_aligned(Series::Together, self.handles, fork, [communicated, computed], closed);
+        self.pass.count_aligned(Timer::Collective, self.handles, start, [communicated; 2], closed);
+        self.pass.count(Timer::Compute, fork, computed);
+        self.pass.count_aligned(Timer::Together, self.handles, fork, [communicated, computed], closed);
     }
 
     /// This runs on the side lane too, so that waking that lane weighs the same alone and together.
@@ -125,7 +125,7 @@ impl Builder<'_> {
         self.pass.align(self.handles);
         let fork = self.pass.program.mark(Main);
         let computed = self.side_compute(fork);
-        self.pass.count(Series::ComputeAlone, fork, computed);
+        self.pass.count(Timer::ComputeAlone, fork, computed);
     }
 
     fn side_compute(&mut self, fork: usize) -> usize {

@@ -8,7 +8,7 @@ use crate::model::{KernelId, Lane, OperationId, Program, Step};
 
 /// A quantity that is measured in every pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Series {
+pub enum Timer {
     Collective,
     Compute,
     CollectiveAlone,
@@ -56,16 +56,16 @@ impl Span {
 #[derive(Default)]
 pub struct Pass {
     pub program: Program,
-    /// The first is the headline latency. A series is the sum of its spans.
-    series: IndexMap<Series, Vec<Span>>,
-    /// Whether each iteration of a burst is reported apart, having one span in every series.
+    /// The first is the headline latency. A timer is the sum of its spans.
+    timers: IndexMap<Timer, Vec<Span>>,
+    /// Whether each iteration of a burst is reported apart, having one span in every timer.
     pub row_per_span: bool,
 }
 
 impl Pass {
-    /// Fixes the order of these series, and measures them even where this rank gives them no span.
-    pub fn of(series: impl IntoIterator<Item = Series>) -> Self {
-        Self { series: series.into_iter().map(|each| (each, Vec::new())).collect(), ..Self::default() }
+    /// Fixes the order of these timers, and measures them even where this rank gives them no span.
+    pub fn of(timers: impl IntoIterator<Item = Timer>) -> Self {
+        Self { timers: timers.into_iter().map(|each| (each, Vec::new())).collect(), ..Self::default() }
     }
 
     /// Appends the barrier that starts an iteration, and this rank's injected delay.
@@ -88,21 +88,21 @@ impl Pass {
         Some(self.program.mark(Lane::Main))
     }
 
-    pub fn count(&mut self, series: Series, start: usize, end: usize) {
-        self.series.entry(series).or_default().push(Span { start, ends: [end; 2], delay: 0, closed: None });
+    pub fn count(&mut self, timer: Timer, start: usize, end: usize) {
+        self.timers.entry(timer).or_default().push(Span { start, ends: [end; 2], delay: 0, closed: None });
     }
 
     /// Counts the communication that follows an `align`, up to the later of two marks.
     pub fn count_aligned(
         &mut self,
-        series: Series,
+        timer: Timer,
         handles: &Handles,
         start: usize,
         ends: [usize; 2],
         closed: Option<usize>,
     ) {
         let delay = handles.delay.map_or(0, |delay| delay.as_nanos() as u64);
-        self.series.entry(series).or_default().push(Span {
+        self.timers.entry(timer).or_default().push(Span {
             start,
             ends,
             delay,
@@ -110,28 +110,28 @@ impl Pass {
         });
     }
 
-    pub fn series(&self) -> impl Iterator<Item = Series> {
-        self.series.keys().copied().chain([Series::Own])
+    pub fn timers(&self) -> impl Iterator<Item = Timer> {
+        self.timers.keys().copied().chain([Timer::Own])
     }
 
-    /// The nanoseconds of every series, row after row. A pass has one row, unless `row_per_span` is set.
+    /// The nanoseconds of every timer, row after row. A pass has one row, unless `row_per_span` is set.
     pub fn times(&self, marks: &[u64]) -> Vec<u64> {
-        let rows = if self.row_per_span { self.series[0].len() } else { 1 };
-        let (mut times, is_step) = (Vec::new(), self.series.contains_key(&Series::Exposed));
+        let rows = if self.row_per_span { self.timers[0].len() } else { 1 };
+        let (mut times, is_step) = (Vec::new(), self.timers.contains_key(&Timer::Exposed));
         for (marks, row) in
             marks.chunks_exact(self.program.marks()).flat_map(|marks| (0..rows).map(move |row| (marks, row)))
         {
             let spans = |index: usize| {
-                if self.row_per_span { &self.series[index][row..=row] } else { &self.series[index] }
+                if self.row_per_span { &self.timers[index][row..=row] } else { &self.timers[index] }
             };
-            let intervals = |series| self.series[&series].iter().map(|span| span.interval(marks));
-            let in_flight = if is_step { union(intervals(Series::Collective)) } else { Default::default() };
+            let intervals = |timer| self.timers[&timer].iter().map(|span| span.interval(marks));
+            let in_flight = if is_step { union(intervals(Timer::Collective)) } else { Default::default() };
             let communication: u64 = in_flight.iter().map(|(start, end)| end.saturating_sub(*start)).sum();
-            times.extend(self.series.keys().enumerate().map(|(index, series)| {
-                match series {
-                    Series::Collective if is_step => communication,
-                    Series::Exposed => communication
-                        .saturating_sub(shared_time(in_flight.iter().copied(), intervals(Series::Compute))),
+            times.extend(self.timers.keys().enumerate().map(|(index, timer)| {
+                match timer {
+                    Timer::Collective if is_step => communication,
+                    Timer::Exposed => communication
+                        .saturating_sub(shared_time(in_flight.iter().copied(), intervals(Timer::Compute))),
                     _ => spans(index).iter().map(|span| span.corrected(marks)).sum(),
                 }
             }));

@@ -5,16 +5,16 @@ use indexmap::IndexMap;
 use super::pacer::Block;
 use super::precision::Batches;
 use super::warnings::Warnings;
-use super::{Method, Series};
+use super::{Method, Timer};
 use crate::model::{CaseResult, Latency, LatencyHistogram, Precision, Timing, Warning};
 
 #[derive(Clone, Default)]
 struct Totals {
     /// It holds the time of each pass's slowest rank. A step's operations have none, since there may be thousands.
     histogram: Option<LatencyHistogram>,
-    /// The nanoseconds of whichever rank took longest in this series.
+    /// The nanoseconds of whichever rank took longest in this timer.
     slowest: u128,
-    /// The nanoseconds of whichever rank took longest in the headline series.
+    /// The nanoseconds of whichever rank took longest in the headline timer.
     critical: u128,
 }
 
@@ -22,7 +22,7 @@ struct Totals {
 pub struct Tally<'a> {
     method: &'a Method,
     /// The first is the headline latency.
-    series: IndexMap<Series, Totals>,
+    timers: IndexMap<Timer, Totals>,
     rank_nanoseconds: Vec<u128>,
     iterations: u64,
     longest_burst: usize,
@@ -35,18 +35,17 @@ pub struct Tally<'a> {
 impl<'a> Tally<'a> {
     pub fn new(
         method: &'a Method,
-        series: impl Iterator<Item = Series>,
+        timers: impl Iterator<Item = Timer>,
         world_size: usize,
         crowded: bool,
     ) -> Self {
-        let totals = |series| Totals {
-            histogram: (!matches!(series, Series::Operation(_) | Series::Own))
-                .then(LatencyHistogram::default),
+        let totals = |timer| Totals {
+            histogram: (!matches!(timer, Timer::Operation(_) | Timer::Own)).then(LatencyHistogram::default),
             ..Totals::default()
         };
         Self {
             method,
-            series: series.map(|series| (series, totals(series))).collect(),
+            timers: timers.map(|timer| (timer, totals(timer))).collect(),
             rank_nanoseconds: vec![0; world_size],
             iterations: 0,
             longest_burst: 0,
@@ -63,7 +62,7 @@ impl<'a> Tally<'a> {
     pub fn emptied(&self) -> Self {
         Self::new(
             self.method,
-            self.series.keys().copied(),
+            self.timers.keys().copied(),
             self.rank_nanoseconds.len(),
             self.warnings.crowded,
         )
@@ -71,15 +70,15 @@ impl<'a> Tally<'a> {
 
     /// Adds one block: for each rank, what [`super::Pass::times`] gave.
     pub fn add(&mut self, times_by_rank: &[Vec<u64>], block: Block) {
-        let rows = times_by_rank[0].len() / self.series.len();
+        let rows = times_by_rank[0].len() / self.timers.len();
         let (mut own, per_row) = (Vec::new(), (block.passes * block.burst / rows.max(1)) as u64);
         // Another tool's method has no correction, but must not hide an injected delay either.
-        let own_column = if self.method.like.like.is_some() { 0 } else { self.series.len() - 1 };
-        for first in (0..times_by_rank[0].len()).step_by(self.series.len()) {
+        let own_column = if self.method.like.like.is_some() { 0 } else { self.timers.len() - 1 };
+        for first in (0..times_by_rank[0].len()).step_by(self.timers.len()) {
             own.clear();
             own.extend(times_by_rank.iter().map(|times| times[first + own_column]));
             let critical = (0..own.len()).max_by_key(|&rank| times_by_rank[rank][first]).unwrap_or(0);
-            for (column, totals) in (first..).zip(self.series.values_mut()) {
+            for (column, totals) in (first..).zip(self.timers.values_mut()) {
                 let slowest = times_by_rank.iter().map(|times| times[column]).max().unwrap_or(0);
                 if let Some(histogram) = &mut totals.histogram {
                     histogram.record(slowest / per_row);
@@ -120,23 +119,23 @@ impl<'a> Tally<'a> {
         nanoseconds as f64 / self.iterations as f64 / 1e3
     }
 
-    /// The times of each iteration's slowest rank, if the series was measured.
-    pub fn latency(&self, series: Series) -> Option<Latency> {
-        let totals = self.series.get(&series)?;
+    /// The times of each iteration's slowest rank, if the timer was measured.
+    pub fn latency(&self, timer: Timer) -> Option<Latency> {
+        let totals = self.timers.get(&timer)?;
         Some(match (self.method.timing, &totals.histogram) {
             (Timing::Isolated, Some(histogram)) => histogram.summary(),
             _ => Latency::mean_only(self.per_iteration_us(totals.slowest)),
         })
     }
 
-    /// The mean of a series on the rank that took longest over the whole of each iteration.
-    pub fn critical_mean_us(&self, series: Series) -> f64 {
-        self.per_iteration_us(self.series[&series].critical)
+    /// The mean of a timer on the rank that took longest over the whole of each iteration.
+    pub fn critical_mean_us(&self, timer: Timer) -> f64 {
+        self.per_iteration_us(self.timers[&timer].critical)
     }
 
-    /// Writes the figures and warnings of the headline series. There must be at least one iteration.
+    /// Writes the figures and warnings of the headline timer. There must be at least one iteration.
     pub fn fill(&self, result: &mut CaseResult) {
-        let Some((&headline, totals)) = self.series.first() else { return };
+        let Some((&headline, totals)) = self.timers.first() else { return };
         result.iterations = Some(self.iterations);
         result.latency_us = self.latency(headline).unwrap_or_default();
         result.rank_mean_us =

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use crate::io::time::{Time, rfc3339};
 use crate::model::{CaseResult, Interval, Latency, LatencyHistogram, Warning, median};
 
-/// With more than this, neighbours are joined in twos, and each entry then holds twice as many intervals.
-const MOST_ENTRIES: usize = 256;
+/// With more than this, neighbours are joined in twos, and each stretch then holds twice as many intervals.
+const MOST_STRETCHES: usize = 256;
 /// The percentiles of joined intervals come from bins that each lie this many times above the last.
 const BIN_RATIO: f64 = 1.01;
 /// Stalls are warned of if they take this share of all the time, or of that of one interval.
 const LEAST_LOSS: f64 = 0.1;
 const LEAST_INTERVAL_LOSS: f64 = 0.25;
 
-struct Entry {
+struct Stretch {
     figures: Interval,
     /// The iterations in each bin. There are none if only the mean was measured.
     bins: BTreeMap<i32, u64>,
@@ -21,7 +21,7 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Timeline {
-    entries: Vec<Entry>,
+    stretches: Vec<Stretch>,
     halvings: u32,
     intervals: u64,
 }
@@ -44,28 +44,29 @@ impl Timeline {
             busbw_gb_per_s: result.busbw_gb_per_s,
             sustained_busbw_gb_per_s: result.sustained_busbw_gb_per_s,
         };
-        let entry = Entry { figures, bins };
-        if self.intervals == (MOST_ENTRIES as u64) << self.halvings {
-            let mut entries = std::mem::take(&mut self.entries).into_iter();
-            self.entries = std::iter::from_fn(|| Some(entries.next()?.joined(entries.next()?))).collect();
+        let stretch = Stretch { figures, bins };
+        if self.intervals == (MOST_STRETCHES as u64) << self.halvings {
+            let mut stretches = std::mem::take(&mut self.stretches).into_iter();
+            self.stretches =
+                std::iter::from_fn(|| Some(stretches.next()?.joined(stretches.next()?))).collect();
             self.halvings += 1;
         }
-        let entry = match self.entries.pop_if(|_| !self.intervals.is_multiple_of(1 << self.halvings)) {
-            Some(unfilled) => unfilled.joined(entry),
-            None => entry,
+        let stretch = match self.stretches.pop_if(|_| !self.intervals.is_multiple_of(1 << self.halvings)) {
+            Some(unfilled) => unfilled.joined(stretch),
+            None => stretch,
         };
-        self.entries.push(entry);
+        self.stretches.push(stretch);
         self.intervals += 1;
     }
 
     /// Gives the result of a whole soak its intervals, and a warning if it stalled.
     pub fn fill(&self, result: &mut CaseResult) {
-        result.intervals = self.entries.iter().map(|entry| entry.figures.clone()).collect();
+        result.intervals = self.stretches.iter().map(|stretch| stretch.figures.clone()).collect();
         result.warnings.extend(stalls(result));
     }
 }
 
-impl Entry {
+impl Stretch {
     fn joined(mut self, later: Self) -> Self {
         later.bins.into_iter().for_each(|(bin, count)| *self.bins.entry(bin).or_default() += count);
         let (one, other) = (self.figures, later.figures);

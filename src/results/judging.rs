@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::io::text;
 use crate::model::{Error, KeyField, Result, parse_duration, parse_percent};
 use crate::results::analysis::rules::{Metric, Rules};
-use crate::results::analysis::series::Launch;
+use crate::results::analysis::series::SavedLaunch;
 use crate::results::import::Loaded;
 
 #[derive(Debug, clap::Args)]
@@ -55,13 +55,13 @@ fn parse_threshold(text: &str) -> Result<f64, String> {
 }
 
 /// `turn` is their place in the order, where the gate started them.
-pub fn launches(loaded: Vec<Loaded>, turn: Option<usize>) -> Vec<Launch> {
+pub fn launches(loaded: Vec<Loaded>, turn: Option<usize>) -> Vec<SavedLaunch> {
     let of_path = |Loaded { path, reports }| {
         reports.into_iter().map(move |mut report| {
             // Another tool's id is a hash of its output, which two launches that the gate started may share.
             report.launch_id.take_if(|_| turn.is_some() && report.source.is_some());
             let origin = report.file.clone().unwrap_or_else(|| path.display().to_string());
-            Launch { report, origin, turn }
+            SavedLaunch { report, origin, turn }
         })
     };
     loaded.into_iter().flat_map(of_path).collect()

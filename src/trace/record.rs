@@ -74,7 +74,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Entry {
+pub struct TraceEntry {
     /// Its place in the file, from 1.
     pub number: usize,
     pub action: Action,
@@ -89,7 +89,7 @@ pub struct Recording {
     pub format: Format,
     pub world_size: usize,
     /// By world rank. Where one rank stands for all, only that one has entries.
-    pub ranks: Vec<Vec<Entry>>,
+    pub ranks: Vec<Vec<TraceEntry>>,
     /// For each rank, the rank whose file it plays.
     pub sources: Vec<usize>,
     /// The rank that stands for all the others, if there is only one file.
@@ -146,7 +146,7 @@ impl Recording {
 
     /// Takes back a call that had seemed fit to replay.
     pub fn leave_out(&mut self, rank: usize, position: usize, reason: &str) {
-        let Entry { number, action, bytes, .. } = self.ranks[rank][position];
+        let TraceEntry { number, action, bytes, .. } = self.ranks[rank][position];
         self.ranks[rank][position].action = Action::Nothing;
         let operation = match action {
             Action::Collective { shape, .. } => self.shapes.items[shape].collective.name(),

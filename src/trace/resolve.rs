@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::call::{self, Call, Content, Group, Kind, Trace, total};
 use super::groups::Groups;
-use super::record::{Action, Communicator, Entry, Message, Recording, Shape, Shares};
+use super::record::{Action, Communicator, Message, Recording, Shape, Shares, TraceEntry};
 use crate::model::{Collective, DType, MOST_ELEMENTS};
 
 pub const NO_DATA: &str = "it carries no data";
@@ -79,7 +79,7 @@ pub fn add(recording: &mut Recording, groups: &Groups, trace: &Trace, rank: usiz
                 Action::Nothing
             }
         };
-        recording.ranks[rank].push(Entry { number, action, blocks: item.blocks, bytes });
+        recording.ranks[rank].push(TraceEntry { number, action, blocks: item.blocks, bytes });
     }
     for (operation, reason, count) in &trace.unrecorded {
         recording.recorded.calls = recording.recorded.calls.saturating_add(*count);

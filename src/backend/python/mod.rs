@@ -22,7 +22,7 @@ use crate::model::{
 };
 use crate::sys::environment;
 use connection::Connection;
-use plugin::{Plugin, Source};
+use plugin::{Plugin, PluginSource};
 use protocol::{Joined, Limits, Meeting, Request, WorkerCase, WorkerSpot};
 use version::Version;
 
@@ -254,7 +254,7 @@ impl Backend for Worker {
 
     /// A user's code may well skip a call now and then, so its worker checks every pass.
     fn execute_checked(&mut self, program: &Program, passes: usize, spots: &[Spot]) -> Result<Vec<u64>> {
-        if Source::of(&self.info.name).is_none() {
+        if PluginSource::of(&self.info.name).is_none() {
             return spot::around_all_passes(self, program, passes, spots);
         }
         let placed = Vec::from_iter(spots.iter().map(|spot| WorkerSpot {

@@ -19,13 +19,13 @@ static PLUGGED_TORCH: Framework =
 
 /// Whose code a name stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source<'a> {
+pub enum PluginSource<'a> {
     /// A backend of `torch.distributed`.
     Torch(&'a str),
     File(&'a Path),
 }
 
-impl<'a> Source<'a> {
+impl<'a> PluginSource<'a> {
     pub fn of(name: &'a str) -> Option<Self> {
         match name.trim().split_once(':')? {
             (_, "") => None,
@@ -103,9 +103,9 @@ pub struct Plugin<'a> {
 
 impl<'a> Plugin<'a> {
     pub fn of(Context { name, place, device, loading, .. }: &'a Context) -> Option<Self> {
-        let (backend, file) = match Source::of(name)? {
-            Source::Torch(backend) => (Some(backend), None),
-            Source::File(file) => (None, Some(file)),
+        let (backend, file) = match PluginSource::of(name)? {
+            PluginSource::Torch(backend) => (Some(backend), None),
+            PluginSource::File(file) => (None, Some(file)),
         };
         // Code that was written for torchrun looks for these.
         let variables = [

@@ -6,7 +6,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{BackendKind, Source};
+use crate::backend::{BackendKind, PluginSource};
 use crate::experiment::spec::automatic_backend;
 use crate::io::console;
 use crate::job::launcher::{self, LaunchFlags, mpirun};
@@ -82,7 +82,7 @@ fn check_in_child(backend: BackendKind) -> Finding {
 }
 
 fn check(backend: BackendKind, imports: &[String]) -> Finding {
-    let present = backend.source().map_or(Ok(()), Source::check);
+    let present = backend.source().map_or(Ok(()), PluginSource::check);
     let found = match present.and_then(|()| (backend.probe)()) {
         Ok(found) => found,
         Err(error) => return Finding::Missing(error.to_string()),

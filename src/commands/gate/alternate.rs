@@ -9,7 +9,7 @@ use crate::io::files::cannot_write;
 use crate::job::Outputs;
 use crate::model::{Error, Result, Status};
 use crate::results::analysis::rules::Rules;
-use crate::results::analysis::series::Launch;
+use crate::results::analysis::series::SavedLaunch;
 use crate::results::import::Loaded;
 use crate::results::judging;
 use crate::series::{self, Launched, Plan, Series, ShellLaunch};
@@ -61,7 +61,7 @@ struct Alternation<'a> {
     flags: &'a Flags,
     rules: &'a Rules,
     folder: &'a Path,
-    sides: [Vec<Launch>; 2],
+    sides: [Vec<SavedLaunch>; 2],
     /// The side that led the last pair.
     first: usize,
     test: Test,
@@ -114,7 +114,7 @@ impl Plan for Alternation<'_> {
     }
 }
 
-fn is_spoilt(Launch { report, .. }: &Launch) -> bool {
+fn is_spoilt(SavedLaunch { report, .. }: &SavedLaunch) -> bool {
     report.status != Status::Complete || !report.wrong_data.is_empty()
 }
 
@@ -138,7 +138,7 @@ impl Alternation<'_> {
     }
 
     /// Whether the first pair has no case on both sides. A budget that is too small is an error.
-    fn shares_no_case(&self, [baseline, candidate]: &[Vec<Launch>; 2]) -> Result<bool> {
+    fn shares_no_case(&self, [baseline, candidate]: &[Vec<SavedLaunch>; 2]) -> Result<bool> {
         let gate = Gate::judge([baseline, candidate], self.rules, Test::Final, 0.0)?;
         let (budget, needed) = (self.flags.pairs, gate.needed);
         if usize::from(budget) < needed && !gate.is_broken() {

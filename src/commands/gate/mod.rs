@@ -16,7 +16,7 @@ use crate::io::previous::Previous;
 use crate::io::{console, text, time};
 use crate::model::{Result, parse_duration, parse_percent};
 use crate::results::analysis::history::{FEWEST_NIGHTS, History};
-use crate::results::analysis::series::Launch;
+use crate::results::analysis::series::SavedLaunch;
 use crate::results::import::{self, Hints};
 use crate::results::judging;
 use crate::results::judging::{NightGap, RuleFlags};
@@ -94,8 +94,8 @@ pub struct Flags {
 
 /// The launches of both sides, and the test that is due at them.
 struct Collected {
-    baseline: Vec<Launch>,
-    candidate: Vec<Launch>,
+    baseline: Vec<SavedLaunch>,
+    candidate: Vec<SavedLaunch>,
     test: Test,
 }
 
@@ -157,7 +157,7 @@ fn judge(flags: &Flags) -> Result<u8> {
     Ok(gate.outcome().exit_code())
 }
 
-fn load(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Launch>> {
+fn load(paths: &[PathBuf], hints: &Hints) -> Result<Vec<SavedLaunch>> {
     Ok(judging::launches(import::load(paths, hints)?, None))
 }
 

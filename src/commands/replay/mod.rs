@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use crate::experiment::measuring;
 use crate::experiment::output::Output;
 use crate::experiment::spec::{JobSettings, MethodSettings, Spec};
-use crate::experiment::step::{ModelFlags, Replay, Script, Source, Transformer, list};
+use crate::experiment::step::{ModelFlags, Replay, Script, StepSource, Transformer, list};
 use crate::io::{console, files};
 use crate::job;
 use crate::job::launcher::{LaunchFlags, MOST_RANKS};
 use crate::job::relay::Work;
-use crate::measure::{Method, Setup, drive};
+use crate::measure::{BackendSetup, Method, drive};
 use crate::model::{Error, Listing, MatmulType, Result, Timing, exit};
 use crate::results::render::Format;
 use crate::series::{Variant, command as series};
@@ -80,13 +80,15 @@ impl Flags {
         self.workload.as_ref().or(self.model.model.as_ref()).expect("the parser asks for one or the other")
     }
 
-    fn source(&self) -> Result<Source> {
+    fn source(&self) -> Result<StepSource> {
         if self.workload.is_some() && self.model != ModelFlags::default() {
             return Err(Error::usage("a model's flags apply only to --model, and not to a workload"));
         }
         match &self.model.model {
-            Some(path) => Transformer::load(path, &self.model).map(|model| Source::Model(Box::new(model))),
-            None => Source::load(self.path()),
+            Some(path) => {
+                Transformer::load(path, &self.model).map(|model| StepSource::Model(Box::new(model)))
+            }
+            None => StepSource::load(self.path()),
         }
     }
 
@@ -95,9 +97,9 @@ impl Flags {
         self.launch.ranks.map(|ranks| ranks.saturating_mul(self.launch.nodes.unwrap_or(1)))
     }
 
-    fn script(&self, source: Source, world_size: usize) -> Result<Script> {
+    fn script(&self, source: StepSource, world_size: usize) -> Result<Script> {
         let mut script = match source {
-            Source::Workload(workload) if self.dry_run => workload.outline(world_size),
+            StepSource::Workload(workload) if self.dry_run => workload.outline(world_size),
             source => source.into_script(world_size),
         }?;
         if let Some(dtype) = self.mm_dtype {
@@ -207,7 +209,9 @@ fn step(flags: &Flags) -> Result<Listing> {
         return Err(Error::usage(format!("--rank {rank}: the {world_size} ranks are numbered from 0")));
     }
     let saved = match (&source, &flags.model.save_workload) {
-        (Source::Model(model), Some(path)) => Some((path, model.workload_file(world_size, flags.mm_dtype)?)),
+        (StepSource::Model(model), Some(path)) => {
+            Some((path, model.workload_file(world_size, flags.mm_dtype)?))
+        }
         _ => None,
     };
     let listing = list(&flags.script(source, world_size)?, rank, world_size);
@@ -215,7 +219,7 @@ fn step(flags: &Flags) -> Result<Listing> {
     Ok(listing)
 }
 
-fn check_matmuls(script: &Script, setup: &Setup) -> Result<()> {
+fn check_matmuls(script: &Script, setup: &BackendSetup) -> Result<()> {
     let for_gpu = script.matmuls.items.iter().find(|(_, matmul)| matmul.dtype != MatmulType::Float32);
     setup.on_cpu().zip(for_gpu).map_or(Ok(()), |(backend, (_, matmul))| {
         Err(Error::usage(format!(

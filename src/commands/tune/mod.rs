@@ -27,7 +27,7 @@ use search::{Group, Tuner};
 use tuning::Tuning;
 
 use crate::experiment::spec::{Spec, Sweep, SweepFlags, SweepRequest};
-use crate::experiment::step::Source;
+use crate::experiment::step::StepSource;
 use crate::io::{console, files, text};
 use crate::model::{DeviceKind, Error, Result, exit, parse_percent};
 use crate::results::analysis::compare::{Comparison, Input};
@@ -119,7 +119,7 @@ pub fn execute(flags: Flags) -> Result<u8> {
         ..Candidate::default()
     });
     if let Some(path) = &flags.workload {
-        Source::load(path)?;
+        StepSource::load(path)?;
     }
     let (earlier, assumed) = (Earlier::read(&flags.out)?, Promises::from_iter(flags.assume.iter().copied()));
     earlier.check_promises(&flags.out, &assumed)?;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::search::Group;
 use crate::experiment::spec::{Settings, Spec, Sweep};
-use crate::experiment::step::Source;
+use crate::experiment::step::StepSource;
 use crate::io::text;
 use crate::measure::Validation;
 use crate::model::{Case, Collective, Error, Mode, Result};
@@ -74,7 +74,7 @@ pub fn groups(
     if let Some(path) = workload {
         let dtype = cases[0].dtype;
         let recorded =
-            Source::load(path)?.into_script(world_size)?.cases.items.into_iter().map(|(_, case)| case);
+            StepSource::load(path)?.into_script(world_size)?.cases.items.into_iter().map(|(_, case)| case);
         let (whole, partial): (Vec<_>, Vec<_>) =
             recorded.partition(|case| case.ranks == world_size && !case.collective.is_point_to_point());
         if !partial.is_empty() {

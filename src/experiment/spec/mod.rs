@@ -37,14 +37,14 @@ pub use setup::JobSettings;
 pub use values::{Iters, List, parse_bytes_or_zero};
 pub use vary::Vary;
 
-use crate::measure::Setup;
+use crate::measure::BackendSetup;
 
 /// Every setting that can change a figure. Its saved form is the report's config, and is also what
 /// the ranks must agree on, so a setting cannot be in one and not in the other.
 #[derive(Serialize)]
 pub struct Spec<E> {
     #[serde(flatten)]
-    pub setup: Setup,
+    pub setup: BackendSetup,
     /// What the command measures, and how.
     #[serde(flatten)]
     pub experiment: E,

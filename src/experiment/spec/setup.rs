@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::automatic_backend;
 use super::declare::{CASES, METHOD, OUTPUT, settings};
 use super::values::{List, parse_delay, parse_time};
-use crate::backend::{BackendKind, Loading, Source, Tuning};
+use crate::backend::{BackendKind, Loading, PluginSource, Tuning};
 use crate::io::clashes::Files;
 use crate::job::launcher::LaunchFlags;
-use crate::measure::{Delay, Setup, Time};
+use crate::measure::{BackendSetup, Delay, Time};
 use crate::model::{DeviceKind, Error, Result};
 use crate::results::render::{Format, Style};
 
@@ -53,15 +53,15 @@ fn backend_help() -> String {
 
 /// A backend's name in a config that lies in `folder`.
 pub(super) fn located(name: &str, folder: &Path) -> String {
-    match Source::of(name) {
-        Some(Source::File(file)) => Source::File(&folder.join(file)).name(),
+    match PluginSource::of(name) {
+        Some(PluginSource::File(file)) => PluginSource::File(&folder.join(file)).name(),
         _ => name.to_owned(),
     }
 }
 
 impl JobSettings {
     /// The backends, with no tuning yet.
-    pub fn setup(&self, launch: &LaunchFlags, notes: &mut Vec<String>) -> Result<Setup> {
+    pub fn setup(&self, launch: &LaunchFlags, notes: &mut Vec<String>) -> Result<BackendSetup> {
         let names = match &self.backend {
             None => vec!["auto".to_owned()],
             Some(List::Of(names)) => names.clone(),
@@ -69,7 +69,7 @@ impl JobSettings {
                 return Err(Error::usage("name the backends; `collbench doctor` shows which work here"));
             }
         };
-        let mut setup = Setup {
+        let mut setup = BackendSetup {
             backend: Vec::new(),
             device: Vec::new(),
             loading: Loading { import: self.imports(), device_was_named: self.device.is_some() },
@@ -84,7 +84,7 @@ impl JobSettings {
             } else {
                 name.parse().map_err(Error::usage)?
             };
-            backend.source().map_or(Ok(()), Source::check)?;
+            backend.source().map_or(Ok(()), PluginSource::check)?;
             if !setup.backend.contains(&backend) {
                 setup.backend.push(backend);
                 setup.device.push(backend.device(self.device)?);
@@ -112,9 +112,9 @@ impl JobSettings {
     /// The files that these settings name.
     pub fn files(&self) -> Files {
         let backends = self.backend.as_ref().map(|names| names.or_all(&[])).unwrap_or_default();
-        let plugins = backends.iter().filter_map(|name| match Source::of(name)? {
-            Source::File(file) => Some(file),
-            Source::Torch(_) => None,
+        let plugins = backends.iter().filter_map(|name| match PluginSource::of(name)? {
+            PluginSource::File(file) => Some(file),
+            PluginSource::Torch(_) => None,
         });
         let files = Files::default().reads("--backend", plugins).reads("--import", self.imports());
         files.writes("--json", &self.json).writes("--output", &self.output)

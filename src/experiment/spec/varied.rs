@@ -7,7 +7,7 @@ use super::{JobSettings, Vary};
 use crate::backend::{BackendKind, Switch};
 use crate::io::text;
 use crate::job::relay::Relay;
-use crate::measure::Setup;
+use crate::measure::BackendSetup;
 use crate::model::{DeviceKind, Error, Result};
 
 const MPI: &[&str] = &["mpi"];
@@ -34,7 +34,7 @@ const READERS: &[(&str, &[&str])] = &[
 ];
 
 /// Behind a `--via`, only the ranks know what `auto` is, so the check is left to them.
-pub fn check(job: &JobSettings, vias: &[String], varies: &[Vary], setup: &Setup) -> Result<()> {
+pub fn check(job: &JobSettings, vias: &[String], varies: &[Vary], setup: &BackendSetup) -> Result<()> {
     let varied = |name: &str| varies.iter().find(|vary| vary.name == name);
     let backends = match varied("backend") {
         _ if varied("config").or(varied("device")).is_some() => None,

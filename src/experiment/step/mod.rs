@@ -12,12 +12,12 @@ mod workload;
 
 pub use listing::list;
 pub use script::Script;
-pub use source::Source;
+pub use source::StepSource;
 pub use transformer::{ModelFlags, Transformer};
 pub use workload::Workload;
 
 use crate::backend::Prepared;
-use crate::measure::{Experiment, Handles, Method, Pass, Series, Tally};
+use crate::measure::{Experiment, Handles, Method, Pass, Tally, Timer};
 use crate::model::{
     Case, CaseResult, Grouping, Kernel, Matmul, Pattern, Place, Skipped, StepBreakdown, StepOperation,
     Subject, Warning,
@@ -97,13 +97,12 @@ impl Experiment for Replay<'_> {
 
     fn summarise(&self, tally: &Tally, result: &mut CaseResult) {
         let Some(step) = &mut result.step else { return };
-        step.communication_us = tally.critical_mean_us(Series::Collective);
-        step.compute_us = tally.critical_mean_us(Series::Compute);
-        step.exposed_communication_us = tally.critical_mean_us(Series::Exposed);
+        step.communication_us = tally.critical_mean_us(Timer::Collective);
+        step.compute_us = tally.critical_mean_us(Timer::Compute);
+        step.exposed_communication_us = tally.critical_mean_us(Timer::Exposed);
         // The rank with the longest step may have no part in an operation, so each takes its own slowest rank.
         for (index, operation) in step.operations.iter_mut().enumerate() {
-            operation.total_us =
-                tally.latency(Series::Operation(index)).and_then(|us| us.mean).unwrap_or(0.0);
+            operation.total_us = tally.latency(Timer::Operation(index)).and_then(|us| us.mean).unwrap_or(0.0);
         }
     }
 

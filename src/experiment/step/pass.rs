@@ -1,7 +1,7 @@
 //! One rank's step as a pass.
 
 use super::script::{Event, Script};
-use crate::measure::{Handles, Pass, Series};
+use crate::measure::{Handles, Pass, Timer};
 use crate::model::Lane::{self, Main, Side};
 use crate::model::{Buffers, Place, Step};
 
@@ -14,8 +14,8 @@ const LONGEST_DELAY_NANOSECONDS: u64 = 100_000_000;
 pub fn of_step(script: &Script, place: Place, buffers: Buffers, handles: &Handles) -> Pass {
     let first_kernel = handles.collectives.len();
     let delays = first_kernel + handles.kernels.len();
-    let totals = [Series::Together, Series::Collective, Series::Compute, Series::Exposed];
-    let mut pass = Pass::of(totals.into_iter().chain((0..=delays).map(Series::Operation)));
+    let totals = [Timer::Together, Timer::Collective, Timer::Compute, Timer::Exposed];
+    let mut pass = Pass::of(totals.into_iter().chain((0..=delays).map(Timer::Operation)));
     for (pool, calls) in handles.collectives.iter().zip(script.calls_by_case()) {
         let every =
             if buffers == Buffers::Fresh { Some(1) } else { pool.safe_calls.map(|safe| safe / calls) };
@@ -34,7 +34,7 @@ pub fn of_step(script: &Script, place: Place, buffers: Buffers, handles: &Handle
     let mut ends_of_calls = Vec::new();
     for event in script.events_of(place.rank) {
         let mut compute = |step, row| {
-            lanes.timed(kernel_lane, step, [Series::Compute, Series::Operation(row)]);
+            lanes.timed(kernel_lane, step, [Timer::Compute, Timer::Operation(row)]);
             lanes.hold(kernel_lane, lanes.last[kernel_lane as usize]);
         };
         match event {
@@ -43,7 +43,7 @@ pub fn of_step(script: &Script, place: Place, buffers: Buffers, handles: &Handle
                 let lane =
                     Lane::of_stream(if handles.has_streams { script.cases.items[case].1.stream } else { 0 });
                 if involved[case] {
-                    lanes.timed(lane, step, [Series::Collective, Series::Operation(case)]);
+                    lanes.timed(lane, step, [Timer::Collective, Timer::Operation(case)]);
                 } else {
                     // This does nothing, and keeps the count of calls the same on all ranks.
                     lanes.pass.program.push(Main, step);
@@ -64,7 +64,7 @@ pub fn of_step(script: &Script, place: Place, buffers: Buffers, handles: &Handle
     lanes.due = lanes.last;
     let end = lanes.catch_up(Main);
     let closed = lanes.pass.close(handles);
-    lanes.pass.count_aligned(Series::Together, handles, start, [end; 2], closed);
+    lanes.pass.count_aligned(Timer::Together, handles, start, [end; 2], closed);
     lanes.pass
 }
 
@@ -95,11 +95,11 @@ impl Lanes {
         *self.last[own].get_or_insert_with(|| self.pass.program.mark(lane))
     }
 
-    fn timed(&mut self, lane: Lane, step: Step, series: [Series; 2]) {
+    fn timed(&mut self, lane: Lane, step: Step, timers: [Timer; 2]) {
         let start = self.catch_up(lane);
         self.pass.program.push(lane, step);
         let end = self.pass.program.mark(lane);
-        series.into_iter().for_each(|series| self.pass.count(series, start, end));
+        timers.into_iter().for_each(|timer| self.pass.count(timer, start, end));
         self.last[lane as usize] = Some(end);
     }
 }

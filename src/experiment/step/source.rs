@@ -6,14 +6,14 @@ use super::{Script, Transformer, Workload, trace};
 use crate::model::{Error, Result};
 use crate::trace::read::is_trace;
 
-pub enum Source {
+pub enum StepSource {
     Workload(Workload),
     Model(Box<Transformer>),
     /// With the number of ranks that recorded it, and where it lies.
     Trace(Box<Script>, usize, PathBuf),
 }
 
-impl Source {
+impl StepSource {
     /// A shipped workload's name always means that workload; `./ddp` and `ddp/` are paths.
     pub fn load(path: &Path) -> Result<Self> {
         if let Some(workload) = Workload::shipped(path) {

@@ -1,7 +1,7 @@
 //! The experiment of `run` and `nccl-tests`: one collective at one size, with or without computation.
 
 use crate::backend::Prepared;
-use crate::measure::{Compute, Experiment, Handles, Interleaving, Method, Pass, Series, Tally};
+use crate::measure::{Compute, Experiment, Handles, Interleaving, Method, Pass, Tally, Timer};
 use crate::model::{
     Case, CaseResult, Collective, ComputeResult, Grouping, Kernel, Latency, Mode, OverlapResult, Pattern,
     Size, Skipped, Subject, Timing, Warning,
@@ -110,7 +110,7 @@ impl Experiment for Point {
         result.compute = self
             .interleaving
             .compute
-            .zip(tally.latency(Series::Compute))
+            .zip(tally.latency(Timer::Compute))
             .map(|(compute, us)| compute_figures(compute, us));
         if self.interleaving.mode == Mode::Overlap {
             result.overlap = overlap_figures(tally, &mut result.warnings);
@@ -176,19 +176,19 @@ fn compute_figures(
 }
 
 fn overlap_figures(tally: &Tally, warnings: &mut Vec<Warning>) -> Option<OverlapResult> {
-    let typical = |series| tally.latency(series)?.typical();
-    let (communication, compute) = (typical(Series::CollectiveAlone)?, typical(Series::ComputeAlone)?);
+    let typical = |timer| tally.latency(timer)?.typical();
+    let (communication, compute) = (typical(Timer::CollectiveAlone)?, typical(Timer::ComputeAlone)?);
     let mut overlap = OverlapResult {
-        communication_slowdown: ratio(typical(Series::Collective)?, communication),
-        compute_slowdown: ratio(typical(Series::Compute)?, compute),
-        ..OverlapResult::new(communication, compute, typical(Series::Together)?)?
+        communication_slowdown: ratio(typical(Timer::Collective)?, communication),
+        compute_slowdown: ratio(typical(Timer::Compute)?, compute),
+        ..OverlapResult::new(communication, compute, typical(Timer::Together)?)?
     };
     // The percentage is a small difference of three large times, over the shorter side.
-    let variance_of_median = |series| {
-        let latency = tally.latency(series)?;
+    let variance_of_median = |timer| {
+        let latency = tally.latency(timer)?;
         Some((MEDIAN_ERROR_PER_QUARTILE * (latency.p75? - latency.p50?)).powi(2) / tally.iterations() as f64)
     };
-    let variance: f64 = [Series::CollectiveAlone, Series::ComputeAlone, Series::Together]
+    let variance: f64 = [Timer::CollectiveAlone, Timer::ComputeAlone, Timer::Together]
         .into_iter()
         .filter_map(variance_of_median)
         .sum();

@@ -78,7 +78,7 @@ fn measure_of(
         closing_allowance: collective.is_one_way().then_some(20 * US),
         has_streams: false,
     };
-    let mut tally = Tally::new(method, point.pass(method, &handles, 1).series(), clocks.len(), false);
+    let mut tally = Tally::new(method, point.pass(method, &handles, 1).timers(), clocks.len(), false);
     let mut pacer = Pacer::new(method, 1, safe_calls);
     while let Some(block) = pacer.next_block() {
         let play = |(rank, clock): (usize, &mut FakeClock)| {

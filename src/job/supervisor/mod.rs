@@ -27,7 +27,7 @@ use crate::io::console;
 use crate::model::Result;
 use crate::sys::process::{host_name, is_ignored};
 
-struct Launch<'a> {
+struct LocalRanks<'a> {
     job: &'a Job,
     assignment: &'a Assignment,
     waker: Arc<Waker>,
@@ -41,12 +41,12 @@ pub fn run(job: &Job, assignment: &Assignment) -> Result<u8> {
         let _ = sender.send(signal);
         woken.wake();
     })?;
-    let code = Launch { job, assignment, waker, signals }.run();
+    let code = LocalRanks { job, assignment, waker, signals }.run();
     job.outputs.conclude();
     code
 }
 
-impl Launch<'_> {
+impl LocalRanks<'_> {
     fn run(&self) -> Result<u8> {
         let Assignment { launcher, ranks, world_size, .. } = self.assignment;
         let report = new_report(self.job, *launcher, *world_size, self.assignment.warnings.clone());

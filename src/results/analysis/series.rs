@@ -7,7 +7,7 @@ use super::rules::Rules;
 use super::setup::{self, Aspect};
 use crate::model::{CaseKey, CaseResult, Error, KeyField, Report, Result, grouped};
 
-pub struct Launch {
+pub struct SavedLaunch {
     pub report: Report,
     /// The path that it was read from.
     pub origin: String,
@@ -17,14 +17,14 @@ pub struct Launch {
 
 /// One result of one launch.
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct LaunchResult<'a> {
     /// The launch's place among those that are judged together.
     pub number: usize,
-    pub launch: &'a Launch,
+    pub launch: &'a SavedLaunch,
     pub result: &'a CaseResult,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> LaunchResult<'a> {
     pub fn case(&self) -> (&'a CaseResult, usize) {
         (self.result, self.launch.report.world_size)
     }
@@ -36,7 +36,7 @@ impl<'a> Entry<'a> {
 }
 
 /// The aspects in which these entries differ, in the order in which they name a series.
-pub fn differing(entries: &[Entry]) -> Vec<Aspect> {
+pub fn differing(entries: &[LaunchResult]) -> Vec<Aspect> {
     setup::differing(&Vec::from_iter(entries.iter().map(|entry| (&entry.launch.report, entry.result))))
 }
 
@@ -45,12 +45,12 @@ pub fn differing(entries: &[Entry]) -> Vec<Aspect> {
 pub struct CaseSeries<'a> {
     /// What tells it from the other series of its case, if there are any.
     pub variant: String,
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<LaunchResult<'a>>,
 }
 
 /// One series per case, in the order first seen. The launches come with ascending numbers.
 pub fn by_case<'a>(
-    launches: impl IntoIterator<Item = (usize, &'a Launch)>,
+    launches: impl IntoIterator<Item = (usize, &'a SavedLaunch)>,
     ignored: &[KeyField],
 ) -> Result<Vec<CaseSeries<'a>>> {
     let mut cases = IndexMap::<_, CaseSeries>::new();
@@ -68,7 +68,7 @@ pub fn by_case<'a>(
                     launch.origin
                 )));
             }
-            entries.push(Entry { number, launch, result });
+            entries.push(LaunchResult { number, launch, result });
         }
     }
     Ok(cases.into_values().collect())
@@ -77,7 +77,7 @@ pub fn by_case<'a>(
 impl CaseSeries<'_> {
     /// Splits it by each aspect in turn, so that one which merely changed does not rename the series.
     /// `tells_apart` gets the entries of a series in which the aspect varies, and its value in each.
-    pub fn split(self, tells_apart: impl Fn(&Aspect, &[Entry], &[String]) -> bool) -> Vec<Self> {
+    pub fn split(self, tells_apart: impl Fn(&Aspect, &[LaunchResult], &[String]) -> bool) -> Vec<Self> {
         let by_aspect = |series: Self, aspect: &Aspect| {
             let values = Vec::from_iter(series.entries.iter().map(|entry| entry.describe(aspect)));
             if values.iter().all(|value| *value == values[0])
@@ -98,18 +98,18 @@ impl CaseSeries<'_> {
 }
 
 /// One figure per launch. A reading's launch is the index of that launch's first entry.
-pub fn readings(entries: &[Entry], rules: &Rules) -> Readings {
+pub fn readings(entries: &[LaunchResult], rules: &Rules) -> Readings {
     let figures = entries.iter().enumerate().filter_map(|(index, entry)| {
         let first = entries[..index].partition_point(|other| other.number < entry.number);
         Some((first, rules.figure(entry.result)?))
     });
     Readings::new(figures).timed(|first| {
-        let Entry { launch, result, .. } = entries[first];
+        let LaunchResult { launch, result, .. } = entries[first];
         launch.turn.map(|turn| turn as f64).or_else(|| started_ms(&launch.report, result))
     })
 }
 
 /// The first aspect that varies among entries that are pooled. Labels and hosts may vary.
-pub fn unlike(entries: &[Entry]) -> Option<Aspect> {
+pub fn unlike(entries: &[LaunchResult]) -> Option<Aspect> {
     differing(entries).into_iter().find(|aspect| !matches!(aspect, Aspect::Label | Aspect::Hosts))
 }

@@ -7,7 +7,7 @@ use super::grid::{Grid, Role};
 use crate::io::text;
 use crate::model::{CaseResult, KeyField};
 use crate::results::analysis::rules::Rules;
-use crate::results::analysis::series::{self, Entry};
+use crate::results::analysis::series::{self, LaunchResult};
 use crate::results::analysis::setup::Aspect;
 
 pub const NOT_STATED: &str = "not stated";
@@ -85,7 +85,7 @@ impl<'a> Cases<'a> {
     }
 
     /// A note on the cases in which unlike launches were pooled into one figure.
-    pub fn pooled<'b>(&self, pools: impl Iterator<Item = (usize, &'b [Entry<'b>])>) -> Option<String> {
+    pub fn pooled<'b>(&self, pools: impl Iterator<Item = (usize, &'b [LaunchResult<'b>])>) -> Option<String> {
         let unlike: Vec<_> =
             pools.filter_map(|(index, entries)| Some((index, entries, series::unlike(entries)?))).collect();
         let (_, entries, aspect) = unlike.first()?;
@@ -99,7 +99,7 @@ impl<'a> Cases<'a> {
 }
 
 /// An entry's value of the aspect.
-pub fn stated(aspect: &Aspect, entry: &Entry) -> String {
+pub fn stated(aspect: &Aspect, entry: &LaunchResult) -> String {
     let unset = if *aspect == Aspect::PAGES { "normal" } else { NOT_STATED };
     aspect.of(&entry.launch.report, entry.result).unwrap_or_else(|| unset.to_owned())
 }

@@ -52,12 +52,12 @@ const LAUNCH_COUNTS: [(&str, &str, Count); 6] = [
 ];
 
 /// The like results of one case, each with the number of its launch.
-struct Series<'a> {
+struct CaseResults<'a> {
     labels: Labels,
     results: Vec<(usize, &'a CaseResult)>,
 }
 
-impl Series<'_> {
+impl CaseResults<'_> {
     fn readings(&self, figure: Figure) -> Readings {
         Readings::new(self.results.iter().filter_map(|&(launch, result)| Some((launch, figure(result)?))))
     }
@@ -103,7 +103,7 @@ fn label(aspect: &Aspect, report: &Report, result: &CaseResult) -> (&'static str
 
 /// A series is named by its case and by the `always` aspects. The others would rename it at every
 /// upgrade, so they are added only where they tell results of one case apart.
-fn series<'a>(reports: &[&'a Report], always: &[Aspect]) -> Vec<Series<'a>> {
+fn series<'a>(reports: &[&'a Report], always: &[Aspect]) -> Vec<CaseResults<'a>> {
     let aspects = |(launch, result): (usize, &CaseResult), chosen: &[Aspect]| {
         labels(chosen.iter().map(|aspect| label(aspect, reports[launch], result)))
     };
@@ -135,7 +135,7 @@ fn series<'a>(reports: &[&'a Report], always: &[Aspect]) -> Vec<Series<'a>> {
             let stated: Vec<_> = results.iter().map(|&(launch, result)| (reports[launch], result)).collect();
             let settings = differing_settings(&stated).into_iter().map(|text| labels([("settings", text)]));
             for (settings, results) in grouped(settings.zip(results)) {
-                all.push(Series { labels: [case.clone(), own.clone(), settings].concat(), results });
+                all.push(CaseResults { labels: [case.clone(), own.clone(), settings].concat(), results });
             }
         }
     }
@@ -170,7 +170,7 @@ pub fn prometheus(reports: &[&Report]) -> String {
                 .filter_map(|case| Some((case.labels.clone(), case.readings(figure).typical()?))),
         );
     }
-    let overlap = |case: &Series| {
+    let overlap = |case: &CaseResults| {
         Some((
             case.labels.clone(),
             case.readings(|r| Some(r.overlap.as_ref()?.overlap_percent? / 100.0)).median()?,
@@ -181,7 +181,7 @@ pub fn prometheus(reports: &[&Report]) -> String {
         "Share of the shorter side that was hidden.",
         &mut cases.iter().filter_map(overlap),
     );
-    let disturbed = |case: &Series| (case.labels.clone(), case.disturbed_launches() as f64);
+    let disturbed = |case: &CaseResults| (case.labels.clone(), case.disturbed_launches() as f64);
     gauge(
         "disturbed_launches",
         "Launches in which the case was disturbed.",
@@ -229,7 +229,7 @@ fn label_set(labels: &Labels) -> String {
 
 /// Latencies, for the action's `customSmallerIsBetter`.
 pub fn benchmark_action(reports: &[&Report]) -> String {
-    let entry = |case: Series| {
+    let entry = |case: CaseResults| {
         let readings = case.readings(|result| result.latency_us.typical());
         let (value, example) = (readings.typical()?, case.results[0].1);
         let word = |(name, value): &(&str, String)| match *name {

@@ -11,7 +11,7 @@ const GAP: &str = "  ";
 const TURN_OF_REPEATED_KEYS: u8 = 5;
 
 #[derive(Clone, Debug)]
-pub struct Layout {
+pub struct ColumnFit {
     slots: Vec<Slot>,
 }
 
@@ -41,7 +41,7 @@ fn turn(column: &Column) -> Option<u8> {
     }
 }
 
-impl Layout {
+impl ColumnFit {
     /// Leaves out as few columns as will bring the grid within `width`.
     pub fn new(grid: &Grid, width: Option<usize>) -> Self {
         let has_keys = grid.columns.iter().any(|column| column.role == Role::Key);
@@ -132,7 +132,7 @@ impl Layout {
 impl Grid {
     /// Aligned text, fitted to the width if there is one.
     pub fn text(&self, width: Option<usize>) -> String {
-        let layout = Layout::new(self, width);
+        let layout = ColumnFit::new(self, width);
         let parts = layout.divided(width).into_iter().map(|part| part.heading() + &part.rows(self));
         let notes = layout.left_out(self).into_iter().map(|note| text::wrapped(&note, "", width));
         Vec::from_iter(parts).join("\n") + &String::from_iter(notes)

@@ -2,7 +2,7 @@
 
 use super::document::Document;
 use super::facets::{Case, Facets};
-use super::layout::Layout;
+use super::layout::ColumnFit;
 use super::report;
 use crate::io::{console, text};
 use crate::model::{CaseResult, Latency, Mode, OverlapResult, Report, Subject, Timing};
@@ -11,7 +11,7 @@ use crate::model::{CaseResult, Latency, Mode, OverlapResult, Report, Subject, Ti
 #[derive(Clone, Debug)]
 pub struct LiveTable {
     facets: Facets,
-    layout: Layout,
+    layout: ColumnFit,
     world_size: usize,
     width: Option<usize>,
     details: bool,
@@ -27,7 +27,7 @@ impl LiveTable {
         let widest: Vec<_> = planned.iter().map(|blank| with_wide_figures(blank, world_size)).collect();
         let cases: Vec<Case> = widest.iter().map(|result| (result, world_size)).collect();
         let facets = report::facets(&cases);
-        let layout = Layout::without_empty_columns(&report::results(&cases, &facets), width);
+        let layout = ColumnFit::without_empty_columns(&report::results(&cases, &facets), width);
         Self { facets, layout, world_size, width, details: false }
     }
 

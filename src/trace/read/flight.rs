@@ -12,13 +12,13 @@ use crate::trace::call::{Call, Group, Kind, MOST_ENTRIES, Trace, product, too_ma
 #[serde(default)]
 pub struct Record {
     #[serde(deserialize_with = "entries")]
-    pub entries: Vec<Entry>,
+    pub entries: Vec<FlightEntry>,
     pg_config: IndexMap<String, Value>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Entry {
+pub struct FlightEntry {
     profiling_name: String,
     /// Its name and its description.
     process_group: Value,
@@ -32,7 +32,7 @@ pub struct Entry {
     pub time_created_ns: Option<i64>,
 }
 
-fn entries<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<Entry>, D::Error> {
+fn entries<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<FlightEntry>, D::Error> {
     let mut entries = Vec::new();
     json::each_element(list, |number, entry| {
         entries.push(entry);
@@ -78,8 +78,9 @@ impl Record {
              another as one step",
         );
         // Such an entry only closes a batch, whose calls have entries of their own.
-        let closes_batch =
-            |entry: &Entry| entry.profiling_name.ends_with(":coalesced") && entry.input_sizes.is_empty();
+        let closes_batch = |entry: &FlightEntry| {
+            entry.profiling_name.ends_with(":coalesced") && entry.input_sizes.is_empty()
+        };
         for (index, entry) in self.entries.iter().enumerate().filter(|(_, entry)| !closes_batch(entry)) {
             if entry.profiling_name.starts_with("gloo:") {
                 trace.assume(
@@ -103,7 +104,7 @@ pub fn kind_and_peer(name: &str) -> (Option<Kind>, Option<usize>) {
     )
 }
 
-impl Entry {
+impl FlightEntry {
     pub fn call(&self) -> Call {
         let (kind, peer) = kind_and_peer(&self.profiling_name);
         let tensors = [&self.input_sizes, &self.output_sizes]

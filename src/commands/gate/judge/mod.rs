@@ -19,7 +19,7 @@ use crate::results::analysis::difference::{Difference, Order, launches_needed};
 use crate::results::analysis::evidence::copies;
 use crate::results::analysis::history::History;
 use crate::results::analysis::rules::{FALSE_ALARM_RATE, Rules};
-use crate::results::analysis::series::{self, Entry, Launch};
+use crate::results::analysis::series::{self, LaunchResult, SavedLaunch};
 use crate::results::analysis::setup::Aspect;
 
 /// The part of the false-alarm rate which each of the two interim tests may spend.
@@ -77,7 +77,7 @@ pub struct Gate<'a> {
     /// Whether an inconclusive case fails the gate.
     pub strict: bool,
     /// The launches of the baseline, or the last ones at a history's level, and those of the candidate.
-    launches: [Vec<&'a Launch>; 2],
+    launches: [Vec<&'a SavedLaunch>; 2],
     pub history: Option<History<'a>>,
     pub cases: Vec<Judged<'a>>,
     pub unjudged: Vec<(Unjudged, Sides<'a>)>,
@@ -87,7 +87,7 @@ pub struct Gate<'a> {
     pub needed: usize,
 }
 
-fn without_copies<'a>(launches: impl Iterator<Item = &'a Launch> + Clone) -> Vec<&'a Launch> {
+fn without_copies<'a>(launches: impl Iterator<Item = &'a SavedLaunch> + Clone) -> Vec<&'a SavedLaunch> {
     let is_copy = copies(launches.clone().map(|launch| &launch.report));
     launches.zip(is_copy).filter(|(_, is_copy)| !is_copy).map(|(launch, _)| launch).collect()
 }
@@ -95,7 +95,7 @@ fn without_copies<'a>(launches: impl Iterator<Item = &'a Launch> + Clone) -> Vec
 impl<'a> Gate<'a> {
     /// `drift` is the fraction by which the host's own speed may differ between two separate batches.
     pub fn judge(
-        [baseline, candidate]: [&'a [Launch]; 2],
+        [baseline, candidate]: [&'a [SavedLaunch]; 2],
         rules: &'a Rules,
         test: Test,
         drift: f64,
@@ -133,17 +133,17 @@ impl<'a> Gate<'a> {
         is_lacking.then(|| Error::usage(format!("no {side} result has a {metric}; choose another --metric")))
     }
 
-    pub fn sides(&self) -> [(&'static str, &[&'a Launch]); 2] {
+    pub fn sides(&self) -> [(&'static str, &[&'a SavedLaunch]); 2] {
         let first = if self.history.is_some() { "history" } else { "baseline" };
         [(first, &self.launches[0]), ("candidate", &self.launches[1])]
     }
 
-    pub fn wrong_data(&self) -> impl Iterator<Item = &'a Launch> {
+    pub fn wrong_data(&self) -> impl Iterator<Item = &'a SavedLaunch> {
         self.launches.iter().flatten().copied().filter(|launch| !launch.report.wrong_data.is_empty())
     }
 
     /// The launches that did not finish, each with its side's name.
-    pub fn incomplete(&self) -> impl Iterator<Item = (&'static str, &'a Launch)> {
+    pub fn incomplete(&self) -> impl Iterator<Item = (&'static str, &'a SavedLaunch)> {
         let all =
             self.sides().into_iter().flat_map(|(name, side)| side.iter().map(move |&launch| (name, launch)));
         all.filter(|(_, launch)| launch.report.status != Status::Complete)
@@ -188,7 +188,7 @@ impl<'a> Gate<'a> {
 }
 
 /// A launch that is set against itself is always unchanged.
-fn refuse_shared_launches([baseline, candidate]: &[Vec<&Launch>; 2]) -> Result<()> {
+fn refuse_shared_launches([baseline, candidate]: &[Vec<&SavedLaunch>; 2]) -> Result<()> {
     let both = || baseline.iter().chain(candidate).copied();
     let is_copy = copies(both().map(|launch| &launch.report));
     let files: HashSet<_> = baseline.iter().map(|launch| &launch.origin).collect();
@@ -205,7 +205,7 @@ fn refuse_shared_launches([baseline, candidate]: &[Vec<&Launch>; 2]) -> Result<(
 /// What differs only between the sides is the change under test. Within a side, variants are always
 /// kept apart, and libraries and algorithms where each then has its counterpart on the other side.
 /// So are settings, unless their values never recur and so only tell jobs or launches apart.
-fn tells_apart(aspect: &Aspect, entries: &[Entry], values: &[String], first_candidate: usize) -> bool {
+fn tells_apart(aspect: &Aspect, entries: &[LaunchResult], values: &[String], first_candidate: usize) -> bool {
     let (baseline, candidate) =
         values.split_at(entries.partition_point(|entry| entry.number < first_candidate));
     let candidate_results = candidate.len();

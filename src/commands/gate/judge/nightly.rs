@@ -16,7 +16,7 @@ use crate::results::analysis::history::{
     FEWEST_NIGHTS, Forecast, History, LASTING_NIGHTS, Night, lasting_changes, share_spreads,
 };
 use crate::results::analysis::rules::Rules;
-use crate::results::analysis::series::Entry;
+use crate::results::analysis::series::LaunchResult;
 
 /// A night falls this many standard deviations short of its true level one time in ten.
 const ONE_IN_TEN: f64 = 1.2816;
@@ -97,7 +97,7 @@ impl<'a> Gate<'a> {
 /// Whether a series is absent tonight because others of its case ran in its place, and not beside it.
 fn takes_turns(absent: &Sides, series: &[Sides], history: &History) -> bool {
     let Some(last) = absent.baseline.entries.last() else { return false };
-    let is_beside = |entry: &Entry| {
+    let is_beside = |entry: &LaunchResult| {
         history.night_of(entry) == history.night_of(last)
             && absent.baseline.entries.iter().rev().all(|own| !std::ptr::eq(own.result, entry.result))
     };

@@ -4,17 +4,17 @@ use crate::model::CaseResult;
 use crate::results::analysis::evidence::Readings;
 use crate::results::analysis::history::{History, LASTING_NIGHTS};
 use crate::results::analysis::rules::Rules;
-use crate::results::analysis::series::{self, CaseSeries, Entry};
+use crate::results::analysis::series::{self, CaseSeries, LaunchResult};
 
 /// What one side measured of a case.
 #[derive(Clone, Default)]
 pub struct Measured<'a> {
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<LaunchResult<'a>>,
     pub readings: Readings,
 }
 
 impl<'a> Measured<'a> {
-    pub fn new(entries: Vec<Entry<'a>>, rules: &Rules) -> Self {
+    pub fn new(entries: Vec<LaunchResult<'a>>, rules: &Rules) -> Self {
         Self { readings: series::readings(&entries, rules), entries }
     }
 
@@ -88,7 +88,7 @@ impl<'a> Matched<'a> {
                 sides.baseline = Measured::new([&earlier[..], &sides.baseline.entries].concat(), rules);
             }
         }
-        let is_variant = |entry: &Entry| !entry.launch.report.variant.is_empty();
+        let is_variant = |entry: &LaunchResult| !entry.launch.report.variant.is_empty();
         let only_variants =
             has_candidate && all.iter().flat_map(|sides| &sides.candidate.entries).all(is_variant);
         for sides in all {
@@ -113,7 +113,7 @@ impl<'a> Matched<'a> {
 
 /// The entries of the series whose place one of tonight's took: the last that ended before it began.
 /// One that ended long before counts only if no series went on in between.
-fn replaced<'a>(new: &Sides, all: &[Sides<'a>], history: &History) -> Vec<Entry<'a>> {
+fn replaced<'a>(new: &Sides, all: &[Sides<'a>], history: &History) -> Vec<LaunchResult<'a>> {
     let began = |sides: &Sides| {
         let first = sides.baseline.entries.first().unwrap_or(sides.candidate.entries.first()?);
         Some(history.night_of(first))

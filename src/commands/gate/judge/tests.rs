@@ -15,7 +15,7 @@ struct Host {
 }
 
 impl Host {
-    fn launch(&mut self, factor: f64) -> Launch {
+    fn launch(&mut self, factor: f64) -> SavedLaunch {
         let random = &mut self.random;
         if random.f64() < 0.04 {
             self.slowness = if self.slowness > 1.0 { 1.0 } else { 2.0 + 2.0 * random.f64() };
@@ -31,7 +31,7 @@ impl Host {
             report.results.push(result);
         }
         self.turn += 1;
-        Launch { report, origin: self.turn.to_string(), turn: Some(self.turn) }
+        SavedLaunch { report, origin: self.turn.to_string(), turn: Some(self.turn) }
     }
 }
 

@@ -13,7 +13,7 @@ use super::judge::{Gate, Judged, Verdict};
 use crate::io::text;
 use crate::model::Report;
 use crate::results::analysis::compare::{Comparison, Input};
-use crate::results::analysis::series::Launch;
+use crate::results::analysis::series::SavedLaunch;
 use crate::results::render::cases::{self, Cases, signed_percent};
 use crate::results::render::document::Page;
 use crate::results::render::grid::Grid;
@@ -139,7 +139,7 @@ fn page(gate: &Gate, cases: &Cases) -> Page {
 
 /// The verdicts above a comparison's charts of the two sides.
 fn charted(gate: &Gate, cases: &Cases) -> String {
-    let unlabelled = |launch: &&Launch| Report { label: None, ..launch.report.clone() };
+    let unlabelled = |launch: &&SavedLaunch| Report { label: None, ..launch.report.clone() };
     let sides =
         gate.sides().map(|(name, launches)| (name, launches.iter().map(unlabelled).collect::<Vec<_>>()));
     let inputs = sides.each_ref().map(|(name, reports)| Input { path: (*name).to_owned(), reports });

@@ -8,7 +8,7 @@ use crate::io::text;
 use crate::model::{Pages, grouped};
 use crate::results::analysis::compare::Run;
 use crate::results::analysis::rules::Rules;
-use crate::results::analysis::series::{Entry, Launch};
+use crate::results::analysis::series::{LaunchResult, SavedLaunch};
 use crate::results::analysis::setup::Aspect;
 use crate::results::render::cases::{Cases, figure, stated};
 use crate::results::render::{report, settings};
@@ -16,7 +16,7 @@ use crate::results::render::{report, settings};
 /// Beyond this many doubtful launches of one kind, the rest are only counted.
 const MOST_NAMED: usize = 5;
 
-pub fn unfinished((side, launch): (&str, &Launch)) -> String {
+pub fn unfinished((side, launch): (&str, &SavedLaunch)) -> String {
     let cause = launch.report.fault.as_ref().map_or(String::new(), |fault| format!(": {}", fault.cause));
     format!("The {side}'s {} has status {}{cause}", launch.origin, launch.report.status)
 }
@@ -170,11 +170,11 @@ fn outliers(side: &str, measured: &[&Measured], cases: &Cases, rules: &Rules) ->
 fn by_launch<'a>(
     side: &str,
     fault: &str,
-    found: impl Iterator<Item = (&'a Entry<'a>, String)>,
+    found: impl Iterator<Item = (&'a LaunchResult<'a>, String)>,
 ) -> Vec<String> {
     let mut launches = grouped(found.map(|(entry, detail)| (entry.number, (entry.launch, detail))));
     launches.sort_by(|a, _, b, _| b.cmp(a));
-    let line = |found: &Vec<(&Launch, String)>| {
+    let line = |found: &Vec<(&SavedLaunch, String)>| {
         let ((launch, detail), cases) = (&found[0], text::count(found.len(), "case"));
         format!("{side} {} is {fault} in {cases}: {detail}", launch.origin)
     };

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use crate::model::{Case, Catalogue, Collective, Pattern, Splits};
 use crate::trace::call::total;
-use crate::trace::record::{Action, Entry, Recording, Shape, Shares};
+use crate::trace::record::{Action, Recording, Shape, Shares, TraceEntry};
 use crate::trace::resolve::{NO_DATA, NO_TYPE};
 
 /// Of all the distinct all_to_allv calls together.
@@ -133,7 +133,7 @@ struct MatchedCalls<'a> {
 }
 
 impl MatchedCalls<'_> {
-    fn entry(&self, party: usize) -> Option<&Entry> {
+    fn entry(&self, party: usize) -> Option<&TraceEntry> {
         let (rank, calls) = &self.parties[party];
         calls.get(self.index).map(|&position| &self.recording.ranks[*rank][position])
     }

@@ -19,7 +19,7 @@ pub struct Family {
     pub cases: Vec<usize>,
 }
 
-pub struct Layout {
+pub struct Arrangement {
     pub families: Vec<Family>,
     /// By the number of a group.
     pub family_of: HashMap<usize, usize>,
@@ -39,7 +39,7 @@ pub fn lay_out(
     agreed: &Agreed,
     side_by_side: bool,
     script: &mut Script,
-) -> Result<Layout> {
+) -> Result<Arrangement> {
     let (streams, stages) = (streams(recording, script), stages(recording));
     let stream = |purpose: Purpose| streams.get(&purpose).copied().unwrap_or(0);
     let mut alike: IndexMap<_, (Vec<usize>, HashSet<usize>)> = IndexMap::new();
@@ -57,7 +57,7 @@ pub fn lay_out(
         taken.extend(&group.members);
     }
     let mut layout =
-        Layout { families: Vec::new(), family_of: HashMap::new(), stream_of_messages: stream(None) };
+        Arrangement { families: Vec::new(), family_of: HashMap::new(), stream_of_messages: stream(None) };
     for ((sequence, purpose, ..), (groups, ranks)) in alike {
         let (first, world_size) = (&recording.groups.items[groups[0]], recording.world_size);
         let lists = if recording.alone.is_some() && tiles(first, world_size) {

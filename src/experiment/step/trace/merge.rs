@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::layout::Layout;
+use super::layout::Arrangement;
 use crate::experiment::step::script::{Event, Ranks, Script};
 use crate::model::{Case, Collective, DType, Error, Pattern, Result};
-use crate::trace::record::{Action, Entry, Message, Recording};
+use crate::trace::record::{Action, Message, Recording, TraceEntry};
 
 /// Calls that meet in the order in which each party makes them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -43,7 +43,7 @@ enum Overtaking {
 }
 
 struct Rank<'a> {
-    entries: &'a [Entry],
+    entries: &'a [TraceEntry],
     states: Vec<State>,
     next: usize,
     /// Entries that are posted, and wait for other ranks.
@@ -53,7 +53,7 @@ struct Rank<'a> {
 
 struct Merger<'a> {
     recording: &'a Recording,
-    layout: &'a Layout,
+    layout: &'a Arrangement,
     script: &'a mut Script,
     ranks: Vec<Rank<'a>>,
     queues: HashMap<Channel, Queue>,
@@ -63,7 +63,7 @@ struct Merger<'a> {
 }
 
 /// Returns how many assumed waits had to give way.
-pub fn merge(recording: &Recording, layout: &Layout, script: &mut Script) -> Result<usize> {
+pub fn merge(recording: &Recording, layout: &Arrangement, script: &mut Script) -> Result<usize> {
     let ranks = recording.ranks.iter().map(|entries| Rank {
         entries,
         states: vec![State::Idle; entries.len()],
@@ -227,7 +227,7 @@ impl Merger<'_> {
         Ok((self.script.cases.number((None, case)), messages.len()))
     }
 
-    fn describe(&self, rank: usize, entry: &Entry) -> String {
+    fn describe(&self, rank: usize, entry: &TraceEntry) -> String {
         let action = match entry.action {
             Action::Collective { shape, .. } => self.recording.shapes.items[shape].to_string(),
             Action::Transfer(Message { from, to, dtype, count }) if from == rank => {
@@ -245,7 +245,7 @@ impl Merger<'_> {
         let stuck = self.ranks.iter().enumerate().filter_map(|(rank, own)| {
             Some((rank, &own.entries[own.states.iter().position(|&state| state == State::Posted)?]))
         });
-        let stuck: Vec<(usize, &Entry)> = stuck.collect();
+        let stuck: Vec<(usize, &TraceEntry)> = stuck.collect();
         let places: Vec<String> =
             stuck.iter().take(4).map(|(rank, entry)| self.describe(*rank, entry)).collect();
         (!stuck.is_empty()).then(|| {

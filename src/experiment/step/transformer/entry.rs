@@ -24,13 +24,13 @@ pub struct Call {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Entry {
+pub enum StageItem {
     Call(Call),
     Send { bytes: usize, dtype: DType, from: Range<usize>, to: Range<usize> },
     Matmul { name: &'static str, sides: [usize; 3], count: usize },
     Wait(&'static str),
-    Repeat(usize, Vec<Entry>),
-    On(Vec<Range<usize>>, Vec<Entry>),
+    Repeat(usize, Vec<StageItem>),
+    On(Vec<Range<usize>>, Vec<StageItem>),
 }
 
 impl Group {
@@ -51,19 +51,19 @@ impl Group {
 }
 
 /// Joins the parts, and writes those that follow their like as a repeat.
-pub fn folded(parts: impl IntoIterator<Item = Vec<Entry>>) -> Vec<Entry> {
+pub fn folded(parts: impl IntoIterator<Item = Vec<StageItem>>) -> Vec<StageItem> {
     let (mut parts, mut entries) = (parts.into_iter().peekable(), Vec::new());
     while let Some(part) = parts.next() {
         match 1 + std::iter::from_fn(|| parts.next_if_eq(&part)).count() {
             1 => entries.extend(part),
-            times => entries.push(Entry::Repeat(times, part)),
+            times => entries.push(StageItem::Repeat(times, part)),
         }
     }
     entries
 }
 
 /// The entries as the lines of a TOML list. Without a type for them, the matmuls are left out.
-pub fn lines(entries: &[Entry], matmuls: Option<MatmulType>, depth: usize) -> String {
+pub fn lines(entries: &[StageItem], matmuls: Option<MatmulType>, depth: usize) -> String {
     let (indent, mut text) = ("  ".repeat(depth), String::new());
     let span = |ranks: &Range<usize>| format!("{}-{}", ranks.start, ranks.end - 1);
     let list = |key: String, entries| {
@@ -72,19 +72,19 @@ pub fn lines(entries: &[Entry], matmuls: Option<MatmulType>, depth: usize) -> St
     };
     for entry in entries {
         let keys = match entry {
-            Entry::Call(call) => Some(call.keys()),
-            Entry::Send { bytes, dtype, from, to } => Some(format!(
+            StageItem::Call(call) => Some(call.keys()),
+            StageItem::Send { bytes, dtype, from, to } => Some(format!(
                 r#"name = "pp", collective = "sendrecv", size = {bytes}, dtype = "{dtype}", from = "{}", to = "{}""#,
                 span(from),
                 span(to)
             )),
-            Entry::Matmul { name, sides, count } => matmuls.map(|dtype| {
+            StageItem::Matmul { name, sides, count } => matmuls.map(|dtype| {
                 let repeat = if *count > 1 { format!(", repeat = {count}") } else { String::new() };
                 format!(r#"name = "{name}", matmul = {sides:?}, dtype = "{dtype}"{repeat}"#)
             }),
-            Entry::Wait(name) => Some(format!(r#"wait = "{name}""#)),
-            Entry::Repeat(times, entries) => list(format!("repeat = {times}"), entries),
-            Entry::On(ranks, entries) => {
+            StageItem::Wait(name) => Some(format!(r#"wait = "{name}""#)),
+            StageItem::Repeat(times, entries) => list(format!("repeat = {times}"), entries),
+            StageItem::On(ranks, entries) => {
                 list(format!(r#"ranks = "{}""#, Vec::from_iter(ranks.iter().map(span)).join(",")), entries)
             }
         };

@@ -2,7 +2,7 @@
 
 use super::block::{Block, Kind, Piece, Weight, weights};
 use super::config::Architecture;
-use super::entry::{Call, Entry, Group, folded};
+use super::entry::{Call, Group, StageItem, folded};
 use super::plan::Plan;
 use crate::model::Collective::{AllGather, AllReduce, ReduceScatter};
 
@@ -45,7 +45,7 @@ impl<'a> Stage<'a> {
         self.plan.pp > 1 && self.plan.trains()
     }
 
-    pub fn forward(&self, microbatch: usize) -> Vec<Entry> {
+    pub fn forward(&self, microbatch: usize) -> Vec<StageItem> {
         let gathers = microbatch == 0 || !self.keeps_weights();
         let mut fetched = Prefetch { plan: self.plan, is_on: gathers, running: 0 };
         let mut start = if self.plan.trains() { fetched.advance(Some(&self.root())) } else { Vec::new() };
@@ -59,7 +59,7 @@ impl<'a> Stage<'a> {
         [start, folded(layers), forward(&self.head)].concat()
     }
 
-    pub fn backward(&self, microbatch: usize) -> Vec<Entry> {
+    pub fn backward(&self, microbatch: usize) -> Vec<StageItem> {
         let plan = self.plan;
         let scatters = plan.fsdp > 1 && !self.keeps_weights();
         let mut fetched = Prefetch { plan, is_on: scatters, running: 0 };
@@ -77,7 +77,7 @@ impl<'a> Stage<'a> {
     }
 
     /// What is left once the stage has sent its last gradients back.
-    pub fn after_pipeline(&self) -> Vec<Entry> {
+    pub fn after_pipeline(&self) -> Vec<StageItem> {
         if !self.keeps_weights() {
             return Vec::new();
         }
@@ -88,11 +88,11 @@ impl<'a> Stage<'a> {
     }
 }
 
-fn forward(pieces: &[Piece]) -> Vec<Entry> {
+fn forward(pieces: &[Piece]) -> Vec<StageItem> {
     let entry = |piece: &Piece| match *piece {
         Piece::Weight(_) => None,
-        Piece::Product { name, sides, count } => Some(Entry::Matmul { name, sides, count }),
-        Piece::Exchange { forward, .. } => forward.map(Entry::Call),
+        Piece::Product { name, sides, count } => Some(StageItem::Matmul { name, sides, count }),
+        Piece::Exchange { forward, .. } => forward.map(StageItem::Call),
     };
     pieces.iter().filter_map(entry).collect()
 }
@@ -113,14 +113,14 @@ struct Prefetch<'a> {
 
 impl Prefetch<'_> {
     /// Waits for the weights that were asked for last, and asks for the next.
-    fn advance(&mut self, next: Option<&Vec<Piece>>) -> Vec<Entry> {
+    fn advance(&mut self, next: Option<&Vec<Piece>>) -> Vec<StageItem> {
         let gather = |of_experts| {
             let group = self.plan.holders(of_experts).shards;
             let elements = shard(next.filter(|_| self.is_on)?, of_experts, group.size) * group.size;
             group.call(WEIGHTS, AllGather, elements, self.plan.dtype).filter(|_| elements > 0)
         };
-        let calls = Vec::from_iter([false, true].into_iter().filter_map(gather).map(Entry::Call));
-        let waits = vec![Entry::Wait(WEIGHTS); std::mem::replace(&mut self.running, calls.len())];
+        let calls = Vec::from_iter([false, true].into_iter().filter_map(gather).map(StageItem::Call));
+        let waits = vec![StageItem::Wait(WEIGHTS); std::mem::replace(&mut self.running, calls.len())];
         [waits, calls].concat()
     }
 }
@@ -142,15 +142,16 @@ impl<'a> Reducer<'a> {
         Self { plan, is_on, buckets: Default::default(), scattering: 0, following: Vec::new() }
     }
 
-    fn backward(&mut self, pieces: &[Piece]) -> Vec<Entry> {
+    fn backward(&mut self, pieces: &[Piece]) -> Vec<StageItem> {
         let mut entries = Vec::new();
         for piece in pieces.iter().rev() {
             match *piece {
-                Piece::Product { name, sides: [m, k, n], count } => {
-                    entries.extend([[m, n, k], [k, m, n]].map(|sides| Entry::Matmul { name, sides, count }))
+                Piece::Product { name, sides: [m, k, n], count } => entries
+                    .extend([[m, n, k], [k, m, n]].map(|sides| StageItem::Matmul { name, sides, count })),
+                Piece::Exchange { backward, .. } => entries.extend(backward.map(StageItem::Call)),
+                Piece::Weight(weight) if self.is_on => {
+                    entries.extend(self.ready(weight).map(StageItem::Call))
                 }
-                Piece::Exchange { backward, .. } => entries.extend(backward.map(Entry::Call)),
-                Piece::Weight(weight) if self.is_on => entries.extend(self.ready(weight).map(Entry::Call)),
                 Piece::Weight(_) => {}
             }
         }
@@ -175,7 +176,7 @@ impl<'a> Reducer<'a> {
     }
 
     /// FSDP has one unit's gradients in flight at a time.
-    fn scatter(&mut self, pieces: &[Piece]) -> Vec<Entry> {
+    fn scatter(&mut self, pieces: &[Piece]) -> Vec<StageItem> {
         let (mut entries, dtype) = (self.finish_scattering(), self.plan.grad_dtype);
         for of_experts in [true, false].into_iter().filter(|_| self.plan.fsdp > 1) {
             let holders = self.plan.holders(of_experts);
@@ -183,21 +184,22 @@ impl<'a> Reducer<'a> {
             if elements > 0 {
                 let call = holders.shards.call(SHARDS, ReduceScatter, elements * holders.shards.size, dtype);
                 self.scattering += usize::from(call.is_some());
-                entries.extend(call.map(Entry::Call));
+                entries.extend(call.map(StageItem::Call));
                 self.following.extend(holders.copies.call(COPIES, AllReduce, elements, dtype));
             }
         }
         entries
     }
 
-    fn finish_scattering(&mut self) -> Vec<Entry> {
-        let waits = std::iter::repeat_n(Entry::Wait(SHARDS), std::mem::take(&mut self.scattering));
-        waits.chain(self.following.drain(..).map(Entry::Call)).collect()
+    fn finish_scattering(&mut self) -> Vec<StageItem> {
+        let waits = std::iter::repeat_n(StageItem::Wait(SHARDS), std::mem::take(&mut self.scattering));
+        waits.chain(self.following.drain(..).map(StageItem::Call)).collect()
     }
 
-    fn finish(mut self) -> Vec<Entry> {
+    fn finish(mut self) -> Vec<StageItem> {
         let mut entries = self.finish_scattering();
-        entries.extend([false, true].into_iter().filter_map(|each| self.send_bucket(each)).map(Entry::Call));
+        entries
+            .extend([false, true].into_iter().filter_map(|each| self.send_bucket(each)).map(StageItem::Call));
         entries
     }
 }

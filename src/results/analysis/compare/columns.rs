@@ -35,7 +35,7 @@ impl Column<'_> {
 
 /// One result, with the launch that it came from and the case that it measured.
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct ColumnResult<'a> {
     /// Launches are numbered through all the runs.
     pub launch: usize,
     pub report: &'a Report,
@@ -49,7 +49,7 @@ pub fn split<'a>(
     runs: &[Run<'a>],
     ignored: &[KeyField],
     varied: &[KeyField],
-) -> Vec<(Column<'a>, Vec<Entry<'a>>)> {
+) -> Vec<(Column<'a>, Vec<ColumnResult<'a>>)> {
     let not_in_key = [ignored, varied, &COLUMN_FIELDS].concat();
     let mut cases = IndexSet::new();
     let mut parts = Vec::new();
@@ -59,7 +59,10 @@ pub fn split<'a>(
         let entries = report.results.iter().map(|result| {
             let (case, _) = cases.insert_full(CaseKey::new(result, report.world_size, &not_in_key));
             let CaseResult { backend, device, implementation, pages, cuda_graph, .. } = result;
-            ((backend, device, implementation, pages, cuda_graph), Entry { launch, report, result, case })
+            (
+                (backend, device, implementation, pages, cuda_graph),
+                ColumnResult { launch, report, result, case },
+            )
         });
         for entries in grouped(entries).into_values() {
             let result = entries[0].result;
@@ -96,7 +99,7 @@ pub fn split<'a>(
 }
 
 /// Each of `parts` holds results of one launch.
-fn by_variables(parts: Vec<Vec<Entry>>) -> impl Iterator<Item = (Setup, Vec<Entry>)> {
+fn by_variables(parts: Vec<Vec<ColumnResult>>) -> impl Iterator<Item = (Setup, Vec<ColumnResult>)> {
     let names = setup::differing_variables(parts.iter().map(|part| part[0].report));
     let variables = |report: &Report| -> Setup {
         let differing = report.environment.iter().filter(|(name, _)| names.contains(name.as_str()));
@@ -108,7 +111,10 @@ fn by_variables(parts: Vec<Vec<Entry>>) -> impl Iterator<Item = (Setup, Vec<Entr
 
 /// Separates results that ran the same case in different ways. An algorithm that changes with the
 /// size separates nothing.
-fn by_what_ran<'a>(entries: Vec<Entry<'a>>, varied: &[KeyField]) -> Vec<(Setup, Vec<Entry<'a>>)> {
+fn by_what_ran<'a>(
+    entries: Vec<ColumnResult<'a>>,
+    varied: &[KeyField],
+) -> Vec<(Setup, Vec<ColumnResult<'a>>)> {
     let mut ways = IndexSet::new();
     let mut ways_of_case = HashMap::<usize, IndexSet<usize>>::new();
     let entries: Vec<_> = (entries.into_iter())
@@ -120,7 +126,7 @@ fn by_what_ran<'a>(entries: Vec<Entry<'a>>, varied: &[KeyField]) -> Vec<(Setup, 
         .collect();
     let groups = grouped(entries);
     let is_split = groups.len() > 1;
-    let describe = |members: Vec<(usize, Entry<'a>)>| {
+    let describe = |members: Vec<(usize, ColumnResult<'a>)>| {
         let disputed = members.iter().filter(|(_, entry)| is_split && ways_of_case[&entry.case].len() > 1);
         let values = disputed.flat_map(|(way, _)| &ways[*way]);
         let values = grouped(values.filter_map(|(name, value)| Some((*name, value.as_deref()?))));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::columns::Entry;
+use super::columns::ColumnResult;
 use super::grouped;
 use super::ranking::Ranking;
 use super::ratio::Ratio;
@@ -24,7 +24,7 @@ pub struct Row<'a> {
 /// One case in one column. Its figures are geometric means over launches, without outliers.
 pub struct Cell<'a> {
     /// The results are in the order of their launches.
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<ColumnResult<'a>>,
     /// What a job pays: the collective's time, a step's, or the time together with overlapped matmuls.
     pub latencies: Readings,
     pub latency_us: Option<f64>,
@@ -39,7 +39,7 @@ pub struct Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
-    fn new(entries: Vec<Entry<'a>>, by_mean: bool, is_overlapped: bool) -> Self {
+    fn new(entries: Vec<ColumnResult<'a>>, by_mean: bool, is_overlapped: bool) -> Self {
         let latency = |r: &CaseResult| match &r.overlap {
             Some(overlap) if is_overlapped => Some(overlap.together_us),
             _ if by_mean => r.latency_us.mean,
@@ -97,7 +97,7 @@ impl<'a> Cell<'a> {
     }
 }
 
-fn readings(entries: &[Entry], figure: impl Fn(&CaseResult) -> Option<f64>) -> Readings {
+fn readings(entries: &[ColumnResult], figure: impl Fn(&CaseResult) -> Option<f64>) -> Readings {
     Readings::new(entries.iter().filter_map(|entry| Some((entry.launch, figure(entry.result)?)))).timed(
         |launch| {
             let first = entries.get(entries.partition_point(|entry| entry.launch < launch))?;
@@ -118,7 +118,7 @@ impl Row<'_> {
 }
 
 /// Takes each column's results, and gives one row per case. The rows are not ranked yet.
-pub fn rows(columns: Vec<Vec<Entry>>, by_mean: bool) -> Vec<Row> {
+pub fn rows(columns: Vec<Vec<ColumnResult>>, by_mean: bool) -> Vec<Row> {
     let cells = columns.into_iter().enumerate().flat_map(|(column, entries)| {
         let by_case = grouped(entries.into_iter().map(|entry| (entry.case, entry)));
         by_case.into_iter().map(move |(case, entries)| (case, (column, entries)))
@@ -128,13 +128,13 @@ pub fn rows(columns: Vec<Vec<Entry>>, by_mean: bool) -> Vec<Row> {
     cases.into_values().map(|cells| row(cells, by_mean)).collect()
 }
 
-fn row(cells: Vec<(usize, Vec<Entry>)>, by_mean: bool) -> Row {
+fn row(cells: Vec<(usize, Vec<ColumnResult>)>, by_mean: bool) -> Row {
     // Other tools size their compute to the collective, so their times together are of unlike work.
-    let has_matmuls = |entry: &Entry| entry.result.overlap.is_some() && entry.result.compute.is_some();
+    let has_matmuls = |entry: &ColumnResult| entry.result.overlap.is_some() && entry.result.compute.is_some();
     let is_overlapped = cells.iter().flat_map(|(_, entries)| entries).all(has_matmuls);
     let cell = |(column, entries)| (column, Cell::new(entries, by_mean, is_overlapped));
     let mut cells = Vec::from_iter(cells.into_iter().map(cell));
-    let Entry { result: example, report, .. } = cells[0].1.entries[0];
+    let ColumnResult { result: example, report, .. } = cells[0].1.entries[0];
     if let [(0, first), rest @ ..] = &mut cells[..] {
         for (_, cell) in rest {
             cell.ratio = Ratio::of(&cell.latencies, &first.latencies);

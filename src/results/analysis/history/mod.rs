@@ -16,7 +16,7 @@ pub use trend::{CaseTrend, Trend};
 
 use super::evidence::{Readings, copies};
 use super::rules::Rules;
-use super::series::{self, CaseSeries, Entry, Launch};
+use super::series::{self, CaseSeries, LaunchResult, SavedLaunch};
 use super::setup::Aspect;
 use crate::io::time;
 use crate::io::time::Time;
@@ -41,7 +41,7 @@ pub enum LeftOut {
 }
 
 pub struct Dated<'a> {
-    pub launch: &'a Launch,
+    pub launch: &'a SavedLaunch,
     pub started: Time,
     /// Nights are numbered from 0.
     pub night: usize,
@@ -51,8 +51,8 @@ pub struct History<'a> {
     /// The launches in order of time.
     pub launches: Vec<Dated<'a>>,
     /// The launches of a gate's candidate, without copies. They form one more night.
-    pub tonight: Vec<&'a Launch>,
-    pub left_out: Vec<(LeftOut, &'a Launch)>,
+    pub tonight: Vec<&'a SavedLaunch>,
+    pub left_out: Vec<(LeftOut, &'a SavedLaunch)>,
     /// A launch that starts more than this after the one before it begins a new night.
     pub night_gap: Duration,
 }
@@ -60,7 +60,7 @@ pub struct History<'a> {
 /// What one night measured of one series.
 pub struct Night<'a> {
     pub number: usize,
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<LaunchResult<'a>>,
     pub readings: Readings,
     /// The typical figure of its launches.
     pub value: f64,
@@ -68,8 +68,8 @@ pub struct Night<'a> {
 
 impl<'a> History<'a> {
     /// The stored launches may include the candidate's, which then count only as the candidate.
-    pub fn new(stored: &'a [Launch], candidate: &'a [Launch], night_gap: Option<Duration>) -> Self {
-        let are_copies = |launches: &[&Launch]| copies(launches.iter().map(|launch| &launch.report));
+    pub fn new(stored: &'a [SavedLaunch], candidate: &'a [SavedLaunch], night_gap: Option<Duration>) -> Self {
+        let are_copies = |launches: &[&SavedLaunch]| copies(launches.iter().map(|launch| &launch.report));
         let is_copy = are_copies(&candidate.iter().chain(stored).collect::<Vec<_>>());
         let is_stored_copy = are_copies(&stored.iter().collect::<Vec<_>>());
         let tonight = candidate.iter().zip(are_copies(&candidate.iter().collect::<Vec<_>>()));
@@ -122,7 +122,7 @@ impl<'a> History<'a> {
 
     /// Refuses a candidate of several nights, whose old launches would hide tonight's figures.
     pub fn check_tonight(&self) -> Result<()> {
-        let dated = |launch: &'a Launch| Some((time::started(&launch.report)?, &launch.origin));
+        let dated = |launch: &'a SavedLaunch| Some((time::started(&launch.report)?, &launch.origin));
         let mut tonight: Vec<_> = self.tonight.iter().copied().filter_map(dated).collect();
         tonight.sort();
         let later = self.left_out.iter().filter(|(reason, _)| *reason == LeftOut::AfterCandidate);
@@ -145,7 +145,7 @@ impl<'a> History<'a> {
         self.tonight.iter().filter_map(|launch| time::started(&launch.report)).min()
     }
 
-    pub fn night_of(&self, entry: &Entry) -> usize {
+    pub fn night_of(&self, entry: &LaunchResult) -> usize {
         self.launches.get(entry.number).map_or(self.night_count(), |dated| dated.night)
     }
 
@@ -165,7 +165,7 @@ impl<'a> History<'a> {
 
     /// Whether the values are kept up beside each other, and so are separate series. One that takes
     /// the place of another, as in an upgrade, continues its series.
-    fn run_side_by_side(&self, aspect: &Aspect, entries: &[Entry], values: &[String]) -> bool {
+    fn run_side_by_side(&self, aspect: &Aspect, entries: &[LaunchResult], values: &[String]) -> bool {
         let nights: Vec<_> = entries.iter().map(|entry| self.night_of(entry)).collect();
         let mut switches = (1..values.len()).filter(|&index| values[index] != values[index - 1]);
         let (count, distinct) = (switches.clone().count(), values.iter().collect::<HashSet<_>>().len());
@@ -183,8 +183,13 @@ impl<'a> History<'a> {
     }
 
     /// The nights on which these stored entries have a figure, each from at most `most_launches`.
-    pub fn nights(&self, entries: &[Entry<'a>], rules: &Rules, most_launches: usize) -> Vec<Night<'a>> {
-        let night = |entries: &[Entry<'a>]| {
+    pub fn nights(
+        &self,
+        entries: &[LaunchResult<'a>],
+        rules: &Rules,
+        most_launches: usize,
+    ) -> Vec<Night<'a>> {
+        let night = |entries: &[LaunchResult<'a>]| {
             let measured: Vec<_> =
                 entries.iter().copied().filter(|entry| rules.figure(entry.result).is_some()).collect();
             let launches = measured.chunk_by(|a, b| a.number == b.number).take(most_launches);

@@ -12,13 +12,13 @@ pub const GREY: usize = COLOURS;
 #[derive(Serialize)]
 pub struct Palette {
     /// The place of an entry is its colour.
-    pub legend: Vec<Entry>,
+    pub legend: Vec<LegendItem>,
     /// The names of the columns that are grey.
     greys: Vec<String>,
 }
 
 #[derive(Serialize)]
-pub struct Entry {
+pub struct LegendItem {
     pub column: usize,
     name: String,
 }
@@ -30,7 +30,7 @@ impl Palette {
         let ranked = comparison.standings().into_iter().map(|standing| standing.column);
         let order = text::distinct(ranked.filter(|_| count > COLOURS).chain(0..count));
         let name = |column: usize| text::plain(&comparison.columns[column].heading);
-        let entry = |&column: &usize| Entry { column, name: name(column) };
+        let entry = |&column: &usize| LegendItem { column, name: name(column) };
         let (coloured, greys) = order.split_at(count.min(COLOURS));
         Self {
             legend: coloured.iter().map(entry).collect(),

@@ -159,7 +159,7 @@ fn add_gloo(made: &mut Vec<TimedCall>, records: &[&Event], trace: &mut Trace) {
 pub fn add_flight(made: &mut [TimedCall], record: &flight::Record, base_ns: Option<i64>, trace: &mut Trace) {
     /// The profiler converts its own clock to the time of day, with some error.
     const SLACK_US: f64 = 2000.0;
-    let time = |entry: &flight::Entry| Some(entry.time_created_ns?.checked_sub(base_ns?)? as f64 / 1e3);
+    let time = |entry: &flight::FlightEntry| Some(entry.time_created_ns?.checked_sub(base_ns?)? as f64 / 1e3);
     let mut entries: Vec<_> =
         record.entries.iter().map(|entry| (time(entry), entry.call(), entry.collective_seq_id)).collect();
     let fits = |call: &Call, entry: &Call| {
