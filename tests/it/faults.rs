@@ -243,7 +243,7 @@ fn an_error_on_every_rank_is_printed_once_and_blames_none() {
 #[ignore = "needs root, Open MPI, UCC and PyTorch"]
 fn the_short_fault_check_passes() {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/check");
-    run(Command::new(peer("python/bin/python")).args([script, BINARY, "--short"])).expect_code(0);
+    run(Command::new(peer("python/bin/python")).args([script, "faults", BINARY, "--short"])).expect_code(0);
 }
 
 #[test]
