@@ -177,6 +177,6 @@ impl std::fmt::Display for Variant {
             _ => Some(format!("{name}={value}")),
         };
         let parts = Vec::from_iter(self.recorded().into_iter().filter_map(part)).join(", ");
-        f.write_str(&text::plain(if parts.is_empty() { "collbench" } else { &parts }))
+        f.write_str(&text::plain(if parts.is_empty() { "the job" } else { &parts }))
     }
 }

@@ -180,7 +180,7 @@ fn dry_run(flags: &Flags) -> Result<u8> {
     }
     let output = flags.job.output.as_deref();
     if flags.method.vary.is_none() {
-        files::write_or_print(output, &listing::of_one(&step(flags)?, format))?;
+        files::write_or_print(output, &listing::of_one(&step(flags)?, flags.job.style()))?;
         return Ok(exit::DONE);
     }
     if flags.model.save_workload.is_some() {
@@ -193,7 +193,7 @@ fn dry_run(flags: &Flags) -> Result<u8> {
     };
     let variants = series::variants(flags, &flags.method, flags.launch.ranks)?;
     let listings = variants.into_iter().map(listed).collect::<Result<Vec<_>>>()?;
-    files::write_or_print(output, &listing::of_variants(&listings, format))?;
+    files::write_or_print(output, &listing::of_variants(&listings, flags.job.style()))?;
     Ok(exit::DONE)
 }
 

@@ -1,4 +1,13 @@
 //! Finds a job's files, and reads each into a [`Trace`].
+//!
+//! - In a profiler trace, an asynchronous call with no recorded wait runs until the CPU or GPU stood idle for it,
+//!   or else until the next point that needs it. Custom all_reduce operators become the ordinary collective.
+//! - Gloo leaves `send` and `recv` out of a flight record, and records a reduce_scatter as an all_reduce.
+//! - One NCCL log may hold many processes. A send and a receive for each rank in turn become one all_to_all.
+//! - Inspector samples calls and records no type. A call that any rank logged is played by its whole group, in
+//!   float32 where the size allows, and gaps in its counts are listed as skipped.
+//! - In a PARAM trace, an entry with `req` runs until the `wait` with that `req`, as do `isend`, `irecv` and batches.
+//!   Start times and `emb_lookup` are ignored. Splits may count elements or rows, and a root counts within its group.
 
 mod flight;
 mod format;

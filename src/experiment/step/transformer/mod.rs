@@ -1,4 +1,23 @@
 //! The step of a transformer, built from its Hugging Face config and written as a workload.
+//!
+//! The calls follow PyTorch's own parallel training. T is a microbatch's tokens, h the hidden size, and k the
+//! experts that a token visits.
+//!
+//! - `tp`: each attention block and MLP has an all_reduce of T × h in each direction; the embedding has one going
+//!   forward, and the output layer one going backward. Sequence parallelism makes each an all_gather and a
+//!   reduce_scatter. Training adds three all_reduce calls of T floats for the loss, and one for each weight that
+//!   the ranks all hold, such as a router. Inference gathers each sequence's last logits.
+//! - `pp`: T × h for each microbatch, in the 1F1B order and blocking. Spare layers go to the middle stages
+//!   first. A tied embedding is summed between the first and last stages.
+//! - `fsdp`: a layer is gathered in each pass, while the one before computes, and its gradients are scattered.
+//!   The weights outside the layers are gathered once in training, and not in inference. In a pipeline, a stage
+//!   gathers once, and scatters after its last microbatch.
+//! - `dp`: an all_reduce for each full bucket in the last backward pass, or with `fsdp` for each shard.
+//! - `ep`: an all_to_all of token counts, and two of T × k × h / tp in each pass. Each expert stays whole, and is
+//!   sharded and reduced among the ranks that hold it. Without `ep`, `tp` splits every expert.
+//!
+//! A projection is one matmul going forward and two going backward. Attention's scores are matmuls over half the
+//! sequence, which is what a causal mask leaves, or over the whole cache when decoding.
 
 mod block;
 mod config;
