@@ -165,7 +165,8 @@ impl SeriesLauncher {
         }
         // Each launch has its own variables, and needs no other candidate's.
         method.vary = None;
-        let timeout = may_hang.then(|| Time(LEAST_TIMEOUT.max(self.longest * HUNG_FACTOR)));
+        let timeout = may_hang
+            .then(|| Time(LEAST_TIMEOUT.max(Duration::from_secs((self.longest * HUNG_FACTOR).as_secs()))));
         flags.job.timeout = flags.job.timeout.or(timeout);
         flags.launch.ranks = variant.varied_ranks().or(flags.launch.ranks);
         SweepRequest { flags, file: ConfigFile { ranks: self.asked.file.ranks, ..ConfigFile::default() } }
@@ -289,8 +290,10 @@ impl Launcher for SeriesLauncher {
             let Launched { notes, failure, .. } = self.run(variant.clone(), work.clone(), &what)?;
             let are_right = Vec::from_iter(notes.iter().skip(1).map(|is_right| *is_right == true));
             match (failure.as_deref().map(brief), are_right.len() == count) {
-                (None, true) => return Ok(Ok(Made { are_right, stop: None })),
-                (stop @ Some(_), false) if !notes.is_empty() => return Ok(Ok(Made { are_right, stop })),
+                (None, true) => return Ok(Ok(Made { are_right, has_stopped: false })),
+                (Some(_), false) if !notes.is_empty() => {
+                    return Ok(Ok(Made { are_right, has_stopped: true }));
+                }
                 // It failed before the first call or after the last.
                 (failure, _) => {
                     cause = failure.unwrap_or_else(|| "the launcher lost some of rank 0's output".to_owned())

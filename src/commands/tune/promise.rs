@@ -22,9 +22,9 @@ impl Promise {
     /// Completes "You promise that".
     pub fn meaning(self) -> &'static str {
         match self {
-            Self::Commutative => "every operator is commutative, as MPI's own are",
+            Self::Commutative => "every operator is commutative (MPI's own are)",
             Self::SameTypes => "all ranks describe the data of a call with the same type",
-            Self::BasicTypes => "collectives get no derived type, and no pair for MPI_MAXLOC or MPI_MINLOC",
+            Self::BasicTypes => "collectives get no derived type and no pair for MPI_MAXLOC or MPI_MINLOC",
             Self::ValidArguments => {
                 "an ignored count is the same on all ranks, and an ignored type is a type or MPI_DATATYPE_NULL"
             }

@@ -25,6 +25,7 @@ named_enum! {
         MinLoc = "MPI_MINLOC",
         Spaced = "a type that ends in a gap",
         Holed = "a type with gaps inside",
+        OneElement = "one large element",
         BlockAtRoot = "another type at the root",
         VectorAtRoot = "a vector type at the root",
         VectorOnOddRanks = "a vector type on every second rank",
@@ -102,6 +103,7 @@ impl Call {
         let plain = Share { element: self.data.element(), is_lumped: false };
         let vector = Share { element: Element::Spaced, is_lumped: true };
         match self.data {
+            Data::OneElement => [Share { is_lumped: true, ..plain }; 2],
             _ if self.collective.reduces() => [plain; 2],
             Data::BlockAtRoot if rank == self.root => [Share { is_lumped: true, ..plain }; 2],
             Data::VectorAtRoot if rank == self.root => [vector; 2],

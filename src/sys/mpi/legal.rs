@@ -3,12 +3,17 @@
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::table::{Address, Datatypes, UserFunction};
 use super::{Handle, Installation, Mpi};
 use crate::model::Collective::*;
 use crate::model::Result;
 use crate::sys::legal::{Buffer, Buffers, Call, Caller, Data, Element, Ignored, Share};
+
+/// How many of our elements MPI counts as one in the reduction that is under way.
+static ELEMENTS_IN_ONE: AtomicU32 = AtomicU32::new(1);
 
 /// Starts MPI. All ranks call this together.
 pub fn caller(installation: Installation) -> Result<Box<dyn Caller>> {
@@ -51,7 +56,9 @@ impl<H: Handle> Caller for MpiCaller<H> {
         };
         let (from, sent, send_type) = side(&mut buffers.send, shares[0])?;
         let (to, received, receive_type) = side(&mut buffers.receive, shares[1])?;
-        let datatype = if buffers.send.is_some() { send_type } else { receive_type };
+        let (count, datatype) =
+            if buffers.send.is_some() { (sent, send_type) } else { (received, receive_type) };
+        ELEMENTS_IN_ONE.store(if shares[0].is_lumped { call.count } else { 1 }, Relaxed);
         let mpi = self.mpi.table.transfers;
         // SAFETY: the handles are live, and each buffer that the call may touch holds all its shares, of the
         // elements that the datatypes describe. MPI has finished with them when it returns.
@@ -129,7 +136,7 @@ impl<H: Handle> MpiCaller<H> {
 
     fn operator(&mut self, data: Data) -> Result<H> {
         let function: UserFunction = match data {
-            Data::OwnOperator => combine::<{ Data::OwnOperator as usize }>,
+            Data::OwnOperator | Data::OneElement => combine::<{ Data::OwnOperator as usize }>,
             Data::NonCommutative => combine::<{ Data::NonCommutative as usize }>,
             Data::Spaced => combine::<{ Data::Spaced as usize }>,
             Data::Holed => combine::<{ Data::Holed as usize }>,
@@ -156,6 +163,7 @@ unsafe extern "C" fn combine<const DATA: usize>(
     count: *mut c_int,
     _: Address,
 ) {
-    // SAFETY: MPI passes `count` elements at each address, and waits for the return.
-    unsafe { Data::ALL[DATA].combine_at(left.cast(), right.cast(), right.cast(), *count as usize) }
+    let each = ELEMENTS_IN_ONE.load(Relaxed) as usize;
+    // SAFETY: MPI passes `count` elements of the call's datatype at each address, and waits for the return.
+    unsafe { Data::ALL[DATA].combine_at(left.cast(), right.cast(), right.cast(), *count as usize * each) }
 }

@@ -177,9 +177,9 @@ fn intel_presets_that_spoil_pairs_or_gaps_need_a_promise() {
     let launcher = format!("{} -n 3", peer("intel-mpi/bin/mpiexec.hydra").display());
     let library = Library::new(&launcher, &format!("cc -I{}", peer("mpich5/include").display()));
     // These act on no sendrecv, which spares the test a race of all the presets.
-    let flags = "--backend mpi --collective sendrecv --size 8K --assume tuned-sizes,commutative --vary I_MPI_ADJUST_ALLREDUCE=7,10";
+    let flags = "--backend mpi --collective sendrecv --size 8K --assume tuned-sizes,commutative --vary I_MPI_ADJUST_ALLREDUCE=7,3";
     let said = library.tune("I_MPI_ADJUST_ALLREDUCE=", flags);
-    for (preset, harm) in [(7, "with MPI_MAXLOC"), (10, "gap")] {
+    for (preset, harm) in [(7, "with MPI_MAXLOC"), (3, "gaps")] {
         let line = withheld(&said, &format!("I_MPI_ADJUST_ALLREDUCE={preset}"));
         assert!(line.contains(harm) && line.contains("basic-types"), "{said}");
     }

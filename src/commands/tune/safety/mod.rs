@@ -9,7 +9,7 @@ use plan::{Scope, Selection, Trial};
 use super::libraries::Written;
 use super::promise::Promises;
 use super::search::Launcher;
-use crate::model::{Error, Result, grouped};
+use crate::model::{Collective, Error, Result, grouped};
 use crate::sys::legal::Call;
 
 /// What came of one launch of some calls.
@@ -17,8 +17,8 @@ use crate::sys::legal::Call;
 pub struct Made {
     /// Whether each call that returned was right on every rank.
     pub are_right: Vec<bool>,
-    /// Why the call after those never returned.
-    pub stop: Option<String>,
+    /// The call after those aborted or hung.
+    pub has_stopped: bool,
 }
 
 /// What a setting did to a call that the defaults get right.
@@ -36,25 +36,30 @@ pub enum Safety {
     OutOfTime,
 }
 
-#[derive(Default)]
 pub struct Checker {
-    /// Each call that was made with the defaults, and how it failed if it did.
-    by_default: HashMap<Call, Option<String>>,
+    /// Each call that was made with the defaults, and whether it failed.
+    by_default: HashMap<Call, bool>,
     /// The calls that fail whatever is set, and so say nothing of a setting.
     pub default_failures: Vec<String>,
+    /// Only these are checked at every size once the defaults have aborted on some kind of data.
+    tuned: Vec<Collective>,
 }
 
 impl Made {
     /// How each call that was begun went wrong, if it did.
-    fn failures(self) -> impl Iterator<Item = Option<String>> {
-        let returned =
-            self.are_right.into_iter().map(|is_right| (!is_right).then(|| "gives wrong values".to_owned()));
-        returned.chain(self.stop.map(|cause| Some(format!("aborts or hangs ({cause})"))))
+    fn failures(&self) -> impl Iterator<Item = Option<&'static str>> {
+        let returned = self.are_right.iter().map(|is_right| (!is_right).then_some("gives wrong values"));
+        returned.chain(self.has_stopped.then_some(Some("aborts or hangs")))
     }
 }
 
 impl Checker {
-    /// A launch ends at a call that aborts or hangs, and the next goes on without the calls like it.
+    pub fn new(tuned: Vec<Collective>) -> Self {
+        Self { by_default: HashMap::new(), default_failures: Vec::new(), tuned }
+    }
+
+    /// A launch ends at a call that aborts or hangs. The next is without the calls like it, and starts from the first
+    /// call again, since some libraries change their algorithm once a communicator has been used a few times.
     pub fn check(
         &mut self,
         launcher: &mut dyn Launcher,
@@ -64,77 +69,85 @@ impl Checker {
         assumed: &Promises,
     ) -> Result<Safety> {
         let (mut needs, mut example) = (Promises::new(), None);
+        let never = |example| Ok(Safety::Harms(Harm { needs: Promises::new(), example }));
+        let is_open = |trial: &Trial, needs: &Promises| {
+            !trial.ruled_out_by.iter().any(|promise| assumed.contains(promise) || needs.contains(promise))
+        };
         for (world, scopes) in
             grouped(scopes.iter().map(|scope| (launcher.world_for(scope.ranks), scope.clone())))
         {
             let Some(world) = world else { continue };
-            let mut left = plan::trials(&scopes);
-            let is_open = |trial: &Trial, needs: &Promises| {
-                !trial.ruled_out_by.iter().any(|promise| assumed.contains(promise) || needs.contains(promise))
-            };
-            loop {
-                left.retain(|trial| {
-                    let fails_anyway = self.by_default.get(&trial.call).is_some_and(Option::is_some);
-                    is_open(trial, &needs) && launcher.has_call(&trial.call) && !fails_anyway
+            let (mut trials, mut has_stopped) = (plan::trials(&scopes), true);
+            while has_stopped {
+                trials.retain(|trial| {
+                    is_open(trial, &needs)
+                        && launcher.has_call(&trial.call)
+                        && !self.fails_anyway(&trial.call)
                 });
-                if left.is_empty() {
+                if trials.is_empty() {
                     break;
                 } else if launcher.time_used() > 1.0 {
                     return Ok(Safety::OutOfTime);
                 }
-                let calls = Selection::new(&scopes, left.iter().map(|trial| trial.call));
-                let failures = match launcher.make(name, written, world, &calls)? {
-                    Ok(made) => Vec::from_iter(made.failures()),
-                    Err(cause) => {
-                        return Ok(Safety::Harms(Harm {
-                            needs: Promises::new(),
-                            example: format!("a job fails ({cause})"),
-                        }));
-                    }
+                let calls = || trials.iter().map(|trial| trial.call);
+                let made = match launcher.make(name, written, world, &Selection::new(&scopes, calls()))? {
+                    Ok(made) => made,
+                    Err(cause) => return never(format!("a job fails: {cause}")),
                 };
-                let begun = left.drain(..failures.len()).zip(failures);
-                let failed = Vec::from_iter(begun.filter_map(|(trial, failure)| Some((trial, failure?))));
-                for (index, (trial, failure)) in failed.iter().enumerate() {
-                    if !is_open(trial, &needs) {
-                        continue;
-                    }
-                    if !self.by_default.contains_key(&trial.call) {
-                        if launcher.time_used() > 1.0 {
-                            return Ok(Safety::OutOfTime);
-                        }
-                        let open = failed[index..]
-                            .iter()
-                            .map(|(trial, _)| trial)
-                            .filter(|trial| is_open(trial, &needs));
-                        self.try_by_default(
-                            launcher,
-                            world,
-                            &Selection::new(&scopes, open.map(|trial| trial.call)),
-                        )?;
-                    }
-                    if self.by_default[&trial.call].is_none() {
+                for (trial, failure) in trials.iter().zip(made.failures()) {
+                    let Some(failure) = failure.filter(|_| is_open(trial, &needs)) else { continue };
+                    let is_known = self.by_default.contains_key(&trial.call);
+                    if !is_known && !self.try_by_default(launcher, world, &scopes, calls().collect())? {
+                        return Ok(Safety::OutOfTime);
+                    } else if !self.fails_anyway(&trial.call) {
                         let harm = format!("{} {failure}", plan::describe(&trial.call));
-                        let Some(&promise) = trial.ruled_out_by.first() else {
-                            return Ok(Safety::Harms(Harm { needs: Promises::new(), example: harm }));
-                        };
+                        let Some(&promise) = trial.ruled_out_by.first() else { return never(harm) };
                         needs.insert(promise);
                         example.get_or_insert(harm);
                     }
                 }
+                has_stopped = made.has_stopped;
             }
         }
         Ok(example.map_or(Safety::Safe, |example| Safety::Harms(Harm { needs, example })))
     }
 
-    /// Settles the first of the calls at least.
-    fn try_by_default(&mut self, launcher: &mut dyn Launcher, world: usize, calls: &Selection) -> Result<()> {
-        let made = launcher.make("default", &Written::default(), world, calls)?;
-        let made = made.map_err(|cause| Error::failure(format!("the default settings failed: {cause}")))?;
-        for (call, failure) in calls.calls().into_iter().zip(made.failures()) {
-            self.default_failures
-                .extend(failure.iter().map(|how| format!("{} {how}", plan::describe(&call))));
-            self.by_default.insert(call, failure);
+    fn fails_anyway(&self, call: &Call) -> bool {
+        self.by_default.get(call) == Some(&true)
+    }
+
+    /// Makes all the calls with the defaults. Returns whether there was time for that.
+    fn try_by_default(
+        &mut self,
+        launcher: &mut dyn Launcher,
+        world: usize,
+        scopes: &[Scope],
+        mut calls: Vec<Call>,
+    ) -> Result<bool> {
+        while !calls.is_empty() {
+            if launcher.time_used() > 1.0 {
+                return Ok(false);
+            }
+            let made = launcher.make(
+                "default",
+                &Written::default(),
+                world,
+                &Selection::new(scopes, calls.clone()),
+            )?;
+            let made =
+                made.map_err(|cause| Error::failure(format!("the default settings failed: {cause}")))?;
+            for (&call, failure) in calls.iter().zip(made.failures()) {
+                self.default_failures.extend(failure.map(|how| format!("{} {how}", plan::describe(&call))));
+                self.by_default.insert(call, failure.is_some());
+            }
+            let Some(&last) = calls.get(made.are_right.len()) else { break };
+            let is_alike = |call: &&Call| {
+                (call.collective, call.data, call.ignored) == (last.collective, last.data, last.ignored)
+            };
+            let alike = calls.iter().filter(is_alike).filter(|_| !self.tuned.contains(&last.collective));
+            self.by_default.extend(alike.map(|&call| (call, true)));
+            calls.retain(|call| !self.fails_anyway(call));
         }
-        Ok(())
+        Ok(true)
     }
 }

@@ -80,7 +80,8 @@ impl Scope {
                     let counts = [bytes / one.bytes(), bytes.div_ceil(one.bytes())];
                     let counts = counts.into_iter().filter_map(|count| i32::try_from(count).ok());
                     // Open MPI hangs by default if one rank has no element and another has an empty one.
-                    let counts = counts.filter(|&count| count > 0 || !is_mixed(data));
+                    let counts =
+                        counts.filter(|&count| count > 0 || !is_mixed(data) && data != Data::OneElement);
                     calls.extend(counts.map(|count| Call { count: count as u32, ..one }));
                 }
             }
@@ -121,11 +122,12 @@ fn forms(collective: Collective) -> Vec<(Data, Ignored, bool)> {
 pub fn trials(scopes: &[Scope]) -> Vec<Trial> {
     let trial = |call: Call| {
         let is_tuned = scopes.iter().any(|scope| scope.ranks == call.ranks);
-        let has_gaps_or_pairs = matches!(call.data, Data::MaxLoc | Data::MinLoc | Data::Spaced | Data::Holed);
+        let is_derived =
+            matches!(call.data, Data::MaxLoc | Data::MinLoc | Data::Spaced | Data::Holed | Data::OneElement);
         let promises = [
             (Promise::Commutative, call.data == Data::NonCommutative),
             (Promise::SameTypes, is_mixed(call.data)),
-            (Promise::BasicTypes, has_gaps_or_pairs || is_mixed(call.data)),
+            (Promise::BasicTypes, is_derived || is_mixed(call.data)),
             (Promise::ValidArguments, matches!(call.ignored, Ignored::Zeros | Ignored::ZeroOnOddRanks)),
             (Promise::OutOfPlace, call.in_place),
             (Promise::TunedRanks, !is_tuned),

@@ -80,7 +80,7 @@ impl<'a> Tuner<'a> {
             groups,
             least_gain,
             earlier,
-            checker: Checker::default(),
+            checker: Checker::new(groups.iter().map(|group| group.collective).collect()),
             outcome: Outcome::default(),
         }
     }
@@ -93,7 +93,7 @@ impl<'a> Tuner<'a> {
             verdicts = self.tune_algorithms(library)?.unwrap_or(verdicts);
         }
         self.outcome.measured = verdicts.into_iter().map(|verdict| verdict.measured).collect();
-        self.outcome.default_failures = self.checker.default_failures;
+        self.outcome.default_failures = text::distinct(self.checker.default_failures);
         Ok(self.outcome)
     }
 

@@ -110,11 +110,11 @@ impl Launcher for LauncherDouble {
                 ("ring" | "mixed", Data::NonCommutative, _) | ("broken", Data::Bytes, _) => {
                     made.are_right.push(false)
                 }
-                ("mixed", Data::MaxLoc, _) | ("pairs", _, 3) => made.stop = Some("lost".to_owned()),
-                _ if Some(call.data) == self.always_aborts => made.stop = Some("lost".to_owned()),
+                ("mixed", Data::MaxLoc, _) | ("pairs", _, 3) => made.has_stopped = true,
+                _ if Some(call.data) == self.always_aborts => made.has_stopped = true,
                 _ => made.are_right.push(true),
             }
-            if made.stop.is_some() {
+            if made.has_stopped {
                 break;
             }
         }
