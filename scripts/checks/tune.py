@@ -162,8 +162,9 @@ def short(binary: str, folder: Path) -> None:
 
         # This remote shell hides the folder from the last host.
         shell = Path(str(launcher[launcher.index("plm_rsh_agent") + 1]))
+        find_host = '[ "$1" != -x ] || shift; host=$1; shift'
         hide = f'[ "$host" != {network.name(4)} ] || set -- "mount -t tmpfs none {out};" "$@"'
-        start_of_script = f'\nhost=$1\nshift\n{hide}\nset -- "$host" "$@"\n'
+        start_of_script = f'\n{find_host}\n{hide}\nset -- "$host" "$@"\n'
         shell.write_text(shell.read_text().replace("\n", start_of_script, 1))
         with start(
             [*sourced(out), *launcher, build("all_reduce", "openmpi", folder), "0", str(size)], limit_s=20

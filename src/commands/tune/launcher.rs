@@ -48,8 +48,8 @@ pub struct SeriesLauncher {
     repeated: HashSet<(Variables, Option<String>)>,
     checked: Option<Checked>,
     pub uses_open_mpis_launcher: bool,
-    /// The launches that the page plots.
-    pub evidence: Vec<Report>,
+    evidence: Vec<Report>,
+    proof: Vec<Report>,
     /// The number of launches that were disturbed.
     pub disturbed: usize,
 }
@@ -82,12 +82,18 @@ impl SeriesLauncher {
             checked: None,
             uses_open_mpis_launcher: false,
             evidence: Vec::new(),
+            proof: Vec::new(),
             disturbed: 0,
         })
     }
 
     pub fn interruption(&self) -> Option<u8> {
         self.series.interruption()
+    }
+
+    /// The launches that prove the settings, or else the last that were compared.
+    pub fn evidence(&self) -> &[Report] {
+        if self.proof.is_empty() { &self.evidence } else { &self.proof }
     }
 
     /// Finds the rank count and the library that a variant has.
@@ -125,7 +131,7 @@ impl SeriesLauncher {
         let work = Work::new("tune", &Request { sweep, task })?;
         let mut launched = self.run(variant.clone(), work.clone(), what)?;
         // What the search has found must not be lost with one rank.
-        if launched.failure.is_some() && !self.evidence.is_empty() {
+        if launched.failure.is_some() && !self.proof.is_empty() {
             launched = self.run(variant.clone(), work, what)?;
         }
         let survey = launched.notes.pop().and_then(|survey| serde_json::from_value(survey).ok());
@@ -317,5 +323,9 @@ impl Launcher for SeriesLauncher {
 
     fn begin_evidence(&mut self) {
         self.evidence.clear();
+    }
+
+    fn keep_evidence(&mut self) {
+        self.proof = std::mem::take(&mut self.evidence);
     }
 }

@@ -245,7 +245,7 @@ impl Session<'_> {
         };
         let save = || {
             folder::write(self.out, tuning, &delivery, &account.comments())?;
-            let evidence = [Input { path: "launches".to_owned(), reports: &launcher.evidence }];
+            let evidence = [Input { path: "launches".to_owned(), reports: launcher.evidence() }];
             let page = html::render("Tuning", &account.page(), &Comparison::new(&evidence, &[]));
             files::write(&self.out.join(folder::PAGE), page.as_bytes())
         };

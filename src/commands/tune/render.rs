@@ -115,7 +115,7 @@ impl Account<'_> {
     pub fn conditions(&self) -> Vec<String> {
         let Tuning { assumed, library, .. } = self.tuning;
         let meanings = text::list(assumed.iter().map(|promise| promise.meaning()));
-        let promised = (!assumed.is_empty()).then(|| format!("It is only for programs in which {meanings}."));
+        let promised = (!assumed.is_empty()).then(|| format!("It assumes that {meanings}."));
         let proved = format!("It was proved on {library}; tune again for another version.");
         promised.into_iter().chain([proved]).filter(|_| !self.tuning.is_empty()).collect()
     }

@@ -29,6 +29,7 @@ impl Tuner<'_> {
                 }
             }
         }
+        self.launcher.keep_evidence();
         self.outcome.found = found;
         Ok(Some(verdicts))
     }

@@ -52,6 +52,8 @@ pub trait Launcher {
     fn time_used(&self) -> f64;
     /// The launches from here on replace the evidence so far.
     fn begin_evidence(&mut self);
+    /// The launches since then are the proof of what is written, unless later ones are kept too.
+    fn keep_evidence(&mut self);
 }
 
 pub struct Tuner<'a> {
@@ -154,6 +156,7 @@ impl<'a> Tuner<'a> {
             };
             let all = Vec::from_iter(&verdicts);
             if self.holds_up(&candidate, &all, &all, None) {
+                self.launcher.keep_evidence();
                 self.outcome.found = found;
                 return Ok(verdicts);
             }

@@ -130,6 +130,7 @@ impl Launcher for LauncherDouble {
         self.launches as f64 / self.most_launches as f64
     }
     fn begin_evidence(&mut self) {}
+    fn keep_evidence(&mut self) {}
 }
 
 struct Setup {
