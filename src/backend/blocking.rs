@@ -84,6 +84,7 @@ pub fn info<'a>(
         clock: ClockKind::Host,
         details: details.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
         gpus: gpus.transpose()?.unwrap_or_default(),
+        path: Default::default(),
     })
 }
 

@@ -26,6 +26,8 @@ pub struct Entry {
     pub needs: Needs,
     /// Whether it shows what the hardware allows, so that `compare` measures the others against it.
     pub is_reference: bool,
+    /// Whether, on the CPU, it has no transport between hosts but TCP.
+    pub sockets_only: bool,
     /// Why no version of the backend can run this case, which is a defined one.
     pub declines: fn(&Case, DeviceKind) -> Option<String>,
     /// Without joining a job, finds the library and its version, or else says what to install.
@@ -49,6 +51,7 @@ impl Entry {
             variables: &[],
             needs: Needs::NONE,
             is_reference: false,
+            sockets_only: false,
             declines: |_, _| None,
             probe,
             open,

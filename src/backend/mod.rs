@@ -102,11 +102,23 @@ pub trait Backend {
         None
     }
 
+    /// What the library has said of itself so far.
+    fn disclosure(&self) -> Option<Disclosure> {
+        None
+    }
+
     /// Frees every operation and matmul. Their numbering starts again.
     fn release(&mut self) -> Result<()>;
 
     /// An orderly end. After a fault the backend is leaked instead, as its buffers may be in flight.
     fn close(self: Box<Self>) -> Result<()>;
+}
+
+/// NCCL's log on one rank, and the variables that are in force there.
+#[derive(Default)]
+pub struct Disclosure {
+    pub log: String,
+    pub settings: std::collections::BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 pub mod control;
 pub mod deadlines;
-mod environment;
+pub mod environment;
 pub mod launcher;
 mod orphan;
 mod outputs;

@@ -6,6 +6,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::Time;
+use super::meter::Meter;
 use crate::backend::{Backend, BackendKind, Context, Loading, Switch, Tuning};
 use crate::job::Session;
 use crate::model::{BackendInfo, Case, CaseResult, DeviceKind, Lane, Phase, Program, Result, Step};
@@ -27,6 +28,9 @@ pub struct OpenBackend {
     pub kind: BackendKind,
     pub info: BackendInfo,
     pub backend: Box<dyn Backend>,
+    pub meter: Meter,
+    /// What was last recorded of its path.
+    pub(super) findings: Vec<crate::model::Finding>,
     tuning: Tuning,
     closing_allowance: Option<u64>,
 }
@@ -109,13 +113,15 @@ impl BackendSetup {
                 crowded: session.crowded,
                 tuning: self.tuning.clone(),
             };
-            let started = Instant::now();
+            let (meter, started) = (Meter::new(session)?, Instant::now());
             let backend = (kind.open)(&context)?;
             let (info, elapsed) = (backend.info(), started.elapsed());
             backends.push(OpenBackend {
                 kind,
                 info: info.clone(),
                 backend,
+                meter,
+                findings: Vec::new(),
                 tuning: context.tuning,
                 closing_allowance: None,
             });

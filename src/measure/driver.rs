@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::harness::harness_cost_us;
 use super::memory::buffer_bytes;
+use super::path::Turns;
 use super::runner::{Runner, blank};
 use super::timeline::Timeline;
 use super::validate::lossy_warning;
@@ -89,6 +90,10 @@ pub fn drive<E: Experiment>(
             report.results.extend_from_slice(&results);
         })?;
         results.iter().try_for_each(|result| monitor.finished(result).and_then(|()| finished(result)))?;
+        // A sweep that breaks off has the path of its first case.
+        if index == 0 || index + 1 == runnable.len() {
+            backends.iter_mut().try_for_each(|open| open.record_path(session))?;
+        }
     }
     Ok(())
 }
@@ -174,7 +179,13 @@ fn measure<'a>(
     // Between blocks, untimed, rank 0 merges the ranks' times and decides whether to go on.
     let mut pacer = is_rank_0.then(|| Pacer::new(method, runners.len(), runners[0].safe_iterations()));
     let mut last_ended = Instant::now();
+    let mut turns = Turns::new(runners.len());
+    let shares =
+        experiment.collectives().into_iter().map(|(case, _)| case.bytes() as f64 / case.ranks as f64);
+    let share = shares.fold(0.0, f64::max);
     while let Some(block) = control.broadcast(pacer.as_mut().map(Pacer::next_block))? {
+        turns.give(session, block.backend, &mut runners)?;
+        runners[block.backend].open.meter.expect(share * (block.passes * block.burst) as f64);
         let (runner, began) = (&mut runners[block.backend], Instant::now());
         if block.checks > 0 {
             (0..block.checks).try_for_each(|_| runner.validate())?;
@@ -207,6 +218,7 @@ fn measure<'a>(
             session.record(|report| report.unfinished = so_far.collect())?;
         }
     }
+    runners.iter_mut().for_each(|runner| runner.open.end_counting());
     totals.iter_mut().try_for_each(|each| each.end_interval(experiment, monitor))?;
 
     for (index, runner) in runners.iter_mut().enumerate() {

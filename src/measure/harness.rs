@@ -42,6 +42,7 @@ impl Library for Idle {
             clock: ClockKind::Host,
             details: Default::default(),
             gpus: Vec::new(),
+            path: Default::default(),
         }
     }
 

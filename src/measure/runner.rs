@@ -65,7 +65,7 @@ pub struct Runner<'a> {
     session: &'a Session,
     method: &'a Method,
     experiment: &'a dyn Experiment,
-    open: &'a mut OpenBackend,
+    pub(super) open: &'a mut OpenBackend,
     cases: Vec<&'a Case>,
     handles: Handles,
     spots: Vec<(&'a Case, Spot)>,

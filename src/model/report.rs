@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::warning::{SavedWarnings, Warning};
 use super::{
-    CaseResult, ClockKind, DType, DeviceKind, Diagnosis, Finding, Library, Phase, Placement, ReduceOp,
-    Skipped, Suspect, named_enum,
+    CaseResult, ClockKind, DType, DataPath, DeviceKind, Diagnosis, Finding, Library, Phase, Placement,
+    ReduceOp, Skipped, Suspect, named_enum,
 };
 
 pub const REPORT_FORMAT: &str = "collbench-report";
@@ -232,6 +232,8 @@ pub struct BackendInfo {
     /// By world rank; empty on the CPU.
     #[serde(default)]
     pub gpus: Vec<GpuInfo>,
+    #[serde(default)]
+    pub path: DataPath,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

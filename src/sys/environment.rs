@@ -57,6 +57,13 @@ pub(super) fn set_default(name: &str, value: &str) -> String {
     format!("{name}={}", std::env::var_os(name).unwrap_or_default().display())
 }
 
+/// Sets a variable for a library that is about to start, whatever the user has set.
+pub fn set(name: &str, value: &str) {
+    let _writing = READERS.write().unwrap_or_else(PoisonError::into_inner);
+    // SAFETY: as in `set_default`.
+    unsafe { std::env::set_var(name, value) };
+}
+
 #[test]
 fn a_change_waits_for_a_lookup() {
     let writer = while_unchanged(|| {

@@ -15,6 +15,7 @@
 //! | `CUDA_DOUBLE_TREE_HOP_NS` | How much later each level of the tree leaves an all_reduce (0) |
 //! | `CUDA_DOUBLE_SLOW_TREE_NS` | Makes an all_reduce prefer the tree, which takes this much longer (0) |
 //! | `CUDA_DOUBLE_PLUGIN_SETS_PROTO` | 1 sets `NCCL_PROTO` on the last rank as it connects, as a cloud's plugin does (0) |
+//! | `CUDA_DOUBLE_NCCL_SAYS` | Lines, parted by bars, that each rank logs as it connects, under `NCCL_DEBUG=INFO` |
 //! | `CUDA_DOUBLE_CONNECT_MS` | Real time that `ncclCommInitRank` takes (0) |
 //! | `CUDA_DOUBLE_SYMMETRIC` | 0 for GPUs that have no symmetric memory (1) |
 //! | `CUDA_DOUBLE_HOST_BYTES` | The most bytes that may be copied to and from the host (no limit) |

@@ -216,6 +216,13 @@ export! {
             // SAFETY: a real network plugin does the same, while the rank's other threads only wait.
             unsafe { std::env::set_var("NCCL_PROTO", "simple") };
         }
+        if let Some(lines) = std::env::var("CUDA_DOUBLE_NCCL_SAYS").ok().filter(|_| variable_is("NCCL_DEBUG", "INFO")) {
+            let (host, pid) = (std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap(), std::process::id());
+            let host = host.split(['.', '\n']).next().unwrap();
+            let file = std::env::var("NCCL_DEBUG_FILE").unwrap().replace("%h", host).replace("%p", &pid.to_string());
+            let lines = lines.split('|').map(|line| format!("{host}:{pid}:{pid} [0] NCCL INFO {line}\n"));
+            std::fs::write(file, String::from_iter(lines)).unwrap();
+        }
         std::thread::sleep(std::time::Duration::from_millis(setting("CONNECT_MS", 0) as u64));
         on_gpu(|gpu| {
             let name = format!("cuda-double-{:x}", id.0.into_iter().fold(0, u64::wrapping_add));

@@ -21,6 +21,7 @@ mod nccl;
 mod nccl_double;
 mod nccl_tests;
 mod param;
+mod path;
 mod python;
 mod python_faults;
 mod release;

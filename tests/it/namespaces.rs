@@ -1,5 +1,7 @@
 //! Jobs on several hosts, which are network namespaces from `scripts/peers/test-hosts`.
 
+mod path;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
@@ -24,6 +26,8 @@ use Mpirun::*;
 /// Four hosts. One set exists at a time, so that other tests' ranks do not starve the limited link.
 struct Hosts {
     name: String,
+    /// For every command that runs on them.
+    variables: Vec<(&'static str, String)>,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -31,7 +35,7 @@ impl Hosts {
     fn new(rate: Option<&str>) -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let hosts = Self { name: format!("test{}", std::process::id()), _turn };
+        let hosts = Self { name: format!("test{}", std::process::id()), variables: Vec::new(), _turn };
         run(Command::new(SCRIPT).args(["up", &hosts.name, "4"]).args(rate)).expect_code(0);
         hosts
     }
@@ -43,6 +47,7 @@ impl Hosts {
     fn on(&self, host: usize, program: &str, arguments: &str) -> Command {
         let mut command = Command::new(SCRIPT);
         command.args(["on", &self.list(&[host]), program]).args(arguments.split_whitespace());
+        command.envs(self.variables.iter().cloned());
         command
     }
 

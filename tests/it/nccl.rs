@@ -3,6 +3,7 @@
 
 #[path = "../cuda_double/build.rs"]
 mod double;
+mod path;
 mod rules;
 mod stand_in;
 mod steps;

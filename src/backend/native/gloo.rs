@@ -10,6 +10,7 @@ pub static ENTRY: Entry = Entry {
     switches: &[Switch::Pages],
     variables: &["GLOO_"],
     declines: |case, _| Chooser::unreducible(case),
+    sockets_only: true,
     ..Entry::new("gloo", || Ok(implementation()), open)
 };
 

@@ -42,7 +42,8 @@ fn open(context: &Context) -> Result<Box<dyn Backend>> {
     ];
     let implementation = format!("{IMPLEMENTATION}, {buffers} buffers");
     let details = details.map(|(key, value)| (key, value.to_owned()));
-    let info = blocking::info(&ENTRY, context, None, &implementation, details)?;
+    let mut info = blocking::info(&ENTRY, context, None, &implementation, details)?;
+    info.path.transport = Some(format!("shared memory, single copy: {}", transport.single_copy()));
     Scheduled::open(context, transport, SharedMemory::connect, chooser, info)
 }
 

@@ -15,6 +15,7 @@ pub static ENTRY: Entry = Entry {
     switches: &[Switch::Pages],
     is_reference: true,
     declines: |case, _| Chooser::unreducible(case),
+    sockets_only: true,
     ..Entry::new("tcp", || Ok(IMPLEMENTATION.into()), open)
 };
 

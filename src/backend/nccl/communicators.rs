@@ -47,7 +47,13 @@ pub struct Communicators {
 }
 
 impl Communicators {
-    pub fn join(context: &Context, nccl: Arc<Nccl>, gpu: Gpu) -> Result<Self> {
+    /// `advise` adds to NCCL's own errors.
+    pub fn join(
+        context: &Context,
+        nccl: Arc<Nccl>,
+        gpu: Gpu,
+        advise: impl Fn(Error) -> Error,
+    ) -> Result<Self> {
         let members = context.control.all_gather(RankGpu {
             gpu: cuda::describe(gpu)?,
             compute_major: gpu.compute_major()?,
@@ -60,7 +66,7 @@ impl Communicators {
         let rank = context.place.rank;
         let id = context.control.broadcast((rank == 0).then(|| nccl.unique_id()).transpose()?)?;
         context.progress.enter_calls(1);
-        let world = Communicator::join(&nccl, &id, rank, members.len())?;
+        let world = Communicator::join(&nccl, &id, rank, members.len()).map_err(advise)?;
         Ok(Self { nccl, members, rank, made: IndexMap::from([(WORLD, world)]) })
     }
 

@@ -15,6 +15,10 @@ const SMALLEST_SLOWED_SHARE: usize = 4096;
 pub const SHARED_GPU: &str = "ranks take turns to use one GPU, so the times say nothing about NCCL";
 pub const ONE_CONNECTION: &str = "CUDA_DEVICE_MAX_CONNECTIONS=1 makes the matmuls wait for the event that \
     times the collective, so the overlap is understated; unset it";
+pub const UNCONFIRMED_WINDOW: &str = "NCCL before 2.29 does not say when it declines a symmetric registration, so \
+    this may be an ordinary time; with NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,TUNING, --details names its kernels";
+pub const HIDDEN_GPUS: &str = "each rank sees only its own GPU, which can stop NCCL from reaching the others; under \
+    Slurm, use --gpus-per-node in place of --gpus-per-task, or add --gpu-bind=none";
 pub const NO_COMPARE_KERNEL: &str = "the GPU's compare kernel failed its self-test, so all data is \
     checked by the host, which is slower";
 

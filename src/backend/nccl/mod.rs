@@ -6,6 +6,7 @@ mod batch;
 mod calls;
 mod communicators;
 mod limits;
+pub(super) mod log;
 mod queue;
 mod resources;
 mod start;
@@ -22,12 +23,13 @@ use communicators::Channel;
 use resources::{Operation, Resources};
 use streams::Streams;
 
-use super::{Backend, Context, Entry, Prepared, Switch};
+use super::{Backend, Context, Disclosure, Entry, Prepared, Switch};
 use crate::job::Needs;
 use crate::model::{
-    BackendInfo, Case, DType, DeviceKind, Kernel, KernelId, Lane, OperationId, Program, Result, Side, Step,
+    BackendInfo, Case, DType, DeviceKind, Kernel, KernelId, Lane, OperationId, Program, Register, Result,
+    Side, Step,
 };
-use crate::sys::cuda::nccl::Nccl;
+use crate::sys::cuda::nccl::{Nccl, Version};
 use crate::sys::cuda::{Buffer, CompareKernel, Gpu, Stream};
 
 pub static ENTRY: Entry = Entry {
@@ -53,6 +55,7 @@ struct NcclBackend {
     compare: Option<CompareKernel>,
     streams: Streams,
     warnings: BTreeSet<String>,
+    log: Option<&'static log::Log>,
 }
 
 impl NcclBackend {
@@ -79,6 +82,10 @@ impl NcclBackend {
             && !communicators.register(channel, &block, register)?
         {
             self.warnings.insert(limits::not_registered(register));
+        } else if self.context.tuning.register == Some(Register::Symmetric)
+            && communicators.nccl.version < Version::DECLINES_WINDOWS
+        {
+            self.warnings.insert(limits::UNCONFIRMED_WINDOW.to_owned());
         }
         slot.zero(stream)?;
         slot.part(0, bytes)
@@ -167,6 +174,12 @@ impl Backend for NcclBackend {
         self.warnings.extend(limits::unaligned_shares(case));
         // NCCL connects ranks and loads kernels on first use, which must be neither timed nor captured.
         self.run_once(Step::Call { operation }, false)?;
+        if let Some(calls) = self.context.tuning.aggregate {
+            // NCCL chooses by a group's summed size, and so may need another algorithm's connections.
+            let mut group = Program::default();
+            (0..calls).for_each(|_| group.push(Lane::Main, Step::Call { operation }));
+            self.play(&group, 1, false)?;
+        }
         if self.context.tuning.cuda_graph {
             self.run_once(Step::Call { operation }, true)?;
         }
@@ -222,6 +235,10 @@ impl Backend for NcclBackend {
             self.warnings.insert(limits::ONE_CONNECTION.to_owned());
         }
         self.play(program, passes, self.context.tuning.cuda_graph)
+    }
+
+    fn disclosure(&self) -> Option<Disclosure> {
+        Some(Disclosure { log: log::text(self.log, std::process::id()), settings: log::settings() })
     }
 
     fn take_warnings(&mut self) -> Result<Vec<String>> {

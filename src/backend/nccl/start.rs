@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::arena::Arena;
 use super::calls::CallSequence;
 use super::communicators::{Communicators, WORLD};
+use super::log::{self, Log};
 use super::resources::{Operation, Resources};
 use super::streams::Streams;
 use super::{ENTRY, NcclBackend, align, limits};
@@ -36,10 +37,18 @@ pub fn open(context: &Context) -> Result<Box<dyn Backend>> {
             "{register} registration needs NCCL {needed}, and this is {version}; drop --register, or set COLLBENCH_NCCL_LIB"
         )));
     }
+    // An older one would also print its version on standard output, into a report.
+    let log = (nccl.version >= Version::QUIET_LOG || log::is_wanted()).then(Log::of_this_process).flatten();
     let streams = Streams::new(gpu)?;
     let compare = CompareKernel::new(gpu, streams.of(Lane::Main))?;
     let buffer = Buffer::zeroed(gpu, align::BUFFER_BYTES, streams.of(Lane::Main))?;
-    let communicators = Communicators::join(context, nccl, gpu)?;
+    let advise = |mut error: Error| {
+        if place.local_size > 1 && gpu.driver.gpu_count() == 1 {
+            error.message += &format!("; {}", limits::HIDDEN_GPUS);
+        }
+        error
+    };
+    let communicators = Communicators::join(context, nccl, gpu, advise)?;
     if place.rank == 0 && communicators.shares_a_gpu() {
         console::tell(format_args!("warning: {}", limits::SHARED_GPU));
     }
@@ -59,13 +68,13 @@ pub fn open(context: &Context) -> Result<Box<dyn Backend>> {
     let arena = (tuning.cuda_graph || tuning.register.is_some()).then(Arena::default);
     let (context, warnings) = (context.clone(), BTreeSet::new());
     let mut backend =
-        Box::new(NcclBackend { info, context, gpu, resources, arena, compare, streams, warnings });
+        Box::new(NcclBackend { info, context, gpu, resources, arena, compare, streams, warnings, log });
     match backend.run_once(Step::Align, false) {
         Ok(()) => Ok(backend),
         Err(error) => {
             // Freeing memory waits for the GPU, which may never finish.
             std::mem::forget(backend);
-            Err(error)
+            Err(advise(error))
         }
     }
 }
@@ -88,6 +97,7 @@ fn describe(context: &Context, gpu: Gpu, communicators: &Communicators) -> Resul
         clock: if context.tuning.blocking { ClockKind::Host } else { ClockKind::CudaEvent },
         details: BTreeMap::from_iter(known),
         gpus: communicators.members.iter().map(|member| member.gpu.clone()).collect(),
+        path: Default::default(),
     };
     vendor::name_wrappers(context, &mut info, &nccl.wrappers)?;
     Ok(info)

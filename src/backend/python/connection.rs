@@ -12,6 +12,7 @@ use super::process::Process;
 use super::protocol::{Event, Header, Reply, Request};
 use super::version::Version;
 use super::{Framework, interpreter};
+use crate::backend::nccl::log::Log;
 use crate::model::{DeviceKind, Error, Progress, Result};
 
 /// How the libraries say that another rank has gone. They do not say which.
@@ -25,6 +26,8 @@ pub struct Connection {
     progress: Arc<Progress>,
     /// What to add to an error, if the framework is older than any that we support.
     advice: String,
+    /// That of the NCCL which a framework on a GPU uses.
+    pub log: Option<Log>,
     steps: u64,
     calls: u64,
 }
@@ -39,7 +42,10 @@ impl Connection {
         progress: Arc<Progress>,
         timeout: Duration,
     ) -> Result<(Self, Version)> {
-        let process = Process::spawn(interpreter::command(address), Arc::clone(&progress), timeout)
+        let log = (device != DeviceKind::Cpu).then(|| Log::capture(std::io::stderr())).flatten();
+        let mut command = interpreter::command(address);
+        command.envs(log.iter().flat_map(Log::variables));
+        let process = Process::spawn(command, Arc::clone(&progress), timeout)
             .map_err(|error| framework.unavailable(&format!("cannot be started: {error}")))?;
         let heartbeat_seconds = process.heartbeat.as_secs_f64();
         let mut connection = Self {
@@ -47,6 +53,7 @@ impl Connection {
             process: BufReader::new(process),
             progress,
             advice: String::new(),
+            log,
             steps: 0,
             calls: 0,
         };

@@ -33,7 +33,7 @@ pub fn command(address: Option<IpAddr>) -> Command {
     let mut command = Command::new(environment::python());
     command.args(["-u", "-c", STUB, "collbench-worker"]).envs(ENVIRONMENT.iter().copied());
     // Gloo announces every connection on standard output. NCCL's log goes there too, if asked for.
-    let wants_log = std::env::var_os("NCCL_DEBUG").is_some();
+    let wants_log = crate::backend::nccl::log::is_wanted();
     command.stdout(if wants_log { std::io::stderr().into() } else { Stdio::null() });
     let mut unless_set = |name, value: &str| {
         if std::env::var_os(name).is_none() {

@@ -34,6 +34,7 @@ pub static XLA: Entry = Entry {
     variables: &["XLA_FLAGS"],
     needs: LIBGLOO,
     declines: support::xla_declines,
+    sockets_only: true,
     ..Entry::new("xla", || probe(&JAX, Cpu), |context| Worker::open(&JAX, context))
 };
 
@@ -41,6 +42,7 @@ pub static TORCH_GLOO: Entry = Entry {
     variables: &["GLOO_"],
     needs: LIBGLOO,
     declines: support::torch_declines,
+    sockets_only: true,
     ..Entry::new("torch-gloo", || probe(&TORCH, Cpu), |context| Worker::open(&TORCH, context))
 };
 
@@ -173,6 +175,7 @@ impl Worker {
             clock: if device == Cpu { ClockKind::Host } else { framework.gpu_clock },
             details,
             gpus: control.all_gather(gpu)?.into_iter().flatten().collect(),
+            path: Default::default(),
         };
         Ok(Box::new(Self {
             framework,
@@ -277,6 +280,13 @@ impl Backend for Worker {
 
     fn take_warnings(&mut self) -> Result<Vec<String>> {
         self.connection.ask(&Request::TakeWarnings)
+    }
+
+    fn disclosure(&self) -> Option<super::Disclosure> {
+        let log = super::nccl::log::text(self.connection.log.as_ref(), self.connection.pid());
+        // The worker's environment is out of reach, but NCCL logs each variable that it reads.
+        let settings = crate::results::import::nccl_log::read(log.lines())?.settings;
+        Some(super::Disclosure { log, settings })
     }
 
     fn worker_pid(&self) -> Option<u32> {

@@ -34,7 +34,12 @@ pub fn execute(flags: Flags) -> Result<u8> {
     Files::default().reads("the input", [&flags.file]).writes("--json", &flags.json).check()?;
     let mut loaded = import::load_trees(std::slice::from_ref(&flags.file), &flags.hints)?;
     let reports = || loaded.iter().flat_map(|each| &each.reports);
-    if reports().all(|report| report.results.is_empty() && report.wrong_data.is_empty()) {
+    let is_job_log = |report: &crate::model::Report| {
+        report.fault.is_none() && !report.backends.is_empty() && report.source.is_some()
+    };
+    if reports()
+        .all(|report| report.results.is_empty() && report.wrong_data.is_empty() && !is_job_log(report))
+    {
         let fault = reports().find_map(|report| report.fault.as_ref());
         let cause = text::optional(fault.map(|fault| format!("; its run failed: {}", fault.cause)));
         return Err(Error::usage(text::plain(&format!("{} holds no results{cause}", flags.file.display()))));

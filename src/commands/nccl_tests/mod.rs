@@ -109,6 +109,7 @@ fn spec(flags: &Flags, settings: &JobSettings, notes: &mut Vec<String>) -> Resul
         run_cycles: flags.run_cycles,
         blocking: flags.blocking,
         split: variables::split(),
+        ranks_per_process: flags.ranks_per_process(),
         traffic,
         method,
     };
@@ -184,6 +185,7 @@ fn run(
 
 /// Scripts often read standard error together with the table.
 fn warn(report: &Report) -> Result<()> {
+    crate::results::render::path::slow(&[report]).iter().for_each(|line| console::tell(harmless(line)));
     // The table has no percentiles to warn about.
     let of_results = report.results.iter().flat_map(|result| &result.warnings);
     let of_results = of_results.filter(|warning| !matches!(warning, Warning::FewIterations { .. }));

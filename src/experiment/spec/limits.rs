@@ -9,7 +9,7 @@ use super::setup::located;
 use super::values::size_value;
 use crate::backend::BackendKind;
 use crate::experiment::sweep::Point;
-use crate::model::{Case, CaseResult, Collective, Placement, Report, Size, Skipped};
+use crate::model::{Case, CaseResult, Collective, DataPath, Network, Placement, Report, Size, Skipped};
 
 /// One `[[limits]]` table. It applies to every result that its collective, backend and sizes match.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,14 @@ pub struct Limit {
     min_sustained_busbw_gb_per_s: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_p99_latency_us: Option<f64>,
+    /// The path that the data must take.
+    #[serde(deserialize_with = "named", skip_serializing_if = "Option::is_none")]
+    network: Option<Network>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gpu_direct: Option<bool>,
+    /// The only interfaces or adapters that may carry it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    devices: Vec<String>,
     /// The flags chose other cases than its own, so it may cover none.
     #[serde(skip)]
     is_left_out: bool,
@@ -40,6 +48,9 @@ pub fn apply_limits(limits: &[Limit], points: &[Point], report: &mut Report) -> 
     for (number, limit) in (1..).zip(limits) {
         let covered = Vec::from_iter(report.results.iter().filter(|result| limit.covers(result)));
         failures.extend(covered.iter().flat_map(|result| limit.failures(result)));
+        let backends =
+            report.backends.iter().filter(|each| covered.iter().any(|result| result.backend == each.name));
+        failures.extend(backends.filter_map(|each| limit.path_failure(&each.name, &each.path)));
         let skipped = report.skipped.iter().find(|skipped| limit.misses(skipped));
         let is_local = |(case, size): &&(Case, Size)| {
             limit.takes(case.collective.name(), size.bytes)
@@ -81,9 +92,11 @@ impl Limit {
             self.max_p99_latency_us,
         ];
         let figures = Vec::from_iter(figures.into_iter().flatten());
-        if figures.is_empty() || figures.iter().any(|figure| !figure.is_normal() || *figure < 0.0) {
+        if figures.is_empty() && self.required_path().is_empty()
+            || figures.iter().any(|figure| !figure.is_normal() || *figure < 0.0)
+        {
             return Some(
-                "give min_busbw_gb_per_s, min_sustained_busbw_gb_per_s, max_latency_us or max_p99_latency_us, as a number above 0",
+                "give min_busbw_gb_per_s, min_sustained_busbw_gb_per_s, max_latency_us or max_p99_latency_us, as a number above 0, or else network, gpu_direct or devices",
             );
         }
         (self.max_size.is_some() && self.min_size > self.max_size).then_some("min_size is above max_size")
@@ -105,6 +118,26 @@ impl Limit {
                     .peekable();
                 own.peek().is_some() && !own.any(|&(_, bytes)| self.takes_size(bytes))
             });
+    }
+
+    fn required_path(&self) -> Vec<String> {
+        let network = self.network.map(|network| format!("network = {network}"));
+        let direct = self.gpu_direct.map(|direct| format!("gpu_direct = {direct}"));
+        let devices = (!self.devices.is_empty()).then(|| format!("devices = {}", self.devices.join(",")));
+        [network, direct, devices].into_iter().flatten().collect()
+    }
+
+    /// A path that is not known misses what is required of it.
+    fn path_failure(&self, backend: &str, path: &DataPath) -> Option<String> {
+        let is_allowed =
+            !path.devices.is_empty() && path.devices.iter().all(|name| self.devices.contains(name));
+        let holds = self.network.is_none_or(|network| path.network == Some(network))
+            && self.gpu_direct.is_none_or(|direct| path.gpu_direct == Some(direct))
+            && (self.devices.is_empty() || is_allowed);
+        let taken = path.name().unwrap_or_else(|| "no network that is known".to_owned());
+        (!holds).then(|| {
+            format!("{backend} used {taken}, and the limit requires {}", self.required_path().join(", "))
+        })
     }
 
     fn takes_size(&self, bytes: u64) -> bool {

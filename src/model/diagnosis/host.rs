@@ -9,7 +9,7 @@ use crate::model::named_enum;
 
 named_enum! {
     /// `ethernet` is the interface that sockets use. The others are the ports of RDMA adapters.
-    PortKind as "kind of port" { Ethernet = "ethernet", InfiniBand = "infiniband", Roce = "roce" }
+    PortKind as "kind of port" { Ethernet = "ethernet", InfiniBand = "infiniband", Roce = "roce", Efa = "efa" }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -36,6 +36,8 @@ fn is_tuning_variable(name: &str) -> bool {
 pub enum Aspect {
     /// A flag or variable of `--vary`.
     Varied(String),
+    /// The way that the data took. Where it is not known, it differs from no other.
+    Path,
     Flag(&'static str),
     Library,
     Variable(String),
@@ -66,6 +68,7 @@ impl Aspect {
             Self::Varied(name) | Self::Variable(name) => name,
             Self::Flag(name) | Self::Observed(name) => name,
             Self::Library | Self::LibraryName => "library",
+            Self::Path => "path",
             Self::Via => "via",
             Self::Tool => "tool",
             Self::LibraryFile => "library_file",
@@ -93,6 +96,7 @@ impl Aspect {
                 result.implementation.clone().or_else(|| Some(backend()?.implementation.clone()))
             }
             Self::LibraryName => report.library(result).map(|library| library.name.clone()),
+            Self::Path => backend()?.path.name(),
             Self::LibraryFile => backend()?.details.get("library").cloned(),
             Self::Variable(name) => return report.environment.get(name).cloned(),
             Self::Tool => report.source.as_ref().map(|source| source.tool.clone()),
@@ -138,10 +142,13 @@ pub fn differing(results: &[(&Report, &CaseResult)]) -> Vec<Aspect> {
     use Aspect::*;
     let variables: BTreeSet<_> = results.iter().flat_map(|(report, _)| report.environment.keys()).collect();
     let variables = variables.into_iter().filter(|name| is_tuning_variable(name)).cloned().map(Variable);
-    let named = [Variant, Aspect::PAGES, Label, LibraryName, Library, Tool, LibraryFile];
+    let named = [Variant, Path, Aspect::PAGES, Label, LibraryName, Library, Tool, LibraryFile];
     let all = named.into_iter().chain(OBSERVED.map(Observed)).chain(variables).chain(flags()).chain([Hosts]);
-    all.filter(|aspect| !results.iter().map(|(report, result)| aspect.of(report, result)).all_equal())
-        .collect()
+    let differs = |aspect: &Aspect| {
+        let values = results.iter().map(|(report, result)| aspect.of(report, result));
+        !values.filter(|value| value.is_some() || *aspect != Path).all_equal()
+    };
+    all.filter(differs).collect()
 }
 
 /// For each result, its values of the settings that differ among them.

@@ -3,6 +3,7 @@
 mod foreign;
 mod history;
 mod migrations;
+pub mod nccl_log;
 mod report;
 
 use std::collections::HashSet;
@@ -76,7 +77,11 @@ fn load_from(
             let is_empty = || path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
             let unknown =
                 || Error::usage(if is_empty() { EMPTY } else { UNRECOGNISED }).context(path.display());
-            loaded.push(Loaded { path: path.clone(), reports: load_file(path, hints)?.ok_or_else(unknown)? });
+            let reports = match load_file(path, hints)? {
+                Some(reports) => reports,
+                None => vec![job_log(path)?.ok_or_else(unknown)?],
+            };
+            loaded.push(Loaded { path: path.clone(), reports });
             continue;
         }
         let mut found = Vec::new();
@@ -131,6 +136,13 @@ fn is_large_report(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.len() > LARGEST_LOG_BYTES)
         && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
         && String::from_utf8_lossy(&start).contains(REPORT_FORMAT)
+}
+
+/// A report with no results, for a job's log that shows NCCL's path. Folders are not searched for
+/// these, since a launch that measured nothing must not count in a comparison or a history.
+pub fn job_log(path: &Path) -> Result<Option<Report>> {
+    let text = if path.is_file() { read_text(path, LARGEST_LOG_BYTES)? } else { String::new() };
+    Ok(foreign::path::of_job(&text).map(|report| Report { file: Some(path.display().to_string()), ..report }))
 }
 
 /// `None` if the file is in no format that we know.

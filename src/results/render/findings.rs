@@ -6,14 +6,21 @@ use crate::model::{Finding, FindingKind, Severity, grouped};
 /// More findings of one kind would push the other kinds off the screen.
 const MOST_OF_A_KIND: usize = 3;
 
-/// Adds one line for each finding, worst first. Faults go above the verdict, and the rest below what it has.
+/// Adds one line for each finding, worst first. Faults and slow paths go above the verdict, and the rest
+/// below what it has.
 pub fn add(page: &mut Page, findings: &[Finding]) {
     let mut kinds = grouped(findings.iter().map(|finding| (finding.order(), finding)));
     kinds.sort_keys();
     let (mut faults, mut others) = (Vec::new(), Vec::new());
     for ((severity, kind), alike) in kinds {
-        let (label, lines) =
-            (label(kind), if severity == Severity::Fault { &mut faults } else { &mut others });
+        let (label, lines) = (
+            label(kind),
+            if severity == Severity::Fault || kind == FindingKind::SlowPath {
+                &mut faults
+            } else {
+                &mut others
+            },
+        );
         let (shown, rest) = alike.split_at(alike.len().min(MOST_OF_A_KIND));
         lines.extend(shown.iter().map(|finding| format!("{label}: {}", finding.message)));
         if !rest.is_empty() {

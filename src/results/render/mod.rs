@@ -16,6 +16,7 @@ pub mod html;
 pub mod junit;
 mod layout;
 mod live;
+pub mod path;
 pub mod replay;
 pub mod report;
 pub mod settings;

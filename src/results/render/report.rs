@@ -6,7 +6,7 @@ use super::document::{Document, Page};
 use super::facets::{Case, Facets};
 use super::faults::Launches;
 use super::grid::{Grid, Role};
-use super::{diagnosis, findings, replay, soak, warnings};
+use super::{diagnosis, findings, path, replay, soak, warnings};
 use crate::io::text;
 use crate::model::{CaseResult, DeviceKind, KeyField, Report, Skipped, grouped};
 
@@ -56,6 +56,8 @@ pub fn closing(report: &Report, facets: &Facets) -> Page {
         page.table.grid(filled(results(&unfinished, facets)));
     }
     let all = [finished, unfinished].concat();
+    page.table.lines(path::of_report(report).into_iter().chain(path::start_up(report)));
+    page.details.section("What NCCL chose", path::choices(report));
     soak::add(&mut page.table, &all, facets);
     report.results.iter().for_each(|result| replay::add(&mut page, result));
     page.table.section("Skipped", skipped(&report.skipped));

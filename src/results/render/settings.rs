@@ -90,6 +90,10 @@ fn of_launch(report: &Report, wanted: impl Fn(&str) -> bool) -> Vec<(Name, Strin
             settings.push((Name { text: name.to_owned(), kind }, value));
         }
     };
+    // A change of path explains more than any other, and so comes first.
+    for backend in report.backends.iter().filter(|backend| wanted(&backend.name)) {
+        add(Kind::Fact, &format!("{} path", backend.name), text::optional(backend.path.name()));
+    }
     let ranks = || report.ranks.iter();
     add(Kind::Fact, "ranks", report.world_size.to_string());
     add(Kind::Fact, "hosts", listed(ranks().map(|rank| &rank.host)));

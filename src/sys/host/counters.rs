@@ -25,6 +25,8 @@ const PORT_ERRORS: &[(&str, u64)] = &[
     ("hw_counters/out_of_sequence", u64::MAX),
     ("hw_counters/out_of_buffer", u64::MAX),
     ("hw_counters/rnr_nak_retry_err", u64::MAX),
+    ("hw_counters/rx_drops", u64::MAX),
+    ("hw_counters/retrans_timeout_events", u64::MAX),
 ];
 /// After each of these, the sender repeats what it has sent.
 const PORT_RETRANSMISSIONS: &[&str] = &[
@@ -32,7 +34,9 @@ const PORT_RETRANSMISSIONS: &[&str] = &[
     "hw_counters/implied_nak_seq_err",
     "hw_counters/local_ack_timeout_err",
     "hw_counters/roce_adp_retrans",
+    "hw_counters/retrans_pkts",
 ];
+const LONGEST_LIFESPAN_MS: u64 = 100;
 
 #[derive(Default)]
 pub struct Counters {
@@ -43,6 +47,15 @@ pub struct Counters {
 
 fn count(path: PathBuf) -> Option<u64> {
     text(path)?.parse().ok()
+}
+
+/// The kernel repeats its last reading of `hw_counters` for `lifespan` milliseconds.
+pub(super) fn await_fresh(sysfs: &Path) {
+    let lifespans =
+        rdma_folders(sysfs).into_iter().filter_map(|(.., port)| count(port.join("hw_counters/lifespan")));
+    std::thread::sleep(std::time::Duration::from_millis(
+        lifespans.max().unwrap_or(0).min(LONGEST_LIFESPAN_MS),
+    ));
 }
 
 impl Counters {
@@ -95,10 +108,16 @@ pub(super) fn retransmissions(sysfs: Option<&PathBuf>) -> Option<u64> {
     let netstat = text("/proc/net/netstat").unwrap_or_default();
     let duplicates =
         ["TCPDSACKRecvSegs", "TCPDSACKRecv"].iter().find_map(|name| snmp(&netstat, "TcpExt:", name));
-    let ports = sysfs.into_iter().flat_map(|sysfs| rdma_folders(sysfs));
-    let of_ports = ports
-        .flat_map(|(_, _, port)| PORT_RETRANSMISSIONS.iter().filter_map(move |file| count(port.join(file))));
-    Some(of_ports.fold(sent_again.saturating_sub(duplicates.unwrap_or(0)), u64::saturating_add))
+    let mut total = sent_again.saturating_sub(duplicates.unwrap_or(0));
+    for (.., port) in
+        sysfs.into_iter().inspect(|sysfs| await_fresh(sysfs)).flat_map(|sysfs| rdma_folders(sysfs))
+    {
+        let counts = PORT_RETRANSMISSIONS.iter().filter_map(|file| count(port.join(file)));
+        let is_active = text(port.join("state")).is_some_and(|state| state.ends_with("ACTIVE"));
+        // A port in use that has none of these counters may have repeated anything.
+        total = total.saturating_add(counts.reduce(u64::saturating_add).or((!is_active).then_some(0))?);
+    }
+    Some(total)
 }
 
 /// One value from a table in which a line of names is followed by a line of values.

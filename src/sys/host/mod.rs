@@ -1,8 +1,10 @@
 //! What this host says of its links, its drivers and its error counters.
 
 pub mod counters;
+mod links;
 mod nvml;
 mod ports;
+pub mod sockets;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

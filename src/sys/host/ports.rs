@@ -14,6 +14,10 @@ pub fn pcie(device: &Path) -> Option<Pcie> {
     Some(Pcie { lanes: lanes as u32, gt_per_s: number(device.join("current_link_speed"))? })
 }
 
+pub fn driver(adapter: &Path) -> Option<String> {
+    Some(adapter.join("device/driver").read_link().ok()?.file_name()?.to_string_lossy().into_owned())
+}
+
 pub fn interface(sysfs: &Path, name: &str) -> Option<Port> {
     let folder = sysfs.join("class/net").join(name).canonicalize().ok()?;
     // One connection uses one member of a bond, so the bond's own rate, which is their sum, is no limit.
@@ -25,10 +29,9 @@ pub fn interface(sysfs: &Path, name: &str) -> Option<Port> {
     let adapter = std::iter::successors(Some(folder.clone()), lower).take(MOST_STACKED).last()?;
     // A veth or a tunnel claims a rate that nothing holds it to.
     let is_virtual = adapter.parent().is_some_and(|parent| parent.ends_with("devices/virtual/net"));
-    let driver = adapter.join("device/driver").read_link().ok().and_then(|link| {
-        let name = link.file_name()?.to_string_lossy().into_owned();
+    let driver = driver(&adapter).map(|name| {
         let version = text(sysfs.join("module").join(&name).join("version"));
-        Some(version.map_or(name.clone(), |version| format!("{name} {version}")))
+        version.map_or(name.clone(), |version| format!("{name} {version}"))
     });
     Some(Port {
         name: name.to_owned(),
@@ -60,7 +63,11 @@ pub fn rdma(sysfs: &Path) -> Vec<Port> {
         let interfaces = entries(adapter.join("device/net")).into_iter().filter(|_| is_roce);
         Port {
             name,
-            kind: if is_roce { PortKind::Roce } else { PortKind::InfiniBand },
+            kind: match driver(&adapter).as_deref() {
+                Some("efa") => PortKind::Efa,
+                _ if is_roce => PortKind::Roce,
+                _ => PortKind::InfiniBand,
+            },
             model: Some(model.join(" ")).filter(|model| !model.is_empty()),
             // The file reads `4: ACTIVE`.
             state: text(port.join("state"))

@@ -76,3 +76,28 @@ fn a_counter_is_found_under_its_name() {
     let table = "Ip: RetransSegs\nIp: 1\nTcp: MaxConn RetransSegs\nTcp: -1 52\n";
     assert_eq!(["RetransSegs", "InErrs"].map(|name| counters::snmp(table, "Tcp:", name)), [Some(52), None]);
 }
+
+#[test]
+fn each_kind_of_adapter_counts_in_its_own_file_and_unit() {
+    let root = tempfile::tempdir().unwrap();
+    let files = [
+        ("class/infiniband/hca0/ports/1/state", "4: ACTIVE"),
+        ("class/infiniband/hca0/ports/1/counters/port_xmit_data", "100"),
+        ("class/infiniband/hca0/ports/2/state", "1: DOWN"),
+        ("class/infiniband/rdmap7/ports/1/state", "4: ACTIVE"),
+        ("class/infiniband/rdmap7/ports/1/hw_counters/tx_bytes", "100"),
+        ("class/infiniband/rdmap7/device/vendor", "0x1d0f"),
+        ("class/cxi/cxi0/device/telemetry/hni_sts_tx_ok_octets", "100@1700000000.5"),
+    ];
+    write(root.path(), &files);
+    std::os::unix::fs::symlink("drivers/efa", root.path().join("class/infiniband/rdmap7/device/driver"))
+        .unwrap();
+    let host = host(root.path(), "eth0");
+    let seen =
+        host.adapters().into_iter().map(|(link, sent)| format!("{} {} {sent:?}", link.name, link.network));
+    assert_eq!(
+        Vec::from_iter(seen),
+        ["hca0 infiniband Some(400)", "rdmap7 efa Some(100)", "cxi0 slingshot Some(100)"]
+    );
+    assert_eq!(host.retransmissions(true), None, "neither port counts them");
+}

@@ -54,6 +54,7 @@ fn through(port: &Port) -> Option<Link> {
         PortKind::Ethernet => "Ethernet",
         PortKind::InfiniBand => "InfiniBand",
         PortKind::Roce => "RoCE",
+        PortKind::Efa => "EFA",
     };
     let gb_per_s = port.gbit_per_s? / 8.0;
     let wire = Link { name: format!("{kind} {} at {}", port.name, bit_rate(gb_per_s)), gb_per_s };

@@ -212,6 +212,9 @@ fn tells_apart(aspect: &Aspect, entries: &[LaunchResult], values: &[String], fir
     let [baseline, candidate] = [baseline, candidate].map(HashSet::<_>::from_iter);
     match aspect {
         Aspect::Label | Aspect::Hosts => false,
+        Aspect::Path => {
+            [&baseline, &candidate].iter().any(|side| side.iter().filter(|path| !path.is_empty()).count() > 1)
+        }
         Aspect::Variant | Aspect::Flag("pages") => baseline.len() > 1 || candidate.len() > 1,
         _ if !aspect.is_setting() => baseline == candidate,
         _ if baseline.len() > 1 => candidate.is_subset(&baseline),

@@ -5,6 +5,7 @@ use crate::results::analysis::evidence::Readings;
 use crate::results::analysis::history::{History, LASTING_NIGHTS};
 use crate::results::analysis::rules::Rules;
 use crate::results::analysis::series::{self, CaseSeries, LaunchResult};
+use crate::results::analysis::setup::Aspect;
 
 /// What one side measured of a case.
 #[derive(Clone, Default)]
@@ -88,6 +89,11 @@ impl<'a> Matched<'a> {
                 sides.baseline = Measured::new([&earlier[..], &sides.baseline.entries].concat(), rules);
             }
         }
+        // A new path is no new case: it is judged against the path that the baseline took most often.
+        let usual = Vec::from_iter(all.iter().map(|sides| on_other_path(sides, &all).cloned()));
+        for (sides, usual) in all.iter_mut().zip(usual) {
+            sides.baseline = usual.unwrap_or(std::mem::take(&mut sides.baseline));
+        }
         let is_variant = |entry: &LaunchResult| !entry.launch.report.variant.is_empty();
         let only_variants =
             has_candidate && all.iter().flat_map(|sides| &sides.candidate.entries).all(is_variant);
@@ -109,6 +115,24 @@ impl<'a> Matched<'a> {
             self.unjudged.push((reason, sides));
         }
     }
+}
+
+/// For a series with no baseline, the largest of those on other paths.
+fn on_other_path<'s, 'a>(new: &Sides<'a>, all: &'s [Sides<'a>]) -> Option<&'s Measured<'a>> {
+    let first = *new.candidate.entries.first().filter(|_| new.baseline.entries.is_empty())?;
+    let path = |entry: &LaunchResult| entry.describe(&Aspect::Path);
+    let is_named_by = |sides: &Sides, path: &str| !path.is_empty() && sides.variant.contains(path);
+    let is_on_other_path = |sides: &&Sides| {
+        sides.baseline.entries.last().is_some_and(|last| {
+            (is_named_by(new, &path(&first)) || is_named_by(sides, &path(last)))
+                && path(last) != path(&first)
+                && last.launch.report.variant == first.launch.report.variant
+        })
+    };
+    all.iter()
+        .filter(is_on_other_path)
+        .map(|sides| &sides.baseline)
+        .max_by_key(|baseline| baseline.launches())
 }
 
 /// The entries of the series whose place one of tonight's took: the last that ended before it began.

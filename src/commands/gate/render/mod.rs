@@ -111,7 +111,16 @@ fn page(gate: &Gate, cases: &Cases) -> Page {
     let mut page = Page::default();
     page.faults.lines(summary::faults(gate));
     page.verdict.heading(&headline(gate));
-    page.verdict.lines(summary::findings(gate, cases));
+    let changes = gate
+        .cases
+        .iter()
+        .filter_map(|each| render::path::change(&each.sides.baseline.entries, &each.sides.candidate.entries));
+    let changes = text::distinct(changes)
+        .into_iter()
+        .map(|[old, new]| format!("The path changed, so suspect it first: from {old} to {new}."));
+    let candidates = Vec::from_iter(gate.sides()[1].1.iter().map(|launch| &launch.report));
+    page.faults.lines(render::path::slow(&candidates));
+    page.verdict.lines(changes.chain(summary::findings(gate, cases)));
     page.next.lines(advice::steps(gate));
 
     let all = Vec::from_iter(0..gate.cases.len());
@@ -123,6 +132,9 @@ fn page(gate: &Gate, cases: &Cases) -> Page {
     if all.len() > rows.len() {
         page.table.lines([format!("These are the worst {} of {} cases.", rows.len(), all.len())]);
     }
+    let backends =
+        candidates.iter().flat_map(|report| &report.backends).filter(|each| each.path.name().is_some());
+    page.table.lines(render::path::line(backends.map(|each| (each.name.as_str(), &each.path))));
 
     let history =
         gate.history.as_ref().map(|each| format!("the history has {}", render::history::extent_line(each)));

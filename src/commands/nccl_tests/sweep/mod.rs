@@ -36,6 +36,8 @@ pub struct Test {
     pub run_cycles: usize,
     pub blocking: u32,
     pub split: Option<String>,
+    #[serde(skip)]
+    pub ranks_per_process: usize,
     /// Only an alltoallv has this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traffic: Option<Traffic>,
@@ -45,7 +47,9 @@ pub struct Test {
 
 impl Test {
     pub fn grouping(&self, world_size: usize) -> Result<Grouping> {
-        self.split.as_ref().map_or(Ok(Grouping::World), |split| split::grouping(split, world_size))
+        self.split
+            .as_ref()
+            .map_or(Ok(Grouping::World), |split| split::grouping(split, world_size, self.ranks_per_process))
     }
 
     /// Lowers the ends of the sweep to fit every rank's memory. Also returns each rank's device number.

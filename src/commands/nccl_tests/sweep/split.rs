@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use crate::model::{Error, Grouping, Result};
 
-/// The grouping that puts together the ranks to which `split` gives one colour.
-pub fn grouping(split: &str, world_size: usize) -> Result<Grouping> {
+/// The grouping that puts together the ranks of the processes to which `split` gives one colour.
+pub fn grouping(split: &str, world_size: usize, ranks_per_process: usize) -> Result<Grouping> {
     let refuse = |cause: &str| Error::usage(format!("NCCL_TESTS_SPLIT={split:?} {cause}"));
     let lower = split.trim().to_ascii_lowercase();
     let (operator, operand) = lower.split_at(lower.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
@@ -25,7 +25,7 @@ pub fn grouping(split: &str, world_size: usize) -> Result<Grouping> {
     let mut group_of_colour = HashMap::new();
     let mut group_of = |rank| {
         let next = group_of_colour.len();
-        *group_of_colour.entry(colour(rank, operand)).or_insert(next)
+        *group_of_colour.entry(colour(rank / ranks_per_process, operand)).or_insert(next)
     };
     let groups: Vec<usize> = (0..world_size).map(&mut group_of).collect();
     let count = group_of_colour.len();
@@ -52,10 +52,14 @@ mod tests {
             ("/4", Grouping::Size(4)),
             ("AND 0", Grouping::World),
         ] {
-            assert_eq!(grouping(split, 16), Ok(expected), "{split}");
+            assert_eq!(grouping(split, 16, 1), Ok(expected), "{split}");
         }
+        assert_eq!(
+            [2, 4].map(|ranks| grouping("MOD 2", ranks, 2)),
+            [Ok(Grouping::World), Ok(Grouping::Size(2))]
+        );
         for split in ["AND 2", "MOD 3", "DIV 0", "XOR 1", "MOD", "é"] {
-            assert!(grouping(split, 16).is_err(), "{split}");
+            assert!(grouping(split, 16, 1).is_err(), "{split}");
         }
     }
 }

@@ -72,7 +72,7 @@ pub fn split<'a>(
     }
     let mut columns = Vec::new();
     for ((run, backend, device, setup), parts) in grouped(parts) {
-        for (variables, entries) in by_variables(parts) {
+        for (variables, entries) in by_path(parts) {
             for (observed, entries) in by_what_ran(entries, varied) {
                 let setup = setup.clone().into_iter().chain(variables.clone()).chain(observed).collect();
                 let mut launches: Vec<_> = entries.iter().map(|entry| (entry.launch, entry.report)).collect();
@@ -96,6 +96,20 @@ pub fn split<'a>(
         }
     }
     columns
+}
+
+/// Separates launches that took different paths, and then those with different variables.
+fn by_path(parts: Vec<Vec<ColumnResult>>) -> impl Iterator<Item = (Setup, Vec<ColumnResult>)> {
+    let path = |part: &Vec<ColumnResult>| Aspect::Path.of(part[0].report, part[0].result);
+    let differ = BTreeSet::from_iter(parts.iter().filter_map(path)).len() > 1;
+    let groups = grouped(parts.into_iter().map(|part| (path(&part).filter(|_| differ), part)));
+    let split = |(path, parts): (Option<String>, _)| {
+        by_variables(parts).map(move |(mut setup, entries)| {
+            setup.extend(path.clone().map(|path| (Aspect::Path, path)));
+            (setup, entries)
+        })
+    };
+    groups.into_iter().flat_map(split)
 }
 
 /// Each of `parts` holds results of one launch.

@@ -100,11 +100,12 @@ fn describe(setup: &Setup, aspects: &[Aspect], siblings: &[Setup], is_short: boo
         };
         let others = || siblings.iter().filter_map(|sibling| sibling.get(aspect));
         match (aspect, setup.get(aspect)) {
-            (Aspect::Library | Aspect::Tool, Some(value)) => value.clone(),
+            (Aspect::Library | Aspect::Tool | Aspect::Path, Some(value)) => value.clone(),
             (Aspect::Varied(key), Some(value)) if key == "name" => value.clone(),
             (Aspect::Via, Some(command)) => format!("via {}", own_parts(command, others(), ' ')),
             (Aspect::LibraryFile, Some(path)) => own_parts(path, others(), '/'),
             (_, Some(value)) => format!("{name}={value}"),
+            (Aspect::Path, None) => "path unknown".to_owned(),
             (Aspect::Tool, None) => "collbench".to_owned(),
             (Aspect::Flag("pages"), None) => "pages=normal".to_owned(),
             (Aspect::Flag("cuda_graph" | "shared_buffers"), None) => format!("{name}=false"),

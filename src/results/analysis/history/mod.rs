@@ -166,7 +166,11 @@ impl<'a> History<'a> {
     /// Whether the values are kept up beside each other, and so are separate series. One that takes
     /// the place of another, as in an upgrade, continues its series.
     fn run_side_by_side(&self, aspect: &Aspect, entries: &[LaunchResult], values: &[String]) -> bool {
-        let nights: Vec<_> = entries.iter().map(|entry| self.night_of(entry)).collect();
+        // A path that is unknown is no other path.
+        let known =
+            entries.iter().zip(values).filter(|(_, value)| *aspect != Aspect::Path || !value.is_empty());
+        let (nights, values): (Vec<_>, Vec<_>) =
+            known.map(|(entry, value)| (self.night_of(entry), value)).unzip();
         let mut switches = (1..values.len()).filter(|&index| values[index] != values[index - 1]);
         let (count, distinct) = (switches.clone().count(), values.iter().collect::<HashSet<_>>().len());
         let night_count = nights.chunk_by(|a, b| a == b).count();
@@ -174,7 +178,7 @@ impl<'a> History<'a> {
         let has_nights = *aspect != Aspect::Hosts || night_count >= FEWEST_NIGHTS * distinct;
         let keep_recurring = count >= 2 * distinct && 4 * count >= night_count && has_nights;
         let is_deliberate = |night: usize| match aspect {
-            Aspect::Variant | Aspect::Flag("pages") => true,
+            Aspect::Variant | Aspect::Path | Aspect::Flag("pages") => true,
             // A setting with ever new values tells jobs apart, and one that changed on an old night is past.
             _ => aspect.is_setting() && night == self.night_count() && 2 * distinct <= night,
         };

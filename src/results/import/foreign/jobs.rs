@@ -1,9 +1,12 @@
 //! Keeps apart jobs that wrote to one log at the same time.
 
+use std::rc::Rc;
+
 use indexmap::IndexMap;
 
 use super::log::Line;
 use super::run::Run;
+use crate::results::import::nccl_log;
 
 pub const INTERLEAVED: &str = "the output of several jobs is interleaved, and no prefix tells their lines \
     apart; give each job its own log. A benchmark that was built without MPI runs as one job per process";
@@ -68,6 +71,27 @@ pub fn refuse_mixed_tables(runs: &mut [Run]) {
             for run in &mut runs[index - 1 - empty..=index] {
                 run.unusable = Some(INTERLEAVED.into());
             }
+        }
+    }
+}
+
+/// Gives each of one tool's runs in a job the lines that NCCL wrote for it.
+pub fn read_logs(runs: &mut [Run], lines: &[Line]) {
+    let read = |lines: &[Line]| nccl_log::read(lines.iter().map(|line| line.raw)).map(Rc::new);
+    let uses_nccl =
+        |run: &Run| run.backend.as_ref().is_some_and(|name| name.ends_with("nccl") || name == "rccl");
+    if runs.first().is_none_or(|run| !run.tool.contains("ccl")) {
+        // A program on PyTorch starts NCCL once, and then prints all its tables.
+        let log = runs.iter().any(uses_nccl).then(|| read(lines)).flatten();
+        return runs.iter_mut().filter(|run| uses_nccl(run)).for_each(|run| run.log.clone_from(&log));
+    }
+    // nccl-tests starts NCCL after it has printed its first lines.
+    let starts = runs.iter().skip(1).map(|run| lines.partition_point(|line| line.number < run.line));
+    let bounds = Vec::from_iter([0].into_iter().chain(starts).chain([lines.len()]));
+    for (run, ends) in runs.iter_mut().zip(bounds.windows(2)) {
+        run.log = read(&lines[ends[0]..ends[1]]);
+        if run.implementation.is_none() && run.backend.as_deref() == Some("nccl") {
+            run.implementation = run.log.as_ref().and_then(|log| log.library.clone());
         }
     }
 }

@@ -11,6 +11,7 @@ mod log;
 mod nccl;
 mod osu;
 mod param;
+pub mod path;
 mod row;
 mod run;
 mod ucc;
@@ -47,7 +48,9 @@ pub fn parse(text: &str, file_name: &str, hints: &Hints) -> Result<Option<Vec<Re
     if runs.is_empty() {
         for job in jobs::split(lines) {
             for parse in PARSERS {
-                for mut run in parse(&job.lines, &mut limit)? {
+                let mut parsed = parse(&job.lines, &mut limit)?;
+                jobs::read_logs(&mut parsed, &job.lines);
+                for mut run in parsed {
                     let first_line = job.lines.binary_search_by_key(&run.line, |line| line.number).ok();
                     run.started = first_line.and_then(|index| job.lines[index].time()).or(run.started);
                     run.job.clone_from(&job.name);
@@ -82,6 +85,7 @@ fn convert(
 ) -> Result<(Vec<Report>, Vec<String>)> {
     let (mut reports, mut unusable, mut refused, mut died) = (Vec::new(), Vec::new(), Vec::new(), None);
     let (mut wrong_data, tool) = (Vec::new(), runs[0].source());
+    let log = runs[0].log.clone().zip(runs[0].backend.clone());
     for mut run in runs {
         let place = run.place();
         if let Some(why) = &run.unusable {
@@ -112,7 +116,11 @@ fn convert(
     }
     if reports.is_empty() && (died.is_some() || !wrong_data.is_empty()) {
         // A report must have a size, and the true one is not known.
-        reports.push(Report { source: Some(tool), ..Report::new("import", 1) });
+        let mut report = Report { source: Some(tool), ..Report::new("import", 1) };
+        if let Some((log, backend)) = log {
+            path::record(&mut report, &backend, None, &log, &[]);
+        }
+        reports.push(report);
     }
     let has_results = !wrong_data.is_empty()
         || reports.iter().any(|report| !report.results.is_empty() || !report.wrong_data.is_empty());
@@ -142,6 +150,7 @@ fn merge(runs: Vec<Report>) -> Vec<Report> {
         let shared = merged[oldest_open..].iter_mut().find(|(report, held)| {
             (report.world_size, &report.source, &report.config, &report.ranks, &report.label)
                 == (run.world_size, &run.source, &run.config, &run.ranks, &run.label)
+                && (&report.backends, &report.environment) == (&run.backends, &run.environment)
                 && (report.fault.is_none() || run.fault.is_none())
                 && held.is_disjoint(&keys)
         });
@@ -153,6 +162,9 @@ fn merge(runs: Vec<Report>) -> Vec<Report> {
         report.started_at = report.started_at.take().or(run.started_at);
         report.results.extend(run.results);
         report.wrong_data.extend(run.wrong_data);
+        let new =
+            Vec::from_iter(run.findings.into_iter().filter(|finding| !report.findings.contains(finding)));
+        report.add_findings(new);
         report.limit_failures.extend(run.limit_failures);
         report.warnings.extend(run.warnings);
         if run.fault.is_some() {

@@ -48,6 +48,10 @@ pub struct Run {
     /// By world rank, where the file lists them.
     pub hosts: Vec<String>,
     pub group_of_rank: Vec<usize>,
+    /// The name of the first GPU that the file lists.
+    pub gpus: Vec<String>,
+    /// What NCCL's own lines say.
+    pub log: Option<std::rc::Rc<crate::model::NcclLog>>,
     /// Whether the printed size is one rank's share of ours.
     pub size_is_share: bool,
     pub config: serde_json::Map<String, serde_json::Value>,
@@ -241,6 +245,12 @@ impl Run {
         if self.hosts.len() == world_size {
             report.ranks =
                 self.hosts.into_iter().map(|host| RankInfo { host, ..RankInfo::default() }).collect();
+        }
+        if let Some(log) = &self.log {
+            limit.count_text(
+                log.hosts.iter().map(|host| size_of_val(&host.links[..]) + host.host.len()).sum(),
+            )?;
+            super::path::record(&mut report, &backend, self.implementation.as_deref(), log, &self.gpus);
         }
         report.started_at = self.started.map(time::rfc3339);
         (report.label, report.config) = (self.job, self.config);

@@ -14,8 +14,9 @@ use super::document::Page;
 use super::facets::{Case, Facets};
 use super::faults::Launches;
 use crate::io::text;
-use crate::model::{KeyField, Subject, grouped};
-use crate::results::analysis::compare::{self, Cell, Comparison, Row};
+use crate::model::{DataPath, KeyField, Subject, grouped};
+use crate::results::analysis::compare::{self, Cell, Column, Comparison, Row};
+use crate::results::analysis::path;
 use answer::Answer;
 use tables::Tables;
 
@@ -49,7 +50,9 @@ pub fn page(comparison: &Comparison) -> Page {
         (Tables { comparison, facets: &facets }, Answer::new(comparison, &standings, &scalings));
     let mut page = Page::default();
     page.faults.lines(answer.faults);
-    page.verdict.lines(answer.verdict);
+    page.faults.lines(super::path::slow(&comparison.reports));
+    let paths = paths(comparison);
+    page.verdict.lines(other_paths(comparison, &paths).into_iter().chain(answer.verdict));
     page.next.lines(answer.next);
     page.details.section("Wrong data", Launches::new(&comparison.reports).wrong_data_of_each());
     page.details.section("Columns", remarks::columns(comparison).into_iter().chain(facets.shared_line()));
@@ -57,7 +60,8 @@ pub fn page(comparison: &Comparison) -> Page {
     if !standings.is_empty() || comparison.columns.len() == 1 {
         tables.add_times(&mut page.table);
     }
-    page.table.lines(remarks::caveats(comparison, !standings.is_empty()));
+    let path = super::path::line(paths.iter().map(|(column, path)| (column.name.as_str(), *path)));
+    page.table.lines(path.into_iter().chain(remarks::caveats(comparison, !standings.is_empty())));
     scaling::add_tables(&mut page.details, comparison, &scalings);
     tables.add_every_figure(&mut page.details);
     tables.add_fits(&mut page.details);
@@ -65,6 +69,23 @@ pub fn page(comparison: &Comparison) -> Page {
         page.details.section(heading, lines);
     }
     page
+}
+
+/// The path of each column that has one on record.
+fn paths<'a>(comparison: &'a Comparison) -> Vec<(&'a Column<'a>, &'a DataPath)> {
+    let of_column = |column: &'a Column| {
+        let paths = column.launches.iter().filter_map(|(_, report)| path::of(report, column.backend));
+        Some((column, paths.rev().max_by_key(|path| (path.name().is_some(), path.source.is_some()))?))
+    };
+    comparison.columns.iter().filter_map(of_column).collect()
+}
+
+/// Says so first, where one backend took different paths.
+fn other_paths(comparison: &Comparison, paths: &[(&Column, &DataPath)]) -> Option<String> {
+    let named = paths.iter().filter_map(|(column, path)| Some((column.backend, path.name()?)));
+    let names = grouped(named).into_values().map(text::distinct).find(|names| names.len() > 1)?;
+    let between = if comparison.columns.len() > 2 { "some of these" } else { "the two" };
+    Some(format!("The path differs between {between}, so suspect it first: {}.", names.join(" against ")))
 }
 
 /// The row with the first column's highest bus bandwidth, for each collective and job. The largest job comes first.

@@ -20,6 +20,10 @@ pub struct Version(c_int);
 
 impl Version {
     pub const OLDEST: Self = Self(21800);
+    /// Writes nothing but to the file of its log.
+    pub const QUIET_LOG: Self = Self(22200);
+    /// Returns no window where it declines a symmetric registration.
+    pub const DECLINES_WINDOWS: Self = Self(22900);
     pub const FLOAT8: Self = Self(22400);
     /// Added all-to-all, gather and scatter.
     pub const ALL_TO_ALL: Self = Self(22800);

@@ -52,6 +52,9 @@ fn name_stand_in(run: &mut Run, version: Option<&str>, backend: Option<&str>, im
 
 /// From a rank's bus id and the name of its device.
 fn name_device(run: &mut Run, bus: &str, name: &str) {
+    if run.gpus.is_empty() {
+        run.gpus.push(name.trim().to_owned());
+    }
     if bus == "cpu" {
         if run.tool == "nccl-tests" {
             name_stand_in(run, None, None, None);

@@ -1,0 +1,93 @@
+use super::*;
+
+/// Each of these lines from one process on each of two hosts.
+fn on_two_hosts(lines: &[&str]) -> NcclLog {
+    let text = ["ash:7:9", "yew:8:9"]
+        .map(|who| lines.iter().map(|line| format!("{who} [0] NCCL INFO {line}")).join("\n"));
+    read(text.join("\n").lines()).unwrap()
+}
+
+fn used(host: &HostPath) -> Vec<&str> {
+    host.links.iter().filter(|link| link.is_used()).map(|link| link.name.as_str()).collect()
+}
+
+#[test]
+fn a_channel_names_its_network_and_devices_in_every_versions_words() {
+    let (plain, two) =
+        ("NET/IB : Using [0]hca0:1/IB [1]hca1:2/IB [RO]; OOB ib0:192.0.2.7<0>", "[0]a:1/RoCE [1]b:1/RoCE");
+    let merged =
+        "NET/IB : Using [0]={[0] a:1/RoCE, [1] b:1/RoCE} [1]={[2] c:1/RoCE} [RO]; OOB e:192.0.2.7<0>";
+    let (listed, made) =
+        (format!("NET/IB : Using {two}"), "NET/IB : Made virtual device [2] name=a+b speed=1 ndevs=2");
+    let sockets = "NET/Socket : Using [0]eno1:192.0.2.7<0> [1]ib0:fe80::1%ib0<0>";
+    let provider = |name| format!("NET/OFI Selected provider is {name}, fabric is x (found 4 nics)");
+    for (lines, via, network, devices, is_direct) in [
+        (&[plain][..], "NET/IB/1(3)/GDRDMA(PCI)/Shared", Network::InfiniBand, &["hca1:2"][..], true),
+        (&[plain], "NET/IBext_v8/0", Network::InfiniBand, &["hca0"], false),
+        (&[plain], "NET/IB/0/GDRDMA comm 0x5a nRanks 16", Network::InfiniBand, &["hca0"], true),
+        (&[merged], "NET/IB/0/GDRDMA", Network::Roce, &["a", "b"], true),
+        (&[merged], "NET/IB/1/GDRDMA", Network::Roce, &["c"], true),
+        (&[made, &listed], "NET/IB/2", Network::Roce, &["a", "b"], false),
+        (&[], "NET/IB/0", Network::Rdma, &[], false),
+        (&[plain, sockets], "NET/Socket/1", Network::Socket, &["ib0"], false),
+        (&[sockets, &provider("efa")], "NET/Libfabric/0/GDRDMA", Network::Efa, &[], true),
+        (&[&provider("cxi")], "NET/AWS Libfabric/3", Network::Slingshot, &[], false),
+        (&[sockets, &provider("tcp;ofi_rxm")], "NET/AWS Libfabric/0", Network::Socket, &[], false),
+        (&[], "NET/FasTrak/0/GDRDMA", Network::Other, &[], true),
+    ] {
+        let channel = format!("Channel 01/0 : 4[0] -> 0[0] [receive] via {via}");
+        let log = on_two_hosts(&[lines, &[&channel]].concat());
+        let host = &log.hosts[1];
+        assert_eq!(
+            (host.network, &used(host)[..], host.gpu_direct),
+            (Some(network), devices, Some(is_direct)),
+            "{via}"
+        );
+    }
+    let rack = on_two_hosts(&[
+        "comm 0x1 rank 0 nRanks 8 nNodes 1 localRanks 8",
+        "Channel 00/0 : 3[3] -> 4[0] via P2P/MNNVL",
+    ]);
+    assert_eq!((rack.hosts[0].network, rack.world_size), (Some(Network::NvLink), Some(8)));
+}
+
+#[test]
+fn torn_lines_change_nothing() {
+    let whole = "ash:7:9 [0] NCCL INFO Channel 00/0 : 1[0] -> 0[0] [receive] via NET/IB/0/GDRDMA";
+    let torn = "yew:8:9 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[0] [receive] via NET/IB/0/GDR";
+    let log = read([whole, whole, torn, &format!("{torn}{whole}"), &format!("{torn}epoch 3")]).unwrap();
+    assert_eq!(
+        Vec::from_iter(log.hosts.iter().map(|host| (&*host.host, host.gpu_direct))),
+        [("ash", Some(true))]
+    );
+    for line in
+        [whole, "é NCCL INFO NET/IB : Using [0]é:1/IB [1]={[2] b:1/RoCE}", "RCCL version : 2.22.3-HEAD:é"]
+    {
+        line.char_indices().for_each(|(at, _)| drop([read([&line[..at]]), read([&line[at..]])]));
+    }
+}
+
+#[test]
+fn the_version_settings_and_choices_are_read() {
+    let log = on_two_hosts(&[
+        "NCCL version 2.26.2+cuda12.2",
+        "NCCL_BUFFSIZE set by environment to 8388608.",
+        "NCCL_HOSTID set by environment to ash",
+        "NCCL_NET_GDR_LEVEL set by environment to PHB",
+        "NET/OFI Setting NCCL_PROTO to \"simple\"",
+        "4096 Bytes -> Algo 0 proto 1 time 7.5",
+        "AllGather: 64 Bytes -> Algo PAT proto SIMPLE channel{Lo..Hi}={0..1}",
+        "AllReduce [Symmetric]: 64 Bytes -> Kernel AllReduce_AGxLL_R nchannels 1",
+    ]);
+    assert_eq!(log.library.as_deref(), Some("NCCL 2.26.2"));
+    let settings = log.settings.iter().map(|(name, value)| format!("{name}={value}")).join(" ");
+    assert_eq!(settings, "NCCL_BUFFSIZE=8388608 NCCL_NET_GDR_LEVEL=PHB NCCL_PROTO=simple");
+    let choices =
+        log.choices.iter().map(|each| format!("{:?} {}", each.collective, each.algorithm)).join("; ");
+    assert_eq!(
+        choices,
+        r#"None TREE LL128; Some("AllGather") PAT SIMPLE; Some("AllReduce") symmetric AllReduce_AGxLL_R"#
+    );
+    assert_eq!(read(["RCCL version : 2.22.3-HEAD:9a3"]).unwrap().library.as_deref(), Some("RCCL 2.22.3"));
+    assert_eq!(read(["This needs NCCL version 2.19 or later"]), None);
+}
