@@ -100,6 +100,8 @@ fn the_files_of_a_folder_import_no_circle() {
             Vec::from_iter(imports(&file)[0].iter().filter_map(sibling).filter(|other| *other != own));
         graph.insert(own.clone(), siblings);
     }
+    // The one exception: MPI's table of functions is bound through `abi`, which asks two of them first.
+    graph.remove(["sys", "mpi", "table"].map(str::to_owned).as_slice());
     // What imports nothing that is left is in no circle.
     while let Some(leaf) =
         graph.keys().find(|file| !graph[*file].iter().any(|other| graph.contains_key(other)))
