@@ -12,16 +12,17 @@ use crate::support::{Outcome, collbench, run};
 
 const TUNE: &str = "tune --backend tcp --collective all_reduce --size 64,4K --iters 3 --out out";
 
-/// A launcher that stands for a slow library. It adds a delay to each launch, unless a variable is right, and with
+/// A launcher that stands for a slow library. It adds a delay to each launch, which each right variable shortens, and with
 /// `once` the first such launch loses its ranks.
 const DOUBLE: &str = r#"#!/usr/bin/env bash
 text=$(tr _- /+ <<<"$3==" | base64 -d 2>/dev/null)
 case $text in
   *Survey*) delay=1us ;;
   *'"crash"'*) echo "no such setting" >&2; exit 1 ;;
-  *'"once"'*) delay=1us; [ -e lost ] || { touch lost; exit 137; } ;;
-  *"it's fast"*) delay=1us ;;
-  *) delay=150ms ;;
+  *'"once"'*) [ -e lost ] || { touch lost; exit 137; } ;;&
+  *"it's fast"*'"once"'*) delay=1us ;;
+  *"it's fast"* | *'"once"'*) delay=80ms ;;
+  *) delay=250ms ;;
 esac
 exec "$1" "$2" "$(printf %s "${text/\"inject_delay\":null/\"inject_delay\":\"1:$delay\"}" | base64 -w0 | tr /+ _- | tr -d =)"
 "#;
@@ -57,6 +58,7 @@ fn a_folder_gains_each_winner_and_loses_nothing() {
     assert!(said.stdout.starts_with("With out/tuning.env, collbench"), "{}", said.stdout);
     assert!(said.stdout.contains("for all_reduce: the launch ended"), "{}", said.stdout);
     assert!(!said.stderr.contains("./double"), "{}", said.stderr);
+    assert!(read(folder, "tuning.env").contains("were not checked"));
     assert_eq!(sourced(folder, "API_TOKEN"), "it's fast\n");
     assert_eq!(files(folder), ["launches", "tuning.env", "tuning.html"]);
 
@@ -76,6 +78,19 @@ fn a_folder_gains_each_winner_and_loses_nothing() {
     tune_double(folder, flags, "OTHER=once").expect_code(0);
     assert_eq!(sourced(folder, "API_TOKEN OTHER"), "it's fast\nonce\n");
     assert_eq!(read(folder, "earlier-1/tuning.env"), first[0]);
+}
+
+#[test]
+fn settings_that_the_launcher_would_drop_are_not_written() {
+    let folder = tempfile::tempdir().unwrap();
+    write_script(&folder.path().join("double"), DOUBLE);
+    let mut tune = collbench(
+        "tune --backend tcp --collective all_reduce --size 64 --iters 1 --warmup 0 --out out --assume tuned-sizes",
+    );
+    tune.args(["--via", "env -u KNOB ./double", "--vary", "KNOB=it's fast"]);
+    let said = run(tune.current_dir(&folder)).expect_code(3).stdout;
+    assert!(said.starts_with("Your launcher drops or replaces KNOB"), "{said}");
+    assert_eq!(files(folder.path()), ["launches"]);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 /* A double of a library with one fast algorithm, for `tune` to find. It wraps a real MPI, or with -DUCC a real UCC.
  *
  * Each measured call is delayed, unless one of the texts in SLOW_DOUBLE_UNLESS, which `|` separates, is in a variable
- * or in Open MPI's rules file. Then only a call of fewer elements than SLOW_DOUBLE_BELOW is, and for longer. */
+ * or in Open MPI's rules file. Then only a call of fewer elements than SLOW_DOUBLE_BELOW is, and for longer.
+ * A rank dies in the first gather of integers, and makes the file SLOW_DOUBLE_DIES_ONCE so that no later one does. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
@@ -27,8 +28,8 @@ static void delay(int count) {
   static int favourite = -1;
   const char *below = getenv("SLOW_DOUBLE_BELOW");
   if (favourite < 0) favourite = is_favourite();
-  if (!favourite) usleep(10000);
-  if (favourite && below && count < atoi(below)) usleep(30000);
+  if (!favourite) usleep(30000);
+  if (favourite && below && count < atoi(below)) usleep(90000);
 }
 
 #ifdef UCC
@@ -51,6 +52,8 @@ int MPI_Bcast(void *buffer, int count, MPI_Datatype type, int root, MPI_Comm com
 
 int MPI_Gather(const void *from, int sent, MPI_Datatype send_type, void *to, int received, MPI_Datatype receive_type,
                int root, MPI_Comm comm) {
+  const char *marker = getenv("SLOW_DOUBLE_DIES_ONCE");
+  if (marker && send_type == MPI_INT32_T && fopen(marker, "wx")) _exit(9);
   if (send_type == MPI_FLOAT || receive_type == MPI_FLOAT) delay(sent + received);
   return PMPI_Gather(from, sent, send_type, to, received, receive_type, root, comm);
 }

@@ -49,7 +49,7 @@ impl Earlier {
     }
 
     /// Copies the files to a new subfolder, unless they set nothing.
-    pub fn keep_a_copy(&self, folder: &Path) -> Result<Option<PathBuf>> {
+    pub fn keep_a_copy(&self, folder: &Path, absolute: &Path) -> Result<Option<PathBuf>> {
         if matches!(self, Self::Nothing) {
             return Ok(None);
         }
@@ -62,7 +62,13 @@ impl Earlier {
             std::fs::copy(folder.join(name), copy.join(name))
                 .map_err(|error| files::cannot_write(&copy, &error))?;
         }
-        Ok(Some(copy))
+        // The copy names its own files, since the folder's are about to be replaced.
+        let (old, new) = (absolute, absolute.join(copy.file_name().unwrap_or_default()));
+        let mut text = files::read_text(&copy.join(SETTINGS), LARGEST_BYTES)?;
+        for name in delivery::FILES {
+            text = text.replace(&old.join(name).display().to_string(), &new.join(name).display().to_string());
+        }
+        files::write(&copy.join(SETTINGS), text.as_bytes()).map(|()| Some(copy))
     }
 }
 
@@ -94,4 +100,17 @@ pub fn write(folder: &Path, tuning: &Tuning, delivery: &Delivery, comments: &[St
         let _ = std::fs::remove_file(folder.join(name));
     }
     Ok(())
+}
+
+#[test]
+fn a_copy_names_its_own_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, rules_file) = (folder.path(), Some("0".to_owned()));
+    let delivery =
+        Delivery::new(&super::libraries::Written { variables: Vec::new(), rules_file }, folder, true);
+    write(folder, &Tuning::default(), &delivery, &[]).unwrap();
+    let copy = Earlier::read(folder).unwrap().keep_a_copy(folder, folder).unwrap().unwrap();
+    let text = std::fs::read_to_string(copy.join(SETTINGS)).unwrap();
+    assert!(text.lines().count() == 4 && text.lines().all(|line| line.contains("/earlier-1/")), "{text}");
+    assert!(delivery::FILES.iter().all(|name| copy.join(name).exists()));
 }

@@ -8,11 +8,12 @@ use tempfile::TempDir;
 
 use super::delivery::Delivery;
 use super::folder;
-use super::libraries::{Variables, Written};
-use super::ranks::{Checked, Request, Survey, Task};
-use super::safety::Made;
+use super::group::Group;
+use super::libraries::{Survey, Variables, Written};
+use super::ranks::{Checked, Request, Task};
 use super::safety::plan::Selection;
-use super::search::{Group, Launcher};
+use super::safety::{CallMaker, Made};
+use super::search::Runner;
 use crate::experiment::spec::{ConfigFile, Iters, List, SweepRequest};
 use crate::io::{files, text};
 use crate::job::Outputs;
@@ -236,7 +237,7 @@ impl SeriesLauncher {
     }
 }
 
-impl Launcher for SeriesLauncher {
+impl Runner for SeriesLauncher {
     fn time(&mut self, name: &str, written: &Written, groups: &[Group]) -> Result<Result<Vec<f64>, String>> {
         let sizes =
             grouped(Group::points(groups).map(|(group, bytes)| ((group.ranks, group.collective), bytes)));
@@ -277,6 +278,16 @@ impl Launcher for SeriesLauncher {
         Ok(times)
     }
 
+    fn begin_evidence(&mut self) {
+        self.evidence.clear();
+    }
+
+    fn keep_evidence(&mut self) {
+        self.proof = std::mem::take(&mut self.evidence);
+    }
+}
+
+impl CallMaker for SeriesLauncher {
     fn make(
         &mut self,
         name: &str,
@@ -290,7 +301,7 @@ impl Launcher for SeriesLauncher {
             "tune",
             &Request { sweep: self.request(&variant, &[Collective::Barrier], &[1], true), task },
         )?;
-        let (count, mut cause) = (calls.calls().len(), String::new());
+        let (count, mut outcome) = (calls.calls().len(), Err(String::new()));
         for _ in 0..2 {
             let what = format!("{} on {world} ranks, {name}", text::count(count, "legal call"));
             let Launched { notes, failure, .. } = self.run(variant.clone(), work.clone(), &what)?;
@@ -298,15 +309,27 @@ impl Launcher for SeriesLauncher {
             match (failure.as_deref().map(brief), are_right.len() == count) {
                 (None, true) => return Ok(Ok(Made { are_right, has_stopped: false })),
                 (Some(_), false) if !notes.is_empty() => {
-                    return Ok(Ok(Made { are_right, has_stopped: true }));
+                    // A call stops the job only if it does so twice, since a rank can be lost by chance.
+                    if !outcome.as_ref().is_ok_and(|first: &Made| first.are_right.len() > are_right.len()) {
+                        outcome = Ok(Made { are_right, has_stopped: true });
+                    }
+                    if !self.may_repeat(written) {
+                        break;
+                    }
                 }
                 // It failed before the first call or after the last.
                 (failure, _) => {
-                    cause = failure.unwrap_or_else(|| "the launcher lost some of rank 0's output".to_owned())
+                    outcome = outcome.map_err(|_| {
+                        failure.unwrap_or_else(|| "the launcher lost some of rank 0's output".to_owned())
+                    })
                 }
             }
         }
-        Ok(Err(cause))
+        Ok(outcome)
+    }
+
+    fn has_calls(&self) -> bool {
+        self.checked.is_some()
     }
 
     fn has_call(&self, call: &Call) -> bool {
@@ -319,13 +342,5 @@ impl Launcher for SeriesLauncher {
 
     fn time_used(&self) -> f64 {
         self.started.elapsed().div_duration_f64(self.time_limit)
-    }
-
-    fn begin_evidence(&mut self) {
-        self.evidence.clear();
-    }
-
-    fn keep_evidence(&mut self) {
-        self.proof = std::mem::take(&mut self.evidence);
     }
 }

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod folder;
+mod group;
 mod launcher;
 mod libraries;
 mod outcome;
@@ -18,12 +19,14 @@ use std::path::{Path, PathBuf};
 
 use delivery::Delivery;
 use folder::Earlier;
+use group::Group;
 use launcher::SeriesLauncher;
 use libraries::{Candidate, Library, Site};
 use promise::{Promise, Promises};
 pub use ranks::launched;
 use render::Account;
-use search::{Group, Tuner};
+use safety::CallMaker;
+use search::Tuner;
 use tuning::Tuning;
 
 use crate::experiment::spec::{Spec, Sweep, SweepFlags, SweepRequest};
@@ -166,7 +169,13 @@ impl Session<'_> {
         }
         let collectives = text::distinct(groups.iter().map(|group| group.collective));
         let in_place = launcher.in_place(&collectives, report.world_size)?;
-        let site = Site { report, survey, assumed: &self.assumed, in_place: &in_place };
+        let site = Site {
+            report,
+            survey,
+            can_guard_files: launcher.uses_open_mpis_launcher,
+            assumed: &self.assumed,
+            in_place: &in_place,
+        };
         let library = match libraries::of(site) {
             Err(error) if !own.is_empty() => {
                 self.notes.push(format!("Only your own candidates were tried, because {error}."));
@@ -180,6 +189,13 @@ impl Session<'_> {
                 "tune knows the settings of Open MPI, MPICH, Intel MPI, UCC and NCCL, and this is {name}; choose --backend mpi, \
                  ucc or nccl, or give candidates of your own, as in --vary NAME=A,B"
             )));
+        }
+        for (name, value) in own.iter().flat_map(|candidate| &candidate.variables) {
+            if let Some(why) = libraries::nccls_objection(name, value, &survey.nccl_variables) {
+                return Err(Error::usage(format!(
+                    "tune never writes {name}={value}, because {why}; to time it, use --vary without tune"
+                )));
+            }
         }
         refuse_inherited(library, &own, &groups)?;
         if launcher.uses_open_mpis_launcher || backend.library.name == "Open MPI" {
@@ -218,11 +234,13 @@ impl Session<'_> {
         library: Option<&dyn Library>,
         launcher: &mut SeriesLauncher,
     ) -> Result<u8> {
-        let (written, is_new) = (tuning.written(library), !outcome.found.is_empty());
+        let (written, is_found) = (tuning.written(library), !outcome.found.is_empty());
         let delivery = Delivery::new(&written, self.out, launcher.uses_open_mpis_launcher);
         let is_foreign = matches!(self.earlier, Earlier::Foreign);
-        let lost_variables = if is_new { launcher.lost_variables(&written)? } else { Vec::new() };
-        let copy = if is_new { self.earlier.keep_a_copy(&self.flags.out)? } else { None };
+        let lost_variables = if is_found { launcher.lost_variables(&written)? } else { Vec::new() };
+        let has_answer = outcome.has_answer() && lost_variables.is_empty();
+        let is_new = is_found && has_answer;
+        let copy = if is_new { self.earlier.keep_a_copy(&self.flags.out, self.out)? } else { None };
         if is_foreign && !is_new {
             let file = self.flags.out.join(folder::SETTINGS);
             self.notes.push(format!(
@@ -230,7 +248,7 @@ impl Session<'_> {
                 file.display()
             ));
         }
-        if launcher.disturbed > 0 && !is_new {
+        if launcher.disturbed > 0 && !is_found {
             let launches = text::count(launcher.disturbed, "launch");
             self.notes.push(format!("Other work disturbed {launches}, which may have hidden a gain."));
         }
@@ -241,6 +259,7 @@ impl Session<'_> {
             folder: &self.flags.out,
             earlier: copy.map(|copy| (copy, is_foreign)),
             lost_variables,
+            is_checked: launcher.has_calls() || tuning.shared.iter().all(|each| !each.id.is_empty()),
             notes: text::distinct(self.notes),
         };
         let save = || {
@@ -249,11 +268,13 @@ impl Session<'_> {
             let page = html::render("Tuning", &account.page(), &Comparison::new(&evidence, &[]));
             files::write(&self.out.join(folder::PAGE), page.as_bytes())
         };
-        let is_saved = is_new || outcome.has_answer() && matches!(self.earlier, Earlier::Nothing);
+        let is_saved = is_new || has_answer && matches!(self.earlier, Earlier::Nothing);
         // What was found is printed even if it cannot be saved.
         let saved = if is_saved { save() } else { Ok(()) };
-        console::print(&account.page().into_document(self.with_details || saved.is_err()).text())?;
-        saved.map(|()| if outcome.has_answer() { exit::DONE } else { exit::RUN_FAILED })
+        console::print(
+            &account.page().into_document(self.with_details || is_found && !is_new || saved.is_err()).text(),
+        )?;
+        saved.map(|()| if has_answer { exit::DONE } else { exit::RUN_FAILED })
     }
 }
 

@@ -1,32 +1,8 @@
 //! What a search found.
 
+use super::group::Speed;
 use super::safety::Harm;
 use super::tuning::Tuning;
-use crate::io::text;
-use crate::model::Collective;
-
-/// A setting's speed over the default's, at one size.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Speed {
-    pub collective: Collective,
-    pub ranks: usize,
-    pub bytes: u64,
-    pub gain: f64,
-}
-
-impl Speed {
-    /// As in "all_reduce of 8 B".
-    pub fn case(&self) -> String {
-        match self.collective {
-            Collective::Barrier => self.collective.to_string(),
-            collective => format!("{collective} of {}", text::size(self.bytes)),
-        }
-    }
-
-    pub fn as_loss(&self) -> String {
-        format!("{} is {}× slower", self.case(), text::factor(1.0 / self.gain))
-    }
-}
 
 /// The confirmed times at one size.
 #[derive(Clone, Debug)]
@@ -53,6 +29,8 @@ pub struct Outcome {
     /// The settings that this search proved.
     pub found: Tuning,
     pub measured: Vec<Measured>,
+    /// Why settings that beat the defaults were not added to the folder's earlier ones.
+    pub outdone: Option<String>,
     /// The number of candidates that ran.
     pub tried: usize,
     pub withheld: Vec<Withheld>,

@@ -13,6 +13,7 @@ named_enum! {
         OutOfPlace = "out-of-place",
         TunedRanks = "tuned-ranks",
         TunedSizes = "tuned-sizes",
+        SharedFolder = "shared-folder",
     }
 }
 
@@ -28,6 +29,7 @@ impl Promise {
             Self::ValidArguments => {
                 "an ignored count is the same on all ranks, and an ignored type is a type or MPI_DATATYPE_NULL"
             }
+            Self::SharedFolder => "every host of every job can read the folder of --out",
             Self::OutOfPlace => "no call is in place",
             Self::TunedRanks => "collectives run only on the rank counts that were tuned",
             Self::TunedSizes => "only the tuned collectives and sizes need to be fast",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::libraries::Variables;
+use super::libraries::{Survey, Variables};
 use super::safety::plan::{self, Selection};
 use crate::experiment::measuring;
 use crate::experiment::output::Output;
@@ -37,16 +37,6 @@ pub enum Task {
 pub enum Checked {
     Mpi,
     Ucc,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Survey {
-    /// The hosts that cannot see the folder.
-    pub blind_hosts: Vec<String>,
-    /// The names of NCCL's variables that any rank has. NCCL and its plugins set some as they start.
-    pub nccl_variables: Vec<String>,
-    /// The names of the expected variables that some rank has another value for, or lacks.
-    pub lost_variables: Vec<String>,
 }
 
 impl Checked {

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::folder::{self, SETTINGS};
+use super::group::Speed;
 use super::libraries::{Rule, Variables};
-use super::outcome::{Measured, Outcome, Speed, Withheld};
+use super::outcome::{Measured, Outcome, Withheld};
 use super::promise::{self, Promises};
 use super::tuning::Tuning;
 use crate::io::{secrets, text};
@@ -23,6 +24,8 @@ pub struct Account<'a> {
     pub earlier: Option<(PathBuf, bool)>,
     /// The variables that the launcher does not bring to every rank.
     pub lost_variables: Vec<String>,
+    /// Whether the legal calls were made, or else the settings are safe by the library's own rules.
+    pub is_checked: bool,
     pub notes: Vec<String>,
 }
 
@@ -80,8 +83,22 @@ impl Account<'_> {
             .iter()
             .filter_map(|(collective, all)| Some(format!("{collective} {}", gains(all.iter().copied())?)));
         match faster.collect::<Vec<_>>() {
+            _ if !self.lost_variables.is_empty() => {
+                "No answer: the faster settings would not reach every rank. Nothing was written.".to_owned()
+            }
             faster if !faster.is_empty() => {
-                format!("With {}, {library} is faster: {}.", self.file(), text::list(faster))
+                let before = if matches!(self.earlier, Some((_, false))) {
+                    " than with its earlier settings"
+                } else {
+                    ""
+                };
+                format!("With {}, {library} is faster{before}: {}.", self.file(), text::list(faster))
+            }
+            _ if self.outcome.outdone.is_some() => {
+                format!(
+                    "{keep}. New settings beat the defaults but not these: {}.",
+                    self.outcome.outdone.as_deref().unwrap_or_default()
+                )
             }
             _ if !self.outcome.has_answer() => {
                 format!(
@@ -97,7 +114,7 @@ impl Account<'_> {
         let Outcome { default_failures, .. } = self.outcome;
         let lost = (!self.lost_variables.is_empty()).then(|| {
             format!(
-                "Your launcher drops or replaces {} on some ranks, and ranks with different settings can hang. Make it pass on what {SETTINGS} sets.",
+                "Your launcher drops or replaces {} on some ranks, and ranks with different settings can hang. Make it pass them on, and tune again.",
                 text::list(&self.lost_variables)
             )
         });
@@ -116,8 +133,9 @@ impl Account<'_> {
         let Tuning { assumed, library, .. } = self.tuning;
         let meanings = text::list(assumed.iter().map(|promise| promise.meaning()));
         let promised = (!assumed.is_empty()).then(|| format!("It assumes that {meanings}."));
-        let proved = format!("It was proved on {library}; tune again for another version.");
-        promised.into_iter().chain([proved]).filter(|_| !self.tuning.is_empty()).collect()
+        let unchecked = (!self.is_checked).then(|| format!("Your own variables were validated only on the measured calls. Other calls to {library} were not checked."));
+        let proved = format!("It was measured on {library}; tune again for another version.");
+        promised.into_iter().chain(unchecked).chain([proved]).filter(|_| !self.tuning.is_empty()).collect()
     }
 
     /// For each collective and set of promises, the withheld candidate that gains most.
@@ -148,7 +166,7 @@ impl Account<'_> {
 
     fn next(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        if !self.outcome.found.is_empty() {
+        if !self.outcome.found.is_empty() && self.lost_variables.is_empty() {
             let usage = format!("Use it with: source {}", self.file());
             lines.extend([usage].into_iter().chain(self.conditions().into_iter().rev().skip(1)));
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::search::Group;
+use super::group::Group;
 use crate::experiment::spec::{Settings, Spec, Sweep};
 use crate::experiment::step::StepSource;
 use crate::io::text;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::group::Group;
 use super::libraries::{Candidate, Library, Rule, Written};
 use super::promise::Promises;
 
@@ -13,6 +14,8 @@ pub struct Tuning {
     /// These act on everything, and a later one overrides an earlier one.
     pub shared: Vec<Candidate>,
     pub rules: Vec<Rule>,
+    /// What the user asked to be tuned, which later settings must not slow down.
+    pub tuned: Vec<Group>,
 }
 
 impl Tuning {
@@ -29,8 +32,15 @@ impl Tuning {
         let cut =
             |rules: Vec<Rule>, new: &Rule| rules.into_iter().flat_map(|rule| rule.outside(new)).collect();
         let mut rules = [later.rules.iter().fold(self.rules.clone(), cut), later.rules.clone()].concat();
+        let tuned = self
+            .tuned
+            .iter()
+            .filter(|group| !later.tuned.contains(group))
+            .chain(&later.tuned)
+            .cloned()
+            .collect();
         rules.sort_by_key(|rule| (rule.collective, rule.ranks, *rule.bytes.start()));
-        Self { shared: shared.chain(&later.shared).cloned().collect(), rules, ..self.clone() }
+        Self { shared: shared.chain(&later.shared).cloned().collect(), rules, tuned, ..self.clone() }
     }
 
     pub fn written(&self, library: Option<&dyn Library>) -> Written {

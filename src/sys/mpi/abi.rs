@@ -2,10 +2,11 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::table::AbiQuery;
 use super::{Abi, describe, search};
 use crate::model::{Error, Result};
-use crate::sys::vendor::SharedLibrary;
+use crate::sys::vendor::{SharedLibrary, functions};
+
+functions!(AbiQuery { fn MPI_Abi_get_version(*mut c_int, *mut c_int) -> c_int; });
 
 #[derive(Clone, Copy)]
 enum Value {

@@ -2,7 +2,12 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use super::table::VersionQuery;
+use crate::sys::vendor::functions;
+
+functions! {
+    /// This may be called before `MPI_Init`.
+    VersionQuery { fn MPI_Get_library_version(*mut c_char, *mut c_int) -> c_int; }
+}
 
 /// This is more than any library's `MPI_MAX_LIBRARY_VERSION_STRING` and `MPI_MAX_ERROR_STRING`.
 pub const TEXT_BYTES: usize = 1 << 16;

@@ -19,12 +19,6 @@ impl Count for i64 {}
 pub type Address = *mut c_void;
 pub type UserFunction = unsafe extern "C" fn(Address, Address, *mut c_int, Address);
 
-functions! {
-    /// This and the next may be called before `MPI_Init`.
-    VersionQuery { fn MPI_Get_library_version(*mut c_char, *mut c_int) -> c_int; }
-}
-#[cfg(not(feature = "linked-mpi"))]
-functions!(AbiQuery { fn MPI_Abi_get_version(*mut c_int, *mut c_int) -> c_int; });
 functions!(CudaQuery { fn MPIX_Query_cuda_support() -> c_int; });
 
 functions! {

@@ -64,7 +64,7 @@ impl Library {
     fn tune(&self, favourites: &str, flags: &str) -> String {
         let double = self.build("wrapper_doubles/slow_default.c", "-shared -fPIC", "slow.so");
         let mut command =
-            collbench(&format!("tune --iters 3 --warmup 0 --threshold 50% --details --out out {flags}"));
+            collbench(&format!("tune --iters 3 --warmup 0 --threshold 100% --details --out out {flags}"));
         command.arg("--via").arg(format!("{} env LD_PRELOAD={}", self.launcher, double.display()));
         self.run(command.env("SLOW_DOUBLE_UNLESS", favourites)).expect_code(0).stdout
     }
@@ -135,12 +135,14 @@ fn a_promised_ring_is_written_and_a_job_that_lacks_its_file_stops() {
 
 #[test]
 #[ignore = "needs Open MPI"]
-fn a_tuned_gather_survives_null_in_ignored_arguments() {
-    let library = Library::open_mpi_4();
+fn a_tuned_gather_survives_null_in_ignored_arguments_and_one_lost_rank() {
+    let mut library = Library::open_mpi_4();
+    library.launcher += " -x SLOW_DOUBLE_DIES_ONCE=died";
     library.tune("gather_algorithm=1", "--backend mpi --collective gather --size 32K --assume tuned-sizes");
     assert!(
         library.settings().contains("gather_algorithm='1'") && !library.settings().contains("rules_filename")
     );
+    assert!(library.folder.path().join("died").exists());
     assert_eq!(library.harmed("legal_calls", "gather 12 32768"), [""; 0]);
 }
 

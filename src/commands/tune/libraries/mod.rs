@@ -13,10 +13,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use indexmap::IndexMap;
+pub use nccl::objection as nccls_objection;
 use serde::{Deserialize, Serialize};
 
 use super::promise::{Promise, Promises};
-use super::ranks::Survey;
 use crate::model::{Collective, Error, Report, Result};
 
 /// An empty value unsets its variable.
@@ -74,11 +74,6 @@ pub trait Library {
         None
     }
 
-    /// Whether every candidate leaves the library an algorithm that suits any call.
-    fn always_falls_back(&self) -> bool {
-        false
-    }
-
     /// Sizes outside a confined rule's own at which some calls follow it.
     fn other_sizes_under(&self, _: &Rule) -> Vec<u64> {
         Vec::new()
@@ -100,11 +95,24 @@ pub trait Library {
     }
 }
 
+/// What the ranks see of their hosts.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Survey {
+    /// The hosts that cannot see the folder.
+    pub blind_hosts: Vec<String>,
+    /// The names of NCCL's variables that any rank has. NCCL and its plugins set some as they start.
+    pub nccl_variables: Vec<String>,
+    /// The names of the expected variables that some rank has another value for, or lacks.
+    pub lost_variables: Vec<String>,
+}
+
 /// What the first launch found, and what the user asked for.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
     pub report: &'a Report,
     pub survey: &'a Survey,
+    /// Whether the launcher can be made to end a job in which a host lacks Open MPI's rules file.
+    pub can_guard_files: bool,
     pub assumed: &'a Promises,
     /// The collectives that are measured in place.
     pub in_place: &'a [Collective],
@@ -188,6 +196,12 @@ impl Candidate {
 }
 
 impl Rule {
+    /// Whether it can slow other collectives, as by turning a component off, or by holding for the parts that they are
+    /// built from.
+    pub fn is_wide(&self) -> bool {
+        self.candidate.is_wide() || !self.is_confined
+    }
+
     pub fn holds_at(&self, collective: Collective, ranks: usize, bytes: u64) -> bool {
         collective == self.collective
             && (!self.is_confined || ranks == self.ranks && self.bytes.contains(&bytes))

@@ -22,6 +22,27 @@ pub struct Nccl {
     pub in_force: Vec<String>,
 }
 
+/// Why a user's own value of a variable must not be written, if it must not.
+pub fn objection(name: &str, value: &str, in_force: &[String]) -> Option<&'static str> {
+    let has_ring = |entry: &str| {
+        let list = entry.rsplit(':').next().unwrap_or_default();
+        list.trim_start_matches('^').split(',').any(|each| each.eq_ignore_ascii_case("ring"))
+            != list.starts_with('^')
+    };
+    match name {
+        ALGORITHM if !value.split(';').all(|entry| entry.is_empty() || has_ring(entry)) => {
+            Some("NCCL fails a call that no listed algorithm suits, so every list needs Ring")
+        }
+        PROTOCOL if in_force.iter().any(|each| each == PROTOCOL) => {
+            Some("your site has set it, maybe to guard against corruption")
+        }
+        PROTOCOL if !value.is_empty() && !value.eq_ignore_ascii_case("simple") => {
+            Some("any value but Simple can corrupt data on some networks")
+        }
+        _ => None,
+    }
+}
+
 impl Nccl {
     fn is_free(&self, names: &[&str]) -> bool {
         !self.in_force.iter().any(|name| names.contains(&name.as_str()))
@@ -58,10 +79,6 @@ impl Library for Nccl {
         let simple = Candidate::new("the Simple protocol", "Simple", variables([(PROTOCOL, "Simple")]));
         let older = self.lists("", &["Tree"]).into_iter().filter(|_| self.version < PER_COLLECTIVE);
         counts.map(channels).chain(self.is_free(&[PROTOCOL]).then_some(simple)).chain(older).collect()
-    }
-
-    fn always_falls_back(&self) -> bool {
-        true
     }
 
     fn write(&self, rules: &[Rule]) -> Written {

@@ -50,6 +50,8 @@ pub struct OpenMpi {
     pub blind_hosts: Vec<String>,
     pub in_place: Vec<Collective>,
     pub has_valid_arguments: bool,
+    /// A job would hang if a host lacked the rules file, and the user has not promised that none does.
+    pub may_lack_file: bool,
 }
 
 impl OpenMpi {
@@ -64,6 +66,7 @@ impl OpenMpi {
             has_two_levels: 1 < hosts && hosts < site.report.world_size,
             blind_hosts: site.survey.blind_hosts.clone(),
             in_place: site.in_place.to_vec(),
+            may_lack_file: !site.can_guard_files && !site.assumed.contains(&Promise::SharedFolder),
             has_valid_arguments: site.assumed.contains(&Promise::ValidArguments),
         })
     }
@@ -182,7 +185,11 @@ impl Library for OpenMpi {
 
     fn promise_to_confine(&self, collective: Collective) -> Option<Promise> {
         let needs_it = matches!(collective, AllGather | AllToAll) && !self.has_valid_arguments;
-        (needs_it && self.could_confine(collective)).then_some(Promise::ValidArguments)
+        let promise = self
+            .may_lack_file
+            .then_some(Promise::SharedFolder)
+            .or(needs_it.then_some(Promise::ValidArguments));
+        promise.filter(|_| self.could_confine(collective))
     }
 
     fn write(&self, rules: &[Rule]) -> Written {

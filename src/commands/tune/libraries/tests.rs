@@ -46,6 +46,7 @@ fn open_mpi_gets_variables_where_a_file_would_be_unsafe() {
     let promised = || open_mpi::OpenMpi { has_valid_arguments: true, ..open_mpi(&[]) };
     assert_eq!(confined(open_mpi(&[])), [true, false, false]);
     assert_eq!(confined(promised()), [true, true, false]);
+    assert_eq!(confined(open_mpi::OpenMpi { may_lack_file: true, ..promised() }), [false; 3]);
     assert_eq!(
         confined(open_mpi::OpenMpi { in_place: vec![AllReduce, AllToAll], ..promised() }),
         [true, false, false]
@@ -154,4 +155,20 @@ fn nccl_always_keeps_its_ring_and_gets_no_protocol_but_simple() {
         library.write(&rules).variables,
         variables([("NCCL_ALGO", "AllReduce:Tree,Ring;AllGather:PAT,Ring")])
     );
+}
+
+#[test]
+fn a_users_own_nccl_variables_follow_the_same_rules() {
+    let is_allowed = |name, value| nccl::objection(name, value, &[]).is_none();
+    assert!(
+        ["", "ring", "Tree,Ring", "^Tree", "Ring;AllReduce:^NVLS"]
+            .iter()
+            .all(|list| is_allowed("NCCL_ALGO", list))
+    );
+    assert!(["Tree", "^Ring", "Ring;AllReduce:NVLS"].iter().all(|list| !is_allowed("NCCL_ALGO", list)));
+    assert_eq!(
+        ["Simple", "LL128", "^LL128"].map(|value| is_allowed("NCCL_PROTO", value)),
+        [true, false, false]
+    );
+    assert!(nccl::objection("NCCL_PROTO", "Simple", &["NCCL_PROTO".to_owned()]).is_some());
 }

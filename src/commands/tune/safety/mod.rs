@@ -8,9 +8,27 @@ use plan::{Scope, Selection, Trial};
 
 use super::libraries::Written;
 use super::promise::Promises;
-use super::search::Launcher;
 use crate::model::{Collective, Error, Result, grouped};
 use crate::sys::legal::Call;
+
+/// Launches the legal calls. An outer `Err` ends the tuning, and an inner one says why a launch failed.
+pub trait CallMaker {
+    /// Makes at least the first of the calls, in a job of `world` ranks.
+    fn make(
+        &mut self,
+        name: &str,
+        written: &Written,
+        world: usize,
+        calls: &Selection,
+    ) -> Result<Result<Made, String>>;
+    /// Whether the library is MPI or UCC. Any other has none of these calls.
+    fn has_calls(&self) -> bool;
+    fn has_call(&self, call: &Call) -> bool;
+    /// The smallest job that can be launched with at least this many ranks.
+    fn world_for(&self, ranks: usize) -> Option<usize>;
+    /// The share of the time limit that has gone.
+    fn time_used(&self) -> f64;
+}
 
 /// What came of one launch of some calls.
 #[derive(Debug, Default)]
@@ -62,7 +80,7 @@ impl Checker {
     /// call again, since some libraries change their algorithm once a communicator has been used a few times.
     pub fn check(
         &mut self,
-        launcher: &mut dyn Launcher,
+        launcher: &mut dyn CallMaker,
         name: &str,
         written: &Written,
         scopes: &[Scope],
@@ -119,7 +137,7 @@ impl Checker {
     /// Makes all the calls with the defaults. Returns whether there was time for that.
     fn try_by_default(
         &mut self,
-        launcher: &mut dyn Launcher,
+        launcher: &mut dyn CallMaker,
         world: usize,
         scopes: &[Scope],
         mut calls: Vec<Call>,

@@ -1,7 +1,7 @@
 //! The proof of a gain: fresh launches with the settings and without, judged as `gate` judges.
 
 use super::{CONTENDERS, Group, Tuner};
-use crate::commands::tune::libraries::{Rule, Variables, Written};
+use crate::commands::tune::libraries::{Rule, Written};
 use crate::commands::tune::outcome::Measured;
 use crate::model::{Error, Result, median};
 use crate::results::analysis::difference::{self, Difference};
@@ -38,7 +38,7 @@ pub enum Unconfirmed {
 impl Tuner<'_> {
     pub(super) fn confirm(
         &mut self,
-        base: &Variables,
+        base: &Written,
         tuned: &Written,
         groups: &[Group],
     ) -> Result<Result<Vec<Verdict>, Unconfirmed>> {
@@ -47,7 +47,7 @@ impl Tuner<'_> {
         let (risk, least) = (FALSE_GAIN_RATE / chances as f64, self.least_gain.ln());
         // With the fewest launches that can decide, one stray launch would undo any gain.
         let rounds = (difference::launches_needed(risk) + 1).next_multiple_of(2);
-        let (sides, mut times) = ([&Written::of(base.clone()), tuned], [Vec::new(), Vec::new()]);
+        let (sides, mut times) = ([base, tuned], [Vec::new(), Vec::new()]);
         let mut verdicts = Vec::<Verdict>::new();
         self.launcher.begin_evidence();
         for _ in 0..LOOKS {

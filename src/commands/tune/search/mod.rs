@@ -5,25 +5,23 @@
 
 mod algorithms;
 mod confirm;
-mod group;
 mod race;
-mod ranking;
+mod shortlist;
 #[cfg(test)]
 mod tests;
 
 use confirm::{Unconfirmed, Verdict};
-pub use group::Group;
-use ranking::Contender;
+use shortlist::Contender;
 
+use super::group::{self, Group, Speed};
 use super::libraries::{Candidate, Library, Rule, Written};
-use super::outcome::{Outcome, Speed, Withheld};
+use super::outcome::{Outcome, Withheld};
 use super::promise::{Promise, Promises};
-use super::safety::plan::{ANY_SIZES, FEW_SIZES, Scope, Selection};
-use super::safety::{Checker, Harm, Made, Safety};
+use super::safety::plan::{ANY_SIZES, FEW_SIZES, Scope};
+use super::safety::{CallMaker, Checker, Harm, Safety};
 use super::tuning::Tuning;
 use crate::io::text;
 use crate::model::Result;
-use crate::sys::legal::Call;
 
 /// The search stops at this share of the time limit, to leave the rest for the proof.
 const SEARCH_SHARE: f64 = 0.55;
@@ -32,24 +30,10 @@ const CONTENDERS: usize = 3;
 /// A race leaves a guard's larger sizes to the confirmation, since they take long.
 const LARGEST_GUARD_IN_RACE: u64 = 64 << 10;
 
-/// Makes the launches. An outer `Err` ends the tuning, and an inner one says why a launch failed.
-pub trait Launcher {
+/// Makes the timed launches too.
+pub trait Runner: CallMaker {
     /// The typical microseconds at each size of each group. It is NaN for a guard that the backend cannot run.
     fn time(&mut self, name: &str, written: &Written, groups: &[Group]) -> Result<Result<Vec<f64>, String>>;
-    /// Makes at least the first of the calls, in a job of `world` ranks.
-    fn make(
-        &mut self,
-        name: &str,
-        written: &Written,
-        world: usize,
-        calls: &Selection,
-    ) -> Result<Result<Made, String>>;
-    /// Whether the library has such a call. One that is neither MPI nor UCC has none.
-    fn has_call(&self, call: &Call) -> bool;
-    /// The smallest job that can be launched with at least this many ranks.
-    fn world_for(&self, ranks: usize) -> Option<usize>;
-    /// The share of the time limit that has gone.
-    fn time_used(&self) -> f64;
     /// The launches from here on replace the evidence so far.
     fn begin_evidence(&mut self);
     /// The launches since then are the proof of what is written, unless later ones are kept too.
@@ -57,7 +41,7 @@ pub trait Launcher {
 }
 
 pub struct Tuner<'a> {
-    launcher: &'a mut dyn Launcher,
+    launcher: &'a mut dyn Runner,
     library: Option<&'a dyn Library>,
     groups: &'a [Group],
     /// A setting must be this many times as fast to be worth having.
@@ -70,7 +54,7 @@ pub struct Tuner<'a> {
 
 impl<'a> Tuner<'a> {
     pub fn new(
-        launcher: &'a mut dyn Launcher,
+        launcher: &'a mut dyn Runner,
         library: Option<&'a dyn Library>,
         groups: &'a [Group],
         least_gain: f64,
@@ -94,9 +78,51 @@ impl<'a> Tuner<'a> {
         if let Some(library) = self.library {
             verdicts = self.tune_algorithms(library)?.unwrap_or(verdicts);
         }
+        if !self.earlier.is_empty() && !self.outcome.found.is_empty() {
+            verdicts = self.prove_against_earlier()?;
+        }
+        self.outcome.found.tuned =
+            if self.outcome.found.is_empty() { Vec::new() } else { self.groups.to_vec() };
         self.outcome.measured = verdicts.into_iter().map(|verdict| verdict.measured).collect();
         self.outcome.default_failures = text::distinct(self.checker.default_failures);
         Ok(self.outcome)
+    }
+
+    /// The file that is written has the earlier settings too, so it must beat them, and be no slower where they were
+    /// tuned. If not, what was found is dropped.
+    fn prove_against_earlier(&mut self) -> Result<Vec<Verdict>> {
+        let (found, own) = (
+            std::mem::take(&mut self.outcome.found),
+            Vec::from_iter(self.groups.iter().map(Group::with_sizes_between)),
+        );
+        let is_wide = !found.shared.is_empty() || found.rules.iter().any(Rule::is_wide);
+        let mut groups = if is_wide { self.guarded_everywhere(&own) } else { own };
+        let most = self.groups.iter().map(|group| group.ranks).max().unwrap_or_default();
+        groups.extend(self.earlier.tuned.iter().map(|group| {
+            let ranks =
+                if self.launcher.world_for(group.ranks) == Some(group.ranks) { group.ranks } else { most };
+            Group { ranks, is_guard: true, ..group.clone() }
+        }));
+        let [before, after] =
+            [self.earlier, &self.earlier.with(&found)].map(|tuning| tuning.written(self.library));
+        if before == after {
+            return Ok(Vec::new());
+        }
+        let reason = match self.confirm(&before, &after, &groups)? {
+            Err(Unconfirmed::OutOfTime) => return Ok(self.out_of_time()),
+            Err(Unconfirmed::Failed(cause)) => format!("a launch with both failed: {cause}"),
+            Ok(verdicts) => match verdicts.iter().find(|each| each.loses) {
+                Some(loss) => format!("with them, {}", loss.measured.speed.as_loss()),
+                None if !verdicts.iter().any(|each| each.wins) => "they gain nothing more".to_owned(),
+                None => {
+                    self.launcher.keep_evidence();
+                    self.outcome.found = found;
+                    return Ok(verdicts);
+                }
+            },
+        };
+        self.outcome.outdone = Some(reason);
+        Ok(Vec::new())
     }
 
     fn assumes(&self, promise: Promise) -> bool {
@@ -146,7 +172,7 @@ impl<'a> Tuner<'a> {
                 }
                 Safety::OutOfTime => return Ok(self.out_of_time()),
             }
-            let verdicts = match self.confirm(&Vec::new(), &found.written(None), &groups)? {
+            let verdicts = match self.confirm(&Written::default(), &found.written(None), &groups)? {
                 Ok(verdicts) => verdicts,
                 Err(Unconfirmed::OutOfTime) => return Ok(self.out_of_time()),
                 Err(Unconfirmed::Failed(cause)) => {
@@ -258,8 +284,9 @@ impl<'a> Tuner<'a> {
         // Many algorithms go wrong only on a rank count that is no power of two, and some on any but two.
         let is_unproved = ranks < 3
             && !self.assumes(Promise::TunedRanks)
-            && self.library.is_some_and(|library| !library.always_falls_back())
-            && tuning.rules.iter().any(|rule| !rule.is_confined && rule.ranks < 3);
+            && self.launcher.has_calls()
+            && (tuning.rules.iter().any(|rule| !rule.is_confined && rule.ranks < 3)
+                || tuning.shared.iter().any(|each| !self.earlier.shared.contains(each)));
         let example = "it holds for any number of ranks, and two are too few to check that".to_owned();
         Ok(match safety {
             Safety::Safe if is_unproved => {

@@ -1,8 +1,10 @@
 //! The search, the safety check and the proof, against a double of a library whose speeds and faults are known.
 
 use super::*;
+use crate::commands::tune::safety::Made;
+use crate::commands::tune::safety::plan::Selection;
 use crate::model::Collective::{self, *};
-use crate::sys::legal::Data;
+use crate::sys::legal::{Call, Data};
 
 /// The double's algorithms of all_reduce:
 ///
@@ -11,6 +13,7 @@ use crate::sys::legal::Data;
 /// - `ring` takes 0.3 and ignores the order of operands, `mixed` also aborts on `MPI_MAXLOC`, `broken` is wrong on
 ///   bytes, and `pairs` hangs on three ranks.
 /// - `bare` takes 0.3, and its switch doubles the time of a broadcast.
+/// - `part` takes 0.3, and doubles the time of a reduce_scatter, which is built on it.
 /// - `crash` fails, and any other changes nothing.
 struct LibraryDouble {
     names: &'static [&'static str],
@@ -74,28 +77,7 @@ impl LauncherDouble {
     }
 }
 
-impl Launcher for LauncherDouble {
-    fn time(&mut self, _: &str, written: &Written, groups: &[Group]) -> Result<Result<Vec<f64>, String>> {
-        self.launches += 1;
-        let time = |(group, bytes): (&Group, u64)| {
-            let factor = match self.algorithm(written, group.collective, bytes) {
-                ("crash", _) => return Err("it crashed".to_owned()),
-                ("a", _) if bytes < 3000 && !self.hole.contains(&bytes) => 0.5,
-                ("b", _) if bytes >= 20_000 => 0.5,
-                ("a" | "b", _) => 2.0,
-                ("fair", _) => 0.7,
-                ("ring" | "mixed" | "broken" | "pairs" | "bare", _) | ("lucky", true) => 0.3,
-                _ if group.collective == Broadcast
-                    && written.variables.iter().any(|(name, _)| name == "OFF") =>
-                {
-                    2.0
-                }
-                _ => 1.0,
-            };
-            Ok(factor * (bytes + 1) as f64 * (1.0 + self.noise * (2.0 * self.random.f64() - 1.0)))
-        };
-        Ok(Group::points(groups).map(time).collect())
-    }
+impl CallMaker for LauncherDouble {
     fn make(
         &mut self,
         _: &str,
@@ -129,6 +111,38 @@ impl Launcher for LauncherDouble {
     fn time_used(&self) -> f64 {
         self.launches as f64 / self.most_launches as f64
     }
+    fn has_calls(&self) -> bool {
+        self.has_calls
+    }
+}
+
+impl Runner for LauncherDouble {
+    fn time(&mut self, _: &str, written: &Written, groups: &[Group]) -> Result<Result<Vec<f64>, String>> {
+        self.launches += 1;
+        let time = |(group, bytes): (&Group, u64)| {
+            let factor = match self.algorithm(written, group.collective, bytes) {
+                ("crash", _) => return Err("it crashed".to_owned()),
+                ("a", _) if bytes < 3000 && !self.hole.contains(&bytes) => 0.5,
+                ("b", _) if bytes >= 20_000 => 0.5,
+                ("a" | "b", _) => 2.0,
+                ("fair", _) => 0.7,
+                ("ring" | "mixed" | "broken" | "pairs" | "bare" | "part", _) | ("lucky", true) => 0.3,
+                _ if group.collective == Broadcast
+                    && written.variables.iter().any(|(name, _)| name == "OFF") =>
+                {
+                    2.0
+                }
+                _ if group.collective == ReduceScatter
+                    && self.algorithm(written, AllReduce, bytes).0 == "part" =>
+                {
+                    2.0
+                }
+                _ => 1.0,
+            };
+            Ok(factor * (bytes + 1) as f64 * (1.0 + self.noise * (2.0 * self.random.f64() - 1.0)))
+        };
+        Ok(Group::points(groups).map(time).collect())
+    }
     fn begin_evidence(&mut self) {}
     fn keep_evidence(&mut self) {}
 }
@@ -139,6 +153,7 @@ struct Setup {
     ranks: usize,
     sizes: &'static [u64],
     assumed: &'static [Promise],
+    earlier: Tuning,
 }
 
 fn setup(seed: u64) -> Setup {
@@ -152,7 +167,14 @@ fn setup(seed: u64) -> Setup {
         launches: 0,
         most_launches: 1000,
     };
-    Setup { launcher, confines: true, ranks: 4, sizes: &[10, 100, 1000, 10_000, 100_000], assumed: &[] }
+    Setup {
+        launcher,
+        confines: true,
+        ranks: 4,
+        sizes: &[10, 100, 1000, 10_000, 100_000],
+        assumed: &[],
+        earlier: Tuning::default(),
+    }
 }
 
 impl Setup {
@@ -162,7 +184,7 @@ impl Setup {
         let groups =
             [Group { ranks, collective: AllReduce, sizes, unit: 1, is_on_gpu: false, is_guard: false }];
         let library = LibraryDouble { names, confines: self.confines };
-        let earlier = Tuning { assumed: self.assumed.iter().copied().collect(), ..Tuning::default() };
+        let earlier = Tuning { assumed: self.assumed.iter().copied().collect(), ..self.earlier.clone() };
         let outcome =
             Tuner::new(&mut self.launcher, Some(&library), &groups, 1.1, &earlier).tune(Vec::new()).unwrap();
         let written = outcome.found.written(Some(&library)).variables;
@@ -273,6 +295,47 @@ fn a_users_own_candidate_is_held_to_the_same_proofs() {
         [needs(&outcome, "bare"), needs(&outcome, "ring")],
         [[Promise::TunedSizes], [Promise::Commutative]]
     );
+}
+
+#[test]
+fn an_unconfined_algorithm_must_not_slow_a_collective_that_is_built_on_it() {
+    let (rules, outcome) = Setup { confines: false, ..setup(1) }.tune(&["part"]);
+    assert!(
+        rules.is_empty() && outcome.withheld[0].harm.example.starts_with("reduce_scatter of"),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn two_ranks_are_too_few_to_check_a_users_own_candidate() {
+    let own = LibraryDouble { names: &["pairs"], confines: false }.candidates(AllReduce);
+    let groups = [Group {
+        ranks: 2,
+        collective: AllReduce,
+        sizes: vec![1000],
+        unit: 1,
+        is_on_gpu: false,
+        is_guard: false,
+    }];
+    let outcome =
+        Tuner::new(&mut setup(1).launcher, None, &groups, 1.1, &Tuning::default()).tune(own).unwrap();
+    assert!(outcome.found.is_empty() && needs(&outcome, "pairs") == [Promise::TunedRanks]);
+}
+
+#[test]
+fn a_later_tuning_must_beat_the_earlier_one_and_spare_its_sizes() {
+    let assumed = &[Promise::TunedSizes, Promise::Commutative];
+    let tune =
+        |sizes, names, earlier| Setup { confines: false, sizes, assumed, earlier, ..setup(1) }.tune(names);
+    let (fair, ring) = (
+        tune(&[1000], &["fair"], Tuning::default()).1.found,
+        tune(&[1000], &["ring"], Tuning::default()).1.found,
+    );
+    assert_eq!(tune(&[1000], &["ring"], fair.clone()).0, "all=ring");
+    for (sizes, name, earlier) in [(&[1000], &["fair"], ring), (&[100_000], &["b"], fair)] {
+        let (rules, outcome) = tune(sizes, name, earlier);
+        assert!(rules.is_empty() && outcome.outdone.unwrap().contains("all_reduce of 1000 B is"), "{rules}");
+    }
 }
 
 #[test]

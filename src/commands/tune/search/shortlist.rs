@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::race::{CLEARLY_SLOWER, Standings, overall};
 use super::{Group, Tuner};
+use crate::commands::tune::group::Speed;
 use crate::commands::tune::libraries::{Candidate, Rule, Variables};
-use crate::commands::tune::outcome::Speed;
 use crate::model::Result;
 
 /// The winner of the size before is kept unless another is this many times as fast, which makes fewer rules.
@@ -16,7 +16,7 @@ const HALVINGS: usize = 2;
 const NARROWEST_GAP: f64 = 1.5;
 
 /// For each measured size of a group, the candidates with their gains, best first. With none, the default stays.
-pub struct Ranking {
+pub struct Shortlist {
     pub group: Group,
     /// If not, every size has the same candidates in the same order.
     pub is_confined: bool,
@@ -59,7 +59,7 @@ impl Standings {
     }
 }
 
-impl Ranking {
+impl Shortlist {
     /// The standings are of one group.
     pub fn by_size(Standings { groups, gains, .. }: &Standings, least_gain: f64) -> Self {
         let ranked = |(index, &size): (usize, &u64)| {
@@ -154,16 +154,17 @@ impl Tuner<'_> {
     pub(super) fn find_crossovers(
         &mut self,
         base: &Variables,
-        ranking: &mut Ranking,
+        shortlist: &mut Shortlist,
         until: f64,
     ) -> Result<()> {
         for _ in 0..HALVINGS {
-            let winners = ranking.winners();
+            let winners = shortlist.winners();
             let is_open =
                 |gap: &&[(u64, _)]| gap[0].1 != gap[1].1 && gap[1].0 as f64 > NARROWEST_GAP * gap[0].0 as f64;
             let gaps = Vec::from_iter(winners.windows(2).filter(is_open));
-            let sizes =
-                Vec::from_iter(gaps.iter().filter_map(|gap| ranking.group.between(gap[0].0, gap[1].0, 0.5)));
+            let sizes = Vec::from_iter(
+                gaps.iter().filter_map(|gap| shortlist.group.between(gap[0].0, gap[1].0, 0.5)),
+            );
             let candidates = gaps.iter().copied().flatten().filter_map(|(_, winner)| winner.cloned());
             let candidates = crate::io::text::distinct(candidates);
             if sizes.is_empty() || self.launcher.time_used() > until {
@@ -172,13 +173,13 @@ impl Tuner<'_> {
             // These candidates have been counted, and a size that the time did not reach is only a wider gap.
             let (tried, unsettled) = (self.outcome.tried, self.outcome.unsettled.len());
             let standings =
-                self.race(base, candidates, &[Group { sizes, ..ranking.group.clone() }], until)?;
+                self.race(base, candidates, &[Group { sizes, ..shortlist.group.clone() }], until)?;
             self.outcome.tried = tried;
             if self.outcome.unsettled.drain(unsettled..).count() == 0 {
-                ranking.by_size.extend(Ranking::by_size(&standings, self.least_gain).by_size);
+                shortlist.by_size.extend(Shortlist::by_size(&standings, self.least_gain).by_size);
             }
             // A candidate that has now failed is not safe at the sizes that it won either.
-            for ranked in ranking.by_size.values_mut() {
+            for ranked in shortlist.by_size.values_mut() {
                 ranked.retain(|(candidate, _)| !standings.failed.contains(candidate));
             }
         }

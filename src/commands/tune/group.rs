@@ -1,6 +1,8 @@
 //! The sizes that are tuned, and the others at which a setting must be no slower.
 
-use crate::commands::tune::outcome::Speed;
+use serde::{Deserialize, Serialize};
+
+use crate::io::text;
 use crate::model::Collective::{self, *};
 
 /// The collectives for which libraries have a choice of algorithms.
@@ -14,7 +16,7 @@ const SIZES_OF_OTHERS: [u64; 3] = [256, 32 << 10, 1 << 20];
 const GPU_FACTOR: u64 = 32;
 
 /// Sizes of one collective on one rank count.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     pub ranks: usize,
     pub collective: Collective,
@@ -60,8 +62,7 @@ impl Group {
     /// Small and large sizes up to `most` that are not near one of its own.
     pub fn other_sizes(&self, most: u64) -> Self {
         let mut guard = self.guard(self.collective, &OTHER_SIZES);
-        guard.sizes =
-            crate::io::text::distinct(guard.sizes.iter().map(|size| size.next_multiple_of(self.unit)));
+        guard.sizes = text::distinct(guard.sizes.iter().map(|size| size.next_multiple_of(self.unit)));
         guard.sizes.retain(|&size| {
             size <= most && !self.sizes.iter().any(|&own| own <= 2 * size && size <= 2 * own)
         });
@@ -74,5 +75,28 @@ impl Group {
         let largest = groups.iter().max_by_key(|group| group.ranks);
         let guard = |collective| Some(largest?.guard(collective, &SIZES_OF_OTHERS));
         COLLECTIVES.into_iter().filter(is_other).filter_map(guard).collect()
+    }
+}
+
+/// A setting's speed over the default's, at one size.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Speed {
+    pub collective: Collective,
+    pub ranks: usize,
+    pub bytes: u64,
+    pub gain: f64,
+}
+
+impl Speed {
+    /// As in "all_reduce of 8 B".
+    pub fn case(&self) -> String {
+        match self.collective {
+            Collective::Barrier => self.collective.to_string(),
+            collective => format!("{collective} of {}", text::size(self.bytes)),
+        }
+    }
+
+    pub fn as_loss(&self) -> String {
+        format!("{} is {}× slower", self.case(), text::factor(1.0 / self.gain))
     }
 }
