@@ -176,3 +176,18 @@ pub(super) fn of_host(host: &str, ranks: &[&Sent]) -> HostPath {
     let links = links.into_iter().map(link).collect();
     HostPath { host: host.to_owned(), network: carrier.map(|(network, _)| network), gpu_direct: None, links }
 }
+
+#[test]
+fn sockets_outweigh_adapters_and_too_few_bytes_show_nothing() {
+    let found = |tcp: u64, rdma: [f64; 2]| {
+        let adapter = |name, bytes| (Link::new(name, Network::InfiniBand), bytes);
+        let links = vec![adapter("hca0", rdma[0]), adapter("hca1", rdma[1])];
+        let by_interface = [("ib0".to_owned(), tcp)].into();
+        let path = of_host("a", &[&Sent { by_interface, links, due_bytes: 1e6, ..Sent::default() }]);
+        let used = path.links.iter().filter(|link| link.is_used()).map(|link| link.name.as_str());
+        (path.network, Vec::from_iter(used).join(" "))
+    };
+    assert_eq!(found(900, [2e6, 5e3]), (Some(Network::InfiniBand), "hca0".to_owned()));
+    assert_eq!(found(2_000_000, [2.1e6, 0.0]), (Some(Network::Socket), "ib0".to_owned()));
+    assert_eq!(found(900, [5e3, 0.0]), (None, String::new()));
+}

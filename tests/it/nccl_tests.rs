@@ -67,7 +67,7 @@ fn without_nccl_no_health_check_can_pass() {
 
 #[test]
 fn a_flag_that_cannot_be_honoured_is_refused_by_name() {
-    for flag in ["-u 4", "-N 0", "-i 0 -b 8", "-G 2 --backend gloo", "-R 1 --backend gloo"] {
+    for flag in ["-u 4", "-x 1 --backend gloo", "-i 0 -b 8", "-G 2 --backend gloo", "-R 1 --backend gloo"] {
         run(&mut collbench(&format!("nccl-tests all_reduce {flag}")))
             .expect_code(2)
             .expect_message(&flag[..2]);

@@ -129,3 +129,18 @@ fn a_gate_names_a_changed_path_and_takes_a_baseline_that_has_none() {
         &["suspect it first: from InfiniBand on hca0 with GPUDirect to TCP sockets on eno1"],
     );
 }
+
+#[test]
+fn a_trend_names_a_changed_path_before_any_setting() {
+    let folder = Folder::new();
+    let later = [SOCKETS, &["NCCL_BUFFSIZE set by environment to 65536."]].concat();
+    for day in 10..26 {
+        let (lines, us) = if day < 20 { (DIRECT, 40.0) } else { (&later[..], 400.0) };
+        folder.write(
+            &format!("nights/2026-03-{day}/a.log"),
+            on_both(lines, us + f64::from(day * 7 % 17) / 50.0),
+        );
+    }
+    let changed = "with it: nccl path: InfiniBand on hca0 with GPUDirect -> TCP sockets on eno1";
+    assert_shows(&folder.stdout("trend nights"), &[changed]);
+}

@@ -5,7 +5,7 @@ mod arena;
 mod batch;
 mod calls;
 mod communicators;
-mod limits;
+pub(super) mod limits;
 pub(super) mod log;
 mod queue;
 mod resources;

@@ -226,9 +226,10 @@ impl Backend for Worker {
                 self.info.device
             )
         });
+        let unaligned = super::nccl::limits::unaligned_shares(case).filter(|_| self.info.device == Cuda);
         Ok(Prepared {
             wire_dtype,
-            warnings: Vec::from_iter(untried),
+            warnings: untried.into_iter().chain(unaligned).collect(),
             ..Prepared::new(self.layouts.len() - 1, algorithm)
         })
     }

@@ -69,7 +69,7 @@ pub struct Flags {
     pub agg_iters: u16,
     #[arg(short = 'w', long, default_value_t = 1)]
     pub warmup_iters: u32,
-    /// Times to run the whole sweep
+    /// Times to run the whole sweep; 0 goes on for 50,000 rows
     #[arg(short = 'N', long, default_value_t = 1)]
     pub run_cycles: usize,
     #[arg(short = 'd', long, default_value = "float")]
@@ -100,6 +100,15 @@ pub struct Flags {
     /// Seconds without progress, once start-up is over; 0 means 60, not for ever
     #[arg(short = 'T', long, default_value_t = 0)]
     pub timeout: u32,
+    /// 1 ends each row with the time, in UTC
+    #[arg(short = 'S', long, default_value_t = 0)]
+    report_timestamps: u8,
+    /// Sets NCCL_CTA_POLICY: 0 default, 1 efficiency, 2 zero
+    #[arg(short = 'x', long, value_parser = clap::value_parser!(u8).range(0..=2))]
+    pub cta_policy: Option<u8>,
+    /// Has no effect without -I
+    #[arg(short = 'K', long, default_value_t = 0, hide = true)]
+    per_iter_skip: u32,
     /// Ranks are processes, so they always start in parallel
     #[arg(short = 'p', long, default_value_t = 0)]
     parallel_init: u8,
@@ -139,9 +148,9 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    'I' per_iter_timing = "0", 'K' per_iter_skip = "0", 'C' report_cputime = "0", 'S' report_timestamps = "0",
+    'I' per_iter_timing = "0", 'C' report_cputime = "0",
     'M' memory = "0", 'u' unalign = "0", 'y' stream_null = "0", 'D' device_implementation = "0",
-    'V' device_cta_count = "16", 'x' cta_policy = "",
+    'V' device_cta_count = "16",
 }
 
 impl Flags {
@@ -158,6 +167,14 @@ impl Flags {
         if self.blocking > 0 && self.cudagraph > 0 {
             notes.push(format!("-z {} is ignored, because a graph cannot wait for the host", self.blocking));
             self.blocking = 0;
+        }
+        if self.run_cycles == 0 {
+            notes.push(
+                "-N 0 ends after 50,000 rows; `collbench run --duration` runs for a given time".to_owned(),
+            );
+        }
+        if self.per_iter_skip > 0 {
+            notes.push("-K is ignored without -I".to_owned());
         }
         if self.blocking == 1 {
             notes.push(
@@ -179,8 +196,8 @@ impl Flags {
             "-G (--cudagraph) applies only to --backend nccl".to_owned()
         } else if self.local_register > 0 && lacks(Switch::Register) {
             "-R (--local_register) applies only to --backend nccl".to_owned()
-        } else if self.run_cycles == 0 {
-            "-N (--run_cycles) 0 is not supported; give a count, or use `collbench run --duration`".to_owned()
+        } else if self.cta_policy.is_some() && lacks(Switch::Register) {
+            "-x (--cta_policy) applies only to --backend nccl".to_owned()
         } else if self.minbytes > self.maxbytes {
             format!("-b {} is above -e {}; give both ends of the sweep", self.minbytes, self.maxbytes)
         } else if is_sweep && self.stepbytes == 0 && self.stepfactor <= 1 {
@@ -234,6 +251,7 @@ impl Flags {
             cudagraph,
             blocking,
             parallel_init,
+            timestamps: self.report_timestamps > 0,
         }
     }
 }

@@ -46,6 +46,13 @@ pub fn execute(mut flags: Flags) -> Result<u8> {
     };
     settings.files().writes("-J", &flags.output_file).check()?;
     let spec = spec(&flags, &settings, &mut notes)?;
+    if let Some(policy) = flags.cta_policy {
+        crate::sys::environment::set("NCCL_CTA_POLICY", &policy.to_string());
+        let too_old = Nccl::load().ok().filter(|nccl| nccl.version < Version::first_with_policy(policy));
+        notes.extend(
+            too_old.map(|nccl| format!("NCCL {} is too old for -x {policy}, and ignores it", nccl.version)),
+        );
+    }
     let least_bandwidth = variables::least_bandwidth()?;
     let mut job = measuring::job("nccl-tests", &spec, &settings, &flags.launch);
     job.default_ranks = 1;

@@ -13,6 +13,7 @@ pub struct Output {
     program: &'static str,
     json: Option<(PathBuf, Document)>,
     bandwidths: Vec<f64>,
+    timestamps: bool,
 }
 
 /// Takes the first free name of `path`, `path.0`, `path.1` and so on, as nccl-tests does.
@@ -46,7 +47,12 @@ impl Output {
         }
         console::print(&heading.text(report))?;
         let json = file.map(|path| (path, Document::new(report, &heading)));
-        let output = Self { program: heading.program, json, bandwidths: Vec::new() };
+        let output = Self {
+            program: heading.program,
+            json,
+            bandwidths: Vec::new(),
+            timestamps: heading.settings.timestamps,
+        };
         output.save().map(|()| output)
     }
 
@@ -59,7 +65,12 @@ impl Output {
         if let Some((_, document)) = &mut self.json {
             document.add_row(row);
         }
-        console::print(&row.text())
+        let text = row.text();
+        console::print(&if self.timestamps {
+            format!("{}  {}\n", text.trim_end(), table::now())
+        } else {
+            text
+        })
     }
 
     /// Prints the footer if the sweep has succeeded, and saves the rows either way.

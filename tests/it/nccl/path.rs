@@ -78,3 +78,17 @@ fn the_real_nccl_keeps_its_config_file_its_log_and_its_errors() {
         .stdout;
     assert!(warned.contains("NCCL WARN Bootstrap") && !warned.contains("set by environment"), "{warned}");
 }
+
+#[test]
+fn the_stand_in_stamps_its_rows_and_sets_the_policy() {
+    let folder = tempfile::tempdir().unwrap();
+    let (saved, log) = (folder.path().join("a.json"), folder.path().join("a.log"));
+    let flags =
+        format!("nccl-tests all_reduce -g 2 -b 64 -e 64 -n 1 -S 1 -x 1 -K 2 --json {}", saved.display());
+    let printed = with_double(collbench(&flags), &[]).expect_code(0);
+    let report: Value = serde_json::from_slice(&std::fs::read(&saved).unwrap()).unwrap();
+    assert_eq!(report["environment"]["NCCL_CTA_POLICY"], "1");
+    std::fs::write(&log, printed.stdout).unwrap();
+    let imported = run(collbench("show --format json").arg(log)).json();
+    assert!(imported["started_at"].is_string() && list(&imported["results"]).len() == 2, "{imported}");
+}

@@ -11,7 +11,7 @@ use crate::model::Report;
 const LAYOUT_VERSION: u32 = 3;
 
 /// This is in UTC, where nccl-tests gives the local time.
-fn now() -> String {
+pub fn now() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace('T', " ").replace('Z', "")
 }
 

@@ -2,7 +2,7 @@
 
 mod json;
 
-pub use json::Document;
+pub use json::{Document, now};
 
 use crate::model::{CaseResult, Collective, DType, Grouping, Placement, Report, mean};
 
@@ -48,6 +48,7 @@ pub struct Settings {
     pub cudagraph: u16,
     pub blocking: u32,
     pub parallel_init: bool,
+    pub timestamps: bool,
 }
 
 impl Settings {
@@ -137,8 +138,11 @@ impl Heading {
             let twice = twice.map(str::to_owned);
             format!("#{}", &line(first.map(str::to_owned), [twice.clone(), twice])[1..])
         };
+        let stamp = if self.settings.timestamps { "            timestamp" } else { "" };
         lines.push(format!("#\n#{:>74}{:>31}", "out-of-place", "in-place"));
-        lines.push(labels(["size", "count", "type", "redop", "root"], ["time", "algbw", "busbw", "#wrong"]));
+        lines.push(
+            labels(["size", "count", "type", "redop", "root"], ["time", "algbw", "busbw", "#wrong"]) + stamp,
+        );
         lines.push(labels(["(B)", "(elements)", "", "", ""], ["(us)", "(GB/s)", "(GB/s)", ""]));
         lines.join("\n") + "\n"
     }

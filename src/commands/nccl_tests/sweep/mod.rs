@@ -143,8 +143,11 @@ impl Test {
         };
         let sweep = std::iter::successors(Some(*sizes.start()), next).take_while(|size| sizes.contains(size));
         let sweep: Vec<u64> = sweep.take(MOST_ROWS + 1).collect();
-        let factors = [sweep.len(), self.run_cycles, self.dtype.len(), ops.len(), roots.len()];
-        if factors.into_iter().fold(1, usize::saturating_mul) > MOST_ROWS {
+        let each = [sweep.len(), self.dtype.len(), ops.len(), roots.len()]
+            .into_iter()
+            .fold(1, usize::saturating_mul);
+        let cycles = if self.run_cycles == 0 { (MOST_ROWS / each.max(1)).max(1) } else { self.run_cycles };
+        if each.saturating_mul(cycles) > MOST_ROWS {
             return Err(Error::usage(format!(
                 "the sweep has over {MOST_ROWS} rows; use -f 2 or a larger -i"
             )));
@@ -161,7 +164,7 @@ impl Test {
                     Ok((case, Size::of(collective, bytes)))
                 };
                 let cycle = sweep.iter().map(row).collect::<Result<Vec<_>>>()?;
-                rows.extend(std::iter::repeat_n(cycle, self.run_cycles).flatten());
+                rows.extend(std::iter::repeat_n(cycle, cycles).flatten());
             }
         }
         Ok(rows)

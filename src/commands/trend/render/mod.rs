@@ -13,6 +13,7 @@ use crate::io::time::Time;
 use crate::model::grouped;
 use crate::results::analysis::compare::Comparison;
 use crate::results::analysis::history::{CaseTrend, LASTING_NIGHTS, LeftOut, Night, Trend};
+use crate::results::analysis::path;
 use crate::results::render::cases::{self, Cases, figure, signed_percent};
 use crate::results::render::document::{Document, Page};
 use crate::results::render::grid::{Grid, Role};
@@ -144,6 +145,12 @@ impl<'a> View<'a> {
             shown => page.table.grid(self.change_table(&latest_first[..shown])),
         }
         page.table.lines((rows > MOST_ROWS).then(|| format!("These are the first {MOST_ROWS} of {rows}.")));
+        let latest = cases.iter().filter_map(|case| case.nights.last()).flat_map(|night| &night.entries);
+        let paths = latest.filter_map(|entry| {
+            let backend = entry.result.backend.as_str();
+            Some((backend, path::of(&entry.launch.report, backend).filter(|path| path.name().is_some())?))
+        });
+        page.table.lines(crate::results::render::path::line(paths));
         if with_charts {
             self.add_charts(&mut page);
         }

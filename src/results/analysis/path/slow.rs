@@ -139,7 +139,9 @@ fn idle_interface(evidence: &PathEvidence, _: &DataPath) -> Option<Slow> {
     let slow = on_sockets(evidence);
     let rates = slow.iter().map(|host| socket_rate(evidence, host)).collect::<Option<Vec<_>>>()?;
     let rate = rates.into_iter().reduce(f64::max)?;
-    let is_faster = |link: &&Link| link.subnet.is_some() && link.gbit_per_s >= Some(FASTER * rate);
+    let is_faster = |link: &&Link| {
+        link.network == Network::Socket && link.subnet.is_some() && link.gbit_per_s >= Some(FASTER * rate)
+    };
     let is_everywhere = |link: &&Link| {
         evidence
             .counted

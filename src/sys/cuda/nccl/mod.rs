@@ -28,6 +28,11 @@ impl Version {
     /// Added all-to-all, gather and scatter.
     pub const ALL_TO_ALL: Self = Self(22800);
 
+    /// The first version that has this value of `NCCL_CTA_POLICY`.
+    pub fn first_with_policy(policy: u8) -> Self {
+        Self(if policy < 2 { 22700 } else { 22800 })
+    }
+
     /// The first version that can register buffers in this way.
     pub fn first_with(register: Register) -> Self {
         match register {
