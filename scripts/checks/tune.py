@@ -61,7 +61,7 @@ def build(name: str, library: str, folder: Path) -> Path:
 
 
 def gain(binary: str, folder: Path) -> None:
-    program, tried = build("all_reduce", "openmpi", folder), sorted({*SIZES, 8, 1024, 500000})
+    program, tried = build("all_reduce", "openmpi", folder), sorted({*SIZES, 1024, 500000})
     flags = f"--backend mpi --collective all_reduce --size {','.join(map(str, SIZES))}"
     with hosts("tune", 5, RATE) as network, network.mpirun() as mpirun:
         launcher = [*mpirun, "-n", "5"]

@@ -341,6 +341,8 @@ fn tune_writes_the_list_that_each_nccl_reads_and_leaves_a_plugins_protocol_alone
             "{}",
             said.stdout
         );
-        assert_eq!(said.stderr.contains("the Simple protocol"), has_plugin == "0", "{}", said.stderr);
+        let mut launches = out.path().join("launches").read_dir().unwrap();
+        let is_simple = |path| std::fs::read_to_string(path).unwrap().contains("the Simple protocol");
+        assert_eq!(launches.any(|launch| is_simple(launch.unwrap().path())), has_plugin == "0");
     }
 }

@@ -201,7 +201,10 @@ fn the_releases_flags_are_still_there() {
         let help = run(&mut collbench(&format!("{command} --help"))).expect_code(0).stdout;
         let listed: Vec<_> = help.split([' ', '\n', '[', ']', ',']).collect();
         for flag in words {
-            assert!(listed.contains(&flag), "{command} has lost {flag}");
+            // tune's help leaves most of run's flags to run's.
+            let is_taken =
+                || !run(&mut collbench(&format!("tune {flag}"))).stderr.contains("unexpected argument");
+            assert!(listed.contains(&flag) || command == "tune" && is_taken(), "{command} has lost {flag}");
         }
     }
 }
