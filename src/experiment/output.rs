@@ -8,7 +8,7 @@ use crate::io::{console, files, previous};
 use crate::job::Session;
 use crate::job::relay::Relay;
 use crate::measure::{Listener, Monitor};
-use crate::model::{CaseResult, Report, Result, Status, lock};
+use crate::model::{CaseResult, Report, Result, lock};
 use crate::results::render::{self, Format, LiveTable, Style};
 
 pub struct Output {
@@ -65,7 +65,7 @@ impl Output {
         if !has_figures && self.style.format == Format::Table && self.file.is_none() {
             return Ok(());
         }
-        if !has_figures || report.status != Status::Complete {
+        if !report.is_whole() {
             self.file.as_deref().map_or(Ok(()), previous::keep)?;
         }
         files::write_or_print(self.file.as_deref(), &render::report(report, self.style))

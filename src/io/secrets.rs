@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use crate::model::{Report, Warning, lock};
 
 const HIDDEN: &str = "[secret]";
+const QUOTES: [char; 2] = ['\'', '"'];
 const SHORTEST_KNOWN: usize = 8;
 
 /// These mark a secret only as whole words, because InfiniBand's PKEY and a BYPASS are settings.
@@ -43,9 +44,8 @@ fn is_secret_word(word: &str) -> bool {
 /// Whether the name says that its value is the secret itself, unlike `AUTH_USER`. PAT counts only
 /// here, because NCCL has an algorithm of that name.
 fn ends_as_secret(name: &str) -> bool {
-    name.rsplit(['_', '-'])
-        .next()
-        .is_some_and(|last| is_secret_word(last) || last.eq_ignore_ascii_case("PAT"))
+    let last = name.rsplit(['_', '-']).next().unwrap_or_default();
+    is_secret_word(last) || last.eq_ignore_ascii_case("PAT") || name.ends_with("_PWD")
 }
 
 pub fn is_secret(name: &str) -> bool {
@@ -135,40 +135,67 @@ fn is_name_part(each: char) -> bool {
 /// Where the text assigns secrets, in order, and whether each is certainly the secret itself.
 fn assigned(text: &str) -> impl Iterator<Item = (Range<usize>, bool)> {
     text.match_indices(['=', ' ', ':']).filter_map(|(at, separator)| {
-        let (name, rest) = (&text[text[..at].trim_end_matches(is_name_part).len()..at], &text[at + 1..]);
-        let (value, is_certain) = match separator {
-            ":" => (credentials(name, rest)?, true),
-            "=" if is_secret(name) => (word(rest), ends_as_secret(name)),
-            " " if name == "Bearer" || name.starts_with("--") && ends_as_secret(name) => {
-                (Some(word(rest.trim_start_matches(' '))).filter(|value| !value.starts_with('-'))?, true)
+        let (before, rest) = (text[..at].strip_suffix('"').unwrap_or(&text[..at]), &text[at + 1..]);
+        let (lead, name) = before.split_at(before.trim_end_matches(is_name_part).len());
+        let is_json_key = before.len() < at;
+        let quote = lead.chars().next_back().filter(|each| QUOTES.contains(each) && !is_json_key);
+        let value = match separator {
+            ":" if rest.starts_with("//") => credentials(name, &rest[2..])?,
+            // A header or a key of JSON, unlike the `PASS:` or `key:` of a sentence.
+            ":" if ends_as_secret(name)
+                && (is_json_key || name.contains(['-', '_']) || name == "Authorization") =>
+            {
+                word(rest.trim_start_matches(' '), quote)
+            }
+            "=" if is_secret(name) => word(rest, quote),
+            " " if ["Bearer", "Basic"].contains(&name) && lead.ends_with(": ") => word(rest, None),
+            " " if name.starts_with("--") && ends_as_secret(name) => {
+                Some(word(rest.trim_start_matches(' '), None)).filter(|value| !value.starts_with('-'))?
             }
             _ => return None,
         };
+        // A CACHE_KEY or a SORT_KEY holds plain words.
+        let may_be_words = WORDS.iter().any(|word| name.to_ascii_uppercase().ends_with(word))
+            && !value.contains(|each: char| each.is_ascii_digit() || each.is_ascii_uppercase());
+        let is_certain = (separator != "=" || ends_as_secret(name)) && !may_be_words;
         let start = value.as_ptr().addr() - text.as_ptr().addr();
         (!value.is_empty() && !is_hidden(value)).then(|| (start..start + value.len(), is_certain))
     })
 }
 
 /// The `user:password` of a URL. On the web, a token often stands there alone.
-fn credentials<'a>(scheme: &str, rest: &'a str) -> Option<&'a str> {
-    let authority =
-        rest.strip_prefix("//")?.split(|each: char| each.is_whitespace() || "/'\"".contains(each));
-    let (credentials, _) = authority.into_iter().next()?.rsplit_once('@')?;
+fn credentials<'a>(scheme: &str, url: &'a str) -> Option<&'a str> {
+    let url = url.split(|each: char| each.is_whitespace() || QUOTES.contains(&each)).next()?;
+    let authority = url.split('/').next()?;
+    // What is no port is the start of a password with a slash in it.
+    let is_cut = !authority.contains(['@', '['])
+        && authority.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    let (credentials, _) = if is_cut { url } else { authority }.rsplit_once('@')?;
     (credentials.contains(':') || scheme.starts_with("http")).then_some(credentials)
 }
 
-/// The value at the start of the text: what is quoted, or all up to a space or the next assignment.
-fn word(text: &str) -> &str {
-    if let Some(quote) = text.chars().next().filter(|each| "'\"".contains(*each)) {
-        return text[1..].split(quote).next().unwrap_or_default();
+/// The value at the start of the text: all up to the `quote` that opened before its name, or else what is
+/// quoted, or else all up to a space or the next assignment.
+fn word(text: &str, quote: Option<char>) -> &str {
+    if let Some(own) = text.chars().next().filter(|each| QUOTES.contains(each) && Some(*each) != quote) {
+        return text[1..].split(own).next().unwrap_or_default();
     }
-    let word =
-        text.split(|each: char| each.is_whitespace() || "'\"".contains(each)).next().unwrap_or_default();
-    let is_end = |&(at, _): &(usize, &str)| {
-        let after = &word[at + 1..];
-        after.is_empty() || after.split_once('=').is_some_and(|(name, _)| name.chars().all(is_name_part))
+    if let Some((quoted, _)) = quote.and_then(|quote| text.lines().next()?.split_once(quote)) {
+        return quoted;
+    }
+    let is_end = |&(at, each): &(usize, char)| {
+        let starts_another = |is_name: fn(char) -> bool| {
+            let next = text[at + 1..].split(char::is_whitespace).next().unwrap_or_default();
+            next.is_empty() || next.split_once('=').is_some_and(|(name, _)| name.chars().all(is_name))
+        };
+        match each {
+            _ if text[..at].ends_with('\\') => false,
+            ',' | ';' => starts_another(|each| is_name_part(each) && !each.is_ascii_lowercase()),
+            '&' => starts_another(is_name_part),
+            _ => each.is_whitespace() || QUOTES.contains(&each),
+        }
     };
-    word.match_indices([',', ';', '&']).find(is_end).map_or(word, |(at, _)| &word[..at])
+    text.char_indices().find(is_end).map_or(text, |(at, _)| &text[..at])
 }
 
 #[cfg(test)]
@@ -184,7 +211,16 @@ mod tests {
             ("SLURM_JWT=a.b; GITHUB_PAT=é", "SLURM_JWT=[secret]; GITHUB_PAT=[secret]"),
             ("P=http://bob:a@b@proxy:80/x@y", "P=http://[secret]@proxy:80/x@y"),
             ("https://ghp1@host/?api_key=k&page=2", "https://[secret]@host/?api_key=[secret]&page=2"),
-            ("-H 'Authorization: Bearer xyz'", "-H 'Authorization: Bearer [secret]'"),
+            ("-H 'Authorization: Bearer xyz'", "-H 'Authorization: [secret]'"),
+            (
+                r#""A_TOKEN=x y" B_TOKEN=x\ y C_PASSWORD=a,b=c z"#,
+                r#""A_TOKEN=[secret]" B_TOKEN=[secret] C_PASSWORD=[secret] z"#,
+            ),
+            (
+                r#"{"token":"x"} X-Api-Key: y MYSQL_PWD=z"#,
+                r#"{"token":"[secret]"} X-Api-Key: [secret] MYSQL_PWD=[secret]"#,
+            ),
+            ("http://bob:a/b@proxy", "http://[secret]@proxy"),
             ("URL_SECRET=redis://u:p@h", "URL_SECRET=[secret]"),
         ] {
             assert_eq!([hide(text), hide(hidden)], [hidden; 2]);
@@ -194,13 +230,13 @@ mod tests {
     #[test]
     fn other_text_is_left_alone() {
         let text = "UCX_IB_PKEY=7 NCCL_PAT_ENABLE=1 NCCL_ALGO=PAT MAX_TOKENS=9 TOKENIZERS_PARALLELISM=false \
-                    AUTHOR=x BYPASS=1 ssh://git@host http://host:80/a@b --no-auth --ranks 2 the key is";
+                    AUTHOR=x BYPASS=1 ssh://git@host http://host:80/a@b --no-auth --ranks 2 the key is PASS: x key: y PWD=/";
         assert_eq!(hide(text), text);
     }
 
     #[test]
     fn only_a_long_secret_is_hidden_where_it_is_repeated() {
-        learn("A_TOKEN=zq9-long-enough B_TOKEN=10 AUTH_USER=a-user-name");
+        learn("A_TOKEN=zq9-long-enough B_TOKEN=10 AUTH_USER=a-user-name SORT_KEY=a-user-name");
         assert_eq!(
             hide("refused zq9-long-enough of a-user-name, 10 times"),
             "refused [secret] of a-user-name, 10 times"

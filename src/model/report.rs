@@ -95,6 +95,12 @@ pub struct Report {
 }
 
 impl Report {
+    /// Whether it is a result that may take the place of an earlier one.
+    pub fn is_whole(&self) -> bool {
+        let has_figures = !self.results.is_empty() || self.diagnosis.is_some();
+        self.status == Status::Complete && has_figures && self.wrong_data.is_empty()
+    }
+
     /// A running report with nothing in it.
     pub fn new(command: &str, world_size: usize) -> Self {
         Self {

@@ -73,7 +73,7 @@ pub fn execute<F: Flags>(
         plan.code = plan.code.max(error.exit_code());
     }
     if !is_follower {
-        if !plan.reports.iter().any(|report| !report.results.is_empty()) {
+        if !plan.reports.iter().any(Report::is_whole) {
             output.map_or(Ok(()), previous::keep)?;
         }
         let path =

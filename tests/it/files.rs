@@ -143,3 +143,18 @@ fn an_interrupted_watch_keeps_a_steady_fault() {
     assert!(suspects.iter().any(|suspect| suspect["ranks"] == serde_json::json!([1])), "{suspects:?}");
     assert!(!fs::read_to_string(folder.path().join("ex")).unwrap().is_empty());
 }
+
+#[test]
+fn import_and_show_keep_what_a_failed_run_would_replace() {
+    let folder = tempfile::tempdir().unwrap();
+    in_folder(folder.path(), &format!("{RUN} --json good.json")).expect_code(0);
+    let mut failed = read_report(&folder.path().join("good.json")).unwrap();
+    failed["status"] = "failed".into();
+    fs::write(folder.path().join("failed.json"), failed.to_string()).unwrap();
+    for (command, file) in [("import {}.json --json a", "a"), ("show {}.json --format csv --output b", "b")] {
+        in_folder(folder.path(), &command.replace("{}", "good")).expect_code(0);
+        let good = fs::read(folder.path().join(file)).unwrap();
+        in_folder(folder.path(), &command.replace("{}", "failed")).expect_message("is kept as");
+        assert_eq!(fs::read(folder.path().join(format!("{file}.previous"))).unwrap(), good);
+    }
+}

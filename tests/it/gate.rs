@@ -497,3 +497,14 @@ fn settings_side_by_side_are_judged_apart_and_one_that_changed_is_not() {
     }
     assert_eq!(sides.verdicts("", 0), "unchanged unchanged");
 }
+
+#[test]
+fn a_case_that_only_some_of_the_candidates_launches_have_is_missing() {
+    let sides = Sides::new(12, &[1.0, 1.0]);
+    sides.verdicts("", 0);
+    sides.edit("new", |report| {
+        let kept = if number(report) < 5 { 2 } else { 1 };
+        report["results"].as_array_mut().unwrap().truncate(kept);
+    });
+    assert!(sides.verdicts("", 1).contains("missing"));
+}

@@ -427,3 +427,20 @@ fn a_candidate_of_several_nights_is_refused() {
     let batch = json!([launch(20, 0, &[3.0]), launch(20, 30, &[3.0])]);
     assert_eq!(nights.verdicts(batch, "--night-gap 0", 1), "regressed");
 }
+
+#[test]
+fn a_doubling_on_a_historys_second_or_third_night_never_passes() {
+    for good in [1, 2] {
+        let nights = levels((0..12).map(|night| if night < good { 1.0 } else { 2.0 }));
+        let said = nights.gate(launch(12, 0, &[2.0]), "").expect_code(5).stdout;
+        assert_shows(&said, &["far faster on the first nights", "--accept 2026-01-13"]);
+        assert_eq!(nights.verdicts(launch(12, 0, &[2.0]), "--accept 2026-01-03", 0), "unchanged");
+        nights.gate(launch(12, 0, &[1.0]), "").expect_code(0);
+    }
+}
+
+#[test]
+fn a_case_that_ran_only_on_the_last_two_nights_is_missing() {
+    let nights = Nights::new((0..12).map(|night| launch(night, 0, &[1.0; 2][..1 + night / 10])));
+    assert!(nights.verdicts(launch(12, 0, &[1.0]), "", 1).contains("missing"));
+}

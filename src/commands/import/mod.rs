@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::io::clashes::Files;
 use crate::io::time::Time;
-use crate::io::{console, files, secrets, text, time};
+use crate::io::{console, files, previous, secrets, text, time};
 use crate::model::{Error, Report, Result, exit};
 use crate::results::import::{self, Hints};
 use crate::results::render;
@@ -82,6 +82,9 @@ fn save(reports: &[&Report], path: &Path, input: &Path) -> Result<()> {
             (1..).map(|number| path.join(format!("{}-{number:03}.json", stem.trim_start_matches('.'))));
         let mut unused = numbered.filter(|file| file.symlink_metadata().is_err());
         let file = is_folder.then(|| unused.next()).flatten().unwrap_or_else(|| path.to_owned());
+        if !report.is_whole() {
+            previous::keep(&file)?;
+        }
         files::write(&file, render::json(report).as_bytes())
     })
 }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use crate::io::clashes::Files;
-use crate::io::{console, files};
-use crate::model::{Result, exit};
+use crate::io::{console, files, previous};
+use crate::model::{Report, Result, exit};
 use crate::results::render::Style;
 use crate::results::{import, render};
 
@@ -28,6 +28,9 @@ pub fn execute(flags: Flags) -> Result<u8> {
     let loaded = import::load_trees(&flags.paths, &flags.hints)?;
     let inputs = import::inputs(&loaded);
     render::unsaid_faults(&inputs, flags.style.format).iter().for_each(console::tell);
+    if !loaded.iter().flat_map(|each| &each.reports).any(Report::is_whole) {
+        flags.output.as_deref().map_or(Ok(()), previous::keep)?;
+    }
     files::write_or_print(flags.output.as_deref(), &render::reports(&inputs, flags.style))?;
     Ok(exit::DONE)
 }

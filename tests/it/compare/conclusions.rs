@@ -322,3 +322,14 @@ fn a_rival_with_one_launch_is_no_part_of_a_tie() {
         assert_eq!(comparison["ranking"][2]["fastest_or_tied"], 0);
     }
 }
+
+#[test]
+fn one_disturbed_launch_decides_nothing_however_slow() {
+    for (disturbed, start) in [(false, "gloo is fastest"), (true, "Undecided")] {
+        let folder = Folder::new();
+        folder.write("runs/0.json", launch([result("gloo", 8, 5.0)]));
+        folder
+            .write("runs/1.json", launch([with(result("mpi", 8, 4000.0), json!({"disturbed": disturbed}))]));
+        assert_opens(&folder.stdout("compare runs"), start);
+    }
+}

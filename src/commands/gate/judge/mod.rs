@@ -111,7 +111,7 @@ impl<'a> Gate<'a> {
         }
         let Matched { cases, unjudged } = matched;
         let risk = test.risk(&cases);
-        let gate = Self {
+        let mut gate = Self {
             rules,
             strict: false,
             launches: [baseline, candidate].map(|side| side.iter().collect()),
@@ -121,6 +121,7 @@ impl<'a> Gate<'a> {
             copies: baseline.len() + candidate.len() - counted.len(),
             needed: launches_needed(risk),
         };
+        gate.cases.iter_mut().for_each(|case| case.require_of_all(&gate.launches[1]));
         if gate.cases.is_empty() && !gate.is_broken() {
             return Err(gate.lacks_metric().unwrap_or_else(|| Error::usage("the baseline holds no results")));
         }

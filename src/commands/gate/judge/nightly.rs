@@ -21,6 +21,9 @@ use crate::results::analysis::series::LaunchResult;
 /// A night falls this many standard deviations short of its true level one time in ten.
 const ONE_IN_TEN: f64 = 1.2816;
 
+/// Noise makes nights slower, so one that is faster than the level by this factor, beyond the margin, was real.
+const FAR_FASTER: f64 = 1.5;
+
 pub struct Nightly {
     /// How many of each case's latest nights show how much nights differ.
     pub recent_nights: usize,
@@ -172,7 +175,7 @@ impl<'a, 'n> Past<'a, 'n> {
     fn is_due(&self, history: &History, rules: &Rules) -> bool {
         let numbers = Vec::from_iter(self.nights.iter().map(|night| night.number));
         let gaps = || numbers.windows(2).map(|pair| pair[1] - pair[0]);
-        let run = LASTING_NIGHTS.min(history.night_count());
+        let run = LASTING_NIGHTS.min(history.night_count()).min(numbers.len().max(2));
         let is_nightly = median(gaps().map(|gap| gap as f64)).is_none_or(|usual| usual <= 1.0)
             && numbers.windows(run).any(|nights| nights[run - 1] - nights[0] < run);
         let absence = history.night_count() - numbers[numbers.len() - 1];
@@ -205,15 +208,25 @@ impl<'a, 'n> Past<'a, 'n> {
             None => Judged::missing(sides),
             Some(_) => Judged::new(sides, shift, false, None, rules),
         };
+        judged.require_of_all(&history.tonight);
         // The nights before have shown this slowdown already, so tonight only has to be nearer to it.
         let slowdown = self.slowdown.filter(|&(_, size)| tonight.is_some() && estimate > size / 2.0);
         if slowdown.is_some() {
             judged.overrule(Verdict::Regressed);
         }
+        // The first nights may be too few to be a level, and must not be forgotten for that.
+        let first = self.nights[self.accepted.unwrap_or(0)..].iter().take(LASTING_NIGHTS - 1);
+        let began = first.map(|night| metric.log_cost(night.value)).fold(f64::INFINITY, f64::min);
+        if judged.verdict != Verdict::Regressed
+            && tonight.is_some()
+            && level + estimate.min(0.0) - began > margin + FAR_FASTER.ln()
+        {
+            (judged.verdict, judged.no_verdict) = (Verdict::Inconclusive, Some(NoVerdict::BeganFaster));
+        }
         let is_covered =
             |accept: &&Accept| accept.time >= nightly.accepted_since && accept.allows(estimate, rules);
         let is_worse = matches!(judged.verdict, Verdict::Regressed | Verdict::Missing)
-            || judged.no_verdict == Some(NoVerdict::LooksSlower);
+            || matches!(judged.no_verdict, Some(NoVerdict::LooksSlower | NoVerdict::BeganFaster));
         if is_worse && self.pending.iter().any(is_covered) {
             judged.overrule(Verdict::Accepted);
         }

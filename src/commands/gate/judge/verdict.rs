@@ -4,9 +4,10 @@ use serde::Serialize;
 
 use super::Sides;
 use crate::io::time::Time;
-use crate::model::named_enum;
+use crate::model::{CaseResult, Report, Status, named_enum};
 use crate::results::analysis::difference::Shift;
 use crate::results::analysis::rules::Rules;
+use crate::results::analysis::series::SavedLaunch;
 
 /// An inconclusive case does not pass if its estimate is this many times the threshold's time.
 const FAR_FACTOR: f64 = 1.15;
@@ -31,6 +32,7 @@ named_enum! {
     NoVerdict as "reason" {
         LooksSlower = "looks_slower",
         MayBeDrift = "may_be_drift",
+        BeganFaster = "began_faster",
         TooNoisy = "too_noisy",
         TooFew = "too_few",
     }
@@ -97,6 +99,29 @@ impl<'a> Judged<'a> {
         };
         let is_settled = low > matters || high < -matters || (high < matters && estimate > -matters);
         Self { sides, verdict, no_verdict, change: Some(change), expected: None, is_settled }
+    }
+
+    /// The case is missing if one of the candidate's launches lacks it, though set up like one that has it.
+    pub(super) fn require_of_all(&mut self, candidate: &[&SavedLaunch]) {
+        let Some(entry) = self.sides.candidate.entries.first() else { return };
+        let has = |report: &Report, wanted: &CaseResult| {
+            let place = |result: &CaseResult| (result.collective.clone(), result.bytes);
+            report
+                .results
+                .iter()
+                .any(|result| result.backend == wanted.backend && place(result) == place(wanted))
+        };
+        let whole = &entry.launch.report;
+        let lacks_it = |report: &Report| {
+            report.results.len() < whole.results.len()
+                && (report.status, report.world_size) == (Status::Complete, whole.world_size)
+                && (&report.config, &report.variant) == (&whole.config, &whole.variant)
+                && report.results.iter().all(|result| has(whole, result))
+                && !has(report, entry.result)
+        };
+        if candidate.iter().any(|launch| lacks_it(&launch.report)) {
+            self.overrule(Verdict::Missing);
+        }
     }
 
     /// Replaces the verdict with one that a history or the user has reached.

@@ -13,7 +13,7 @@ const MOST_ACCEPTED: usize = 3;
 pub fn steps(gate: &Gate) -> Vec<String> {
     let steps = match gate.outcome() {
         Outcome::Failed => vec![near_miss(gate), accept(gate)],
-        Outcome::NoVerdict => more_evidence(gate),
+        Outcome::NoVerdict => [more_evidence(gate), vec![accept(gate)]].concat(),
         Outcome::Passed | Outcome::WrongData => Vec::new(),
     };
     steps.into_iter().flatten().collect()
@@ -42,7 +42,10 @@ fn near_miss(gate: &Gate) -> Option<String> {
 /// The narrowest short `--accept` that covers tonight's failures.
 fn accept(gate: &Gate) -> Option<String> {
     let tonight = time::rfc3339(gate.history.as_ref()?.tonight_started()?);
-    let is_worse = |case: &&Judged| matches!(case.verdict, Verdict::Regressed | Verdict::Missing);
+    let is_worse = |case: &&Judged| {
+        matches!(case.verdict, Verdict::Regressed | Verdict::Missing)
+            || case.no_verdict == Some(NoVerdict::BeganFaster)
+    };
     let failing = || gate.cases.iter().filter(is_worse).map(|case| case.sides.case());
     failing().next()?;
     let narrowed = |words: usize| {

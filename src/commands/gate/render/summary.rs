@@ -94,6 +94,9 @@ fn obstacles(gate: &Gate, cases: &Cases) -> Vec<String> {
             NoVerdict::MayBeDrift => {
                 format!("{count} ran slower, by no more than a host can drift between two batches ({names})")
             }
+            NoVerdict::BeganFaster => {
+                format!("{count} ran far faster on the first nights than since ({names})")
+            }
             NoVerdict::TooNoisy => {
                 format!("noise could hide a slowdown of {}% in {count} ({names})", widest(gate, these()))
             }

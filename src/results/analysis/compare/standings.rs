@@ -119,6 +119,12 @@ impl Comparison<'_> {
     ) -> Vec<([usize; 2], Ratio, Gap)> {
         let widest = self.rows.iter().map(|row| row.cells.len()).fold(2, usize::max);
         let risk = risk / (widest * (widest - 1) / 2) as f64;
+        // A rank that waits for a CPU can be a thousand times slower, so no gap is plain beside it.
+        let is_one_disturbed_launch = |&column: &usize| {
+            let cells = || self.rows.iter().filter_map(|row| row.cells.get(&column));
+            self.columns[column].launches.len() == 1
+                && cells().flat_map(|cell| &cell.entries).any(|entry| entry.result.disturbed)
+        };
         let mut pools = HashMap::new();
         let gap = |pair: [usize; 2]| {
             let is_shared = |&at: &usize| pair.iter().all(|&column| self.rows[at].loss(column).is_some());
@@ -129,6 +135,7 @@ impl Comparison<'_> {
             let field = vec![(pair[0], pool.get(&pair[0])?), (pair[1], pool.get(&pair[1])?)];
             let ratio = Ratio::of(field[0].1, field[1].1)?;
             let gap = match ranking::rank(&[field], risk)[0].best.len() {
+                _ if pair.iter().any(is_one_disturbed_launch) => Gap::Undecided,
                 _ if is_close(ratio) => Gap::Tie,
                 1 => Gap::Clear,
                 _ => Gap::Undecided,
