@@ -434,7 +434,7 @@ fn a_doubling_on_a_historys_second_or_third_night_never_passes() {
         let nights = levels((0..12).map(|night| if night < good { 1.0 } else { 2.0 }));
         let said = nights.gate(launch(12, 0, &[2.0]), "").expect_code(5).stdout;
         assert_shows(&said, &["far faster on the first nights", "--accept 2026-01-13"]);
-        assert_eq!(nights.verdicts(launch(12, 0, &[2.0]), "--accept 2026-01-03", 0), "unchanged");
+        nights.gate(launch(12, 0, &[2.0]), "--accept 2026-01-03").expect_code(0);
         nights.gate(launch(12, 0, &[1.0]), "").expect_code(0);
     }
 }

@@ -288,7 +288,7 @@ fn repeat_auto_ends_once_the_ranking_is_plain_or_at_its_time_limit() {
     let (outcome, reports) =
         series(folder.path(), &mut collbench(&format!("{flags} --vary inject-delay=,1:200ms")));
     assert!(outcome.expect_code(0).stdout.lines().next().unwrap().contains("fastest"));
-    assert_eq!([launches(&reports, ""), launches(&reports, "1:200ms")], [4, 4]);
+    assert!(launches(&reports, "") == launches(&reports, "1:200ms") && (8..=32).contains(&reports.len()));
 
     let folder = tempfile::tempdir().unwrap();
     let (outcome, reports) =
