@@ -9,11 +9,11 @@ from functools import partial
 from operator import truediv
 
 from . import require
-from .speed import programs
 from .collbench import executable, measure
 from .hosts import hosts
 from .links import launch
 from .process import output
+from .speed import programs
 
 RATE, GB_PER_S, BUCKET_BYTES = "200mbit", 0.025, 32 << 10
 # Each size is timed for one or two seconds, so that a stall of the host cannot move the median.

@@ -3,7 +3,8 @@
 use super::cases::Selection;
 use super::file::ConfigFile;
 use super::splits::Shares;
-use super::values::{parse_bytes_or_zero, parse_delay, parse_duration};
+use super::values::{parse_bytes_or_zero, parse_delay};
+use crate::model::parse_duration;
 
 pub fn configs(text: &str) {
     let _ = crate::model::parse_link_rate(text);
