@@ -1,6 +1,6 @@
 //! Where the results of one launch go: to the user as rows or as a whole, or back to a series.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use crate::experiment::spec::JobSettings;
@@ -72,7 +72,21 @@ impl Output {
     }
 }
 
+/// Rewrites a file for Prometheus with the report so far, so that it can be scraped during a long run.
+pub fn keep_current(session: &Session, style: Style, file: Option<&Path>) -> Result<()> {
+    let Some(file) = file.filter(|file| style.format == Format::Prometheus && !files::is_stream(file)) else {
+        return Ok(());
+    };
+    session
+        .read(|report| render::report(report, style))
+        .map_or(Ok(()), |text| files::write(file, text.as_bytes()))
+}
+
 impl Listener for Output {
+    fn progressed(&self, session: &Session) -> Result<()> {
+        keep_current(session, self.style, self.file.as_deref().filter(|_| self.relay.is_none()))
+    }
+
     fn begun(&self, report: Report, planned: &[CaseResult]) -> Result<()> {
         if let Some(relay) = &self.relay {
             return relay.begun(report);

@@ -216,6 +216,7 @@ fn measure<'a>(
             own.end_interval(experiment, monitor)?;
             let so_far = totals.iter().filter_map(|each| each.so_far(experiment));
             session.record(|report| report.unfinished = so_far.collect())?;
+            monitor.listener.iter().try_for_each(|listener| listener.progressed(session))?;
         }
     }
     runners.iter_mut().for_each(|runner| runner.open.end_counting());

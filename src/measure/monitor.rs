@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crate::io::console;
 use crate::io::status::StatusLine;
+use crate::job::Session;
 use crate::model::{CaseResult, Report, Result};
 
 /// A run that ends sooner shows no status at all.
@@ -18,6 +19,8 @@ pub trait Listener: Send + Sync {
     fn begun(&self, report: Report, planned: &[CaseResult]) -> Result<()>;
     /// Returns whether the result was shown to the user.
     fn finished(&self, result: &CaseResult) -> Result<bool>;
+    /// A soak run has recorded its figures so far.
+    fn progressed(&self, session: &Session) -> Result<()>;
 }
 
 pub struct Monitor {

@@ -35,6 +35,10 @@ named_enum! {
         HostGroups = "host_groups",
         /// The ranks' order crosses between racks more often than it must.
         HostOrder = "host_order",
+        /// Pairs slow each other, and no one trunk explains it.
+        Congestion = "congestion",
+        /// Something was not normal, but was too mild or too unsteady to be a fault.
+        Doubt = "doubt",
         /// The bandwidth falls off at a size.
         Cliff = "cliff",
         /// The bandwidth falls off at a number of ranks.

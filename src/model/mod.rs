@@ -38,7 +38,7 @@ pub use collections::{Catalogue, grouped};
 pub use collective::Collective;
 pub use diagnosis::{
     Congestion, Diagnosis, GpuLinks, HostFacts, LinkShare, LoadedPair, Nvlinks, Outcome, PairClass,
-    PairFigures, Pcie, Port, PortKind, RankFigures, Spell, Suspect, SuspectKind, Watch,
+    PairFigures, Pcie, Port, PortKind, RankFigures, RateUnit, Spell, Suspect, SuspectKind, Watch,
 };
 pub use dtype::{DType, ReduceOp};
 pub use error::{Error, ErrorKind, Result, SentError};

@@ -1,5 +1,6 @@
 //! `collbench diagnose` on one host. `scripts/check diagnose` plants faults across hosts.
 
+mod racks;
 mod soak;
 
 use std::path::Path;
@@ -17,7 +18,10 @@ fn a_delayed_rank_is_named_in_every_format() {
     let table =
         run(collbench(LENIENT).args(["--ranks", "3", "--inject-delay", "2:100ms", "--json"]).arg(&path));
     let table = table.expect_code(1).stdout;
-    assert!(table.contains("comes late") && table.contains("within a host"), "{table}");
+    assert!(
+        table.starts_with("FAIL: 1 late rank") && table.contains("comes late") && !table.contains("GFLOP/s"),
+        "{table}"
+    );
 
     let show = |format| run(collbench("show --format").arg(format).arg(&path)).expect_code(0).stdout;
     let report: Value = serde_json::from_str(&show("json")).unwrap();
@@ -28,6 +32,15 @@ fn a_delayed_rank_is_named_in_every_format() {
     assert_eq!(json!(pairs), json!([[0, 1], [0, 2], [1, 0], [1, 2], [2, 0], [2, 1]]));
     assert_eq!(show("csv").lines().count(), 1 + 6);
     assert!(show("markdown").contains("comes late"));
+    assert_eq!(
+        (&report["findings"][0]["kind"], &report["findings"][0]["ranks"]),
+        (&json!("late_rank"), &json!([2]))
+    );
+    let metrics = show("prometheus");
+    assert!(
+        metrics.contains("\ncollbench_diagnosis_passed 0\n")
+            && metrics.contains("collbench_host_suspect{host=")
+    );
     let html = show("html");
     assert!(html.contains("comes late") && html.contains("id=\"pairs\""));
 }
@@ -51,9 +64,9 @@ fn a_lowered_port_rate_fails_the_preflight_check() {
         let mut command = collbench(&format!("{LENIENT} --junit junit.xml --exclude-file hosts {flags}"));
         run(command.env("COLLBENCH_SYSFS", folder.path()).env("SLURMD_NODENAME", "n07").current_dir(&folder))
     };
-    let table = diagnose(100, "--duration 100ms").expect_code(1).stdout;
+    let table = diagnose(100, "--duration 100ms --details").expect_code(1).stdout;
     for words in [
-        "\nFAIL: ",
+        "FAIL: 1 slow host",
         "the rate of hca3:1 is 100 Gbit/s, against 200",
         "--exclude=n07",
         "Watched for",
@@ -69,7 +82,7 @@ fn a_lowered_port_rate_fails_the_preflight_check() {
         .expect_message("FAIL: 1 host below");
     let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
     assert_eq!(report["diagnosis"]["differences"], json!([]));
-    assert!(report["limit_failures"][0].as_str().unwrap().contains("--link-rate 800000 Gbit/s"));
+    assert!(report["limit_failures"][0].as_str().unwrap().contains("--link-rate 100000 GB/s"));
 }
 
 #[test]
@@ -85,6 +98,7 @@ fn bad_flags_are_refused() {
     for (flags, message) in [
         ("--ranks 1", "at least 2"),
         ("--backend gloo,tcp", "one --backend"),
+        ("--racks /dev/null", "gives no rack for"),
         ("--link-factor 1", "above 1"),
         ("--link-rate 400", "with its unit"),
         ("--min-link-share 80", "up to 1"),

@@ -1,4 +1,4 @@
-"""Plants faults among five or six namespace hosts, and counts how often `diagnose` names them.
+"""Plants faults among five to eight namespace hosts, and counts how often `diagnose` names them.
 
 It needs root and nftables. A trial is right if the planted fault is the only suspect and its cost,
 times or cause are given, or if a healthy cluster has no suspect and its trunk is reported. The check
@@ -6,25 +6,37 @@ passes if no more than one trial in twenty of each kind is wrong.
 """
 
 import argparse
+import itertools
 import os
 import random
 import sys
 import tempfile
 import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from .. import Failed
 from ..collbench import Report, executable, read
-from ..hosts import hosts
-from ..process import start_all
-from .faults import KINDS, Trial, disturbing, shape
+from ..hosts import Hosts, hosts
+from ..process import Command, start_all
+from .faults import HOSTS, KINDS, Trial, disturbing, shape
 
-TRIAL_LIMIT_S = 120
+TRIAL_LIMIT_S = 180
+LEAST_GAIN = 1.8
+BACKENDS = ["gloo", "openmpi", "mpich", "ucc"]
+# The hosts share a kernel, and some have a second interface.
+OVER_TCP = [
+    "UCX_TLS=self,tcp",
+    "UCX_NET_DEVICES=eth0",
+    "FI_TCP_IFACE=eth0",
+    "OMPI_MCA_btl_tcp_if_include=eth0",
+]
 
 
 def is_right(trial: Trial, report: Report, code: int) -> bool:
-    named = [(suspect["kind"], suspect["ranks"]) for suspect in report["suspects"]]
+    named = sorted((suspect["kind"], suspect["ranks"]) for suspect in report["suspects"])
     return (
         code == int(bool(trial.suspects) or trial.misses_link_rate)
         and named == trial.suspects
@@ -33,17 +45,51 @@ def is_right(trial: Trial, report: Report, code: int) -> bool:
     )
 
 
-def run(binary: str, size: str, kind: str, seed: int, shows: bool) -> tuple[bool, float]:
+@contextmanager
+def launching(
+    cluster: Hosts, backend: str, order: Sequence[int], command: Command
+) -> Iterator[list[Command]]:
+    """The commands that run one rank on each host. The first prints the outcome."""
+    if backend in ("gloo", "ucc"):
+        job = [*command, "--backend", backend, "--ranks", "1", "--nodes", str(cluster.count)]
+        job = ["env", *OVER_TCP, *job, "--master-ip", cluster.address(order[0]), "--node-rank"]
+        yield [cluster.on(host, [*job, str(rank)]) for rank, host in enumerate(order)]
+        return
+    with cluster.mpirun(backend) as mpirun:
+        names, in_order = (",".join(map(cluster.name, each)) for each in (sorted(order), order))
+        start = [in_order if word == names else word for word in mpirun]
+        yield [[*start, "-n", str(cluster.count), "env", *OVER_TCP, *command, "--backend", "mpi"]]
+
+
+def gain(cluster: Hosts, binary: str, backend: str, before: Sequence[int], hostfile: Path) -> float:
+    """How many times faster an all_reduce is in the order of the host file."""
+    after = [int(name.rsplit("-", 1)[1]) for name in hostfile.read_text().split()]
+    path, times = hostfile.with_suffix(".json"), []
+    flags = "--collective all_reduce --size 8M --warmup 1 --iters 3 --json"
+    command: Command = [binary, *flags.split(), path]
+    for order in before, after:
+        with launching(cluster, backend, order, command) as commands, start_all(commands) as nodes:
+            if any(node.wait() for node in nodes):
+                raise Failed(nodes[0].printed())
+        times.append(float(read(path)["results"][0]["latency_us"]["p50"]))
+    return times[0] / times[1]
+
+
+def run(binary: str, backend: str, size: str, kind: str, seed: int, shows: bool) -> tuple[bool, float]:
     """Whether one trial was right, and its seconds. It has a network of its own."""
-    count = 6 if kind == "oversubscribed" else 5 + seed % 2
-    with hosts(f"{kind}{seed}x", count) as cluster, tempfile.TemporaryDirectory() as folder:
+    count = HOSTS.get(kind, 5 + seed % 2)
+    with hosts(f"diagnose{kind}{seed}x", count) as cluster, tempfile.TemporaryDirectory() as folder:
         shape(cluster)
         trial = KINDS[kind](cluster, random.Random(f"{kind} {seed}"))
-        path, started = Path(folder, "report.json"), time.monotonic()
-        flags = f"diagnose --backend gloo --size {size} --mm-dim 64 --timeout 30s {trial.flags}"
-        commands = cluster.as_nodes([binary, *flags.split(), "--json", path])
+        path, hostfile, started = Path(folder, "report.json"), Path(folder, "hosts"), time.monotonic()
+        flags = f"diagnose --size {size} --mm-dim 64 --timeout 30s {trial.flags}"
+        command: Command = [binary, *flags.split(), "--json", path, "--write-hostfile", hostfile]
         try:
-            with disturbing(trial), start_all(commands, TRIAL_LIMIT_S) as nodes:
+            with (
+                launching(cluster, backend, trial.order or range(count), command) as commands,
+                disturbing(trial),
+                start_all(commands, TRIAL_LIMIT_S) as nodes,
+            ):
                 codes = [node.wait() for node in nodes]
                 printed = nodes[0].printed()
             right = (
@@ -51,6 +97,9 @@ def run(binary: str, size: str, kind: str, seed: int, shows: bool) -> tuple[bool
                 and path.exists()
                 and is_right(trial, read(path), codes[0])
             )
+            if right and trial.order:
+                factor = gain(cluster, binary, backend, trial.order, hostfile)
+                right, printed = factor >= LEAST_GAIN, f"{printed}\nThe host file's gain: {factor:.2f}"
         except Failed as failure:
             right, printed = False, str(failure)
         if shows or not right:
@@ -71,6 +120,7 @@ def main() -> int:
         metavar="KIND",
         help=f"any of {', '.join(KINDS)} (default: all)",
     )
+    parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=["gloo"], help="(default: gloo)")
     parser.add_argument("--jobs", type=int, default=1, help="trials side by side (default: 1)")
     parser.add_argument("--size", default="1M", help="of the messages (default: 1M)")
     parser.add_argument("--show", action="store_true", help="print the output of right trials too")
@@ -80,14 +130,15 @@ def main() -> int:
     passed = True
     pool = ThreadPoolExecutor(arguments.jobs)
     try:
-        for kind in arguments.kinds:
+        for backend, kind in itertools.product(arguments.backends, arguments.kinds):
             trials = [
-                pool.submit(run, arguments.binary, arguments.size, kind, seed, arguments.show)
+                pool.submit(run, arguments.binary, backend, arguments.size, kind, seed, arguments.show)
                 for seed in range(arguments.trials)
             ]
             rights, seconds = zip(*(trial.result() for trial in trials), strict=True)
             print(
-                f"{kind}: {sum(rights)} of {len(rights)} right; the longest took {max(seconds):.0f} s; "
+                f"{backend}, {kind}: {sum(rights)} of {len(rights)} right; "
+                f"the longest took {max(seconds):.0f} s; "
                 f"load {os.getloadavg()[0]:.1f} on {os.cpu_count()} CPUs",
                 flush=True,
             )

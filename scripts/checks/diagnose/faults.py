@@ -32,6 +32,8 @@ class Trial:
     most_s: float = math.inf
     # Runs beside the launch, until the event is set.
     meanwhile: Callable[[threading.Event], None] = lambda ended: None
+    # The hosts in the order of their ranks, if it is not that of their names.
+    order: Sequence[int] = ()
 
 
 def tc(cluster: Hosts, host: int, *commands: str) -> None:
@@ -136,7 +138,7 @@ def late_rank(cluster: Hosts, chance: random.Random) -> Trial:
 
 def healthy(cluster: Hosts, chance: random.Random) -> Trial:
     def has_no_trunk(report: Report) -> bool:
-        return len(report["diagnosis"]["classes"]) == 1 and not report["diagnosis"]["congestion"]["groups"]
+        return len(report["diagnosis"]["classes"]) == 1 and not kinds_found(report)
 
     return Trial(flags=f"--link-rate {RATE_MBIT}mbit", holds=has_no_trunk)
 
@@ -171,7 +173,9 @@ def slower_trunk(cluster: Hosts, chance: random.Random) -> Trial:
 def oversubscribed_trunk(cluster: Hosts, chance: random.Random) -> Trial:
     """The trunk is as fast as one host, so only pairs that cross it together are slow."""
     add_trunk(cluster, 3, RATE_MBIT)
-    return Trial(holds=lambda report: report["diagnosis"]["congestion"]["groups"] == sides(cluster, 3))
+    return Trial(
+        holds=lambda report: sides(cluster, 3) in [each.get("groups") for each in report["findings"]]
+    )
 
 
 def half_the_link_rate(cluster: Hosts, chance: random.Random) -> Trial:
@@ -183,6 +187,80 @@ def wrong_mtu(cluster: Hosts, chance: random.Random) -> Trial:
     output(["ip", "-n", cluster.name(host), "link", "set", "eth0", "mtu", str(mtu)])
     return Trial([("host", [host])], holds=lambda report: f"MTU is {mtu}" in causes(report))
 
+
+def vary(cluster: Hosts, chance: random.Random, slow: Sequence[int] = ()) -> Named:
+    """Gives the hosts links that differ by up to 6%, and the slow ones 70% of that."""
+    for host in range(cluster.count):
+        mbit = (MILD_MBIT if host in slow else RATE_MBIT) * chance.uniform(0.97, 1.03)
+        tc(cluster, host, limit(1, round(mbit)))
+    return [("host", [host]) for host in sorted(slow)]
+
+
+def kinds_found(report: Report) -> set[str]:
+    return {finding["kind"] for finding in report["findings"]} - {"doubt"}
+
+
+def uneven(cluster: Hosts, chance: random.Random) -> Trial:
+    return Trial(vary(cluster, chance), holds=lambda report: not kinds_found(report))
+
+
+def half_slow(cluster: Hosts, chance: random.Random) -> Trial:
+    return Trial(vary(cluster, chance, chance.sample(range(cluster.count), cluster.count // 2)))
+
+
+def in_racks(cluster: Hosts, chance: random.Random, slow: Sequence[int] = ()) -> Trial:
+    """The trunk is slower than the slow hosts are."""
+    add_trunk(cluster, cluster.count // 2, RATE_MBIT // 2)
+    groups = sides(cluster, cluster.count // 2)
+
+    def has_the_racks(report: Report) -> bool:
+        found = [finding["groups"] for finding in report["findings"] if finding["kind"] == "host_groups"]
+        return found == [groups] and not kinds_found(report) & {"congestion", "host_order"}
+
+    return Trial(vary(cluster, chance, slow), holds=has_the_racks)
+
+
+def slow_host_in_rack(cluster: Hosts, chance: random.Random) -> Trial:
+    return in_racks(cluster, chance, [chance.randrange(cluster.count)])
+
+
+def half_slow_in_racks(cluster: Hosts, chance: random.Random) -> Trial:
+    return in_racks(cluster, chance, range(1, cluster.count, 2))
+
+
+def alternating(cluster: Hosts, chance: random.Random) -> Trial:
+    half = cluster.count // 2
+    add_trunk(cluster, half, RATE_MBIT // 2)
+    order = [host for near in range(half) for host in (near, half + near)]
+    return Trial(order=order, holds=lambda report: "host_order" in kinds_found(report))
+
+
+def wrong_interface(cluster: Hosts, chance: random.Random) -> Trial:
+    host = chance.randrange(cluster.count)
+    output([TEST_HOSTS, "detour", cluster.name(host), f"{RATE_MBIT // 4}mbit"])
+
+    def names_it(report: Report) -> bool:
+        return any("mgmt0" in finding["message"] for finding in report["findings"])
+
+    return Trial([("host", [host])], holds=names_it)
+
+
+def one_drop(cluster: Hosts, chance: random.Random) -> Trial:
+    """A host has a quarter of its rate for 5 s of a minute."""
+    host, pause_s = chance.randrange(cluster.count), chance.uniform(35, 50)
+
+    def throttle(ended: threading.Event) -> None:
+        ended.wait(pause_s)
+        tc(cluster, host, limit(1, RATE_MBIT // 4))
+        ended.wait(5)
+        tc(cluster, host, limit(1, RATE_MBIT))
+
+    return Trial([("host", [host])], "--duration 60s", meanwhile=throttle)
+
+
+# The other kinds have five or six hosts in turn.
+HOSTS = dict.fromkeys(["oversubscribed", "uneven", "half", "interface", "drop"], 6)
+HOSTS |= dict.fromkeys(["racks", "rack-host", "rack-half", "order"], 8)
 
 KINDS: dict[str, Callable[[Hosts, random.Random], Trial]] = {
     "host": slow_host,
@@ -199,6 +277,14 @@ KINDS: dict[str, Callable[[Hosts, random.Random], Trial]] = {
     "watched": healthy_watched,
     "stalling": host_stalling,
     "fading": host_fading,
+    "uneven": uneven,
+    "half": half_slow,
+    "racks": in_racks,
+    "rack-host": slow_host_in_rack,
+    "rack-half": half_slow_in_racks,
+    "order": alternating,
+    "interface": wrong_interface,
+    "drop": one_drop,
 }
 
 

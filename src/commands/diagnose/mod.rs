@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
-use examine::Options;
+use examine::{Desk, Options};
 
 use crate::experiment::measuring;
 use crate::experiment::spec::{JobSettings, Spec, count};
@@ -16,10 +16,12 @@ use crate::job;
 use crate::job::launcher::LaunchFlags;
 use crate::measure::Time;
 use crate::model::{
-    DType, DeviceKind, Error, Report, Result, Status, exit, parse_bytes, parse_duration, parse_link_rate,
+    DType, DeviceKind, Error, RateUnit, Report, Result, Status, exit, parse_bytes, parse_duration,
+    parse_link_rate,
 };
 use crate::results::analysis::verdict;
 use crate::results::render;
+use crate::sys::environment;
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -27,8 +29,11 @@ pub struct Flags {
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
     /// Fail if a host's link does not reach this rate, as in 400Gbit/s or 50GB/s
-    #[arg(long, value_name = "RATE", value_parser = parse_link_rate)]
-    link_rate: Option<f64>,
+    #[arg(long, value_name = "RATE", value_parser = parse_rate_and_unit)]
+    link_rate: Option<(f64, RateUnit)>,
+    /// Which host is in which rack: a host and a rack on each line, or Slurm's topology.conf
+    #[arg(long, value_name = "FILE")]
+    racks: Option<PathBuf>,
     /// The share of the link rate that each host must reach
     #[arg(long, value_name = "FRACTION", default_value_t = 0.75, value_parser = parse_share)]
     min_link_share: f64,
@@ -54,10 +59,20 @@ pub struct Flags {
     /// Write the suspect hosts to this file, as Slurm's --exclude takes them
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     exclude_file: Option<PathBuf>,
+    /// Write the healthy hosts to this file, one on each line, in an order that keeps racks together
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    write_hostfile: Option<PathBuf>,
     #[command(flatten)]
     job: JobSettings,
     #[command(flatten)]
     launch: LaunchFlags,
+}
+
+fn parse_rate_and_unit(text: &str) -> Result<(f64, RateUnit), String> {
+    let one = parse_link_rate(&format!("1{}", text.trim_start_matches(|c: char| !c.is_alphabetic())))
+        .unwrap_or(1.0);
+    let unit = RateUnit::ALL.iter().find(|unit| (unit.gb_per_s() / one - 1.0).abs() < 1e-9);
+    Ok((parse_link_rate(text)?, unit.copied().unwrap_or_default()))
 }
 
 fn parse_factor(text: &str) -> Result<f64, String> {
@@ -82,6 +97,7 @@ fn parse_share(text: &str) -> Result<f64, String> {
 struct Verdicts {
     junit: Option<PathBuf>,
     exclude_file: Option<PathBuf>,
+    hostfile: Option<PathBuf>,
     /// Whether standard output lacks the table, which has the verdict.
     tells: bool,
 }
@@ -102,13 +118,27 @@ impl Verdicts {
         };
         let hosts = verdict::exclude(report);
         let excluded = write(&self.exclude_file, if hosts.is_empty() { hosts } else { hosts + "\n" });
-        write(&self.junit, render::diagnosis::junit::verdicts(report)).and(excluded)
+        let healthy = verdict::hostfile(report).into_iter().map(|host| text::plain(host) + "\n");
+        let listed = write(&self.hostfile, healthy.collect());
+        write(&self.junit, render::diagnosis::junit::verdicts(report)).and(excluded).and(listed)
     }
 }
 
+/// Sets what the user has not, and returns it. In a large job NCCL gives a pair of ranks one channel,
+/// which carries about 14 GB/s, and where NVLink joins hosts it uses no adapter at all.
+fn test_the_adapters(link_gb_per_s: Option<f64>) -> Vec<String> {
+    let channels = if link_gb_per_s > Some(4.0 * 14.0) { "8" } else { "4" };
+    let mut settings = vec![("NCCL_NCHANNELS_PER_NET_PEER", channels), ("NCCL_MNNVL_ENABLE", "0")];
+    settings.retain(|(name, _)| environment::variable(name).is_none());
+    settings.iter().for_each(|(name, value)| environment::set(name, value));
+    settings.iter().map(|(name, value)| format!("{name}={value}")).collect()
+}
+
 pub fn execute(flags: Flags) -> Result<u8> {
-    if flags.job.format().is_for_dashboards() {
-        return Err(Error::usage("a diagnosis has no form for dashboards; use --format json or csv"));
+    if flags.job.format() == render::Format::BenchmarkAction {
+        return Err(Error::usage(
+            "a diagnosis has no latencies to track; use --format prometheus, json or csv",
+        ));
     }
     let mut notes = Vec::new();
     let setup = flags.job.setup(&flags.launch, &mut notes)?;
@@ -126,20 +156,34 @@ pub fn execute(flags: Flags) -> Result<u8> {
         link_factor: flags.link_factor,
         matmul_factor: flags.matmul_factor,
         duration: flags.duration.map(Time),
-        link_rate_gb_per_s: flags.link_rate,
+        link_rate_gb_per_s: flags.link_rate.map(|(gb_per_s, _)| gb_per_s),
         min_link_share: flags.min_link_share,
     };
     let spec = Spec { setup, experiment, notes };
-    let outputs =
-        Vec::from_iter([&flags.job.output, &flags.junit, &flags.exclude_file].into_iter().flatten());
+    let outputs = Vec::from_iter(
+        [&flags.job.output, &flags.junit, &flags.exclude_file, &flags.write_hostfile].into_iter().flatten(),
+    );
     flags
         .job
         .files()
         .writes("--junit", &flags.junit)
         .writes("--exclude-file", &flags.exclude_file)
+        .writes("--write-hostfile", &flags.write_hostfile)
+        .reads("--racks", &flags.racks)
         .check()?;
     let tells = flags.job.format() != render::Format::Table || flags.job.output.is_some();
-    let verdicts = Verdicts { junit: flags.junit.clone(), exclude_file: flags.exclude_file.clone(), tells };
+    let verdicts = Verdicts {
+        junit: flags.junit.clone(),
+        exclude_file: flags.exclude_file.clone(),
+        hostfile: flags.write_hostfile.clone(),
+        tells,
+    };
+    let desk = Desk {
+        racks: flags.racks.as_deref(),
+        rate_unit: flags.link_rate.map(|(_, unit)| unit).unwrap_or_default(),
+        style: flags.job.style(),
+        output: flags.job.output.as_deref(),
+    };
     let mut job = measuring::job("diagnose", &spec, &flags.job, &flags.launch);
     let present = job.present;
     job.present = Box::new(move |report| present(report).and(verdicts.write(report)));
@@ -151,8 +195,19 @@ pub fn execute(flags: Flags) -> Result<u8> {
         if session.place.rank == 0 {
             outputs.iter().try_for_each(|path| files::probe(path))?;
         }
-        let passes =
-            spec.setup.with_backends(session, |open| examine::run(session, &experiment, &mut open[0]))?;
+        if spec.setup.backend[0].name.ends_with("nccl") && session.place.local_size < session.place.world_size
+        {
+            let settings = test_the_adapters(experiment.link_rate_gb_per_s);
+            if session.place.rank == 0 && !settings.is_empty() {
+                console::tell(format!(
+                    "so that one pair fills an adapter, diagnose sets {}",
+                    settings.join(" ")
+                ));
+            }
+        }
+        let passes = spec
+            .setup
+            .with_backends(session, |open| examine::run(session, &experiment, &desk, &mut open[0]))?;
         Ok(if passes { exit::DONE } else { exit::CHECK_FAILED })
     })
 }

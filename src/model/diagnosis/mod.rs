@@ -6,7 +6,7 @@ pub use host::{GpuLinks, HostFacts, Nvlinks, Pcie, Port, PortKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::named_enum;
+use super::{figure, named_enum};
 
 named_enum! {
     SuspectKind as "kind of suspect" { Rank = "rank", Host = "host", Link = "link" }
@@ -14,6 +14,35 @@ named_enum! {
 
 named_enum! {
     Outcome as "outcome" { Pass = "pass", Fail = "fail" }
+}
+
+named_enum! {
+    RateUnit as "unit of bandwidth" { GByte = "GB/s", MByte = "MB/s", Gbit = "Gbit/s", Mbit = "Mbit/s" }
+}
+
+impl Default for RateUnit {
+    fn default() -> Self {
+        Self::GByte
+    }
+}
+
+impl RateUnit {
+    pub fn gb_per_s(self) -> f64 {
+        match self {
+            Self::GByte => 1.0,
+            Self::MByte => 1e-3,
+            Self::Gbit => 0.125,
+            Self::Mbit => 0.125e-3,
+        }
+    }
+
+    pub fn figure(self, gb_per_s: f64) -> String {
+        figure(gb_per_s / self.gb_per_s())
+    }
+
+    pub fn show(self, gb_per_s: f64) -> String {
+        format!("{} {self}", self.figure(gb_per_s))
+    }
 }
 
 /// A part of the cluster that stayed slow or lossy when tested alone, that was slow at times while
@@ -33,11 +62,15 @@ pub struct Suspect {
     /// When it was slow, if the fault came and went.
     #[serde(default)]
     pub spells: Vec<Spell>,
+    /// It is a rank that comes late or computes slowly, and its links are not at fault.
+    #[serde(default)]
+    pub is_waited_for: bool,
 }
 
 impl Suspect {
     pub fn new(kind: SuspectKind, ranks: Vec<usize>, evidence: String) -> Self {
-        Self { kind, ranks, evidence, all_reduce_loss_percent: None, causes: Vec::new(), spells: Vec::new() }
+        let (all_reduce_loss_percent, causes, spells, is_waited_for) = Default::default();
+        Self { kind, ranks, evidence, all_reduce_loss_percent, causes, spells, is_waited_for }
     }
 }
 
@@ -57,6 +90,13 @@ pub struct Diagnosis {
     pub rounds: usize,
     /// One entry per direction. Some are missing if the pairs were sampled.
     pub pairs: Vec<PairFigures>,
+    /// Pairs across hosts with one rank at work on each, so that none shared its host's link. It is empty
+    /// if no host has more ranks than that.
+    #[serde(default)]
+    pub host_pairs: Vec<PairFigures>,
+    /// The unit that people are shown, which is that of `--link-rate`. Fields are always in GB/s.
+    #[serde(default)]
+    pub rate_unit: RateUnit,
     /// By world rank.
     pub ranks: Vec<RankFigures>,
     /// Figures that stood out in the survey and were normal when tested alone.
@@ -93,6 +133,14 @@ pub struct Diagnosis {
     /// The suspect hosts, as Slurm's `--exclude` takes them.
     #[serde(default)]
     pub exclude: Option<String>,
+}
+
+impl Diagnosis {
+    /// The pairs that hosts are judged by.
+    pub fn pairs_of_hosts(&self) -> impl Iterator<Item = &PairFigures> {
+        let pairs = if self.host_pairs.is_empty() { &self.pairs } else { &self.host_pairs };
+        pairs.iter().filter(|pair| !pair.same_host)
+    }
 }
 
 /// One direction of one pair.
@@ -143,7 +191,7 @@ pub struct PairClass {
     pub factor: Option<f64>,
 }
 
-/// All hosts exchanging messages at once in random pairs, against each pair alone.
+/// All hosts sending at once in random pairs, against each pair alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Congestion {
     pub pairs: Vec<LoadedPair>,
@@ -151,7 +199,7 @@ pub struct Congestion {
     pub groups: Vec<Vec<String>>,
 }
 
-/// What two hosts send each other, each way, over all their ranks.
+/// What the first host sends to the second, over all their ranks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LoadedPair {
     pub hosts: [String; 2],
@@ -175,6 +223,9 @@ pub struct Watch {
     /// Each is one pair's exchange in one round.
     pub samples: u64,
     pub slow_samples: u64,
+    /// The least share of its usual bandwidth that any pair had in any sample.
+    #[serde(default)]
+    pub worst_share: Option<f64>,
     /// When pairs were slow that no suspect explains.
     pub unexplained: Vec<Spell>,
 }

@@ -4,6 +4,7 @@ pub mod compare;
 pub mod difference;
 pub mod evidence;
 pub mod history;
+pub mod pairs;
 pub mod path;
 pub mod rules;
 pub mod series;

@@ -24,11 +24,19 @@ const STATISTICS: [(&str, Figure); 7] = [
     ("mean", |r| r.latency_us.mean),
 ];
 
-const CASE_GAUGES: [(&str, &str, Figure); 5] = [
+const CASE_GAUGES: [(&str, &str, Figure); 7] = [
     ("algbw_bytes_per_second", "Size over the typical latency.", |r| Some(r.algbw_gb_per_s? * 1e9)),
     ("busbw_bytes_per_second", "Bus bandwidth at the typical latency.", |r| Some(r.busbw_gb_per_s? * 1e9)),
     ("sustained_busbw_bytes_per_second", "Bus bandwidth at the mean latency.", |r| {
         Some(r.sustained_busbw_gb_per_s.or_else(|| bandwidth_from_mean(r.busbw_gb_per_s?, r))? * 1e9)
+    }),
+    (
+        "worst_interval_busbw_bytes_per_second",
+        "Sustained bus bandwidth in a soak run's worst interval.",
+        |r| Some(r.intervals.iter().filter_map(|each| each.sustained_busbw_gb_per_s).reduce(f64::min)? * 1e9),
+    ),
+    ("worst_interval_latency_seconds", "Mean latency in a soak run's worst interval.", |r| {
+        Some(r.intervals.iter().filter_map(|each| each.latency_us.mean).reduce(f64::max)? / 1e6)
     }),
     ("messages_per_second", "The message rate of a stream, over all its pairs.", |r| r.messages_per_s),
     ("compute_flops", "Floating-point operations a second, on each rank.", |r| {
@@ -103,14 +111,15 @@ fn label(aspect: &Aspect, report: &Report, result: &CaseResult) -> (&'static str
 
 /// A series is named by its case and by the `always` aspects. The others would rename it at every
 /// upgrade, so they are added only where they tell results of one case apart.
-fn series<'a>(reports: &[&'a Report], always: &[Aspect]) -> Vec<CaseResults<'a>> {
+fn series<'a>(reports: &[&'a Report], always: &[Aspect], with_running: bool) -> Vec<CaseResults<'a>> {
     let aspects = |(launch, result): (usize, &CaseResult), chosen: &[Aspect]| {
         labels(chosen.iter().map(|aspect| label(aspect, reports[launch], result)))
     };
-    let results = reports
-        .iter()
-        .enumerate()
-        .flat_map(|(launch, report)| report.results.iter().map(move |r| (launch, r)));
+    let results = reports.iter().enumerate().flat_map(|(launch, report)| {
+        let so_far =
+            if with_running && report.status == Status::Running { &report.unfinished[..] } else { &[] };
+        report.results.iter().chain(so_far).map(move |r| (launch, r))
+    });
     let named = results.map(|(launch, result)| {
         let fields = KeyField::ALL.iter().filter(|&&field| field != KeyField::Statistic);
         let key = labels(
@@ -144,7 +153,7 @@ fn series<'a>(reports: &[&'a Report], always: &[Aspect]) -> Vec<CaseResults<'a>>
 
 pub fn prometheus(reports: &[&Report]) -> String {
     let reports = without_copies(reports);
-    let cases = series(&reports, &[Aspect::Label, Aspect::Variant, Aspect::PAGES]);
+    let cases = series(&reports, &[Aspect::Label, Aspect::Variant, Aspect::PAGES], true);
     let mut output = String::new();
     let mut gauge = |name: &str, help: &str, samples: &mut dyn Iterator<Item = (Labels, f64)>| {
         for (index, (labels, value)) in samples.filter(|(_, value)| value.is_finite()).enumerate() {
@@ -195,6 +204,19 @@ pub fn prometheus(reports: &[&Report]) -> String {
     for (name, help, count) in LAUNCH_COUNTS {
         let total = |launches: &[&Report]| launches.iter().map(|report| count(report)).sum::<usize>() as f64;
         gauge(name, help, &mut runs.iter().map(|(labels, launches)| (labels.clone(), total(launches))));
+    }
+    // Of a run's diagnoses, the latest says how the cluster is now.
+    let latest = runs.iter().filter_map(|(labels, launches)| {
+        let diagnosed = launches.iter().filter(|report| report.diagnosis.is_some());
+        Some((labels, *diagnosed.max_by_key(|report| time::started(report))?))
+    });
+    let metrics = latest.flat_map(|(run, report)| {
+        super::diagnosis::metrics::of(report)
+            .into_iter()
+            .map(move |metric| (metric.gauge, ([run.clone(), labels(metric.labels)].concat(), metric.value)))
+    });
+    for ((name, help), samples) in grouped(metrics) {
+        gauge(name, help, &mut samples.into_iter());
     }
     let mut starts = runs.iter().filter_map(|(labels, launches)| {
         Some((
@@ -268,6 +290,6 @@ pub fn benchmark_action(reports: &[&Report]) -> String {
         }
         Some(entry)
     };
-    let cases = series(&without_copies(reports), &[Aspect::Variant, Aspect::PAGES]);
+    let cases = series(&without_copies(reports), &[Aspect::Variant, Aspect::PAGES], false);
     super::json(&cases.into_iter().filter_map(entry).collect::<Vec<_>>())
 }

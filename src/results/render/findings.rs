@@ -47,6 +47,8 @@ fn label(kind: FindingKind) -> &'static str {
         FindingKind::MissedLimit => "Missed limit",
         FindingKind::HostGroups => "Host groups",
         FindingKind::HostOrder => "Host order",
+        FindingKind::Congestion => "Congestion",
+        FindingKind::Doubt => "Doubt",
         FindingKind::Cliff => "Cliff",
         FindingKind::Scaling => "Scaling",
         FindingKind::NotChecked => "Not checked",

@@ -49,7 +49,9 @@ pub fn facets(cases: &[Case]) -> Facets {
 pub fn closing(report: &Report, facets: &Facets) -> Page {
     let mut page = Page::default();
     page.faults.lines(Launches::new(&[report]).faults(None));
-    findings::add(&mut page, &report.findings);
+    if report.diagnosis.is_none() {
+        findings::add(&mut page, &report.findings);
+    }
     let (finished, unfinished) = (cases(report, &report.results), cases(report, &report.unfinished));
     if !unfinished.is_empty() {
         page.table.heading("Unfinished (figures so far)");
@@ -67,8 +69,6 @@ pub fn closing(report: &Report, facets: &Facets) -> Page {
     let used = report.results.iter().filter_map(|each| Some((&each.backend, each.implementation.as_ref()?)));
     let code = text::distinct(opened.chain(used)).into_iter().map(|(name, code)| format!("{name}: {code}"));
     page.details.section("What ran", provenance(report).into_iter().chain(code));
-    page.details
-        .section("Limits missed", report.limit_failures.iter().filter(|_| report.diagnosis.is_some()));
     page
 }
 

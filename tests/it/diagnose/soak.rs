@@ -1,6 +1,8 @@
 //! The timeline of a soak run, and the limits that count its stalls.
 
-use crate::support::{collbench, run};
+use std::process::Command;
+
+use crate::support::{BINARY, collbench, run};
 use serde_json::Value;
 
 #[test]
@@ -38,5 +40,23 @@ fn the_sustained_bandwidth_and_the_tail_can_be_limited() {
             format!("--backend tcp --collective all_reduce --size 64 --iters 3 --timing {timing} --config");
         let table = run(collbench(&flags).arg(&config)).expect_code(i32::from(!misses.is_empty())).stdout;
         assert!(misses.iter().all(|miss| table.contains(miss)), "{table}");
+    }
+}
+
+#[test]
+fn the_file_for_prometheus_is_kept_current_during_a_soak_and_a_watch() {
+    for (flags, metric) in [
+        (
+            "--collective all_reduce --size 1K --interval 10ms",
+            "collbench_worst_interval_busbw_bytes_per_second",
+        ),
+        ("diagnose --size 4K --mm-dim 16", "collbench_watch_worst_bandwidth_ratio"),
+    ] {
+        let script = format!(
+            "\"$0\" {flags} --backend tcp --duration 100s --format prometheus --output now.prom & \
+             until grep -qs ^{metric} now.prom; do sleep 0.1; kill -0 $! || exit 9; done; kill $!; wait $!"
+        );
+        let folder = tempfile::tempdir().unwrap();
+        run(Command::new("sh").args(["-c", &script, BINARY]).current_dir(&folder)).expect_code(143);
     }
 }

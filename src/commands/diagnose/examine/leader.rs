@@ -13,6 +13,7 @@ use crate::sys::process::unix_ms;
 enum Order {
     Measure(Probe),
     Inspect,
+    RecordPath,
     Finish,
 }
 
@@ -23,6 +24,7 @@ pub fn follow(mut prober: Prober) -> Result<()> {
         match control.broadcast(None)? {
             Order::Measure(probe) => drop(control.gather(prober.measure(&probe)?)?),
             Order::Inspect => drop(control.gather(prober.inspector.read(prober.session))?),
+            Order::RecordPath => prober.open.record_path(prober.session)?,
             Order::Finish => return control.gather(prober.warnings).map(drop),
         }
     }
@@ -48,6 +50,11 @@ impl<'a> Leader<'a> {
         let session = self.prober.session;
         session.control.broadcast(Some(Order::Inspect))?;
         Ok(session.control.gather(self.prober.inspector.read(session))?.unwrap_or_default())
+    }
+
+    pub fn record_path(&mut self) -> Result<()> {
+        self.prober.session.control.broadcast(Some(Order::RecordPath))?;
+        self.prober.open.record_path(self.prober.session)
     }
 
     /// Lets the other ranks go, and returns the warnings of every rank's backend.
@@ -88,14 +95,9 @@ impl Cluster for Leader<'_> {
             .collect())
     }
 
-    fn exchanges(&mut self, pairs: &[Pair], passes: usize) -> Result<Vec<Transfer>> {
-        let readings = self.ask(Probe::Exchange { pairs: pairs.to_vec(), passes })?;
-        // A rank is done once it has received, so only the slower end has seen both messages arrive.
-        let slower = |&(a, b): &Pair| {
-            let both = microseconds(&readings[a]).into_iter().zip(microseconds(&readings[b]));
-            Transfer::of(both.map(|(one, other)| one.max(other)).collect(), None)
-        };
-        Ok(pairs.iter().map(slower).collect())
+    fn streams(&mut self, pairs: &[Pair], passes: usize) -> Result<Vec<Transfer>> {
+        let readings = self.ask(Probe::Stream { pairs: pairs.to_vec(), passes })?;
+        Ok(pairs.iter().map(|&(_, to)| Transfer::of(microseconds(&readings[to]), None)).collect())
     }
 
     fn all_reduce_us(&mut self) -> Result<f64> {

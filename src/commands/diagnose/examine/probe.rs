@@ -24,8 +24,8 @@ pub enum Probe {
     RoundTrip(Vec<Pair>),
     /// Timed at the destination.
     Transfer(Vec<Pair>),
-    /// Both ways at once, timed at both ends.
-    Exchange {
+    /// Likewise, but not validated, and with all pairs starting together.
+    Stream {
         pairs: Vec<Pair>,
         passes: usize,
     },
@@ -40,7 +40,7 @@ impl Probe {
         match self {
             Self::RoundTrip(_) => 30,
             Self::Transfer(_) | Self::AllReduce => 5,
-            Self::Exchange { passes, .. } => *passes,
+            Self::Stream { passes, .. } => *passes,
             Self::Matmul(_) => 10,
             Self::Arrival(_) => 21,
         }
@@ -50,7 +50,7 @@ impl Probe {
         match self {
             Self::RoundTrip(_) => "latency",
             Self::Transfer(_) => "bandwidth",
-            Self::Exchange { .. } => "exchange",
+            Self::Stream { .. } => "stream",
             Self::AllReduce => "all_reduce",
             Self::Matmul(_) => "matmul",
             Self::Arrival(_) => "lateness",
@@ -156,28 +156,23 @@ impl Prober<'_> {
                 }
                 timed(&mut program, &[Step::Call { operation }]);
             }
-            Probe::Transfer(pairs) => {
+            Probe::Transfer(pairs) | Probe::Stream { pairs, .. } => {
                 // The receiver asks for each message, so no byte can be on its way before the start mark.
                 let back: Vec<Pair> = pairs.iter().map(|&(from, to)| (to, from)).collect();
                 let request = self.prepared(&self.between(Collective::SendRecv, &back, TINY_BYTES))?;
                 let message = self.between(Collective::SendRecv, pairs, self.options.size);
-                let calls = [request, self.checked(&message)?].map(|operation| Step::Call { operation });
+                let message = match probe {
+                    Probe::Transfer(_) => self.checked(&message)?,
+                    // These paths have been validated, and a watch must spend its time between the marks.
+                    _ => self.touched(&message)?,
+                };
+                let calls = [request, message].map(|operation| Step::Call { operation });
                 // On a stream the request is the untimed call, and the start mark follows it at once.
                 let (untimed, calls) = calls.split_at(on_stream.into());
                 for &call in untimed {
                     program.push(Main, call);
                 }
                 timed(&mut program, calls);
-            }
-            Probe::Exchange { pairs, .. } => {
-                // These paths have been validated, and a watch must spend its time between the marks.
-                let both: Vec<Pair> = pairs.iter().flat_map(|&(a, b)| [(a, b), (b, a)]).collect();
-                let meeting = self.prepared(&self.between(Collective::SendRecv, &both, TINY_BYTES))?;
-                let operation =
-                    self.prepared(&self.between(Collective::SendRecv, &both, self.options.size))?;
-                self.touch(operation)?;
-                program.push(Main, Step::Call { operation: meeting });
-                timed(&mut program, &[Step::Call { operation }]);
             }
             Probe::AllReduce => {
                 let meeting = self.prepared(&self.among_all(TINY_BYTES))?;
@@ -227,11 +222,11 @@ impl Prober<'_> {
     }
 
     /// Fills the input, and waits until every rank has, so that all pairs start together.
-    fn touch(&mut self, operation: OperationId) -> Result<()> {
-        let mut program = Program::default();
+    fn touched(&mut self, case: &Case) -> Result<OperationId> {
+        let (operation, mut program) = (self.prepared(case)?, Program::default());
         program.push(Main, Step::Refill { operation, every: 1 });
         self.open.backend.execute(&program, 1)?;
-        self.session.control.all_gather(()).map(drop)
+        self.session.control.all_gather(()).map(|_| operation)
     }
 
     /// Validating also warms the path up and lines the ranks up.

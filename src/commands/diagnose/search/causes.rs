@@ -191,13 +191,10 @@ pub fn lines(hosts: &[HostFacts], differences: &[Difference]) -> Vec<String> {
 
 /// Names the hosts whose links are set up worse than the others', and gives every suspect its causes.
 pub fn explain(hosts: &[HostFacts], differences: &[Difference], findings: &mut Findings) {
-    for (index, faults) in
-        grouped(differences.iter().filter(|each| each.is_fault).map(|each| (each.host, each)))
-    {
+    for index in text::distinct(differences.iter().filter(|each| each.is_fault).map(|each| each.host)) {
         let HostFacts { name, ranks, .. } = &hosts[index];
         if !findings.suspects.iter().any(|each| each.kind == SuspectKind::Host && each.ranks == *ranks) {
-            let words: Vec<&str> = faults.iter().map(|each| each.words.as_str()).collect();
-            let evidence = format!("host {name} is set up differently: {}", words.join("; "));
+            let evidence = format!("{name} is set up worse than its like");
             findings.suspects.push(Suspect::new(SuspectKind::Host, ranks.clone(), evidence));
         }
     }
@@ -213,7 +210,9 @@ pub fn explain(hosts: &[HostFacts], differences: &[Difference], findings: &mut F
         let its_hosts: Vec<_> = hosts.iter().enumerate().filter(|(_, host)| is_its(host)).collect();
         for (index, host) in its_hosts {
             accused.insert(index);
-            let own = differences.iter().filter(|each| each.host == index).map(|each| each.words.clone());
+            let mut own = Vec::from_iter(differences.iter().filter(|each| each.host == index));
+            own.sort_by_key(|each| !each.is_fault);
+            let own = own.into_iter().map(|each| each.words.clone());
             let risen = host.risen.iter().map(|(counter, rise)| match hosts.len() {
                 1 => format!("{counter} rose by {rise}"),
                 _ => format!("{counter} rose by {rise}, against {} on the median host", typical[counter]),
@@ -226,6 +225,6 @@ pub fn explain(hosts: &[HostFacts], differences: &[Difference], findings: &mut F
             host.risen.iter().filter(|(counter, _)| DAMAGE.iter().any(|name| counter.ends_with(name)));
         findings
             .doubts
-            .extend(damage.map(|(counter, rise)| format!("host {}: {counter} rose by {rise}", host.name)));
+            .extend(damage.map(|(counter, rise)| format!("{}: {counter} rose by {rise}", host.name)));
     }
 }

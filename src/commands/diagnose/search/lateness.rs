@@ -61,7 +61,9 @@ pub fn investigate(
             text::figure(survey_us),
             text::figure(alone_us)
         );
-        findings.suspects.push(Suspect::new(SuspectKind::Rank, vec![rank], evidence));
+        findings
+            .suspects
+            .push(Suspect { is_waited_for: true, ..Suspect::new(SuspectKind::Rank, vec![rank], evidence) });
     }
     Ok(())
 }

@@ -76,7 +76,8 @@ pub fn investigate(
             findings.suspects.push(Suspect::new(SuspectKind::Host, ranks, evidence));
         } else {
             findings.suspects.extend(slow.into_iter().map(|(rank, alone)| {
-                Suspect::new(SuspectKind::Rank, vec![rank], evidence(setup.rank_name(rank), rank, alone))
+                let evidence = evidence(setup.rank_name(rank), rank, alone);
+                Suspect { is_waited_for: true, ..Suspect::new(SuspectKind::Rank, vec![rank], evidence) }
             }));
         }
     }

@@ -3,6 +3,7 @@
 
 pub mod causes;
 pub mod congestion;
+mod ends;
 mod lateness;
 mod links;
 mod matmul;
@@ -18,7 +19,7 @@ use scope::Scope;
 pub use survey::{Survey, survey};
 
 use crate::io::text;
-use crate::model::{Result, Suspect};
+use crate::model::{RateUnit, Result, Suspect};
 
 /// From one world rank to another.
 pub type Pair = (usize, usize);
@@ -29,8 +30,12 @@ pub trait Cluster {
     fn latency_us(&mut self, pairs: &[Pair]) -> Result<Vec<f64>>;
     /// Likewise for a few messages of [`Setup::message_bytes`].
     fn transfers(&mut self, pairs: &[Pair]) -> Result<Vec<Transfer>>;
-    /// The times in which both ranks of each pair send each other such a message, `passes` times over.
-    fn exchanges(&mut self, pairs: &[Pair], passes: usize) -> Result<Vec<Transfer>>;
+    /// Likewise for `passes` messages that are not validated, with all pairs starting together.
+    ///
+    /// No measurement sends both ways at once. MPI holds a large message back until the receiver has
+    /// replied, and that reply may or may not queue behind the receiver's own message, so the time of
+    /// such an exchange doubles at random.
+    fn streams(&mut self, pairs: &[Pair], passes: usize) -> Result<Vec<Transfer>>;
     /// The median time of an all_reduce of such a message among all ranks.
     fn all_reduce_us(&mut self) -> Result<f64>;
     /// The time of day, on a clock that is never set back.
@@ -79,6 +84,11 @@ impl Arrival {
 pub struct Setup {
     /// By world rank, numbered from 0.
     pub host_of_rank: Vec<usize>,
+    /// By world rank, its index among the ranks of its host.
+    pub place_of_rank: Vec<usize>,
+    /// By host, from `--racks`.
+    pub racks: Option<Vec<usize>>,
+    pub rate_unit: RateUnit,
     /// By world rank.
     pub host_names: Vec<String>,
     /// Some host has more ranks than cores, so its ranks take turns.
@@ -91,6 +101,11 @@ pub struct Setup {
     /// How many times slower than its peers a link must be. Without it, their spread decides.
     pub link_factor: Option<f64>,
     pub matmul_factor: f64,
+}
+
+pub fn places(host_of_rank: &[usize]) -> Vec<usize> {
+    let mut counts = vec![0..; host_of_rank.len()];
+    host_of_rank.iter().filter_map(|&host| counts[host].next()).collect()
 }
 
 impl Setup {
@@ -108,15 +123,22 @@ impl Setup {
         hosts
     }
 
-    /// The names of the hosts in each group, from the group of each host.
+    /// The names of the hosts in each group, from the group of each host. A lone host is no rack unless
+    /// the user says so.
     fn named_groups(&self, group_of_host: &[usize]) -> Vec<Vec<String>> {
         let names = self.ranks_by_host().into_iter().map(|ranks| self.host_names[ranks[0]].clone());
-        crate::model::grouped(group_of_host.iter().zip(names)).into_values().collect()
+        let groups = crate::model::grouped(group_of_host.iter().zip(names)).into_values();
+        groups.filter(|hosts| hosts.len() > 1 || self.racks.is_some()).collect()
     }
 
     /// GB/s from the microseconds of one message, and the reverse.
     fn convert(&self, figure: f64) -> f64 {
         self.message_bytes as f64 / figure / 1e3
+    }
+
+    /// The bandwidth of a message that takes this long, in words.
+    fn rate(&self, us: f64) -> String {
+        self.rate_unit.show(self.convert(us))
     }
 
     fn ranks_on(&self, host: usize) -> Vec<usize> {
@@ -128,12 +150,7 @@ impl Setup {
     }
 
     fn host_name(&self, host: usize) -> String {
-        let ranks = self.ranks_on(host);
-        let name = &self.host_names[ranks[0]];
-        match ranks[..] {
-            [rank] => format!("host {name} (rank {rank})"),
-            _ => format!("host {name} ({} ranks, from rank {})", ranks.len(), ranks[0]),
-        }
+        self.host_names[self.ranks_on(host)[0]].clone()
     }
 }
 
@@ -173,6 +190,7 @@ pub fn investigate(
                 .to_owned(),
         );
     }
+    ends::investigate(setup, survey, cluster, &mut findings)?;
     links::investigate(setup, survey, cluster, &mut findings)?;
     matmul::investigate(setup, &survey.diagnosis, cluster, &mut findings)?;
     lateness::investigate(setup, &survey.diagnosis, cluster, &mut findings)?;

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cluster, Pair, Setup, Survey};
+use super::{Cluster, Findings, Pair, Setup, Survey, median};
 use crate::io::text;
 use crate::model::{Diagnosis, GpuLinks, HostFacts, LinkShare, PairFigures, Port, PortKind, Result};
+use crate::results::analysis::verdict;
 
 /// A figure further above its ceiling than this did not take the path that the model assumes.
 const MOST_SHARE: f64 = 1.1;
+/// Hosts that reach this many times `--link-rate` are not using such a link.
+const FAR_ABOVE: f64 = 1.5;
 /// Hosts that miss `--link-rate` are tested alone one after another, so their number is bounded.
 const MOST_RETESTED: usize = 32;
 
@@ -87,7 +90,7 @@ impl Fabric<'_> {
         links.sort_by(|a, b| b.gb_per_s.total_cmp(&a.gb_per_s));
         links.truncate(host.ranks.len());
         if links.is_empty() {
-            return Err(format!("the link rate of {} is unknown; give --link-rate", host.name));
+            return Err(format!("the link rate of {} is unknown", host.name));
         }
         Ok(links)
     }
@@ -195,15 +198,25 @@ pub fn hold(
     cluster: &mut dyn Cluster,
     gb_per_s: f64,
     least_share: f64,
+    findings: &mut Findings,
 ) -> Result<(Vec<String>, Option<String>)> {
     let is_alone = setup.host_count() == 1;
     let end = |rank: usize| if is_alone { rank } else { setup.host_of_rank[rank] };
     let mut best: BTreeMap<(usize, bool), &PairFigures> = BTreeMap::new();
-    for pair in survey.host_and_rank_pairs()[0] {
+    let within = survey.diagnosis.pairs.iter().filter(|_| is_alone);
+    for pair in survey.diagnosis.pairs_of_hosts().chain(within) {
         for key in [(end(pair.from), true), (end(pair.to), false)] {
             let kept = best.entry(key).or_insert(pair);
             *kept = if pair.typical_gb_per_s() > kept.typical_gb_per_s() { pair } else { *kept };
         }
+    }
+    let typical = median(best.values().map(|pair| pair.typical_gb_per_s()).collect());
+    if !is_alone && typical > FAR_ABOVE * gb_per_s {
+        findings.doubts.push(format!(
+            "the links were not checked against --link-rate: hosts reach {}, so the data takes another way, \
+             such as NVLink, shared memory or several links",
+            setup.rate_unit.show(typical)
+        ));
     }
     let (mut again, mut missed) = (BTreeMap::<Pair, f64>::new(), Vec::new());
     for ((_, sends), figures) in best {
@@ -229,11 +242,11 @@ pub fn hold(
         };
         let is_short = 20.0 * latency_us > setup.convert(reached);
         format!(
-            "{who} reached less than {} of --link-rate {}, down to {} ({} GB/s){}",
+            "{who} reached less than {} of --link-rate {}, down to {} ({}){}",
             text::percent(least_share),
-            bit_rate(gb_per_s),
+            setup.rate_unit.show(gb_per_s),
             text::percent(reached / gb_per_s),
-            text::figure(reached),
+            setup.rate_unit.show(reached),
             if is_short { "; the messages are too short to fill a link, so raise --size" } else { "" }
         )
     });
@@ -248,7 +261,8 @@ pub fn doubts(diagnosis: &Diagnosis, least_share: f64, is_held: bool, has_suspec
         let class = diagnosis.classes.iter().find(|class| class.same_host == same_host)?;
         Some(format!("a pair {}", class.name))
     };
-    let is_explained = has_suspect || !diagnosis.below_link_rate.is_empty();
+    let is_explained =
+        has_suspect || !diagnosis.below_link_rate.is_empty() || !verdict::tiers(diagnosis).is_empty();
     let expected = [
         (nearest(false).filter(|_| !is_held), least_share, "--link-rate makes that a failure"),
         (
@@ -259,7 +273,7 @@ pub fn doubts(diagnosis: &Diagnosis, least_share: f64, is_held: bool, has_suspec
         (
             Some("all_reduce".to_owned()).filter(|_| !is_explained),
             least_share / 2.0,
-            "the library may use only some of the adapters, a trunk may be thin, or --size may be too small",
+            "the library may use only some of the adapters, or --size may be too small",
         ),
     ];
     let doubt = |(measured, least, advice): (Option<String>, f64, &str)| {

@@ -2,8 +2,9 @@
 
 use statrs::distribution::{ContinuousCDF, Normal};
 
-use super::{Transfer, median, quantile};
+use super::{Setup, Transfer, median, quantile};
 use crate::model::Result;
+use crate::results::analysis::pairs::{LEAST_FACTOR, screen};
 
 const FEWEST_TURNS: usize = 3;
 const MOST_TURNS: usize = 5;
@@ -11,12 +12,30 @@ const MOST_TURNS: usize = 5;
 const MOST_LOSS_TURNS: usize = 10;
 /// Tests alone run one after another, so each kind is bounded.
 pub const MOST_RETESTS: usize = 256;
-/// A link at 80% of its like takes 1.25 times as long, and must still pass this with some noise.
-pub const LEAST_FACTOR: f64 = 1.2;
 /// However widely a class varies, what is this many times slower is tested.
 pub const GREATEST_FACTOR: f64 = 2.0;
 /// The chance that the slowest of a healthy class passes the bar, whatever the size of the class.
 const FALSE_ALARM_CHANCE: f64 = 0.002;
+/// Placement on cores and sockets alone changes a latency by this much.
+const LEAST_EXTRA_LATENCY_US: f64 = 50.0;
+
+/// The least slowdown in bandwidth that can be named. Within a host, the cores that two ranks happen
+/// to run on change the rate of a copy by more than a mild fault does, and more so if they can share one.
+pub fn mildest_bar(setup: &Setup, same_host: bool) -> Bar {
+    let unless_given = match (same_host && setup.on_cpu, setup.crowded) {
+        (true, true) => Bar::times(2.0 * GREATEST_FACTOR),
+        (true, false) => Bar::times(GREATEST_FACTOR),
+        (false, _) => Bar::MILDEST,
+    };
+    setup.link_factor.map_or(unless_given, Bar::times)
+}
+
+pub fn latency_bar(setup: &Setup) -> Bar {
+    Bar {
+        factor: 2.0 * setup.link_factor.unwrap_or(GREATEST_FACTOR),
+        least_excess_us: LEAST_EXTRA_LATENCY_US,
+    }
+}
 
 /// When a time counts as slow beside a normal one.
 #[derive(Clone, Copy)]
@@ -50,7 +69,7 @@ impl Bar {
 
     /// The survey is noisier than a test alone, so a little less than the bar earns that test.
     pub fn screen(self) -> Self {
-        Self { factor: 1.0 + 0.6 * (self.factor - 1.0), least_excess_us: 0.6 * self.least_excess_us }
+        Self { factor: screen(self.factor), least_excess_us: 0.6 * self.least_excess_us }
     }
 }
 

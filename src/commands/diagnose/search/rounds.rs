@@ -32,6 +32,12 @@ pub fn random(count: usize, most_rounds: usize) -> Vec<Vec<Pair>> {
     shuffled(round_count(count)).take(most_rounds).map(|round| meetings(&ends, round)).collect()
 }
 
+/// Two rounds in which each end meets those next to it. A sample may hold no pair within an end's rack,
+/// and hosts are usually listed rack by rack.
+pub fn neighbours(count: usize) -> [Vec<Pair>; 2] {
+    [1, 2].map(|first| (first..count).step_by(2).map(|end| (end - 1, end)).collect())
+}
+
 /// Turns pairs round so that each host sends about as many as it receives. Otherwise the ranks of
 /// the first host would always share its outgoing link with more neighbours than the others do.
 pub fn balance(round: &mut [Pair], host_of_rank: &[usize]) {

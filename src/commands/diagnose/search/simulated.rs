@@ -52,7 +52,10 @@ impl Simulated {
         let host_of_rank: Vec<usize> = (0..ranks).map(|rank| rank / self.ranks_per_host).collect();
         Setup {
             host_names: host_of_rank.iter().map(|host| format!("node{host}")).collect(),
+            place_of_rank: places(&host_of_rank),
             host_of_rank,
+            racks: None,
+            rate_unit: RateUnit::GByte,
             crowded: false,
             message_bytes: 1_000_000,
             matmul_flops: 1e8,
@@ -127,14 +130,11 @@ impl Cluster for Simulated {
         Ok(pairs.iter().map(transfer).collect())
     }
 
-    fn exchanges(&mut self, pairs: &[Pair], passes: usize) -> Result<Vec<Transfer>> {
-        let back: Vec<Pair> = pairs.iter().map(|&(from, to)| (to, from)).collect();
-        let both = self.transfers(pairs)?.into_iter().zip(self.transfers(&back)?);
-        let slower: Vec<Transfer> =
-            both.map(|(there, back)| if there.mean_us > back.mean_us { there } else { back }).collect();
-        let slowest_ms = slower.iter().map(|each| each.mean_us / 1e3).fold(0.0, f64::max);
+    fn streams(&mut self, pairs: &[Pair], passes: usize) -> Result<Vec<Transfer>> {
+        let transfers = self.transfers(pairs)?;
+        let slowest_ms = transfers.iter().map(|each| each.mean_us / 1e3).fold(0.0, f64::max);
         self.now_ms += passes as f64 * slowest_ms + (self.pause_ms)(self.now_ms);
-        Ok(slower)
+        Ok(transfers)
     }
 
     fn all_reduce_us(&mut self) -> Result<f64> {

@@ -1,35 +1,60 @@
 //! The measurement of every pair and rank, before anything is suspected.
 
-use super::retest::{Bar, GREATEST_FACTOR, MOST_RETESTS};
+use super::retest::{Bar, GREATEST_FACTOR, MOST_RETESTS, latency_bar, mildest_bar};
 use super::tiers::Tiers;
-use super::{Cluster, Pair, Setup, Transfer, lateness, links, median, quantile, rounds};
+use super::{Cluster, Pair, Setup, Transfer, lateness, median, quantile, rounds};
 use crate::model::{Diagnosis, PairFigures, RankFigures, Result};
+use crate::results::analysis::pairs::{Fit, Measured};
 
 /// So many pairs can each be given the network to themselves.
 const MOST_ALONE: usize = 64;
 
 pub struct Survey {
     pub diagnosis: Diagnosis,
-    /// Pairs across hosts, measured with one rank at work on each, so that none shared its host's
-    /// link. It is empty if no host has more ranks than that.
-    one_per_host: Vec<PairFigures>,
+    /// Of the diagnosis's pairs of hosts, in their order.
+    pub(super) fit: Fit,
     pub(super) tiers: Tiers,
 }
 
 impl Survey {
-    /// The pairs that hosts and the links between them are judged by, and those of the ranks if
-    /// they are others.
-    pub(super) fn host_and_rank_pairs(&self) -> [&[PairFigures]; 2] {
-        match self.one_per_host.is_empty() {
-            true => [&self.diagnosis.pairs, &[]],
-            false => [&self.one_per_host, &self.diagnosis.pairs],
+    /// Takes in the GB/s that these pairs of hosts reached alone, where that is more.
+    pub(super) fn raise(&mut self, setup: &Setup, reached: &[(Pair, f64)]) {
+        if reached.is_empty() {
+            return;
         }
+        let Diagnosis { pairs, host_pairs, .. } = &mut self.diagnosis;
+        let pairs = if host_pairs.is_empty() { pairs } else { host_pairs };
+        for &(pair, gb_per_s) in reached {
+            let index = pairs.partition_point(|each| (each.from, each.to) < pair);
+            pairs[index].gb_per_s = pairs[index].gb_per_s.max(gb_per_s);
+            pairs[index].median_gb_per_s = Some(pairs[index].typical_gb_per_s().max(gb_per_s));
+        }
+        self.fit = fit(setup, self.diagnosis.pairs_of_hosts());
     }
+}
+
+/// A rank stands for its adapter, which holds where both ranks have the same place on their hosts.
+fn fit<'a>(setup: &Setup, pairs: impl Iterator<Item = &'a PairFigures>) -> Fit {
+    let has_neighbours = setup.world_size() > setup.host_count();
+    let measured = |pair: &PairFigures| Measured {
+        hosts: [pair.from, pair.to].map(|rank| setup.host_of_rank[rank]),
+        adapters: has_neighbours.then(|| [pair.from, pair.to].map(|rank| setup.place_of_rank[rank])),
+        gb_per_s: pair.typical_gb_per_s(),
+    };
+    // A lenient --link-factor still leaves doubts, so the model looks at least as closely as by default.
+    let factor = setup.link_factor.map(|factor| factor.min(Bar::MILDEST.factor));
+    let mut fit =
+        Fit::new(setup.host_count(), &Vec::from_iter(pairs.map(measured)), setup.racks.as_deref(), factor);
+    fit.lagging.iter_mut().for_each(|end| end.factor = setup.link_factor.unwrap_or(end.factor));
+    fit
 }
 
 /// Measures the pairs, and every rank. There must be at least two ranks.
 pub fn survey(setup: &Setup, cluster: &mut dyn Cluster) -> Result<Survey> {
-    let plan = rounds::plan(&setup.host_of_rank, setup.most_rounds);
+    let mut plan = rounds::plan(&setup.host_of_rank, setup.most_rounds);
+    if setup.host_count() == setup.world_size() && setup.host_count() > setup.most_rounds + 1 {
+        plan.extend(rounds::neighbours(setup.host_count()));
+    }
     let rounds = plan.len();
     let (mut within, mut across): (Vec<_>, Vec<_>) =
         both_ways(setup, cluster, plan)?.into_iter().partition(|pair| pair.same_host);
@@ -41,9 +66,11 @@ pub fn survey(setup: &Setup, cluster: &mut dyn Cluster) -> Result<Survey> {
     } else {
         settle(setup, cluster, &mut across)?;
     }
-    thin_out(setup, cluster, &mut within, links::mildest_bar(setup, true))?;
+    thin_out(setup, cluster, &mut within, mildest_bar(setup, true))?;
 
-    let tiers = Tiers::learn(setup, &within, if one_per_host.is_empty() { &across } else { &one_per_host });
+    let of_hosts = if one_per_host.is_empty() { &across } else { &one_per_host };
+    let fit = fit(setup, of_hosts.iter());
+    let tiers = Tiers::learn(setup, &within, of_hosts, &fit);
     let mut pairs = [within, across].concat();
     pairs.sort_by_key(|pair| (pair.from, pair.to));
     for pair in pairs.iter_mut().chain(&mut one_per_host) {
@@ -61,27 +88,37 @@ pub fn survey(setup: &Setup, cluster: &mut dyn Cluster) -> Result<Survey> {
         message_bytes: setup.message_bytes,
         rounds,
         pairs,
+        host_pairs: one_per_host,
+        rate_unit: setup.rate_unit,
         ranks: matmul_us.into_iter().zip(lateness_us).map(figures).collect(),
         classes: tiers.classes(setup),
         ..Diagnosis::default()
     };
-    Ok(Survey { diagnosis, one_per_host, tiers })
+    Ok(Survey { diagnosis, fit, tiers })
 }
 
-/// Rounds of pairs of hosts. A host's ranks take turns to stand for it, so that one slow rank is not
-/// taken for a slow host.
-fn host_rounds(setup: &Setup) -> Vec<Vec<Pair>> {
+/// Rounds of pairs of hosts. Each rank stands for its host with several partners, which have the same
+/// place on theirs, so that its own adapter carries the data and one slow adapter is not taken for its host.
+pub(super) fn host_rounds(setup: &Setup) -> Vec<Vec<Pair>> {
+    const PARTNERS: usize = 3;
+    const MOST_ADAPTERS: usize = 16;
     let hosts = setup.ranks_by_host();
-    let of_round = |(turn, round): (usize, Vec<Pair>)| {
-        let rank = |host: usize| hosts[host][turn % hosts[host].len()];
-        round.into_iter().map(|(a, b)| (rank(a), rank(b))).collect()
+    let places = hosts.iter().map(Vec::len).max().unwrap_or(1);
+    let at = |place: usize, round: &Vec<Pair>| {
+        let rank = |host: usize| hosts[host][place % hosts[host].len()];
+        Vec::from_iter(round.iter().map(|&(a, b)| (rank(a), rank(b))))
     };
-    let mut rounds = rounds::random(hosts.len(), setup.most_rounds);
-    if hosts.len() <= 4 {
-        // With so few rounds, the same rank would stand for its host in most of them.
-        rounds.extend(rounds.clone());
+    let drawn = rounds::random(hosts.len(), setup.most_rounds);
+    let count = (PARTNERS.min(drawn.len()) * places).clamp(drawn.len(), setup.most_rounds);
+    let turns = drawn.iter().cycle().take(count).enumerate();
+    let mut plan = Vec::from_iter(turns.map(|(turn, round)| at(turn * places / count, round)));
+    if hosts.len() > PARTNERS + 1 {
+        let neighbours = rounds::neighbours(hosts.len());
+        for place in 0..places.min(MOST_ADAPTERS) {
+            plan.extend(neighbours.iter().map(|round| at(place, round)));
+        }
     }
-    rounds.into_iter().enumerate().map(of_round).collect()
+    plan
 }
 
 /// The figures come sorted, and a pair that is met twice is listed once.
@@ -136,7 +173,7 @@ fn settle(setup: &Setup, cluster: &mut dyn Cluster, pairs: &mut [PairFigures]) -
     let lags = |pair: &&PairFigures| Bar::MILDEST.screen().above(pair.typical_gb_per_s()) < fast;
     let lagging: Vec<Pair> = pairs.iter().filter(lags).map(|pair| (pair.from, pair.to)).collect();
     if lagging.len() > MOST_ALONE {
-        return thin_out(setup, cluster, pairs, links::mildest_bar(setup, false));
+        return thin_out(setup, cluster, pairs, mildest_bar(setup, false));
     }
     lagging.into_iter().try_for_each(|pair| repeat(setup, cluster, &[pair], pairs))
 }
@@ -152,7 +189,7 @@ fn thin_out(setup: &Setup, cluster: &mut dyn Cluster, pairs: &mut [PairFigures],
     for _ in 0..MOST_REPEATS {
         let typical = |figure: fn(&PairFigures) -> f64| median(pairs.iter().map(figure).collect());
         let least_gb_per_s = typical(PairFigures::typical_gb_per_s) / bar.screen().factor;
-        let most_us = links::latency_bar(setup).screen().above(typical(|pair| pair.latency_us));
+        let most_us = latency_bar(setup).screen().above(typical(|pair| pair.latency_us));
         let stands_out =
             |pair: &&PairFigures| pair.typical_gb_per_s() < least_gb_per_s || pair.latency_us > most_us;
         let outliers: Vec<Pair> = pairs.iter().filter(stands_out).map(|pair| (pair.from, pair.to)).collect();

@@ -1,21 +1,18 @@
 //! The hosts' links, differences and error counters.
 
 use crate::io::text;
-use crate::model::{Diagnosis, HostFacts, LinkShare, Port, grouped};
+use crate::model::{Diagnosis, HostFacts, LinkShare, Port, RateUnit, grouped};
 use crate::results::render::document::Document;
 
 /// A longer section is cut short. The report has all of it.
 const MOST_LINES: usize = 16;
 
-pub fn share(share: &LinkShare) -> String {
-    let unit = if share.measured == "all_reduce" { "GB/s of busbw" } else { "GB/s" };
-    let figure = format!("{}: {} {unit}", share.measured, text::figure(share.gb_per_s));
+pub fn share(share: &LinkShare, unit: RateUnit) -> String {
+    let kind = if share.measured == "all_reduce" { " of busbw" } else { "" };
+    let figure = format!("{}: {}{kind}", share.measured, unit.show(share.gb_per_s));
     match (share.share, &share.link) {
         (Some(part), Some(link)) => format!("{figure}, or {:.0}% of what {link} allows", 100.0 * part),
-        _ => format!(
-            "{figure}; no share, because {}",
-            share.reason.as_deref().unwrap_or("the link is unknown")
-        ),
+        _ => format!("{figure}; {}", share.reason.as_deref().unwrap_or("the link is unknown")),
     }
 }
 

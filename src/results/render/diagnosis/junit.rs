@@ -2,8 +2,7 @@
 
 use quick_junit::{NonSuccessKind, TestCaseStatus};
 
-use crate::io::text;
-use crate::model::{Diagnosis, Report, Status};
+use crate::model::{Diagnosis, Finding, Report, Severity, Status};
 use crate::results::analysis::verdict;
 use crate::results::render::faults::ending;
 use crate::results::render::junit::Suite;
@@ -11,17 +10,14 @@ use crate::results::render::junit::Suite;
 pub fn verdicts(report: &Report) -> String {
     let (suite, blank) = (Suite("diagnose"), Diagnosis::default());
     let diagnosis = report.diagnosis.as_ref().unwrap_or(&blank);
-    let is_over = report.status == Status::Complete;
+    let (findings, is_over) = (verdict::findings(report), report.status == Status::Complete);
     let with_backend =
         |words: String| Vec::from_iter([words].into_iter().chain(verdict::measured_on(report))).join("; ");
     let failure = || TestCaseStatus::non_success(NonSuccessKind::Failure);
-    let hosts = text::distinct(report.ranks.iter().map(|rank| rank.host.as_str())).into_iter().map(|host| {
-        let suspects = report.suspects.iter().filter(|each| verdict::hosts_of(report, each).contains(&host));
-        let mut lines: Vec<String> =
-            suspects.flat_map(|each| super::accusation(report, diagnosis, each)).collect();
-        if diagnosis.below_link_rate.iter().any(|name| name == host) {
-            lines.extend_from_slice(&report.limit_failures);
-        }
+    let hosts = verdict::hosts(report).into_iter().map(|host| {
+        let is_its =
+            |each: &&Finding| each.severity == Severity::Fault && each.hosts.iter().any(|name| name == host);
+        let lines = Vec::from_iter(findings.iter().filter(is_its).map(|each| each.message.as_str()));
         match (lines.is_empty(), is_over) {
             (false, _) => suite.test(host, failure(), "suspect", &with_backend(lines.join(". "))),
             (true, true) => suite.test(

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::Outcomes;
 use super::metric::{Metric, Testimony};
-use super::{Outcomes, latency_bar, mildest_bar};
-use crate::commands::diagnose::search::retest::{Bar, MOST_RETESTS};
+use crate::commands::diagnose::search::retest::{Bar, MOST_RETESTS, latency_bar, mildest_bar};
 use crate::commands::diagnose::search::scope::{Scope, Way};
 use crate::commands::diagnose::search::{Cluster, Pair, Setup, median, retest};
 use crate::io::text;
-use crate::model::{PairFigures, Result, Suspect, SuspectKind, grouped};
+use crate::model::{PairFigures, Result, grouped};
 
 /// Slow pairs that are tested alone before what they share is named.
 const WITNESSES: usize = 3;
@@ -30,16 +30,28 @@ pub struct Inquiry<'a> {
     pub controls: Vec<Pair>,
     /// A message that takes no longer than this costs an all_reduce nothing.
     pub held_back_us: f64,
+    /// The figures no longer show how much their ends differ, so this does.
+    pub least_factor: f64,
     /// Each pair with its figure, which is lowered once a test alone has accounted for it.
     pairs: Vec<(Pair, f64)>,
     tested: HashMap<Pair, Option<Testimony>>,
 }
 
 impl<'a> Inquiry<'a> {
-    /// There must be a pair.
-    pub fn open(setup: &'a Setup, metric: Metric, class: &'a str, alike: &[&PairFigures]) -> Self {
+    /// There must be a pair. `share` is what its ends allow a pair, against normal ends. `None` means
+    /// that no pair is normal.
+    pub fn open(
+        setup: &'a Setup,
+        metric: Metric,
+        class: &'a str,
+        alike: &[&PairFigures],
+        share: &dyn Fn(Pair) -> f64,
+    ) -> Option<Self> {
         let same_host = alike[0].same_host;
-        let pairs: Vec<_> = alike.iter().map(|pair| ((pair.from, pair.to), metric.of(setup, pair))).collect();
+        let pairs: Vec<_> = alike
+            .iter()
+            .map(|pair| ((pair.from, pair.to), metric.of(setup, pair) * share((pair.from, pair.to))))
+            .collect();
         // Two slow ends of six are in most of the pairs, but most ends still have mostly normal pairs.
         let mut by_end = vec![Vec::new(); setup.world_size()];
         for &((from, to), figure) in &pairs {
@@ -49,8 +61,10 @@ impl<'a> Inquiry<'a> {
         }
         let typical = median(by_end.into_iter().filter(|figures| !figures.is_empty()).map(median).collect());
         let most = Bar::MILDEST.screen().above(typical);
-        let controls = retest::controls(pairs.iter().copied().filter(|pair| pair.1 <= most).collect());
-        Self {
+        let is_normal =
+            |&(pair, figure): &(Pair, f64)| figure <= most && Bar::MILDEST.screen().above(share(pair)) >= 1.0;
+        let controls = retest::controls(pairs.iter().copied().filter(is_normal).collect());
+        (!controls.is_empty()).then(|| Self {
             setup,
             metric,
             class,
@@ -58,9 +72,10 @@ impl<'a> Inquiry<'a> {
             typical,
             controls,
             held_back_us: 0.0,
+            least_factor: 1.0,
             pairs,
             tested: HashMap::new(),
-        }
+        })
     }
 
     /// Returns the factor that single pairs were held to.
@@ -95,66 +110,6 @@ impl<'a> Inquiry<'a> {
         Ok(factor)
     }
 
-    /// Half of the hosts or more can be slow, and are then the norm. All that shows it is that the
-    /// pairs of the others are faster. If only some of those are, as in racks too small to be found,
-    /// that is a doubt.
-    pub fn question_the_norm(&self, cluster: &mut dyn Cluster, outcomes: &mut Outcomes) -> Result<()> {
-        // The gap between two groups must not pass for the spread of one.
-        let usual = self.pairs.iter().map(|pair| pair.1).filter(|&us| Bar::MILDEST.above(us) > self.typical);
-        let (setup, bar) = (self.setup, self.bar(usual.collect()));
-        let fastest = self.pairs.iter().min_by(|a, b| a.1.total_cmp(&b.1));
-        let Some(&(fastest, _)) = fastest.filter(|pair| bar.above(pair.1) <= self.typical) else {
-            return Ok(());
-        };
-        let by_host = Vec::from_iter(self.pairs.iter().map(|&((from, to), figure)| {
-            ([from, to].map(|rank| setup.host_of_rank[rank]), bar.screen().above(figure) <= self.typical)
-        }));
-        // The slow hosts may be slow only to send, or only to receive.
-        let fast_at =
-            |end: usize| BTreeSet::from_iter(by_host.iter().filter(|pair| pair.1).map(|pair| pair.0[end]));
-        let (end, way) =
-            if fast_at(0).len() <= fast_at(1).len() { (0, Way::Sending) } else { (1, Way::Receiving) };
-        let fast = fast_at(end);
-        let slow = &BTreeSet::from_iter(by_host.iter().map(|pair| pair.0[end])) - &fast;
-        if slow.is_empty() || setup.host_count() < 3 {
-            return Ok(());
-        }
-        let time_us = |pair| Ok(cluster.transfers(&[pair])?[0].median_us);
-        let alone = retest::alone(self.controls[0], &[fastest], bar, time_us)?;
-        let Some(alone) = alone.filter(|alone| alone.is_slow(bar)) else { return Ok(()) };
-
-        let ranks = setup.ranks_by_host();
-        let names =
-            |hosts: &BTreeSet<usize>| text::list(hosts.iter().map(|&host| &setup.host_names[ranks[host][0]]));
-        let share = alone.control_us / alone.suspect_us;
-        let groups = format!(
-            "tested alone, a pair of {} had {} of the {} GB/s of a pair of {}",
-            names(&slow),
-            text::percent(share),
-            text::figure(setup.convert(alone.control_us)),
-            names(&fast)
-        );
-        let is_inner = |hosts: [usize; 2]| {
-            fast.contains(&hosts[end]) && (fast.len() == 1 || fast.contains(&hosts[1 - end]))
-        };
-        let inner = Vec::from_iter(by_host.iter().filter(|pair| is_inner(pair.0)).map(|pair| pair.1));
-        if inner.len() < 2 || 4 * inner.iter().filter(|&&is_fast| is_fast).count() < 3 * inner.len() {
-            let doubt = format!(
-                "some hosts may be slow, or behind a trunk: {groups}; --link-rate holds every host to a rate"
-            );
-            outcomes.doubts.push((self.controls[0], doubt));
-            return Ok(());
-        }
-        let mut accused = Vec::from_iter(slow.iter().flat_map(|&host| &ranks[host]).copied());
-        accused.sort_unstable();
-        let evidence = format!("{} of {} hosts are slow: {groups}", slow.len(), slow.len() + fast.len());
-        let mut suspect = Suspect::new(SuspectKind::Host, accused, evidence);
-        suspect.all_reduce_loss_percent = Some(100.0 * (1.0 - share));
-        outcomes.faults.extend(slow.iter().map(|&host| Scope::Host(host, way)));
-        outcomes.suspects.push((self.controls[0], suspect));
-        Ok(())
-    }
-
     /// The bar for things that have these figures.
     fn bar(&self, figures: Vec<f64>) -> Bar {
         let mildest = mildest_bar(self.setup, self.same_host);
@@ -163,7 +118,9 @@ impl<'a> Inquiry<'a> {
             // Where most pairs lose nothing, one retransmission earns a test.
             Metric::Loss => Bar::times(if self.typical > 1.0 { 6.0 } else { 2.0 }),
             Metric::Bandwidth if self.setup.link_factor.is_some() => mildest,
-            Metric::Bandwidth => Bar::times(Bar::from_spread(figures).factor.max(mildest.factor)),
+            Metric::Bandwidth => {
+                Bar::times(Bar::from_spread(figures).factor.max(mildest.factor).max(self.least_factor))
+            }
         }
     }
 
@@ -308,7 +265,10 @@ impl<'a> Inquiry<'a> {
             } else {
                 let (pair, testimony) = heard[heard.len() - 1];
                 let words = testimony.words(setup, pair, self.class);
-                outcomes.doubts.push((pair, format!("{}: {words}", scope.name(setup))));
+                // Ranks that share CPUs wait for them, which changes a latency by as much.
+                if self.metric != Metric::Latency || !setup.crowded {
+                    outcomes.doubts.push((pair, format!("{}: {words}", scope.name(setup))));
+                }
                 // What is worse than the scope as a whole can still be named by itself.
                 let excess = self.figure(&members) / self.typical;
                 members.iter().for_each(|&index| self.pairs[index].1 /= excess);
@@ -330,15 +290,15 @@ impl<'a> Inquiry<'a> {
             Scope::Host(_, way) | Scope::Rank(_, way) => {
                 (stood_out(if way == Way::Sending { "outgoing " } else { "incoming " }), "all_reduce")
             }
-            Scope::BetweenHosts(..) => (stood_out(""), "all_reduce that crosses it"),
+            Scope::Adapter(_) | Scope::BetweenHosts(..) => (stood_out(""), "all_reduce that crosses it"),
             Scope::Pair(_) => (String::new(), "all_reduce that crosses it"),
         };
         let cost = match testimony.shortfall(self.held_back_us) {
-            Some(share) if share < 0.02 => format!("so far it hardly slows a whole-cluster {all_reduce}"),
+            Some(share) if share < 0.02 => format!("so far it hardly slows an {all_reduce}"),
             Some(share) => {
-                format!("a whole-cluster {all_reduce} loses up to {} of its bandwidth", text::percent(share))
+                format!("an {all_reduce} loses up to {} of its bandwidth", text::percent(share))
             }
-            None => format!("each step of a whole-cluster {all_reduce} waits that much longer"),
+            None => format!("each step of an {all_reduce} waits that much longer"),
         };
         format!(
             "{}: {extent}{}; {cost}",

@@ -76,10 +76,10 @@ impl Testimony {
         let way = format!("from rank {from} to rank {to}");
         match self {
             Self::Bandwidth(alone) => format!(
-                "tested alone, the bandwidth {way} was {} GB/s, or {} of the {} GB/s of normal pairs {class}",
-                text::figure(setup.convert(alone.suspect_us)),
+                "tested alone, the bandwidth {way} was {}, or {} of the {} of normal pairs {class}",
+                setup.rate(alone.suspect_us),
                 text::percent(alone.control_us / alone.suspect_us),
-                text::figure(setup.convert(alone.control_us))
+                setup.rate(alone.control_us)
             ),
             Self::Loss(losses) => format!(
                 "tested alone, the messages {way} needed {} retransmissions, in {} of {} turns, against {} for \
@@ -87,9 +87,9 @@ impl Testimony {
                 losses.suspect, losses.lossy_turns, losses.turns, losses.controls
             ),
             Self::Latency(alone) => format!(
-                "tested alone, the latency {way} was {} us, against {} us for normal pairs {class}",
-                text::figure(alone.suspect_us),
-                text::figure(alone.control_us)
+                "tested alone, the latency {way} was {}, against {} for normal pairs {class}",
+                text::time(alone.suspect_us),
+                text::time(alone.control_us)
             ),
         }
     }

@@ -8,34 +8,14 @@ use std::collections::HashSet;
 use inquiry::Inquiry;
 use metric::Metric;
 
-use super::retest::{self, Bar, GREATEST_FACTOR};
+use super::retest;
 use super::scope::Scope;
 use super::{Cluster, Findings, Pair, Setup, Survey, median};
 use crate::io::text;
 use crate::model::{PairFigures, Result, Suspect, SuspectKind, grouped};
 
-/// Placement on cores and sockets alone changes a latency by this much.
-const LEAST_EXTRA_LATENCY_US: f64 = 50.0;
 /// A class that varies so much that its bar lies above this is said to.
 const BLUNT_FACTOR: f64 = 1.5;
-
-/// The least slowdown in bandwidth that can be named. Within a host, the cores that two ranks happen
-/// to run on change the rate of a copy by more than a mild fault does, and more so if they can share one.
-pub fn mildest_bar(setup: &Setup, same_host: bool) -> Bar {
-    let unless_given = match (same_host && setup.on_cpu, setup.crowded) {
-        (true, true) => Bar::times(2.0 * GREATEST_FACTOR),
-        (true, false) => Bar::times(GREATEST_FACTOR),
-        (false, _) => Bar::MILDEST,
-    };
-    setup.link_factor.map_or(unless_given, Bar::times)
-}
-
-pub fn latency_bar(setup: &Setup) -> Bar {
-    Bar {
-        factor: 2.0 * setup.link_factor.unwrap_or(GREATEST_FACTOR),
-        least_excess_us: LEAST_EXTRA_LATENCY_US,
-    }
-}
 
 /// The time of a message in this class below which an all_reduce gains nothing, because a class across
 /// hosts holds it back. That class is taken at its best, and with a link for each of a host's ranks.
@@ -82,10 +62,14 @@ pub fn investigate(
 ) -> Result<()> {
     let mut outcomes = Outcomes { faults: findings.named.clone(), ..Outcomes::default() };
     let mut classes = survey.diagnosis.classes.clone();
-    let [of_hosts, of_ranks] = survey.host_and_rank_pairs();
+    let all = &survey.diagnosis.pairs[..];
+    let (of_hosts, of_ranks) = match &survey.diagnosis.host_pairs[..] {
+        [] => (all, &[][..]),
+        host_pairs => (host_pairs, all),
+    };
     // The pairs across hosts come first, and among them the nearest, which show a slow host best.
     for (same_host, pairs, is_shared) in
-        [(false, of_hosts, false), (false, of_ranks, true), (true, &survey.diagnosis.pairs[..], false)]
+        [(false, of_hosts, false), (false, of_ranks, true), (true, all, false)]
     {
         for (index, class) in classes.iter_mut().enumerate().filter(|(_, class)| class.same_host == same_host)
         {
@@ -96,7 +80,18 @@ pub fn investigate(
             for metric in
                 metrics.filter(|&metric| !alike.is_empty() && (metric != Metric::Loss || counts_losses))
             {
-                let mut inquiry = Inquiry::open(setup, metric, &class.name, &alike);
+                // What the two hosts lack has been looked into, and only the rest is the pair's own.
+                let is_modelled = metric == Metric::Bandwidth && !same_host && setup.host_count() > 2;
+                let share = |(from, to): Pair| match is_modelled {
+                    true => survey.fit.share_of_normal([from, to].map(|rank| setup.host_of_rank[rank])),
+                    false => 1.0,
+                };
+                let Some(mut inquiry) = Inquiry::open(setup, metric, &class.name, &alike, &share) else {
+                    continue;
+                };
+                if is_modelled {
+                    inquiry.least_factor = survey.fit.pair_factor;
+                }
                 inquiry.held_back_us = held_back_us(setup, of_hosts, index, same_host);
                 // The ranks' own pairs are better evidence of a single rank or pair.
                 let only_hosts = counts_losses && !of_ranks.is_empty() && metric != Metric::Loss;
@@ -104,9 +99,6 @@ pub fn investigate(
                 if metric == Metric::Bandwidth {
                     class.factor = factor.or(class.factor);
                     if class.alone_gb_per_s.is_none() {
-                        if !same_host && class.groups.is_empty() {
-                            inquiry.question_the_norm(cluster, &mut outcomes)?;
-                        }
                         let alone =
                             inquiry.controls.iter().map(|&pair| Ok(cluster.transfers(&[pair])?[0].median_us));
                         class.alone_gb_per_s = Some(setup.convert(median(alone.collect::<Result<_>>()?)));
@@ -125,19 +117,6 @@ pub fn investigate(
         }));
     }
     survey.diagnosis.classes = classes;
-
-    let lone = survey.tiers.lone_hosts().into_iter();
-    let lone = lone.filter(|&host| {
-        !outcomes.faults.iter().any(|fault| matches!(*fault, Scope::Host(named, _) if named == host))
-    });
-    let lone = Vec::from_iter(lone.map(|host| setup.host_name(host)));
-    findings.doubts.extend((!lone.is_empty()).then(|| {
-        format!(
-            "{}: no partner was faster than those across a trunk, which suits a slow host as well as one \
-             that is alone in its rack",
-            text::list(lone)
-        )
-    }));
 
     let is_left = |pair: &Pair| !outcomes.explains(setup, *pair);
     findings.cleared += outcomes.cleared.iter().filter(|pair| is_left(pair)).count();

@@ -50,7 +50,7 @@ fn a_host_whose_links_are_set_up_worse_is_named() {
             spoil(&mut hosts[1]);
             let (findings, _) = explained(&hosts);
             assert_eq!(named(&findings), [(Host, vec![4, 5, 6, 7])]);
-            assert!(findings.suspects[0].evidence.contains(words), "{findings:?}");
+            assert!(findings.suspects[0].causes[0].contains(words), "{findings:?}");
         }
     };
     check(|host| host.ports[4].mtu = Some(1500), "MTU is 1500, against 9000");
@@ -73,7 +73,7 @@ fn other_differences_are_listed_and_accuse_nobody() {
     hosts[0].risen = [("hca0:1 symbol_error".to_owned(), 3), ("TCP retransmissions".to_owned(), 9)].into();
     let (findings, lines) = explained(&hosts);
     assert_eq!((named(&findings), lines.len()), (vec![], 3), "{lines:?}");
-    assert_eq!(findings.doubts, ["host node0: hca0:1 symbol_error rose by 3"]);
+    assert_eq!(findings.doubts, ["node0: hca0:1 symbol_error rose by 3"]);
 }
 
 #[test]
@@ -138,7 +138,8 @@ fn the_link_rate_fails_every_host_that_misses_it() {
     let missed = |transfer_slowdown, gb_per_s| {
         let mut cluster = Simulated { transfer_slowdown, ..Simulated::healthy(1) };
         let (survey, _) = cluster.survey_and_findings(5, 63);
-        rates::hold(&cluster.setup(5, 63), &survey, &mut cluster, gb_per_s, 0.75).unwrap()
+        rates::hold(&cluster.setup(5, 63), &survey, &mut cluster, gb_per_s, 0.75, &mut Findings::default())
+            .unwrap()
     };
     assert_eq!(missed(|_| 1.0, 1.0), (vec![], None));
     assert!(missed(|_| 1.0, 2.0).1.unwrap().starts_with("every host reached less than 75%"));

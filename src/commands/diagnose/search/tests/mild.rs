@@ -30,22 +30,18 @@ fn what_stays_slow_below_the_bar_is_doubted_and_not_cleared() {
     for cluster in [lenient, with(|(from, _)| at(0.86, from == 3))] {
         let findings = Simulated { outlier_rate: 0.0, ..cluster }.diagnose(5, 63);
         assert_eq!((named(&findings), findings.cleared, findings.doubts.len()), (vec![], 0, 1));
-        assert!(findings.doubts[0].starts_with("host node3"), "{:?}", findings.doubts);
+        assert!(findings.doubts[0].starts_with("node3 sends at"), "{:?}", findings.doubts);
     }
 }
 
 #[test]
 fn half_or_most_of_the_hosts_cannot_be_slow_and_pass() {
     let findings = with(|(from, to)| at(0.7, from > 2 || to > 2)).diagnose(6, 63);
-    assert_eq!(named(&findings), [(Host, vec![3, 4, 5])]);
-    let evidence = &findings.suspects[0].evidence;
-    assert!(
-        evidence.contains("node3, node4 and node5 had") && evidence.ends_with("node0, node1 and node2"),
-        "{evidence}"
-    );
+    assert_eq!(named(&findings), [3, 4, 5].map(|host| (Host, vec![host])));
+    assert!(findings.suspects[0].evidence.contains("sends and receives at 0.6"), "{findings:?}");
     let both_ways = |(from, to)| at(0.5, from > 1 || to > 1);
     for slowdown in [both_ways, |(from, _)| at(0.7, from > 1), |(_, to)| at(0.5, to > 1)] {
-        assert_eq!(named(&with(slowdown).diagnose(6, 63)), [(Host, vec![2, 3, 4, 5])]);
+        assert_eq!(named(&with(slowdown).diagnose(6, 63)), [2, 3, 4, 5].map(|host| (Host, vec![host])));
     }
     assert_eq!(Simulated::healthy(1).diagnose(6, 63).doubts, [""; 0]);
 }
@@ -79,7 +75,7 @@ fn a_matmul_of_microseconds_accuses_nobody_and_says_so() {
 #[test]
 fn a_host_as_slow_as_the_trunk_does_not_pass_for_a_rack() {
     let findings = with(|pair| at(0.5, crosses(pair) || pair.0 == 4 || pair.1 == 4)).diagnose(6, 63);
-    assert!(findings.doubts[0].starts_with("host node4 (rank 4): no partner was faster"), "{findings:?}");
+    assert!(findings.doubts[0].starts_with("node4 reached only the rate of a trunk"), "{findings:?}");
 }
 
 #[test]
@@ -143,10 +139,44 @@ fn a_trunk_as_fast_as_one_host_shows_only_under_load() {
         let mut cluster = Simulated { shares_trunk, ..Simulated::healthy(1) };
         let (survey, findings) = cluster.survey_and_findings(6, 63);
         assert_eq!((named(&findings), survey.diagnosis.classes.len()), (vec![], 1));
-        congestion::measure(&cluster.setup(6, 63), &survey, &mut cluster).unwrap().unwrap().groups
+        congestion::measure(&cluster.setup(6, 63), &survey, &mut cluster, &mut Findings::default())
+            .unwrap()
+            .unwrap()
+            .groups
     };
     assert_eq!(groups(crosses), [["node0", "node1", "node2"], ["node3", "node4", "node5"]]);
     assert!(groups(|_| false).is_empty() && groups(|_| true).is_empty());
+}
+
+#[test]
+fn hosts_that_share_cpus_are_not_said_to_be_congested() {
+    let mut cluster = Simulated { shares_trunk: |_| true, ..Simulated::healthy(1) };
+    let (survey, mut findings) = cluster.survey_and_findings(6, 63);
+    let setup = Setup { crowded: true, ..cluster.setup(6, 63) };
+    assert_eq!(congestion::measure(&setup, &survey, &mut cluster, &mut findings).unwrap(), None);
+    assert!(findings.warnings[0].starts_with("congestion was not checked"));
+}
+
+#[test]
+fn slow_hosts_are_named_in_racks_behind_a_trunk_that_is_slower_still() {
+    let racked = |pair: Pair| at(0.625, (pair.0 < 4) != (pair.1 < 4));
+    let one = |pair: Pair| at(0.625, (pair.0 < 4) != (pair.1 < 4)).max(at(0.7, pair.0 == 5 || pair.1 == 5));
+    let half = |pair: Pair| at(0.625, (pair.0 < 4) != (pair.1 < 4)).max(at(0.7, (pair.0 | pair.1) % 2 == 1));
+    for (slowdown, slow) in [(racked as fn(Pair) -> f64, &[][..]), (one, &[5]), (half, &[1, 3, 5, 7])] {
+        let (survey, findings) = with(slowdown).survey_and_findings(8, 63);
+        assert_eq!(named(&findings), Vec::from_iter(slow.iter().map(|&host| (Host, vec![host]))));
+        assert_eq!(Vec::from_iter(survey.diagnosis.classes[1].groups.iter().map(Vec::len)), [4, 4]);
+    }
+}
+
+#[test]
+fn links_that_differ_by_six_percent_seldom_accuse_anyone() {
+    let accuses = |&trial: &u32| {
+        let spread = 0.06 + 1e-9 * f64::from(trial);
+        !Simulated { spread, ..Simulated::healthy(1) }.diagnose(6, 63).suspects.is_empty()
+    };
+    let accused = (0..200).filter(accuses).count();
+    assert!(accused <= 10, "{accused}");
 }
 
 /// The hosts and pairs differ lastingly, so a bar that ignored their number would name the slowest.

@@ -1,3 +1,4 @@
+mod adapters;
 mod hosts;
 mod mild;
 mod watched;

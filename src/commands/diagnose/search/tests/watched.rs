@@ -65,7 +65,7 @@ fn a_host_that_all_but_stops_at_times_is_named_or_pointed_to() {
         assert_eq!(named(&quiet_watch(stalling(), ranks, 30_000.0)), [(Host, vec![1])], "{ranks}");
     }
     let short = quiet_watch(stalling(), 6, 15_000.0);
-    assert!(short.suspects.is_empty() && short.doubts[0].contains("lost with host node1"), "{short:?}");
+    assert!(short.suspects.is_empty() && short.doubts[0].contains("lost with node1"), "{short:?}");
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn stalls_that_fall_at_random_are_seldom_put_down_to_anyone() {
 
 #[test]
 fn a_stall_between_two_samples_is_doubted() {
-    let pause_ms = |ms| if (3000.0..3100.0).contains(&ms) { 1000.0 } else { 10.0 };
+    let pause_ms = |ms| if (3100.0..3200.0).contains(&ms) { 1000.0 } else { 10.0 };
     let findings = quiet_watch(Simulated { pause_ms, ..Simulated::healthy(1) }, 5, 10_000.0);
     assert!(findings.doubts[0].contains("00:00:03Z for 1.1 s"), "{findings:?}");
 }
@@ -102,6 +102,6 @@ fn a_suspect_that_later_noise_drowns_stays_a_doubt() {
         _ => at_times(from == (ms / 5000.0) as usize % 6, ms),
     };
     let findings = quiet_watch(Simulated { passing_slowdown, ..Simulated::healthy(1) }, 6, 70_000.0);
-    let is_kept = |doubt: &String| doubt.starts_with("host node2 (rank 2) stood out for a part");
+    let is_kept = |doubt: &String| doubt.starts_with("node2 stood out for a part");
     assert!(findings.suspects.is_empty() && findings.doubts.iter().any(is_kept), "{findings:?}");
 }

@@ -22,8 +22,9 @@ const STRETCH: usize = 5;
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub pair: Pair,
-    /// Of all its passes.
+    /// Of all its passes, in the slower direction.
     pub us: f64,
+    pub both_us: f64,
 }
 
 #[derive(Clone, Default)]
@@ -38,6 +39,7 @@ pub struct Count {
     pub lost_ms: f64,
     /// The sum of the slow samples' shares of the usual bandwidth.
     pub slow_shares: f64,
+    pub worst_slowdown: f64,
     pub spells: Vec<Spell>,
 }
 
@@ -52,6 +54,7 @@ impl Count {
             sum.slow_ms += count.slow_ms;
             sum.lost_ms += count.lost_ms;
             sum.slow_shares += count.slow_shares;
+            sum.worst_slowdown = sum.worst_slowdown.max(count.worst_slowdown);
             spells.extend_from_slice(&count.spells);
         }
         spells.sort_by(|a, b| a.started_unix_ms.total_cmp(&b.started_unix_ms));
@@ -146,7 +149,7 @@ impl Log {
         }
         // The ranks spend this part of a round on meeting and reporting.
         let untimed_ms = |during: &Spell, round: &[Sample]| {
-            let slowest_us = round.iter().map(|each| each.us).fold(0.0, f64::max);
+            let slowest_us = round.iter().map(|each| each.both_us).fold(0.0, f64::max);
             (during.finished_unix_ms - during.started_unix_ms - slowest_us / 1e3).max(0.0)
         };
         let usual_untimed_ms =
@@ -163,6 +166,7 @@ impl Log {
             for (sample, slowdown) in round.iter().zip(slowdowns) {
                 let Some((usual_us, count)) = judged.pairs.get_mut(&sample.pair) else { continue };
                 count.samples += 1;
+                count.worst_slowdown = count.worst_slowdown.max(slowdown);
                 count.watched_ms += during.finished_unix_ms - during.started_unix_ms;
                 if slowdown >= self.factor * common {
                     count.add_slow(*during, slowdown);

@@ -9,7 +9,7 @@ use log::{Count, Log, Sample};
 use statrs::distribution::{DiscreteCDF, Hypergeometric};
 
 use super::scope::{Scope, Way};
-use super::{Cluster, Findings, Pair, Setup, median, rounds};
+use super::{Cluster, Findings, Pair, Setup, Transfer, median, rounds};
 use crate::io::text;
 use crate::io::time::{Time, rfc3339};
 use crate::model::{Result, Spell, Watch};
@@ -36,6 +36,11 @@ struct Ends<'a> {
     ranks: Vec<Vec<usize>>,
 }
 
+/// A rank that waits for a CPU delays one pass, so the median counts, unless the passes stalled.
+fn telling_us(time: &Transfer) -> f64 {
+    if time.mean_us > 3.0 * time.median_us { time.mean_us } else { time.median_us }
+}
+
 /// Watches for `duration_ms`. `save` is given what is known so far, every few seconds.
 pub fn watch(
     setup: &Setup,
@@ -51,24 +56,33 @@ pub fn watch(
     };
     let ends = Ends { setup, are_hosts, ranks };
     let plan = rounds::random(ends.ranks.len(), setup.most_rounds);
-    let mut exchange = |round: &[Pair], passes| -> Result<(Vec<f64>, Spell)> {
+    let mut exchange = |round: &[Pair], passes| -> Result<(Vec<Sample>, Spell)> {
         let started_unix_ms = cluster.unix_ms();
-        let pairs: Vec<Vec<Pair>> =
-            round.iter().map(|&pair| rounds::counterparts(&ends.ranks, pair)).collect();
-        let mut times = cluster.exchanges(&pairs.concat(), passes)?.into_iter();
-        let mut slowest = |count| times.by_ref().take(count).map(|time| time.mean_us).fold(0.0, f64::max);
-        let times_us = pairs.iter().map(|ranks| slowest(ranks.len())).collect();
-        Ok((times_us, Spell { started_unix_ms, finished_unix_ms: cluster.unix_ms() }))
+        let mut samples = Vec::from_iter(round.iter().map(|&pair| Sample { pair, us: 0.0, both_us: 0.0 }));
+        for is_back in [false, true] {
+            let ranks =
+                |&(a, b): &Pair| rounds::counterparts(&ends.ranks, if is_back { (b, a) } else { (a, b) });
+            let pairs = Vec::from_iter(round.iter().map(ranks));
+            let mut times = cluster.streams(&pairs.concat(), passes)?.into_iter();
+            for (sample, ranks) in samples.iter_mut().zip(&pairs) {
+                let own = Vec::from_iter(times.by_ref().take(ranks.len()));
+                let slowest =
+                    |us: fn(&Transfer) -> f64| passes as f64 * own.iter().map(us).fold(0.0, f64::max);
+                sample.us = sample.us.max(slowest(telling_us));
+                sample.both_us += slowest(|time| time.mean_us);
+            }
+        }
+        Ok((samples, Spell { started_unix_ms, finished_unix_ms: cluster.unix_ms() }))
     };
-    let (first_us, Spell { finished_unix_ms: started, .. }) = exchange(&plan[0], 2)?;
-    let passes = ((SAMPLE_US / median(first_us)).round() as usize).clamp(1, MOST_PASSES);
+    let (first, Spell { finished_unix_ms: started, .. }) = exchange(&plan[0], 2)?;
+    let pass_us = median(first.iter().map(|sample| sample.both_us / 2.0).collect());
+    let passes = ((SAMPLE_US / pass_us).round() as usize).clamp(1, MOST_PASSES);
 
-    let mut log = Log::new(super::links::mildest_bar(setup, !are_hosts).factor);
+    let mut log = Log::new(super::retest::mildest_bar(setup, !are_hosts).factor);
     let (mut now, mut saved, mut named_so_far) = (started, started, BTreeSet::new());
     for round in plan.iter().cycle() {
-        let (times_us, during) = exchange(round, passes)?;
-        let sample = |(&pair, us): (&Pair, f64)| Sample { pair, us: us * passes as f64 };
-        log.add(during, round.iter().zip(times_us).map(sample).collect());
+        let (samples, during) = exchange(round, passes)?;
+        log.add(during, samples);
         now = during.finished_unix_ms;
         if now - started >= duration_ms {
             break;
@@ -122,7 +136,7 @@ impl Ends<'_> {
             let lost = (own.lost_ms / own.watched_ms).clamp(0.0, 1.0);
             let finding = format!(
                 "is slow at times: in {} of its {} samples it had about {} of its usual bandwidth, {}; over the \
-                 whole watch that costs a whole-cluster all_reduce up to {}",
+                 whole watch that costs an all_reduce up to {}",
                 own.slow,
                 own.samples,
                 text::percent(own.slow_shares / own.slow as f64),
@@ -137,7 +151,13 @@ impl Ends<'_> {
         let rest = Count::sum(counts.iter().map(|(_, count)| count).chain([&shared]));
         let slow_ms: f64 =
             rest.spells.iter().map(|spell| spell.finished_unix_ms - spell.started_unix_ms).sum();
-        if slow_ms >= LEAST_SLOW_MS {
+        if slow_ms >= LEAST_SLOW_MS && self.setup.crowded && 4 * rest.slow > all.samples {
+            findings.doubts.push(format!(
+                "faults that come and go were not checked: the ranks share CPUs, and {} of the samples \
+                 were slow for no one host or link",
+                text::percent(rest.slow as f64 / all.samples as f64)
+            ));
+        } else if slow_ms >= LEAST_SLOW_MS {
             findings.doubts.push(format!(
                 "pairs were slow or stalled {}, and no host or link could be named for it; {}",
                 when(&rest.spells),
@@ -145,7 +165,11 @@ impl Ends<'_> {
             ));
         }
         let (seconds, slow_samples) = (watched_ms / 1e3, all.slow + shared.slow);
-        (Watch { seconds, samples: all.samples, slow_samples, unexplained: rest.spells }, findings)
+        let worst_share = Some(1.0 / all.worst_slowdown.max(1.0));
+        (
+            Watch { seconds, samples: all.samples, slow_samples, worst_share, unexplained: rest.spells },
+            findings,
+        )
     }
 
     fn scope(&self, (a, b): Pair) -> Scope {
