@@ -40,7 +40,7 @@ fn found_among_8192(seed: u64, plan: &[Vec<Pair>], slow: Option<usize>) -> Vec<u
     text::distinct(slow.map(|end| 8 * end.host + end.adapter.unwrap_or(0)))
 }
 
-/// `COLLBENCH_TRIALS=200` gives the rates in results/diagnose.txt.
+/// `COLLBENCH_TRIALS=200` tries that many healthy clusters.
 #[test]
 fn one_slow_adapter_of_8192_is_found_in_79_rounds() {
     let trials = std::env::var("COLLBENCH_TRIALS").map_or(1, |count| count.parse().unwrap());
