@@ -22,7 +22,7 @@ CALIBRATION_ROUNDS = 4
 class Bench:
     binary: str
     backend: str
-    repeat: int
+    repeat: str
 
     def compare(self, variants: str) -> Report:
         with tempfile.TemporaryDirectory() as folder:
@@ -81,7 +81,7 @@ def main() -> int:
         parser.error("give at least one trial and two launches")
 
     deadline = time.monotonic() + arguments.seconds
-    bench = Bench(arguments.binary, arguments.backend, arguments.repeat)
+    bench = Bench(arguments.binary, arguments.backend, str(arguments.repeat))
     delay_ns = bench.calibrate()
     equal: list[Report] = []
     slowed: list[Report] = []
