@@ -84,7 +84,7 @@ impl Account<'_> {
             .filter_map(|(collective, all)| Some(format!("{collective} {}", gains(all.iter().copied())?)));
         match faster.collect::<Vec<_>>() {
             _ if !self.lost_variables.is_empty() => {
-                "No answer: the faster settings would not reach every rank. Nothing was written.".to_owned()
+                "No answer: the faster settings would not reach every rank. No setting was written or changed.".to_owned()
             }
             faster if !faster.is_empty() => {
                 let before = if matches!(self.earlier, Some((_, false))) {
@@ -102,7 +102,7 @@ impl Account<'_> {
             }
             _ if !self.outcome.has_answer() => {
                 format!(
-                    "No answer: the search ended after {settings}, so the defaults of {library} have not been shown to be best. Nothing was written."
+                    "No answer: the search ended after {settings}, so the defaults of {library} have not been shown to be best. No setting was written or changed."
                 )
             }
             _ if withheld.is_empty() => format!("{keep}: {settings} tried, and none was reliably faster."),

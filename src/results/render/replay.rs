@@ -48,7 +48,11 @@ pub fn verdict(result: &CaseResult) -> Vec<String> {
     });
     let (name, backend, recorded) = (&result.size_name, &result.backend, text::optional(recorded));
     let time = format!("A step of {name} takes {} on {backend}, on average.{recorded}", text::time(mean_us));
-    step.recorded.as_ref().and_then(share_replayed).into_iter().chain([time]).collect()
+    let exposed = format!(
+        "Of that, {} is communication that no computation hides, which is the most that a faster network could save.",
+        text::time(step.exposed_communication_us)
+    );
+    step.recorded.as_ref().and_then(share_replayed).into_iter().chain([time, exposed]).collect()
 }
 
 pub fn add(page: &mut Page, result: &CaseResult) {

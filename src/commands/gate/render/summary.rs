@@ -167,6 +167,14 @@ pub fn findings(gate: &Gate, cases: &Cases) -> Vec<String> {
     if !gate.cases.is_empty() {
         lines.extend(notes::unjudged(gate, |reason| reason != Unjudged::Discontinued));
     }
+    let tonight = gate.sides()[1].1;
+    let disturbed =
+        tonight.iter().filter(|launch| launch.report.results.iter().any(|each| each.disturbed)).count();
+    let launches = text::count(tonight.len(), "launch");
+    lines.extend(
+        (disturbed > 0)
+            .then(|| format!("Other work took CPU time from {disturbed} of the candidate's {launches}")),
+    );
     lines.extend(notes::pooled(gate, cases));
     lines.extend(gate.history.iter().flat_map(|each| history::left_out_for(each, LeftOut::AfterCandidate)));
     lines

@@ -58,7 +58,13 @@ impl Tables<'_> {
     }
 
     fn share_heading(&self) -> String {
-        format!("of {}", self.comparison.reference.as_ref().map_or("", Reference::name))
+        let mut cells = self.comparison.rows.iter().flat_map(|row| row.cells.values());
+        match &self.comparison.reference {
+            Some(Reference::Column(name)) if cells.any(|cell| cell.over_reference.is_some()) => {
+                format!("of {name} or fastest")
+            }
+            reference => format!("of {}", reference.as_ref().map_or("", Reference::name)),
+        }
     }
 
     /// The answer's ranking has only the two ends of a long one, and the details have all of it.

@@ -55,9 +55,14 @@ fn advice(report: &Report, diagnosis: &Diagnosis, found: &[Finding], is_over: bo
         causeless.flat_map(|suspect| verdict::hosts_of(report, suspect)).filter(|host| !has_path(host));
     let (causeless, exclude) = (text::list(causeless), verdict::exclude(report));
     let is_held = link_rate(report).is_some();
+    let delay = report.config.get("inject_delay").filter(|delay| !delay.is_null()).map(text::setting);
     let lines = [
         (
-            !causeless.is_empty(),
+            delay.is_some(),
+            format!("A rank was slowed on purpose, by --inject-delay {}.", text::optional(delay.as_ref())),
+        ),
+        (
+            !causeless.is_empty() && delay.is_none(),
             format!("Why? No path, setting or error counter that could be read sets {causeless} apart."),
         ),
         (!exclude.is_empty(), format!("Keep Slurm jobs off with: --exclude={exclude}")),
