@@ -125,7 +125,7 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || {
         let mut draft = tempfile::NamedTempFile::with_prefix_in(".collbench-", folder_of(path))?;
         draft.write_all(bytes)?;
-        Ok(drop(draft.persist(path)?))
+        draft.persist(path).map(drop).map_err(io::Error::from)
     };
     write().map_err(|error| cannot_write(path, &error))
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Outcome, collbench, mpi, peer, run};
+use crate::support::{Outcome, collbench, mpi, peer, run};
 
 const TINY: &str = "--collective all_reduce --size 8 --iters 3";
 /// One task of Open MPI's, as its variables show it.
@@ -229,7 +229,6 @@ fn each_launchers_mpi_is_measured_with_no_backend_named() {
         let report = mpi::validated(mpi::under(launcher, 2, flags).current_dir(&folder));
         assert!(mpi::text(&report["results"][0]["implementation"]).starts_with(library), "{report}");
     }
-    let compared =
-        run(Command::new(BINARY).args(["compare", "runs/"]).current_dir(&folder)).expect_code(0).stdout;
+    let compared = run(collbench("compare runs/").current_dir(&folder)).expect_code(0).stdout;
     assert!(compared.contains("Open MPI") && compared.contains("MPICH"), "{compared}");
 }

@@ -17,13 +17,8 @@ named_enum! {
 }
 
 named_enum! {
-    RateUnit as "unit of bandwidth" { GByte = "GB/s", MByte = "MB/s", Gbit = "Gbit/s", Mbit = "Mbit/s" }
-}
-
-impl Default for RateUnit {
-    fn default() -> Self {
-        Self::GByte
-    }
+    #[derive(Default)]
+    RateUnit as "unit of bandwidth" { #[default] GByte = "GB/s", MByte = "MB/s", Gbit = "Gbit/s", Mbit = "Mbit/s" }
 }
 
 impl RateUnit {

@@ -84,7 +84,7 @@ impl Buffers {
 
     /// Whether the results are right, and the input, the gaps and the margins are untouched.
     pub fn are_right(self) -> bool {
-        [self.send, self.receive].into_iter().flatten().all(Buffer::is_right)
+        [self.send, self.receive].into_iter().flatten().all(Buffer::came_out_right)
     }
 }
 
@@ -94,7 +94,7 @@ impl Buffer {
         self.bytes.as_mut_ptr().wrapping_add(MARGIN).cast()
     }
 
-    fn is_right(mut self) -> bool {
+    fn came_out_right(mut self) -> bool {
         if let Some((all, result)) = self.scratch {
             for unused in [all.start..result.start, result.end..all.end] {
                 self.bytes[unused.clone()].copy_from_slice(&self.expected[unused]);

@@ -36,9 +36,9 @@ impl<H: Handle> Mpi<H> {
             ReduceOp::Min => -3.0,
             ReduceOp::Max => 2.0,
         });
-        let is_right =
+        let came_out_right =
             |left, right| self.reduce_one(handle, op, element(left), element(right)) == Ok(expected);
-        (is_right(-3.0, 2.0) && is_right(2.0, -3.0)).then_some(ExtensionType { name, handle })
+        (came_out_right(-3.0, 2.0) && came_out_right(2.0, -3.0)).then_some(ExtensionType { name, handle })
     }
 
     /// Only libraries that survive a trial are listed. MPICH 4.0 declares float16, and aborts on it.
