@@ -1,6 +1,6 @@
 //! Element-wise reductions, compiled for several instruction sets and chosen at run time.
 
-use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
@@ -92,20 +92,36 @@ fn divide_all<T: Element>(target: &mut [u8], ranks: usize) {
     }
 }
 
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Unaligned<T>(T);
+
+// SAFETY: it has exactly the bytes of a `T`.
+unsafe impl<T: Pod> Zeroable for Unaligned<T> {}
+// SAFETY: likewise.
+unsafe impl<T: Pod> Pod for Unaligned<T> {}
+
 trait Element: Pod {
     fn combine<const OP: u8>(self, other: Self) -> Self;
     fn divide(self, ranks: usize) -> Self;
 
     #[inline(always)]
     fn combine_all<const OP: u8>(target: &mut [u8], left: Option<&[u8]>, right: &[u8]) {
-        let size = size_of::<Self>();
-        let apply = |a: &[u8], b: &[u8]| pod_read_unaligned::<Self>(a).combine::<OP>(pod_read_unaligned(b));
-        let pairs = target.chunks_exact_mut(size).zip(right.chunks_exact(size));
-        match left {
-            None => pairs.for_each(|(out, b)| out.copy_from_slice(bytes_of(&apply(out, b)))),
-            Some(left) => pairs
-                .zip(left.chunks_exact(size))
-                .for_each(|((out, b), a)| out.copy_from_slice(bytes_of(&apply(a, b)))),
+        let target: &mut [Unaligned<Self>] = cast_slice_mut(target);
+        let (count, mut at) = (target.len(), 0);
+        let right: &[Unaligned<Self>] = &cast_slice(right)[..count];
+        // In the tests' build, which inlines little, iterators would make these loops thirty times slower.
+        if let Some(left) = left {
+            let left: &[Unaligned<Self>] = &cast_slice(left)[..count];
+            while at < count {
+                target[at].0 = left[at].0.combine::<OP>(right[at].0);
+                at += 1;
+            }
+        } else {
+            while at < count {
+                target[at].0 = target[at].0.combine::<OP>(right[at].0);
+                at += 1;
+            }
         }
     }
 }
@@ -170,12 +186,12 @@ impl Element for f16 {
             let (narrow, a, b) = (&mut narrow[..count], &mut a[..count], &mut b[..count]);
             let first = left.map_or(&*out, |left| &left[bytes.clone()]);
             for (source, wide) in [(first, &mut *a), (&right[bytes.clone()], &mut *b)] {
-                bytemuck::cast_slice_mut(narrow).copy_from_slice(source);
+                cast_slice_mut(narrow).copy_from_slice(source);
                 narrow.convert_to_f32_slice(wide);
             }
             a.iter_mut().zip(&*b).for_each(|(a, &b): (&mut f32, _)| *a = a.combine::<OP>(b));
             narrow.convert_from_f32_slice(a);
-            out.copy_from_slice(bytemuck::cast_slice(narrow));
+            out.copy_from_slice(cast_slice(narrow));
         }
     }
 }
@@ -189,8 +205,7 @@ mod tests {
         let mut values = || (0..1003).map(|_| make(random.f32() * 200.0 - 100.0)).collect::<Vec<T>>();
         let (left, right) = (values(), values());
         let expected: Vec<T> = left.iter().zip(&right).map(|(&a, &b)| scalar(a, b)).collect();
-        let [left, right, expected] =
-            [&left, &right, &expected].map(|each| bytemuck::cast_slice::<T, u8>(each));
+        let [left, right, expected] = [&left, &right, &expected].map(|each| cast_slice::<T, u8>(each));
         let reducer = Reducer::new(dtype, ReduceOp::Sum).unwrap();
 
         let mut misaligned = [&[0], left].concat();
@@ -217,8 +232,8 @@ mod tests {
         for (&op, expected) in ReduceOp::ALL.iter().zip(expected) {
             let reducer = Reducer::new(DType::Int32, op).unwrap();
             let mut values = [7, 2];
-            reducer.combine(bytemuck::cast_slice_mut(&mut values), bytemuck::cast_slice(&[-3, 9]));
-            reducer.finish(bytemuck::cast_slice_mut(&mut values), 2);
+            reducer.combine(cast_slice_mut(&mut values), cast_slice(&[-3, 9]));
+            reducer.finish(cast_slice_mut(&mut values), 2);
             assert_eq!(values, expected, "{op}");
         }
     }
