@@ -309,7 +309,7 @@ def isolate_shared_memory() -> None:
     if "FAULT_CHECK_ISOLATED" not in os.environ:
         os.environ["FAULT_CHECK_ISOLATED"] = "1"
         script = 'mount -t tmpfs tmpfs /dev/shm && exec "$@"'
-        os.execvp("unshare", ["unshare", "--mount", "sh", "-c", script, "sh", sys.executable, *sys.argv])
+        os.execvp("unshare", ["unshare", "--mount", "sh", "-c", script, "sh", *sys.orig_argv])
 
 
 def main() -> int:
