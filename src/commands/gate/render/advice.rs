@@ -12,7 +12,7 @@ const MOST_ACCEPTED: usize = 3;
 
 pub fn steps(gate: &Gate) -> Vec<String> {
     let steps = match gate.outcome() {
-        Outcome::Failed => vec![near_miss(gate), accept(gate)],
+        Outcome::Failed => vec![near_miss(gate), first_night(gate), accept(gate)],
         Outcome::NoVerdict => [more_evidence(gate), vec![accept(gate)]].concat(),
         Outcome::Passed | Outcome::WrongData => Vec::new(),
     };
@@ -37,6 +37,15 @@ fn near_miss(gate: &Gate) -> Option<String> {
         fields.join(", "),
         fields.join(",")
     ))
+}
+
+fn first_night(gate: &Gate) -> Option<String> {
+    let mut slower = gate.cases.iter().filter(|case| case.verdict == Verdict::Regressed).peekable();
+    let is_new = |case: &Judged| case.expected.as_ref().is_some_and(|past| past.failing_since.is_none());
+    (slower.peek().is_some() && slower.all(is_new)).then(|| {
+        "Hosts that were slow tonight look the same. To rule that out, measure the last good version on them."
+            .to_owned()
+    })
 }
 
 /// The narrowest short `--accept` that covers tonight's failures.

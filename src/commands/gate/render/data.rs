@@ -58,9 +58,9 @@ pub fn json(gate: &Gate, cases: &Cases) -> Value {
     let summary =
         [summary::faults(gate), vec![headline(gate)], summary::findings(gate, cases), advice::steps(gate)]
             .concat();
-    // Nothing bounds how often a host drifts between two batches by more than was allowed for.
-    let has_batches =
-        gate.cases.iter().any(|case| case.change.is_some_and(|each| each.drift_percent.is_some()));
+    // Nothing bounds how often a host's own speed changes between two batches or nights.
+    let has_batches = gate.history.is_some()
+        || gate.cases.iter().any(|case| case.change.is_some_and(|each| each.drift_percent.is_some()));
     json!({
         "format": "collbench-gate",
         "version": 1,
