@@ -18,6 +18,7 @@
 //! | `CUDA_DOUBLE_NCCL_SAYS` | Lines, parted by bars, that each rank logs as it connects, under `NCCL_DEBUG=INFO` |
 //! | `CUDA_DOUBLE_CONNECT_MS` | Real time that `ncclCommInitRank` takes (0) |
 //! | `CUDA_DOUBLE_SYMMETRIC` | 0 for GPUs that have no symmetric memory (1) |
+//! | `CUDA_DOUBLE_NVLINK_GENERATION` | 5 has its error counters in fields, and 6 has none that can be read (4) |
 //! | `CUDA_DOUBLE_HOST_BYTES` | The most bytes that may be copied to and from the host (no limit) |
 //! | `CUDA_DOUBLE_COMPARES` | 0 makes the compare kernel miss every difference (1) |
 //! | `CUDA_DOUBLE_LOG` | A file that gets a line for each piece of work done: stream, kind, bytes and start |

@@ -26,11 +26,18 @@ export! {
     fn nvmlDeviceGetNvLinkState(_device: usize, link: u32, is_active: &mut u32) { answer(is_active, 1, link) }
     fn nvmlDeviceGetNvLinkRemoteDeviceType(_device: usize, link: u32, kind: &mut u32) { answer(kind, 2, link) }
     fn nvmlDeviceGetNvLinkErrorCounter(_device: usize, link: u32, counter: u32, count: &mut u64) {
+        if super::setting("NVLINK_GENERATION", 4) != 4 {
+            return NOT_SUPPORTED;
+        }
         answer(count, if (link, counter) == (0, 0) { REPLAYS.fetch_add(1, Relaxed) } else { 0 }, link)
     }
     fn nvmlDeviceGetFieldValues(_device: usize, _count: i32, words: &mut [u32; 10]) {
         // The field comes first. The type, the status and the value follow two 64-bit times.
-        let field = if words[0] == 90 { [1, 0, 25_000] } else { [0, NOT_SUPPORTED as u32, 9] };
+        let field = match words[0] {
+            90 => [1, 0, 25_000],
+            221 if super::setting("NVLINK_GENERATION", 4) == 5 => [1, 0, REPLAYS.fetch_add(1, Relaxed) as u32],
+            _ => [0, NOT_SUPPORTED as u32, 9],
+        };
         words[6..9].copy_from_slice(&field);
         0
     }

@@ -131,9 +131,15 @@ impl Host {
 
     pub fn gpu_counters(&self) -> Counters {
         let Some((bus_id, Some(nvml))) = &self.gpu else { return Counters::default() };
-        let named =
-            nvml.error_counts().into_iter().map(|(name, count)| (format!("GPU {bus_id} {name}"), count));
+        let counts =
+            nvml.nvlink_errors().into_iter().chain(nvml.pcie_replays().map(|count| ("PCIe replays", count)));
+        let named = counts.map(|(name, count)| (format!("GPU {bus_id} {name}"), count));
         Counters { values: named.collect(), ..Counters::default() }
+    }
+
+    /// Whether the GPU has NVLinks, and gives none of their error counters.
+    pub fn hides_nvlink_errors(&self) -> bool {
+        matches!(&self.gpu, Some((_, Some(nvml))) if nvml.nvlinks().active > 0 && nvml.nvlink_errors().is_empty())
     }
 
     /// How much this host has had to send again so far.

@@ -19,6 +19,17 @@ const SPEED_FIELDS: [c_uint; 2] = [164, 90];
 /// In the order of `nvmlNvLinkErrorCounter_t`.
 const NVLINK_ERRORS: [&str; 4] =
     ["NVLink replays", "NVLink recoveries", "NVLink flow crc_errors", "NVLink data crc_errors"];
+/// From NVLink 5 on, the errors are fields.
+const NVLINK_ERROR_FIELDS: [(c_uint, &str); 8] = [
+    (206, "NVLink malformed packets"),
+    (207, "NVLink buffer overruns"),
+    (208, "NVLink receive errors"),
+    (211, "NVLink link integrity errors"),
+    (212, "NVLink transmit discards"),
+    (215, "NVLink recovery events"),
+    (219, "NVLink effective errors"),
+    (221, "NVLink symbol errors"),
+];
 const GT_PER_S_BY_GENERATION: [f64; 6] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0];
 
 /// `nvmlFieldValue_t`.
@@ -117,16 +128,22 @@ impl Nvml {
         }
     }
 
-    /// Those of NVLink are summed over the links.
-    pub fn error_counts(&self) -> Vec<(&'static str, u64)> {
+    /// Each that could be read, summed over the links.
+    pub fn nvlink_errors(&self) -> Vec<(&'static str, u64)> {
         let links = self.active_links();
-        let of_links = (0..).zip(NVLINK_ERRORS).filter_map(|(counter, name)| {
-            let counts =
-                links.iter().filter_map(|&link| ask!(self, nvmlDeviceGetNvLinkErrorCounter(link, counter)));
-            Some((name, counts.reduce(u64::saturating_add)?))
+        let sum = |read: &dyn Fn(c_uint) -> Option<u64>| {
+            links.iter().filter_map(|&link| read(link)).reduce(u64::saturating_add)
+        };
+        let counters = (0..).zip(NVLINK_ERRORS).filter_map(|(counter, name)| {
+            Some((name, sum(&|link| ask!(self, nvmlDeviceGetNvLinkErrorCounter(link, counter)))?))
         });
-        of_links
-            .chain(ask!(self, nvmlDeviceGetPcieReplayCounter()).map(|count| ("PCIe replays", count.into())))
-            .collect()
+        let fields = NVLINK_ERROR_FIELDS
+            .into_iter()
+            .filter_map(|(field, name)| Some((name, sum(&|link| self.field(field, link))?)));
+        counters.chain(fields).collect()
+    }
+
+    pub fn pcie_replays(&self) -> Option<u64> {
+        ask!(self, nvmlDeviceGetPcieReplayCounter()).map(u64::from)
     }
 }

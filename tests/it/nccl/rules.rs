@@ -150,3 +150,25 @@ fn diagnose_times_the_gpus_and_not_the_hosts() {
     assert_eq!(late["suspects"][0]["ranks"], json!([2]));
     assert!(late["warnings"].to_string().contains("CUDA_LAUNCH_BLOCKING"));
 }
+
+#[test]
+fn newer_nvlink_counters_are_read_and_unread_ones_are_not_checked() {
+    let host = |generation| {
+        let line = "diagnose --backend nccl --ranks 2 --size 4000 --mm-dim 2 --format json";
+        let report = with_double(collbench(line), &[("CUDA_DOUBLE_NVLINK_GENERATION", generation)]).json();
+        let host = &report["diagnosis"]["hosts"][0];
+        [("risen", "NVLink symbol errors"), ("not_checked", "a GPU's NVLinks")]
+            .map(|(key, words)| host[key].to_string().contains(words))
+    };
+    assert_eq!([host("5"), host("6")], [[true, false], [false, true]]);
+}
+
+#[test]
+fn a_symmetric_registration_is_unconfirmed_where_nccl_declines_in_silence() {
+    let is_unconfirmed = |version| {
+        let flags = format!("{ALL_REDUCE} {ONCE} --register symmetric");
+        let report = validated(2, &flags, &[("CUDA_DOUBLE_NCCL_VERSION", version)]);
+        report["results"][0]["warnings"].to_string().contains("may be an ordinary time")
+    };
+    assert_eq!(["22703", "22809", "22902"].map(is_unconfirmed), [true, true, false]);
+}

@@ -34,6 +34,7 @@ impl Inspector {
         let lacks = [
             (gpu.as_ref().is_none_or(|gpu| gpu.pcie.is_none()), "the PCIe link of a GPU"),
             (gpu.as_ref().is_none_or(|gpu| gpu.nvlinks.is_none()), "the NVLinks and error counters of a GPU"),
+            (self.host.hides_nvlink_errors(), "the error counters of a GPU's NVLinks"),
         ];
         facts
             .not_checked
