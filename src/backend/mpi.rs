@@ -95,6 +95,7 @@ fn start<H: Handle>(
         miscompared.extend(mpi.compares_as_signed(dtype)?.then_some(dtype));
     }
     let mut info = blocking::info(&ENTRY, context, Some(&*device), &name, details)?;
+    info.path.transport.clone_from(&mpi.transport);
     vendor::name_wrappers(context, &mut info, &mpi.wrappers)?;
     let library = MpiLibrary {
         mpi,

@@ -1,6 +1,6 @@
 //! What a library says about itself.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use crate::sys::vendor::functions;
 
@@ -31,6 +31,35 @@ pub(super) fn library_version(find: impl Fn(&str) -> Option<*mut c_void>) -> Opt
 pub fn headline(version: &str) -> String {
     let first = version.trim_start().split(['\n', ',']).next().unwrap_or_default();
     first.split_whitespace().filter(|&word| word != "Version:").collect::<Vec<_>>().join(" ")
+}
+
+/// The device of an MPICH, as in `ch4:ofi`, from its version string.
+pub fn mpich_device(version: &str) -> Option<String> {
+    Some(version.lines().find_map(|line| line.strip_prefix("MPICH Device:"))?.trim().to_owned())
+}
+
+/// The start of every component of Open MPI, unchanged since version 2.
+#[repr(C)]
+struct Component {
+    _mca_version: [c_int; 3],
+    _project: [u8; 16],
+    _project_version: [c_int; 3],
+    framework: [u8; 32],
+    _framework_version: [c_int; 3],
+    name: [u8; 64],
+}
+
+pub const OPEN_MPI_LAYER: &str = "mca_pml_base_selected_component";
+
+/// The layer that Open MPI has chosen for its messages, as in `pml ucx`.
+///
+/// # Safety
+/// `address` must be that of [`OPEN_MPI_LAYER`], in a library that has been initialised.
+pub(super) unsafe fn open_mpi_layer(address: *mut c_void) -> Option<String> {
+    // SAFETY: the symbol is a structure that starts with a component, and only `MPI_Init` writes to it.
+    let chosen = unsafe { &*address.cast::<Component>() };
+    let word = |bytes| CStr::from_bytes_until_nul(bytes).ok()?.to_str().ok();
+    (word(&chosen.framework[..])? == "pml").then_some(format!("pml {}", word(&chosen.name[..])?))
 }
 
 pub fn mpich_major(headline: &str) -> Option<u32> {

@@ -50,6 +50,7 @@ pub struct Installation {
     symbols: Symbols,
     /// The vendor and version.
     pub name: String,
+    device: Option<String>,
     pub file: Option<PathBuf>,
     /// Each names another MPI that the search passed over.
     pub warnings: Vec<String>,
@@ -63,7 +64,13 @@ impl Installation {
         let file = [UNWRAPPED, "MPI_Get_library_version"]
             .iter()
             .find_map(|name| vendor::file_of(symbols.function(name)?));
-        Ok(Self { symbols, name: describe::headline(&version), file, warnings })
+        Ok(Self {
+            symbols,
+            name: describe::headline(&version),
+            device: describe::mpich_device(&version),
+            file,
+            warnings,
+        })
     }
 
     pub fn abi(&self) -> Abi {
@@ -114,6 +121,8 @@ pub struct Mpi<H> {
     /// These are in order of creation, which is the same on every rank.
     groups: Vec<(Grouping, H)>,
     operators: HashMap<(DType, ReduceOp), H>,
+    /// The library's own name for its way of sending messages.
+    pub transport: Option<String>,
     pub rank: usize,
     pub size: usize,
     /// This is false if the library has no way to say.
@@ -129,6 +138,7 @@ impl<H: Handle> Mpi<H> {
             return Err(Error::failure("MPI can be started only once in a process; name its backend once"));
         }
         let query_cuda = CudaQuery::bind(|name| installation.symbols.function(name));
+        let layer = installation.symbols.function(describe::OPEN_MPI_LAYER);
         let table = Table::<H>::new(installation.symbols)?;
         let (basics, world) = (table.basics, table.constant("MPI_COMM_WORLD")?);
         let (funneled, mut provided) = (table.constant("MPI_THREAD_FUNNELED")?, 0);
@@ -158,6 +168,8 @@ impl<H: Handle> Mpi<H> {
             world,
             groups: Vec::new(),
             operators: HashMap::new(),
+            // SAFETY: MPI is initialised, and the address is that of the symbol.
+            transport: installation.device.or_else(|| unsafe { describe::open_mpi_layer(layer?) }),
             rank: 0,
             size: 0,
             supports_cuda: false,
