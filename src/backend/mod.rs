@@ -97,6 +97,11 @@ pub trait Backend {
         Ok(Vec::new())
     }
 
+    /// The host's mean time to queue one call of the last program, where calls return before they are done.
+    fn launch_time(&self) -> Option<Duration> {
+        None
+    }
+
     /// The process that does this rank's timed work, if it is not the rank itself.
     fn worker_pid(&self) -> Option<u32> {
         None
@@ -150,6 +155,9 @@ pub struct Tuning {
     /// Whether every timed call finds its input newly written, which follows from the method.
     #[serde(skip)]
     pub rewrites_inputs: bool,
+    /// Whether a GPU's stream is held while each timed call is queued, so that the host's time is not counted.
+    #[serde(skip)]
+    pub hides_launches: bool,
     /// The most calls in one graph. This field and those below are set only by `nccl-tests`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub graph_calls: Option<usize>,
@@ -162,6 +170,18 @@ pub struct Tuning {
     /// Whether the host waits for each call and times it, which follows from `-z`.
     #[serde(skip)]
     pub blocking: bool,
+    /// Whether a mark follows each call of a burst, which follows from `-I`.
+    #[serde(skip)]
+    pub marks_each_call: bool,
+    /// The elements by which every buffer is moved off its alignment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unalign: Option<usize>,
+    /// Whether a sum first multiplies each input, by one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub premultiplied: bool,
+    /// Whether an all_gather is made of messages along the edges of a hypercube.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hypercube: bool,
 }
 
 impl Default for Tuning {
@@ -173,10 +193,15 @@ impl Default for Tuning {
             register: None,
             pages: Pages::Normal,
             rewrites_inputs: false,
+            hides_launches: false,
             graph_calls: None,
             aggregate: None,
             gpus: None,
             blocking: false,
+            marks_each_call: false,
+            unalign: None,
+            premultiplied: false,
+            hypercube: false,
         }
     }
 }

@@ -99,6 +99,13 @@ impl Listener for Output {
         Ok(())
     }
 
+    fn found_path(&self, session: &Session) {
+        let slow = session.read(LiveTable::slow_paths).unwrap_or_default();
+        if let Some(rows) = lock(&self.rows).as_mut().filter(|rows| rows.printed == 0) {
+            rows.heading.insert_str(0, &slow);
+        }
+    }
+
     fn finished(&self, result: &CaseResult) -> Result<bool> {
         if let Some(relay) = &self.relay {
             return relay.result(result).map(|()| false);

@@ -71,8 +71,11 @@ impl OpenBackend {
             cuda_graph, pages,
             // These are read from the config, and `setup::SETUP_FLAGS` keeps their values apart.
             algorithm: _, shared_buffers: _, register: _, graph_calls: _, aggregate: _,
+            unalign: _, premultiplied: _, hypercube: _,
             // These show in the result's buffers and clock, and in the backend's list of GPUs.
             rewrites_inputs: _, blocking: _, gpus: _,
+            // These follow from the method.
+            hides_launches: _, marks_each_call: _,
         } = self.tuning;
 
         result.backend.clone_from(&self.info.name);

@@ -89,11 +89,12 @@ pub fn drive<E: Experiment>(
             report.unfinished.clear();
             report.results.extend_from_slice(&results);
         })?;
-        results.iter().try_for_each(|result| monitor.finished(result).and_then(|()| finished(result)))?;
-        // A sweep that breaks off has the path of its first case.
+        // A slow path is told above the first row, and a sweep that breaks off has the path of its first case.
         if index == 0 || index + 1 == runnable.len() {
             backends.iter_mut().try_for_each(|open| open.record_path(session))?;
+            monitor.listener.iter().for_each(|listener| listener.found_path(session));
         }
+        results.iter().try_for_each(|result| monitor.finished(result).and_then(|()| finished(result)))?;
     }
     Ok(())
 }
@@ -205,6 +206,7 @@ fn measure<'a>(
 
         let own = &mut totals[block.backend];
         own.whole.add(&times_by_rank, block);
+        own.whole.add_launches(runner.open.backend.launch_time(), block);
         pacer.reached(block, own.whole.precision_percent());
         let Length::Duration { interval, .. } = method.length else { continue };
         if block.passes == 0 {

@@ -42,6 +42,7 @@ impl Interleaving {
     pub fn pass(&self, method: &Method, handles: &Handles, burst: usize) -> Pass {
         let mut builder = Builder { interleaving: self, method, handles, burst, pass: Pass::default() };
         match self.mode {
+            Mode::Comms if method.samples && method.timing == Timing::Pipelined => builder.each_call(),
             Mode::Comms => builder.collectives_alone(Timer::Collective),
             Mode::CommsCompute => builder.in_turn(),
             Mode::Compute => builder.compute_only(),
@@ -72,6 +73,20 @@ impl Builder<'_> {
         let end = self.pass.program.mark(Main);
         let closed = self.pass.close(self.handles);
         self.pass.count_aligned(timer, self.handles, start, [end; 2], closed);
+    }
+
+    /// A burst with a mark after each call, as nccl-tests makes for `-I`.
+    fn each_call(&mut self) {
+        self.refill();
+        self.pass.align(self.handles);
+        self.pass.row_per_span = true;
+        let mut start = self.pass.program.mark(Main);
+        for iteration in 0..self.burst {
+            self.call(iteration);
+            let end = self.pass.program.mark(Main);
+            self.pass.count(Timer::Collective, start, end);
+            start = end;
+        }
     }
 
     fn in_turn(&mut self) {

@@ -17,6 +17,8 @@ const SILENCES: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(300
 pub trait Listener: Send + Sync {
     /// `planned` holds the results to come, with their settings and no figures.
     fn begun(&self, report: Report, planned: &[CaseResult]) -> Result<()>;
+    /// The report now has the path that the data took.
+    fn found_path(&self, session: &Session);
     /// Returns whether the result was shown to the user.
     fn finished(&self, result: &CaseResult) -> Result<bool>;
     /// A soak run has recorded its figures so far.

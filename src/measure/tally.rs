@@ -1,5 +1,7 @@
 //! Rank 0's running totals for one experiment on one backend, in constant memory.
 
+use std::time::Duration;
+
 use indexmap::IndexMap;
 
 use super::pacer::Block;
@@ -26,6 +28,8 @@ pub struct Tally<'a> {
     rank_nanoseconds: Vec<u128>,
     iterations: u64,
     longest_burst: usize,
+    /// The host's time to queue one call, summed over the iterations.
+    launch_us: Option<f64>,
     samples_us: Vec<Vec<f64>>,
     /// With `--iters auto`, the times behind the headline figure.
     batches: Option<Batches>,
@@ -49,6 +53,7 @@ impl<'a> Tally<'a> {
             rank_nanoseconds: vec![0; world_size],
             iterations: 0,
             longest_burst: 0,
+            launch_us: None,
             samples_us: vec![Vec::new(); world_size],
             batches: method
                 .length
@@ -106,6 +111,14 @@ impl<'a> Tally<'a> {
         self.longest_burst = self.longest_burst.max(block.burst);
     }
 
+    /// Adds the mean time that the host took to queue a call of this block.
+    pub fn add_launches(&mut self, each: Option<Duration>, block: Block) {
+        if let Some(each) = each {
+            *self.launch_us.get_or_insert(0.0) +=
+                each.as_secs_f64() * 1e6 * (block.passes * block.burst) as f64;
+        }
+    }
+
     pub fn iterations(&self) -> u64 {
         self.iterations
     }
@@ -137,6 +150,7 @@ impl<'a> Tally<'a> {
     pub fn fill(&self, result: &mut CaseResult) {
         let Some((&headline, totals)) = self.timers.first() else { return };
         result.iterations = Some(self.iterations);
+        result.launch_us = self.launch_us.map(|total| total / self.iterations as f64);
         result.latency_us = self.latency(headline).unwrap_or_default();
         result.rank_mean_us =
             self.rank_nanoseconds.iter().map(|&total| self.per_iteration_us(total)).collect();

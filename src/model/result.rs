@@ -87,6 +87,9 @@ pub struct CaseResult {
     pub wire_dtype: Option<String>,
     /// When pipelined, the most iterations that ran without a barrier between them.
     pub longest_burst: Option<u64>,
+    /// Rank 0's mean time to queue one call, where calls return before they are done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launch_us: Option<f64>,
     /// Unix time of the start and end of the case, warm-up and validation included.
     pub started_unix_ms: Option<f64>,
     pub finished_unix_ms: Option<f64>,
@@ -220,6 +223,7 @@ impl CaseResult {
             cuda_graph: false,
             wire_dtype: None,
             longest_burst: None,
+            launch_us: None,
             started_unix_ms: None,
             finished_unix_ms: None,
             histogram: None,

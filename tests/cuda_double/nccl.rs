@@ -19,6 +19,9 @@ const SYMMETRIC_NS: u64 = 6_000;
 const UNALIGNED_NS: u64 = 30_000;
 const LARGE_PART: usize = 4096;
 
+/// The operator that multiplies by one, and then sums.
+const PREMULTIPLIED: i32 = 100;
+
 const INVALID_USAGE: i32 = 5;
 const IN_PROGRESS: i32 = 7;
 
@@ -126,7 +129,9 @@ fn collective(
         let send = |peer| Part { peer, address: input + peer * input_step, bytes: bytes(rank, peer) };
         let receive = |peer| Part { peer, address: output + peer * output_step, bytes: bytes(peer, rank) };
         let reduction = match kind {
-            AllReduce { op } | Reduce { op, .. } | ReduceScatter { op } => Some((element, op)),
+            AllReduce { op } | Reduce { op, .. } | ReduceScatter { op } => {
+                Some((element, op % PREMULTIPLIED))
+            }
             _ => None,
         };
         if let Some((_, op)) = reduction {
@@ -145,13 +150,20 @@ fn collective(
         let transfer = Transfer {
             communicator: comm,
             signature: signature(gpu, stream, (kind, count, dtype, offsets))?,
-            nanoseconds: u64::from(tree_levels) * setting("TREE_HOP_NS", 0) as u64
+            nanoseconds: if kind == (AllReduce { op: PREMULTIPLIED }) { 1000 } else { 0 }
+                + u64::from(tree_levels) * setting("TREE_HOP_NS", 0) as u64
                 + if choice.is_tree { setting("SLOW_TREE_NS", 0) as u64 } else { 0 },
             sends: (0..ranks).map(send).collect(),
             receives: (0..ranks).map(receive).collect(),
             reduction,
             ..Transfer::default()
         };
+        if rank == 0 && std::env::var("NCCL_DEBUG_SUBSYS").is_ok_and(|names| names.contains("TUNING")) {
+            let protocol = if share < LARGE_PART { "LL" } else { "SIMPLE" };
+            let line =
+                format!("a:1:1 [0] NCCL INFO {function}: {share} Bytes -> Algo RING proto {protocol}\n");
+            std::fs::write(std::env::var("NCCL_DEBUG_FILE").unwrap(), line).unwrap();
+        }
         launch(gpu, transfer, stream, in_place)
     })
 }
@@ -257,6 +269,20 @@ export! {
     fn ncclCommAbort(comm: usize) {
         eprintln!("cuda double: a communicator was aborted");
         on_gpu(|gpu| free(gpu, comm))
+    }
+
+    fn ncclRedOpCreatePreMulSum(op: &mut i32, scalar: &[u8; 8], dtype: i32, residence: i32, _comm: usize) {
+        *op = PREMULTIPLIED;
+        on_gpu(|_| {
+            let is_one = match element(dtype)? {
+                Element::Float(format) => format.load(&scalar[..format.size()]) == 1.0,
+                Element::Integer { .. } => u64::from_le_bytes(*scalar) == 1,
+            };
+            require(is_one && residence == 1, "a factor that is not a one on the host")
+        })
+    }
+    fn ncclRedOpDestroy(op: i32, _comm: usize) {
+        on_gpu(|_| require(op == PREMULTIPLIED, "a built-in operator was destroyed"))
     }
 
     fn ncclGroupStart() {

@@ -112,9 +112,13 @@ fn aliases_run_and_overwrite_nothing() {
         in_folder(folder.path(), "aliases bin").expect_code(0);
     }
     for name in file_names(&folder.path().join("bin")) {
-        let mut program = Command::new(folder.path().join("bin").join(name));
-        let outcome = run(program.args("-b 1K -e 1K -g 2 -n 2 --backend gloo".split(' '))).expect_code(0);
-        assert!(outcome.stdout.contains("Out of bounds values : 0 OK"));
+        let mut program = Command::new(folder.path().join("bin").join(&name));
+        let outcome = run(program.args("-b 1K -e 1K -g 2 -n 2 --backend gloo".split(' ')));
+        if name == "hypercube_perf" {
+            outcome.expect_message("only to --backend nccl");
+        } else {
+            assert!(outcome.expect_code(0).stdout.contains("Out of bounds values : 0 OK"));
+        }
     }
     assert!(!include_str!("../../pyproject.toml").contains("\ndata ="), "pip installs only the binary");
 }

@@ -67,7 +67,15 @@ fn without_nccl_no_health_check_can_pass() {
 
 #[test]
 fn a_flag_that_cannot_be_honoured_is_refused_by_name() {
-    for flag in ["-u 4", "-x 1 --backend gloo", "-i 0 -b 8", "-G 2 --backend gloo", "-R 1 --backend gloo"] {
+    for flag in [
+        "-D 1",
+        "-I 1 -m 2",
+        "-u 4 --backend gloo",
+        "-x 1 --backend gloo",
+        "-i 0 -b 8",
+        "-G 2 --backend gloo",
+        "-R 1 --backend gloo",
+    ] {
         run(&mut collbench(&format!("nccl-tests all_reduce {flag}")))
             .expect_code(2)
             .expect_message(&flag[..2]);
@@ -165,4 +173,19 @@ fn alltoallv_takes_its_traffic_from_the_variables_of_nccl_tests() {
     assert_eq!(size_and_count(alltoallv("-b 1K -e 1K -g 2", &matrix).expect_code(0).stdout), ["208 0"]);
     alltoallv("-b 64 -e 64 -g 2", &matrix).expect_code(2).expect_message("at least 208 bytes");
     alltoallv("-b 1K -e 1K -g 4", &matrix).expect_code(2).expect_message("too few for 4 ranks");
+}
+
+#[test]
+fn a_table_with_the_times_of_single_iterations_can_be_read_back() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command =
+        collbench("nccl-tests all_reduce -b 1K -e 1K -g 2 -n 6 -I 1 -K 2 -J a.json --backend gloo");
+    let stdout = run(command.current_dir(&folder)).expect_code(0).stdout;
+    let saved: Value = serde_json::from_slice(&std::fs::read(folder.path().join("a.json")).unwrap()).unwrap();
+    let apart = &saved["results"][0]["in_place_per_iter"];
+    let times = Vec::from_iter(apart["times_us"].as_array().unwrap().iter().filter_map(Value::as_f64));
+    assert_eq!((times.len(), apart["max_us"].as_f64()), (6, times[2..].iter().copied().reduce(f64::max)));
+    std::fs::write(folder.path().join("a.log"), &stdout).unwrap();
+    let read = run(collbench("show a.log --format json").current_dir(&folder)).json();
+    assert_eq!(read["results"][1]["latency_us"]["mean"].as_f64(), rows(&stdout)[0][13].parse().ok());
 }

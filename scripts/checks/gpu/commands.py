@@ -1,6 +1,7 @@
 """Checks of `diagnose`, `replay`, `tune` and the stand-in for nccl-tests."""
 
 import json
+import re
 import shlex
 import shutil
 
@@ -67,9 +68,9 @@ def tunes(host: Host, seconds: int) -> str:
     ]
     printed = process.output(command, limit_s=host.seconds_left(), codes=(0, 3))
     require("wrong data" not in printed, printed)
-    ran = {each["variant"]["tuning"] for each in map(read, out.glob("launches/*.json")) if each["results"]}
-    require("probe" in ran, f"no launch gave a result: {printed}")
-    return f"{printed.partition(chr(10))[0]} These ran: {', '.join(sorted(ran))}"
+    # Only a launch that gave a result tells `tune` its library.
+    require(re.search(r"NCCL \d", printed), f"no launch gave a result: {printed}")
+    return printed.partition("\n")[0]
 
 
 def obeys_lists(host: Host) -> str:
@@ -100,6 +101,7 @@ def stand_in(host: Host, flags: str) -> list[list[str]]:
 def stands_in(host: Host) -> str:
     sweep = "-b 1K -e 64K -f 8 -n 4"
     lines = [f"all_reduce {sweep} -G 2 -m 2 -R 2", f"alltoallv {sweep} -z 1 -R 1"]
+    lines += [f"all_reduce {sweep} -o mulsum -u 1 -I 1", f"hypercube {sweep} -C 1 -M 1"]
     return f"{sum(len(stand_in(host, line)) for line in lines)} rows validated"
 
 

@@ -58,6 +58,36 @@ impl CallSequence {
         }
     }
 
+    /// Has a sum multiply its inputs first, with an operator of the communicator's own.
+    pub fn premultiplied(mut self, is_on: bool) -> Self {
+        for action in &mut self.actions {
+            if let Action::Collective(arguments) = action {
+                arguments.premultiplied = is_on && arguments.collective.reduces();
+            }
+        }
+        self
+    }
+
+    /// An all_gather in which a rank trades all that it has with one neighbour after another. The number
+    /// of ranks must be a power of two.
+    pub fn hypercube(case: &Case, rank: usize) -> Self {
+        let (layout, share) = (case.layout(rank), case.share_bytes());
+        let held = |holder: usize, shares: usize| {
+            let start = layout.output.start + holder / shares * shares * share;
+            start..start + shares * share
+        };
+        let copy = Action::Copy { source: layout.input.clone(), offset: held(rank, 1).start };
+        let trades = (0..case.ranks.ilog2()).map(|dimension| {
+            let (shares, peer) = (1 << dimension, rank ^ (1 << dimension));
+            let [sends, receives] =
+                [rank, peer].map(|holder| vec![Part { peer, range: held(holder, shares) }]);
+            Action::Exchange(Exchange { sends, receives })
+        });
+        let actions = Vec::from_iter((!case.in_place()).then_some(copy).into_iter().chain(trades));
+        let algorithm = Algorithm::composed("ncclSend/ncclRecv along a hypercube");
+        Self { actions, dtype: case.dtype, bytes: layout.bytes(), layout, algorithm }
+    }
+
     /// Rounds of messages that belong to no case, in a buffer of this many bytes.
     pub fn of_messages(rounds: Vec<Exchange>, bytes: usize) -> Self {
         let (actions, layout) =
@@ -109,6 +139,7 @@ fn arguments(case: &Case, Layout { input, output }: &Layout) -> CollectiveArgume
         collective: case.collective,
         dtype: case.dtype,
         op: case.reduction().unwrap_or(ReduceOp::Sum),
+        premultiplied: false,
         root: case.root,
         count: case.count,
         input: start(input, output),

@@ -1,13 +1,13 @@
 //! Has NCCL write its log to a pipe, and passes on what the user asked to see of it.
 //!
-//! No call tells which transport NCCL chose. The subsystems that are turned on write when ranks connect,
-//! and never for a call.
+//! No call tells which transport or algorithm NCCL chose. Most subsystems that are turned on write only when
+//! ranks connect. TUNING writes for every call, so it is on only where the host's time is not counted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -18,7 +18,7 @@ use crate::sys::process::host_name;
 const LEVEL: &str = "NCCL_DEBUG";
 const FILE: &str = "NCCL_DEBUG_FILE";
 const SUBSYSTEMS: &str = "NCCL_DEBUG_SUBSYS";
-/// A user's own subsystems may write a line for each call, long after all that matters here.
+/// A user's own subsystems may write a new line for each call, long after all that matters here.
 const MOST_BYTES: usize = 16 << 20;
 
 /// The user's settings of the log, from before this process changed any.
@@ -49,7 +49,9 @@ pub fn is_wanted() -> bool {
 }
 
 struct Heard {
+    /// Each different line once.
     text: Vec<u8>,
+    known: HashSet<String>,
     /// The line that has not yet ended.
     open_line: Vec<u8>,
     output: Box<dyn Write + Send>,
@@ -65,7 +67,12 @@ impl Log {
     pub fn capture(output: impl Write + Send + 'static) -> Option<Self> {
         let (reader, end) = std::io::pipe().ok().filter(|_| !USERS.contains_key(FILE))?;
         rustix::io::ioctl_fionbio(&reader, true).ok()?;
-        let heard = Heard { text: Vec::new(), open_line: Vec::new(), output: Box::new(output) };
+        let heard = Heard {
+            text: Vec::new(),
+            known: HashSet::new(),
+            open_line: Vec::new(),
+            output: Box::new(output),
+        };
         let log = Self { pipe: Arc::new((reader, Mutex::new(heard))), end };
         // NCCL falls back to standard output if it cannot open the file.
         std::fs::OpenOptions::new().write(true).open(log.file()).ok()?;
@@ -79,13 +86,14 @@ impl Log {
     }
 
     /// The log of the NCCL in this process, which reads its variables only once.
-    pub fn of_this_process() -> Option<&'static Self> {
-        static OWN: LazyLock<Option<Log>> = LazyLock::new(|| {
+    pub fn of_this_process(with_choices: bool) -> Option<&'static Self> {
+        static OWN: OnceLock<Option<Log>> = OnceLock::new();
+        let open = || {
             let log = Log::capture(std::io::stdout())?;
-            log.variables().iter().for_each(|(name, value)| environment::set(name, value));
+            log.variables(with_choices).iter().for_each(|(name, value)| environment::set(name, value));
             Some(log)
-        });
-        OWN.as_ref()
+        };
+        OWN.get_or_init(open).as_ref()
     }
 
     fn file(&self) -> String {
@@ -93,8 +101,9 @@ impl Log {
     }
 
     /// What a process needs in order to write here.
-    pub fn variables(&self) -> Vec<(&'static str, String)> {
-        let ours = [(LEVEL, "INFO"), (SUBSYSTEMS, "INIT,ENV,NET")].into_iter().filter(|_| !wants_all());
+    pub fn variables(&self, with_choices: bool) -> Vec<(&'static str, String)> {
+        let subsystems = if with_choices { "INIT,ENV,NET,TUNING" } else { "INIT,ENV,NET" };
+        let ours = [(LEVEL, "INFO"), (SUBSYSTEMS, subsystems)].into_iter().filter(|_| !wants_all());
         ours.map(|(name, value)| (name, value.to_owned())).chain([(FILE, self.file())]).collect()
     }
 }
@@ -131,9 +140,9 @@ fn drain((reader, heard): &(PipeReader, Mutex<Heard>)) -> bool {
         if is_shown {
             let _ = heard.output.write_all(line.as_bytes());
         }
-    }
-    if heard.text.len() < MOST_BYTES {
-        heard.text.extend(lines);
+        if heard.text.len() < MOST_BYTES && heard.known.insert(line.to_owned()) {
+            heard.text.extend(line.bytes());
+        }
     }
     is_open
 }

@@ -23,11 +23,11 @@ use communicators::Channel;
 use resources::{Operation, Resources};
 use streams::Streams;
 
-use super::{Backend, Context, Disclosure, Entry, Prepared, Switch};
+use super::{Backend, Context, Disclosure, Entry, Prepared, Switch, Tuning};
 use crate::job::Needs;
 use crate::model::{
-    BackendInfo, Case, DType, DeviceKind, Kernel, KernelId, Lane, OperationId, Program, Register, Result,
-    Side, Step,
+    BackendInfo, Case, Collective, DType, DeviceKind, Kernel, KernelId, Lane, OperationId, Program, Register,
+    Result, Side, Step,
 };
 use crate::sys::cuda::nccl::{Nccl, Version};
 use crate::sys::cuda::{Buffer, CompareKernel, Gpu, Stream};
@@ -65,7 +65,16 @@ impl NcclBackend {
 
     fn calls(&self, case: &Case) -> CallSequence {
         let rank = case.grouping.rank_in_group(self.context.place.rank);
-        CallSequence::new(case, rank, self.nccl().version, self.arena.is_some())
+        let Tuning { hypercube, premultiplied, .. } = self.context.tuning;
+        match case.collective {
+            Collective::AllGather if hypercube => CallSequence::hypercube(case, rank),
+            _ => CallSequence::new(case, rank, self.nccl().version, self.arena.is_some())
+                .premultiplied(premultiplied),
+        }
+    }
+
+    fn unaligned_bytes(&self, case: &Case) -> usize {
+        self.context.tuning.unalign.unwrap_or(0) * case.dtype.size()
     }
 
     fn most_on_any_rank(&self, bytes: usize) -> Result<usize> {
@@ -138,7 +147,9 @@ impl Backend for NcclBackend {
 
     fn scratch_bytes(&self, case: &Case) -> usize {
         let layout = case.layout(case.grouping.rank_in_group(self.context.place.rank));
-        self.calls(case).bytes - layout.bytes() + if self.arena.is_some() { ARENA_SLACK } else { 0 }
+        self.calls(case).bytes - layout.bytes()
+            + self.unaligned_bytes(case)
+            + if self.arena.is_some() { ARENA_SLACK } else { 0 }
     }
 
     fn reserve(&mut self, bytes: usize) -> Result<()> {
@@ -168,7 +179,8 @@ impl Backend for NcclBackend {
         let operation = self.resources.operations.len();
         let algorithm = calls.algorithm.clone();
         let tile = &tile[..tile.len().min(calls.layout.input.len())];
-        let buffer = self.allocate(calls.bytes + tile.len(), channel)?;
+        let (skipped, bytes) = (self.unaligned_bytes(case), calls.bytes + tile.len());
+        let buffer = self.allocate(skipped + bytes, channel)?.part(skipped, bytes)?;
         buffer.write(calls.bytes, tile, self.streams.of(Lane::Main))?;
         self.resources.operations.push(Operation { calls, channel, case_bytes: case.bytes(), buffer });
         self.warnings.extend(limits::unaligned_shares(case));
@@ -235,6 +247,10 @@ impl Backend for NcclBackend {
             self.warnings.insert(limits::ONE_CONNECTION.to_owned());
         }
         self.play(program, passes, self.context.tuning.cuda_graph)
+    }
+
+    fn launch_time(&self) -> Option<std::time::Duration> {
+        self.streams.launch_time().filter(|_| !self.context.tuning.blocking)
     }
 
     fn disclosure(&self) -> Option<Disclosure> {

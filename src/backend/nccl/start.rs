@@ -38,7 +38,9 @@ pub fn open(context: &Context) -> Result<Box<dyn Backend>> {
         )));
     }
     // An older one would also print its version on standard output, into a report.
-    let log = (nccl.version >= Version::QUIET_LOG || log::is_wanted()).then(Log::of_this_process).flatten();
+    let log = (nccl.version >= Version::QUIET_LOG || log::is_wanted())
+        .then(|| Log::of_this_process(tuning.hides_launches))
+        .flatten();
     let streams = Streams::new(gpu)?;
     let compare = CompareKernel::new(gpu, streams.of(Lane::Main))?;
     let buffer = Buffer::zeroed(gpu, align::BUFFER_BYTES, streams.of(Lane::Main))?;

@@ -6,7 +6,7 @@
 //! watch for errors.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::batch::Batched;
 use super::queue::Queue;
@@ -30,6 +30,8 @@ pub struct Streams {
     spin: SpinKernel,
     marks: Vec<Event>,
     end_of_pass: Event,
+    /// The host's time in the launches of the last program, and the calls in them.
+    launched: (Duration, u32),
 }
 
 impl Streams {
@@ -39,7 +41,14 @@ impl Streams {
         // The first launch loads the kernel.
         spin.delay(&queues[0].stream, 0)?;
         queues[0].stream.synchronize()?;
-        Ok(Self { gpu, queues, spin, marks: Vec::new(), end_of_pass: Event::untimed(gpu)? })
+        Ok(Self {
+            gpu,
+            queues,
+            spin,
+            marks: Vec::new(),
+            end_of_pass: Event::untimed(gpu)?,
+            launched: Default::default(),
+        })
     }
 
     pub fn open(&mut self, lane: Lane) -> Result<()> {
@@ -58,6 +67,11 @@ impl Streams {
         self.spin.take_expired()
     }
 
+    /// See [`crate::backend::Backend::launch_time`].
+    pub fn launch_time(&self) -> Option<Duration> {
+        self.launched.0.checked_div(self.launched.1)
+    }
+
     /// See [`crate::backend::Backend::execute`].
     pub fn play(
         &mut self,
@@ -69,6 +83,7 @@ impl Streams {
         while self.marks.len() < program.marks() {
             self.marks.push(Event::timed(self.gpu)?);
         }
+        self.launched = Default::default();
         let has_streams = program.steps().iter().any(|(lane, _)| !matches!(lane, Lane::Main | Lane::Side));
         let mut player = StreamPlayer {
             order: has_streams.then(VecDeque::new),
@@ -230,7 +245,7 @@ impl StreamPlayer<'_> {
         if self.must_drain_first(lane) {
             return Ok(false);
         }
-        let Streams { queues, spin, marks, .. } = &mut *self.streams;
+        let Streams { queues, spin, marks, launched, .. } = &mut *self.streams;
         let queue = &mut queues[lane as usize];
         let Resources { communicators, operations, matmuls, align, .. } = self.resources;
         let Some(&step) = queue.waiting.front() else { return Ok(false) };
@@ -251,7 +266,7 @@ impl StreamPlayer<'_> {
                 stream.record(&marks[slot % per_pass])?;
                 self.marked[slot % per_pass] = true;
                 self.unreached_marks[lane as usize] = Some(slot % per_pass);
-                if lane == Lane::Main {
+                if lane == Lane::Main && !self.context.tuning.marks_each_call {
                     self.calls_since_mark = 0;
                 }
             }
@@ -279,7 +294,9 @@ impl StreamPlayer<'_> {
                 }
                 let batch = &self.batches[batch];
                 self.context.progress.enter_calls(batch.len() as u64);
+                let began = Instant::now();
                 self.resources.launch(batch, stream)?;
+                *launched = (launched.0 + began.elapsed(), launched.1.saturating_add(batch.len() as u32));
                 queue.add_work(
                     batch.iter().map(|&each| 1 + operations[each].calls.bytes / BYTES_PER_LAUNCH).sum(),
                 );

@@ -39,12 +39,13 @@ impl Connection {
         device: DeviceKind,
         plugin: Option<Plugin>,
         address: Option<IpAddr>,
+        logs_choices: bool,
         progress: Arc<Progress>,
         timeout: Duration,
     ) -> Result<(Self, Version)> {
         let log = (device != DeviceKind::Cpu).then(|| Log::capture(std::io::stderr())).flatten();
         let mut command = interpreter::command(address);
-        command.envs(log.iter().flat_map(Log::variables));
+        command.envs(log.iter().flat_map(|log| log.variables(logs_choices)));
         let process = Process::spawn(command, Arc::clone(&progress), timeout)
             .map_err(|error| framework.unavailable(&format!("cannot be started: {error}")))?;
         let heartbeat_seconds = process.heartbeat.as_secs_f64();

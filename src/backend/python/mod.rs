@@ -10,17 +10,23 @@ mod support;
 mod version;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
+
+use super::nccl::limits::{SHARED_GPU, unaligned_shares};
 use super::{Backend, Context, Entry, Prepared, Spot, spot};
+use crate::io::console;
 use crate::job::Needs;
 use crate::model::DeviceKind::{Cpu, Cuda};
 use crate::model::{
-    BackendInfo, Case, ClockKind, Collective, DeviceKind, Error, Kernel, KernelId, Layout, MatmulType,
-    OperationId, Program, Result, Side,
+    BackendInfo, Case, ClockKind, Collective, DeviceKind, Error, GpuInfo, Kernel, KernelId, Layout,
+    MatmulType, OperationId, Program, Result, Side,
 };
 use crate::sys::environment;
+use crate::sys::process::host_name;
 use connection::Connection;
 use plugin::{Plugin, PluginSource};
 use protocol::{Joined, Limits, Meeting, Request, WorkerCase, WorkerSpot};
@@ -116,7 +122,8 @@ impl Framework {
 }
 
 fn probe(framework: &'static Framework, device: DeviceKind) -> Result<String> {
-    let (_, version) = Connection::start(framework, device, None, None, Arc::default(), PROBE_TIMEOUT)?;
+    let (_, version) =
+        Connection::start(framework, device, None, None, false, Arc::default(), PROBE_TIMEOUT)?;
     Ok(format!("{} {} in {}", framework.title, version.0, environment::python().display()))
 }
 
@@ -140,6 +147,7 @@ impl Worker {
             device,
             Plugin::of(context),
             Some(address),
+            context.tuning.hides_launches && framework.gpu_clock == ClockKind::CudaEvent,
             Arc::clone(progress),
             timeout,
         )?;
@@ -164,6 +172,14 @@ impl Worker {
         let parts = users_code.iter().chain([&version]).chain(details.get("transport"));
         let implementation = Vec::from_iter(parts.map(String::as_str)).join(", ");
         details.insert("python".to_owned(), environment::python().display().to_string());
+        let gpus: Vec<(String, Option<GpuInfo>)> = control.all_gather((host_name(), gpu))?;
+        let mut places = gpus.iter().filter_map(|(host, gpu)| Some((host, gpu.as_ref()?.bus_id.as_ref()?)));
+        if device == Cuda && !places.all_unique() {
+            details.insert("warning".to_owned(), SHARED_GPU.to_owned());
+            if place.rank == 0 {
+                console::tell(format_args!("warning: {SHARED_GPU}"));
+            }
+        }
         let info = BackendInfo {
             name: name.to_owned(),
             implementation,
@@ -174,7 +190,7 @@ impl Worker {
             device,
             clock: if device == Cpu { ClockKind::Host } else { framework.gpu_clock },
             details,
-            gpus: control.all_gather(gpu)?.into_iter().flatten().collect(),
+            gpus: gpus.into_iter().filter_map(|(_, gpu)| gpu).collect(),
             path: Default::default(),
         };
         Ok(Box::new(Self {
@@ -226,7 +242,7 @@ impl Backend for Worker {
                 self.info.device
             )
         });
-        let unaligned = super::nccl::limits::unaligned_shares(case).filter(|_| self.info.device == Cuda);
+        let unaligned = unaligned_shares(case).filter(|_| self.info.device == Cuda);
         Ok(Prepared {
             wire_dtype,
             warnings: untried.into_iter().chain(unaligned).collect(),
@@ -250,6 +266,28 @@ impl Backend for Worker {
         let start = self.layouts[operation].side(side).start + offset;
         self.connection.ask::<()>(&Request::Read { operation, start, length: bytes.len() })?;
         self.connection.receive(bytes)
+    }
+
+    fn repeat(
+        &mut self,
+        operation: OperationId,
+        side: Side,
+        range: Range<usize>,
+        period: usize,
+    ) -> Result<bool> {
+        let start = self.layouts[operation].side(side).start + range.start;
+        self.connection.ask(&Request::Repeat { operation, start, length: range.len(), period })
+    }
+
+    fn repeats(
+        &mut self,
+        operation: OperationId,
+        side: Side,
+        range: Range<usize>,
+        period: usize,
+    ) -> Result<bool> {
+        let start = self.layouts[operation].side(side).start + range.start;
+        self.connection.ask(&Request::Repeats { operation, start, length: range.len(), period })
     }
 
     fn execute(&mut self, program: &Program, passes: usize) -> Result<Vec<u64>> {

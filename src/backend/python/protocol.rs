@@ -24,6 +24,8 @@ pub enum Request<'a> {
     PrepareMatmul { shape: &'a Matmul },
     Write { operation: OperationId, start: usize },
     Read { operation: OperationId, start: usize, length: usize },
+    Repeat { operation: OperationId, start: usize, length: usize, period: usize },
+    Repeats { operation: OperationId, start: usize, length: usize, period: usize },
     Execute { program: &'a Program, passes: usize, spots: &'a [WorkerSpot<'a>] },
     TakeWarnings,
     Release,

@@ -12,6 +12,7 @@ const PROGRAMS: &[&str] = &[
     "alltoallv",
     "broadcast",
     "gather",
+    "hypercube",
     "reduce",
     "reduce_scatter",
     "scatter",

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::render::Settings;
+use super::render::{Columns, Settings};
 use crate::backend::{BackendKind, Switch};
 use crate::experiment::spec::{List, parse_bytes_or_zero};
 use crate::job::launcher::LaunchFlags;
@@ -20,11 +20,16 @@ const PROGRAMS: &[(&str, Collective)] = &[
     ("alltoall", Collective::AllToAll),
     ("alltoallv", Collective::AllToAllV),
     ("sendrecv", Collective::SendRecv),
+    (HYPERCUBE, Collective::AllGather),
 ];
+const HYPERCUBE: &str = "hypercube";
+/// Every rank's time in every iteration is then kept.
+const MOST_TIMED_APART: u32 = 100_000;
 
 fn parse_program(text: &str) -> Result<(&'static str, Collective), String> {
-    let collective = text.trim_end_matches("_perf").parse().ok();
-    PROGRAMS.iter().copied().find(|&(_, each)| Some(each) == collective).ok_or_else(|| {
+    let name = text.trim_end_matches("_perf");
+    let collective = name.parse().ok();
+    PROGRAMS.iter().copied().find(|&(own, each)| own == name || Some(each) == collective).ok_or_else(|| {
         let names: Vec<_> = PROGRAMS.iter().map(|(name, _)| *name).collect();
         format!("choose from {}; `collbench run` has the other collectives", names.join(", "))
     })
@@ -33,6 +38,14 @@ fn parse_program(text: &str) -> Result<(&'static str, Collective), String> {
 /// nccl-tests takes -1 for every root.
 fn parse_roots(text: &str) -> Result<List<usize>, String> {
     if text.trim() == "-1" { Ok(List::All) } else { text.parse() }
+}
+
+/// `None` is `mulsum`, which stands alone.
+#[derive(Clone, Debug)]
+pub struct Operators(pub Option<List<ReduceOp>>);
+
+fn parse_operators(text: &str) -> Result<Operators, String> {
+    (text.trim() != "mulsum").then(|| text.parse()).transpose().map(Operators)
 }
 
 // Like getopt, clap then takes any start of a long name that only one flag has.
@@ -44,7 +57,7 @@ fn parse_roots(text: &str) -> Result<List<usize>, String> {
     infer_long_args = true
 )]
 pub struct Flags {
-    /// all_reduce, reduce, broadcast, all_gather, reduce_scatter, gather, scatter, alltoall, alltoallv or sendrecv
+    /// all_reduce, reduce, broadcast, all_gather, reduce_scatter, gather, scatter, alltoall, alltoallv, sendrecv or hypercube
     #[arg(value_parser = parse_program, value_name = "COLLECTIVE")]
     pub program: (&'static str, Collective),
     #[arg(short = 'b', long, default_value = "32M", value_parser = parse_bytes_or_zero)]
@@ -74,8 +87,8 @@ pub struct Flags {
     pub run_cycles: usize,
     #[arg(short = 'd', long, default_value = "float")]
     pub datatype: List<DType>,
-    #[arg(short = 'o', long, default_value = "sum")]
-    pub op: List<ReduceOp>,
+    #[arg(short = 'o', long, default_value = "sum", value_parser = parse_operators)]
+    pub op: Operators,
     /// -1 or all takes each rank in turn
     #[arg(short = 'r', long, default_value = "0", value_parser = parse_roots)]
     pub root: List<usize>,
@@ -106,14 +119,32 @@ pub struct Flags {
     /// Sets NCCL_CTA_POLICY: 0 default, 1 efficiency, 2 zero
     #[arg(short = 'x', long, value_parser = clap::value_parser!(u8).range(0..=2))]
     pub cta_policy: Option<u8>,
-    /// Has no effect without -I
-    #[arg(short = 'K', long, default_value_t = 0, hide = true)]
+    /// 1 adds the least, the greatest, the p99 and the spread of the iterations' times
+    #[arg(short = 'I', long, default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=1))]
+    per_iter_timing: u8,
+    /// The first iterations, which -I leaves out of those figures
+    #[arg(short = 'K', long, default_value_t = 0)]
     per_iter_skip: u32,
+    /// 1 prints the host's time to queue a call in place of the call's time
+    #[arg(short = 'C', long, default_value_t = 0)]
+    report_cputime: u8,
+    /// 1 ends with the GPU memory that was used
+    #[arg(short = 'M', long, default_value_t = 0)]
+    pub memory: u8,
+    /// Move the buffers off their alignment by this many elements
+    #[arg(short = 'u', long, default_value_t = 0)]
+    pub unalign: u16,
+    /// Calls always have a stream of their own
+    #[arg(short = 'y', long, default_value_t = 0)]
+    stream_null: u8,
     /// Ranks are processes, so they always start in parallel
     #[arg(short = 'p', long, default_value_t = 0)]
     parallel_init: u8,
-    #[command(flatten)]
-    unsupported: Unsupported,
+    #[arg(short = 'D', long, default_value_t = 0, hide = true)]
+    device_implementation: u8,
+    /// Has no effect without -D
+    #[arg(short = 'V', long, hide = true)]
+    device_cta_count: Option<u32>,
 
     #[arg(long, default_value = "nccl", help_heading = "Beyond nccl-tests")]
     pub backend: BackendKind,
@@ -125,32 +156,6 @@ pub struct Flags {
     pub json: Option<PathBuf>,
     #[command(flatten)]
     pub launch: LaunchFlags,
-}
-
-/// Declares flags that are accepted only with the value that turns them off.
-macro_rules! unsupported {
-    ($($short:literal $name:ident = $off:literal),+ $(,)?) => {
-        #[derive(Debug, clap::Args)]
-        #[command(rename_all = "snake_case")]
-        struct Unsupported {
-            $(#[arg(short = $short, long, hide = true)] $name: Option<String>),+
-        }
-
-        impl Unsupported {
-            fn first_used(&self) -> Option<String> {
-                let flags = [$(($short, stringify!($name), &self.$name, $off)),+];
-                flags.into_iter().find_map(|(short, name, value, off)| {
-                    value.as_ref().filter(|value| *value != off).map(|value| format!("-{short} (--{name}) {value}"))
-                })
-            }
-        }
-    };
-}
-
-unsupported! {
-    'I' per_iter_timing = "0", 'C' report_cputime = "0",
-    'M' memory = "0", 'u' unalign = "0", 'y' stream_null = "0", 'D' device_implementation = "0",
-    'V' device_cta_count = "16",
 }
 
 impl Flags {
@@ -173,8 +178,21 @@ impl Flags {
                 "-N 0 ends after 50,000 rows; `collbench run --duration` runs for a given time".to_owned(),
             );
         }
-        if self.per_iter_skip > 0 {
-            notes.push("-K is ignored without -I".to_owned());
+        if self.per_iter_timing > 0 && self.cudagraph > 0 {
+            notes.push("-I is ignored, because a graph has no times for its iterations".to_owned());
+            self.per_iter_timing = 0;
+        }
+        if self.per_iter_skip > 0 && (self.per_iter_timing == 0 || self.per_iter_skip >= self.iters) {
+            notes.push("-K is ignored without -I, or if it leaves no iteration".to_owned());
+            self.per_iter_skip = 0;
+        }
+        if self.stream_null > 0 {
+            notes.push(
+                "-y is ignored: the calls have a stream of their own, and no other has work".to_owned(),
+            );
+        }
+        if self.op.0 == Some(List::All) && self.program.1.reduces() {
+            notes.push("-o all leaves out mulsum, which needs a run of its own".to_owned());
         }
         if self.blocking == 1 {
             notes.push(
@@ -186,18 +204,30 @@ impl Flags {
     }
 
     fn refusal(&self) -> Option<String> {
-        let lacks = |switch| !self.backend.switches.contains(&switch);
         let is_sweep = self.minbytes < self.maxbytes;
-        Some(if let Some(flag) = self.unsupported.first_used() {
-            format!(
-                "{flag} is not supported; drop it, or see `collbench run --help` for percentiles and samples"
-            )
-        } else if self.cudagraph > 0 && lacks(Switch::CudaGraph) {
-            "-G (--cudagraph) applies only to --backend nccl".to_owned()
-        } else if self.local_register > 0 && lacks(Switch::Register) {
-            "-R (--local_register) applies only to --backend nccl".to_owned()
-        } else if self.cta_policy.is_some() && lacks(Switch::Register) {
-            "-x (--cta_policy) applies only to --backend nccl".to_owned()
+        let only_nccl = [
+            (self.cudagraph > 0, "-G (--cudagraph)"),
+            (self.local_register > 0, "-R (--local_register)"),
+            (self.cta_policy.is_some(), "-x (--cta_policy)"),
+            (self.memory > 0, "-M (--memory)"),
+            (self.unalign > 0, "-u (--unalign)"),
+            (self.is_premultiplied(), "-o mulsum"),
+            (self.is_hypercube(), HYPERCUBE),
+        ];
+        Some(if self.device_implementation > 0 {
+            "-D (--device_implementation) runs kernels that only nccl-tests has; drop it".to_owned()
+        } else if let Some((_, flag)) = only_nccl.iter().find(|(is_used, _)| *is_used && !self.is_nccl()) {
+            format!("{flag} applies only to --backend nccl")
+        } else if self.report_cputime > 0
+            && !self.is_nccl()
+            && self.device.unwrap_or(self.backend.devices[0]) != DeviceKind::Cpu
+        {
+            "-C (--report_cputime) needs --backend nccl, or the CPU".to_owned()
+        } else if self.per_iter_timing > 0 && (self.agg_iters > 1 || self.iters > MOST_TIMED_APART) {
+            format!("-I (--per_iter_timing) needs -m 1, and -n up to {MOST_TIMED_APART}")
+        } else if self.memory > 0 && (self.cudagraph > 0 || self.local_register > 0) {
+            "-M (--memory) cannot tell NCCL's memory from the buffers that -G and -R keep; drop one"
+                .to_owned()
         } else if self.minbytes > self.maxbytes {
             format!("-b {} is above -e {}; give both ends of the sweep", self.minbytes, self.maxbytes)
         } else if is_sweep && self.stepbytes == 0 && self.stepfactor <= 1 {
@@ -205,6 +235,19 @@ impl Flags {
         } else {
             return None;
         })
+    }
+
+    /// Only the backend that calls NCCL itself can group calls, wait after them, or choose its GPU.
+    pub fn is_nccl(&self) -> bool {
+        self.backend.switches.contains(&Switch::Register)
+    }
+
+    pub fn is_hypercube(&self) -> bool {
+        self.program.0 == HYPERCUBE
+    }
+
+    pub fn is_premultiplied(&self) -> bool {
+        self.op.0.is_none() && self.program.1.reduces()
     }
 
     pub fn ranks_per_process(&self) -> usize {
@@ -252,6 +295,13 @@ impl Flags {
             blocking,
             parallel_init,
             timestamps: self.report_timestamps > 0,
+            unalign: self.unalign,
+            columns: Columns {
+                cputime: self.report_cputime > 0,
+                skipped: (self.per_iter_timing > 0).then_some(self.per_iter_skip as usize),
+                premultiplied: self.is_premultiplied(),
+                hypercube: self.is_hypercube(),
+            },
         }
     }
 }

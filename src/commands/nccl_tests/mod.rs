@@ -1,6 +1,7 @@
 //! `collbench nccl-tests`: nccl-tests' flags, timing methods and table.
 
 mod flags;
+mod memory;
 mod output;
 mod render;
 mod sweep;
@@ -11,11 +12,11 @@ use std::time::Duration;
 
 pub use flags::Flags;
 use itertools::Itertools;
+use memory::MemoryUse;
 use output::Output;
 use render::{Across, Heading, Row, harmless};
 use sweep::{Test, Traffic};
 
-use crate::backend::Switch;
 use crate::experiment::measuring;
 use crate::experiment::spec::{Iters, JobSettings, List, MethodSettings, Spec};
 use crate::io::console;
@@ -62,8 +63,10 @@ pub fn execute(mut flags: Flags) -> Result<u8> {
     // The rows are printed as they come, and a failed run has no footer.
     job.present = Box::new(warn);
     job::execute(job, |session| {
-        spec.setup
-            .with_backends(session, |backends| run(&flags, &spec, session, backends, notes, least_bandwidth))
+        let memory = (flags.memory > 0).then(|| MemoryUse::begin(session, &spec.setup)).transpose()?;
+        spec.setup.with_backends(session, |backends| {
+            run(&flags, &spec, session, backends, notes, least_bandwidth, memory)
+        })
     })
 }
 
@@ -83,12 +86,15 @@ fn spec(flags: &Flags, settings: &JobSettings, notes: &mut Vec<String>) -> Resul
     let Spec { mut setup, experiment: mut method, notes: spec_notes } =
         method.spec(settings, &flags.launch, timing)?;
     method.longest_burst = (flags.has_barriers() && group > 1).then_some(group);
+    method.samples = flags.settings().columns.skipped.is_some();
     let tuning = &mut setup.tuning;
+    tuning.marks_each_call = method.samples && timing == Timing::Pipelined;
+    tuning.unalign = (flags.unalign > 0).then_some(flags.unalign.into());
+    (tuning.premultiplied, tuning.hypercube) = (flags.is_premultiplied(), flags.is_hypercube());
     tuning.aggregate = (group > 1).then_some(group as usize);
     tuning.graph_calls = tuning.cuda_graph.then_some(flags.iters as usize * group as usize);
     tuning.blocking = flags.blocking > 0;
-    // Only the backend that calls NCCL itself can group calls, wait after them, or choose its GPU.
-    let is_nccl = flags.backend.switches.contains(&Switch::Register);
+    let is_nccl = flags.is_nccl();
     if group > 1 && !is_nccl {
         notes.push(format!("{} has no groups of calls, so -m only multiplies -n", flags.backend));
     }
@@ -111,7 +117,7 @@ fn spec(flags: &Flags, settings: &JobSettings, notes: &mut Vec<String>) -> Resul
         collective: [flags.program.1],
         sweep: [flags.minbytes, flags.maxbytes, flags.stepbytes, flags.stepfactor],
         dtype: flags.datatype.or_all(DType::ALL),
-        op: flags.op.or_all(ReduceOp::ALL),
+        op: flags.op.0.as_ref().map_or(vec![ReduceOp::Sum], |list| list.or_all(ReduceOp::ALL)),
         root: flags.root.clone(),
         run_cycles: flags.run_cycles,
         blocking: flags.blocking,
@@ -147,15 +153,21 @@ fn run(
     backends: &mut [OpenBackend],
     mut notes: Vec<String>,
     least_bandwidth: Option<f64>,
+    mut memory: Option<MemoryUse>,
 ) -> Result<u8> {
     let ((program, collective), world_size) = (flags.program, session.place.world_size);
     let grouping = test.grouping(world_size)?;
     let ranks = grouping.ranks_per_group(world_size).map_err(Error::usage)?;
+    if flags.is_hypercube() && !ranks.is_power_of_two() {
+        return Err(Error::usage(format!("hypercube needs a power of two ranks, and has {ranks}")));
+    }
     let (sizes, devices) = test.fit_memory(session, &mut backends[0], setup.tuning.gpus.clone())?;
     if *sizes.end() < flags.maxbytes {
         notes.push(format!("Reducing maxBytes to {} due to memory limitation", sizes.end()));
     }
     let points = test.points(sizes, world_size, &backends[0], &mut notes)?;
+    memory.iter_mut().try_for_each(|memory| memory.started(session, &points))?;
+    let columns = flags.settings().columns;
     let heading = Heading { program, settings: flags.settings(), grouping, devices, notes };
     let mut output =
         session.read(|report| Output::begin(report, heading, flags.output_file.as_deref())).transpose()?;
@@ -173,13 +185,15 @@ fn run(
             return Ok(());
         };
         let count = test.count(result.requested_bytes, result.dtype.unwrap_or(DType::Float32), ranks);
-        output.row(&Row::new([&first, result], collective, ranks, count, across))
+        output.row(&Row::new([&first, result], collective, ranks, count, across, columns))
     });
+    let memory = memory.filter(|_| swept.is_ok()).map(|memory| memory.line(session)).transpose()?;
     let Some(output) = output else { return swept.map(|()| exit::DONE) };
     if was_cut_short {
         console::print(SHORT_BURSTS)?;
     }
     let totals = output.finish(swept, least_bandwidth)?;
+    memory.iter().try_for_each(|line| console::print(line))?;
     if totals.passed != Some(false) {
         return Ok(exit::DONE);
     }

@@ -7,7 +7,7 @@ use super::limits::Limit;
 use super::{ConfigFile, Settings, Spec, idle, param};
 use crate::experiment::sweep::Point;
 use crate::measure::{Chosen, Compute, Interleaving, Likeness, Method, Validation};
-use crate::model::{Buffers, Case, DeviceKind, Error, Kernel, MatmulType, Mode, Result};
+use crate::model::{Buffers, Case, DeviceKind, Error, Kernel, MatmulType, Mode, Result, Timing};
 
 /// What `run` adds to the spec.
 #[derive(Serialize)]
@@ -32,7 +32,7 @@ impl Sweep {
         let translated = param::translate(&mut settings)?;
         let sweep = &settings.sweep;
         let (mode, timing) = sweep.mode_and_timing();
-        let Spec { setup, experiment: mut method, mut notes } =
+        let Spec { mut setup, experiment: mut method, mut notes } =
             settings.method.spec(&settings.job, &settings.launch, settings.param.timing(timing))?;
         let selection = Selection::new(
             &settings,
@@ -50,6 +50,10 @@ impl Sweep {
                 chosen.into_iter().filter_map(|(setting, is_unset)| is_unset.then_some(setting)).collect();
             method.like = Likeness { like: sweep.like, chosen_by_like };
         }
+        // Another library may call the same NCCL, and is timed by the host.
+        setup.tuning.hides_launches = method.timing == Timing::Isolated
+            && sweep.like.is_none()
+            && setup.backend.iter().all(|backend| backend.name.ends_with("nccl"));
         if sweep.blocking == Some(false) && mode == Mode::Overlap && sweep.mode != Some(mode) {
             notes.push("--z 0 runs the collective during the matmuls, so this is --mode overlap".to_owned());
         }

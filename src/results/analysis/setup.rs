@@ -21,6 +21,9 @@ pub const SETUP_FLAGS: &[&str] = &[
     "longest_burst",
     "aggregate",
     "graph_calls",
+    "unalign",
+    "premultiplied",
+    "hypercube",
 ];
 
 /// A variable with one of these words in its name tells jobs or logs apart, and tunes nothing.

@@ -36,6 +36,13 @@ impl LiveTable {
         Self { details, ..self }
     }
 
+    /// What goes above the heading once the first case has shown the path. The closing lines repeat it.
+    pub fn slow_paths(report: &Report) -> String {
+        let mut document = Document::default();
+        document.lines(super::path::slow(&[report]));
+        Some(document.text()).filter(|text| !text.is_empty()).map_or(String::new(), |text| text + "\n")
+    }
+
     /// The lines above the first row.
     pub fn heading(&self, report: &Report) -> String {
         let mut document = Document::default();

@@ -92,3 +92,26 @@ fn the_stand_in_stamps_its_rows_and_sets_the_policy() {
     let imported = run(collbench("show --format json").arg(log)).json();
     assert!(imported["started_at"].is_string() && list(&imported["results"]).len() == 2, "{imported}");
 }
+
+#[test]
+fn the_algorithm_of_each_size_is_logged_only_where_the_hosts_time_is_not_counted() {
+    let choices = |timing| {
+        let report =
+            validated(2, &format!("--collective all_reduce --size 64,8K {ONCE} --timing {timing}"), &[]);
+        report["backends"][0]["path"]["choices"].clone()
+    };
+    let choice =
+        |bytes, algorithm| json!({"collective": "allreduce", "bytes": bytes, "algorithm": algorithm});
+    assert_eq!(choices("isolated"), json!([choice(64, "RING LL"), choice(8192, "RING SIMPLE")]));
+    assert_eq!(choices("pipelined"), Value::Null);
+}
+
+#[test]
+fn a_slow_path_is_told_above_the_first_row() {
+    let says = "NCCL_IB_DISABLE set by environment to 1.|\
+                comm 0x1 rank 0 nRanks 2 nNodes 2 localRanks 1|NET/IB : Using [0]hca0:1/IB|NET/Socket : Using [0]eth0:10.0.0.1|\
+                Channel 00/0 : 1[0] -> 0[0] [receive] via NET/Socket/0";
+    let line = format!("--backend nccl --ranks 2 --collective all_reduce --size 64,128 {ONCE}");
+    let printed = with_double(collbench(&line), &[(SAYS.0, says)]).stdout;
+    assert!(printed.starts_with("Slow path: nccl "), "{printed}");
+}

@@ -24,6 +24,7 @@ fn groups_graphs_and_registration_change_the_times_as_they_should() {
         ("-n 10 -G 1", "10.00"),
         ("-n 3 -G 10", "10.90"),
         ("-n 10 -R 1", "10.70"),
+        ("-n 10 -y 1", "12.70"),
         ("-n 10 -R 2", "8.70"),
     ] {
         let table = stand_in(&format!("all_gather -b 64 -e 64 {flags}"), &[]).expect_code(0).stdout;
@@ -88,4 +89,59 @@ fn the_variable_chooses_the_first_gpu() {
 #[ignore = "slow"]
 fn the_timeout_does_not_apply_to_the_start_up() {
     stand_in("all_reduce -b 8 -e 8 -n 1 -T 2", &[("CUDA_DOUBLE_CONNECT_MS", "4500")]).expect_code(0);
+}
+
+#[test]
+fn misaligned_buffers_and_a_premultiplied_sum_reach_nccl() {
+    let row = |flags: &str| {
+        let table = stand_in(&format!("all_reduce -b 16K -e 16K -n 1 {flags}"), &[]).expect_code(0).stdout;
+        let row = table.lines().rfind(|line| !line.starts_with('#')).unwrap().split_whitespace();
+        Vec::from_iter(
+            row.enumerate().filter(|(at, _)| [3, 5, 8].contains(at)).map(|(_, cell)| cell.to_owned()),
+        )
+    };
+    assert_eq!(row("-u 1"), ["sum", "30.00", "0"]);
+    assert_eq!(row("-u 4"), ["sum", "10.00", "0"]);
+    assert_eq!(row("-o mulsum -d all"), ["mulsum", "11.00", "0"]);
+}
+
+#[test]
+fn a_hypercube_gathers_in_one_step_for_each_dimension() {
+    let hypercube =
+        |ranks| with_double(collbench(&format!("nccl-tests hypercube -b 64 -e 64 -n 1 -g {ranks}")), &[]);
+    let table = hypercube(4).expect_code(0).stdout;
+    let row = Vec::from_iter(table.lines().find(|line| !line.starts_with('#')).unwrap().split_whitespace());
+    assert_eq!((row[8], row[9], row[10] == row[11], row[12]), ("0", "20.00", true, "0"), "{table}");
+    hypercube(3).expect_code(2).expect_message("power of two");
+}
+
+#[test]
+fn single_iterations_have_their_own_figures() {
+    // The first launch is queued ahead, and each of the others loses 3 us.
+    for (flags, expected) in [("", ["12.70", "10.00", "13.00"]), ("-K 1", ["12.70", "13.00", "13.00"])] {
+        let table =
+            stand_in(&format!("all_gather -b 64 -e 64 -n 10 -I 1 {flags}"), &[]).expect_code(0).stdout;
+        let row =
+            Vec::from_iter(table.lines().find(|line| !line.starts_with('#')).unwrap().split_whitespace());
+        assert_eq!((row.len(), [row[5], row[9], row[10]]), (21, expected), "{table}");
+    }
+}
+
+#[test]
+fn the_cpu_time_leaves_the_bandwidth_alone_and_memory_ends_the_table() {
+    let table =
+        |flags: &str| stand_in(&format!("all_reduce -b 1K -e 1K -n 1 {flags}"), &[]).expect_code(0).stdout;
+    let (plain, other) = (table(""), table("-C 1 -M 1"));
+    let average = |table: &str| table.lines().find(|line| line.contains("Avg bus")).map(str::to_owned);
+    assert!(other.contains("cputime") && times(&other) != times(&plain), "{other}");
+    assert_eq!(average(&other), average(&plain));
+    assert!(other.lines().last().unwrap().contains("| User-Allocated 5.00 KB |"), "{other}");
+}
+
+#[test]
+fn endless_cycles_say_where_they_end() {
+    let table = stand_in("all_reduce -b 8 -e 8 -n 1 -N 0", &[("CUDA_DOUBLE_FAULT", "1:error:1200")])
+        .expect_code(3)
+        .stdout;
+    assert!(table.contains("-N 0 ends after") && times(&table).len() > 1, "{table}");
 }

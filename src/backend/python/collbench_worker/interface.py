@@ -158,6 +158,14 @@ class Operation(ABC):
     @abstractmethod
     def read(self, start: int, length: int) -> Bytes: ...
 
+    def repeat(self, start: int, length: int, period: int) -> bool:
+        """Copies the first `period` bytes of a range over the rest of it, if the device can do that."""
+        return False
+
+    def repeats(self, start: int, length: int, period: int) -> bool:
+        """Whether the device has itself found a range to consist of copies of its first `period` bytes."""
+        return False
+
     def window(self, start: int, length: int) -> memoryview:
         """The bytes themselves, where they lie in host memory."""
         raise NotImplementedError

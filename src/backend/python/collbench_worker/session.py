@@ -45,6 +45,12 @@ class Session:
     def read(self, operation: int, start: int, length: int) -> bytes:
         return self.work.operations[operation].read(start, length).tobytes()
 
+    def repeat(self, operation: int, start: int, length: int, period: int) -> bool:
+        return self.work.operations[operation].repeat(start, length, period)
+
+    def repeats(self, operation: int, start: int, length: int, period: int) -> bool:
+        return self.work.operations[operation].repeats(start, length, period)
+
     def execute(self, program: SerialisedProgram, passes: int, spots: list[Spot]) -> list[int]:
         """Returns the marks of every pass, and then what the spots held after every pass."""
         self.work.watch(spots)

@@ -9,6 +9,8 @@ import torch.distributed as dist
 from .interface import Action, Bytes, Case, Exchange, Message, Operation, Span
 
 OPERATORS = {"sum": "SUM", "prod": "PRODUCT", "min": "MIN", "max": "MAX", "avg": "AVG"}
+# On a GPU, a comparison takes as much memory again as it compares.
+COMPARED_BYTES = 64 << 20
 POINT_TO_POINT = ("sendrecv", "pingpong", "incast", "multicast", "stream")
 # The functions that can run each collective, the preferred first. Two in one string are needed together.
 FUNCTIONS = {
@@ -103,6 +105,20 @@ class TorchOperation(Operation):
 
     def window(self, start: int, length: int) -> memoryview:
         return self.memory.numpy().data[start : start + length]
+
+    def repeat(self, start: int, length: int, period: int) -> bool:
+        part, done = self.memory[start : start + length], period
+        while 0 < done < length:
+            more = min(done, length - done)
+            part[done : done + more].copy_(part[:more])
+            done += more
+        return True
+
+    def repeats(self, start: int, length: int, period: int) -> bool:
+        part = self.memory[start : start + length]
+        later, earlier = part[period:], part[: max(length - period, 0)]
+        pieces = zip(later.split(COMPARED_BYTES), earlier.split(COMPARED_BYTES), strict=True)
+        return all(torch.equal(*pair) for pair in pieces)
 
     def views(self, messages: list[Message]) -> list[torch.Tensor]:
         return [self.view(message["span"]) for message in messages]

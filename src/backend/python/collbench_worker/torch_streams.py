@@ -1,14 +1,15 @@
 """A program on two CUDA streams, timed by events.
 
 An event on an idle stream is recorded at once, so the time up to the next event would be Python's.
-A spinning kernel therefore holds the stream before each barrier, while the host queues a lone call
-and its marks behind it. Calls that follow one another are not held: their dispatch is part of their rate.
+A spinning kernel therefore holds the stream before each barrier, while the host queues a few lone calls
+and their marks behind it. Calls that follow one another are not held: their dispatch is part of their rate.
 """
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 
 import torch
 from torch.cuda import Event, Stream
@@ -20,6 +21,8 @@ from .program import Align, Await, Call, Compute, Delay, Lane, Mark, Program, St
 CALIBRATION_CYCLES = 20_000_000
 SHORTEST_HOLD_NANOSECONDS = 1_000_000
 LONGEST_HOLD_NANOSECONDS = 16_000_000
+# A probe of `diagnose` has up to this many, each between marks of its own.
+MOST_HELD_CALLS = 3
 
 
 def nanoseconds_between(start: Event, end: Event) -> int:
@@ -144,7 +147,9 @@ class StreamPlayer:
     def steps(self, work: Work, section: list[tuple[Lane, Step]], slots: list[list[Event]]) -> Steps:
         """The actions of one section, which start and end on the main stream."""
         kinds = [type(step) for _, step in section]
-        is_held = kinds[0] is Align and Mark in kinds and kinds.count(Call) <= 1
+        timed = [kind for kind in kinds if kind in (Call, Mark)]
+        is_burst = (Call, Call) in pairwise(timed) or timed.count(Call) > MOST_HELD_CALLS
+        is_held = kinds[0] is Align and Mark in kinds and not is_burst
         # Starting from an idle stream, the host cannot gain a lead in one pass and spend it in the next.
         steps: Steps = [(self.streams["main"].synchronize, 1)] if kinds[0] is Align else []
         if is_held:

@@ -20,7 +20,8 @@ fn word(value: bool) -> String {
     value.to_string()
 }
 
-pub struct Document(Value);
+/// The key of a row's time follows the whole.
+pub struct Document(Value, &'static str);
 
 impl Document {
     /// `env` holds only the report's tuning variables, because the others may be secrets.
@@ -55,7 +56,8 @@ impl Document {
                 "warmup_iters": settings.warmup_iters, "iterations": settings.iters,
                 "aggregated_iterations": settings.agg_iters, "validation": settings.check,
                 "graph": settings.cudagraph, "blocking_collectives": word(settings.blocking > 0),
-                "per_iter_timing": word(false), "per_iter_skip": 0, "parallel_init": word(settings.parallel_init),
+                "per_iter_timing": word(settings.columns.skipped.is_some()),
+                "per_iter_skip": settings.columns.skipped.unwrap_or(0), "parallel_init": word(settings.parallel_init),
                 "devices": Vec::from_iter(devices),
             },
             "results": [],
@@ -64,19 +66,25 @@ impl Document {
         if let Some(code) = backend.details.get("nccl_version").and_then(code) {
             document["nccl_version"] = code.into();
         }
-        Self(document)
+        Self(document, if settings.columns.cputime { "cpu_time" } else { "time" })
     }
 
     pub fn add_row(&mut self, row: &Row) {
         let [out_of_place, in_place] = row.placements.each_ref().map(|figures| {
             let wrong = figures.validated.then_some(0.0);
-            json!({"time": figures.time_us, "alg_bw": figures.algbw, "bus_bw": figures.busbw, "nwrong": wrong})
+            json!({self.1: figures.time_us, "alg_bw": figures.algbw, "bus_bw": figures.busbw, "nwrong": wrong})
         });
-        let row = json!({
-            "size": row.bytes, "count": row.count, "type": row.dtype, "redop": row.op,
-            "root": format!("{:>6}", row.root), "out_of_place": out_of_place, "in_place": in_place,
-            "actual_iterations": self.0["config"]["iterations"], "experiment_name": "",
-        });
+        let (placements, mut row) = (
+            &row.placements,
+            json!({
+                "size": row.bytes, "count": row.count, "type": row.dtype, "redop": row.op,
+                "root": format!("{:>6}", row.root), "out_of_place": out_of_place, "in_place": in_place,
+                "actual_iterations": self.0["config"]["iterations"], "experiment_name": "",
+            }),
+        );
+        for (key, figures) in ["out_of_place_per_iter", "in_place_per_iter"].into_iter().zip(placements) {
+            figures.iterations.iter().for_each(|iterations| row[key] = json!(iterations));
+        }
         self.0["results"].as_array_mut().expect("the results are a list").push(row);
     }
 

@@ -1,7 +1,9 @@
 //! The text layout of nccl-tests, which health-check scripts parse.
 
+mod iterations;
 mod json;
 
+use iterations::Iterations;
 pub use json::{Document, now};
 
 use crate::model::{CaseResult, Collective, DType, Grouping, Placement, Report, mean};
@@ -49,6 +51,18 @@ pub struct Settings {
     pub blocking: u32,
     pub parallel_init: bool,
     pub timestamps: bool,
+    pub unalign: u16,
+    pub columns: Columns,
+}
+
+/// What changes the columns of a row.
+#[derive(Clone, Copy, Default)]
+pub struct Columns {
+    pub cputime: bool,
+    /// With `-I`, the iterations that its figures leave out.
+    pub skipped: Option<usize>,
+    pub premultiplied: bool,
+    pub hypercube: bool,
 }
 
 impl Settings {
@@ -63,6 +77,7 @@ impl Settings {
             agg_iters,
             check,
             cudagraph,
+            unalign,
             ..
         } = self;
         let step = match self.stepfactor {
@@ -78,7 +93,7 @@ impl Settings {
         format!(
             "# nThread {nthreads} nGpus {ngpus} minBytes {minbytes} maxBytes {maxbytes} step: {step} \
              warmup iters: {warmup_iters} iters: {iters} agg iters: {agg_iters} validation: {check} \
-             graph: {cudagraph} unalign: 0{blocking}"
+             graph: {cudagraph} unalign: {unalign}{blocking}"
         )
     }
 }
@@ -134,23 +149,37 @@ impl Heading {
             )
         }));
         lines.extend(self.notes.iter().map(|note| format!("#\n# {}", harmless(note))));
-        let labels = |first: [&str; 5], twice: [&str; 4]| {
-            let twice = twice.map(str::to_owned);
+        let Columns { cputime, skipped, .. } = self.settings.columns;
+        let labels = |first: [&str; 5], twice: [&str; 4], more: [&str; 4]| {
+            let twice = (twice.map(str::to_owned), skipped.map(|_| more.map(str::to_owned)));
             format!("#{}", &line(first.map(str::to_owned), [twice.clone(), twice])[1..])
         };
         let stamp = if self.settings.timestamps { "            timestamp" } else { "" };
-        lines.push(format!("#\n#{:>74}{:>31}", "out-of-place", "in-place"));
-        lines.push(
-            labels(["size", "count", "type", "redop", "root"], ["time", "algbw", "busbw", "#wrong"]) + stamp,
-        );
-        lines.push(labels(["(B)", "(elements)", "", "", ""], ["(us)", "(GB/s)", "(GB/s)", ""]));
+        lines.push(match skipped {
+            None => format!("#\n#{:>74}{:>31}", "out-of-place", "in-place"),
+            Some(_) => {
+                format!("#\n#{:>96}{:>58}", "out-of-place (+ per-iteration)", "in-place (+ per-iteration)")
+            }
+        });
+        let figures = [if cputime { "cputime" } else { "time" }, "algbw", "busbw", "#wrong"];
+        lines.push(labels(["size", "count", "type", "redop", "root"], figures, Iterations::NAMES) + stamp);
+        lines.push(labels(
+            ["(B)", "(elements)", "", "", ""],
+            ["(us)", "(GB/s)", "(GB/s)", ""],
+            Iterations::UNITS,
+        ));
         lines.join("\n") + "\n"
     }
 }
 
-fn line([size, count, dtype, op, root]: [String; 5], placements: [[String; 4]; 2]) -> String {
-    let columns = placements
-        .map(|[time, algbw, busbw, wrong]| format!("  {time:>7}  {algbw:>6}  {busbw:>6}  {wrong:>6}"));
+/// The cells of one placement, and those that `-I` adds.
+type Cells = ([String; 4], Option<[String; 4]>);
+
+fn line([size, count, dtype, op, root]: [String; 5], placements: [Cells; 2]) -> String {
+    let columns = placements.map(|([time, algbw, busbw, wrong], more)| {
+        let more = String::from_iter(more.iter().flatten().map(|cell| format!("  {cell:>7}")));
+        format!("  {time:>7}  {algbw:>6}  {busbw:>6}  {wrong:>6}{more}")
+    });
     format!("{size:>12}  {count:>12}  {dtype:>8}  {op:>6}  {root:>6}{}", columns.concat())
 }
 
@@ -159,6 +188,7 @@ pub struct Figures {
     algbw: f64,
     pub busbw: f64,
     validated: bool,
+    iterations: Option<Iterations>,
 }
 
 pub struct Row {
@@ -178,6 +208,7 @@ impl Row {
         ranks: usize,
         count: usize,
         across: Across,
+        columns: Columns,
     ) -> Self {
         let figures = |result: &CaseResult, placement| {
             let means = result.rank_mean_us.iter().copied();
@@ -190,15 +221,28 @@ impl Row {
             };
             let algbw = if time_us > 0.0 { result.bytes as f64 / time_us / 1e3 } else { 0.0 };
             let validated = result.validated && result.placement == Some(placement);
-            Figures { time_us, algbw, busbw: algbw * collective.bus_factor(ranks), validated }
+            let busbw = algbw * collective.bus_factor(ranks);
+            // A call that returns only when it is done keeps rank 0's CPU for all of its time.
+            let cputime_us = result.launch_us.or(result.rank_mean_us.first().copied());
+            Figures {
+                time_us: cputime_us.filter(|_| columns.cputime).unwrap_or(time_us),
+                // That program counts only the shares that travel.
+                algbw: if columns.hypercube { busbw } else { algbw },
+                busbw,
+                validated,
+                iterations: columns.skipped.and_then(|skipped| Iterations::of(result, skipped)),
+            }
         };
         Self {
             bytes: first.bytes,
             count,
             dtype: type_name(first.dtype.unwrap_or(DType::Float32)),
-            op: first
-                .op
-                .map_or(if collective == Collective::SendRecv { "sum" } else { "none" }, |op| op.name()),
+            op: match first.op {
+                _ if columns.premultiplied => "mulsum",
+                Some(op) => op.name(),
+                None if collective == Collective::SendRecv => "sum",
+                None => "none",
+            },
             root: first.root.map_or("-1".to_owned(), |root| root.to_string()),
             placements: [figures(first, Placement::Out), figures(second, Placement::In)],
         }
@@ -212,13 +256,10 @@ impl Row {
             self.op.into(),
             self.root.clone(),
         ];
-        let columns = |&Figures { time_us, algbw, busbw, validated }: &Figures| {
-            [
-                fitted(time_us, 7),
-                fitted(algbw, 6),
-                fitted(busbw, 6),
-                if validated { "0" } else { "N/A" }.to_owned(),
-            ]
+        let columns = |&Figures { time_us, algbw, busbw, validated, ref iterations }: &Figures| {
+            let wrong = if validated { "0" } else { "N/A" }.to_owned();
+            let more = iterations.as_ref().map(|each| each.figures().map(|figure| fitted(figure, 7)));
+            ([fitted(time_us, 7), fitted(algbw, 6), fitted(busbw, 6), wrong], more)
         };
         line(case, self.placements.each_ref().map(columns)) + "\n"
     }
@@ -281,7 +322,15 @@ mod tests {
         let unchecked =
             CaseResult { validated: false, rank_mean_us: vec![12345.67; 4], ..out_of_place.clone() };
         assert_eq!(
-            Row::new([&out_of_place, &unchecked], Collective::ReduceScatter, 4, 125_000, Across::Mean).text(),
+            Row::new(
+                [&out_of_place, &unchecked],
+                Collective::ReduceScatter,
+                4,
+                125_000,
+                Across::Mean,
+                Columns::default()
+            )
+            .text(),
             "     1000000        125000      half     max      -1    25.00   40.00   30.00       0  12345.7    0.08    0.06     N/A\n"
         );
         assert_eq!(fitted(23_400_000.0, 7), "2.3e+07");

@@ -19,6 +19,7 @@ pub const SUCCESS: ncclResult_t = 0;
 pub const REMOTE_ERROR: ncclResult_t = 6;
 pub const IN_PROGRESS: ncclResult_t = 7;
 pub const SYMMETRIC_WINDOW: c_int = 1;
+pub const SCALAR_HOST_IMMEDIATE: c_int = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -38,6 +39,19 @@ pub fn data_type(dtype: DType) -> ncclDataType_t {
         DType::BFloat16 => 9,
         DType::Float8E4M3 => 10,
         DType::Float8E5M2 => 11,
+    }
+}
+
+/// The number one in this type, in the low bytes.
+pub fn one(dtype: DType) -> u64 {
+    match dtype {
+        DType::Float8E4M3 => 0x38,
+        DType::Float8E5M2 => 0x3c,
+        DType::Float16 => half::f16::ONE.to_bits().into(),
+        DType::BFloat16 => half::bf16::ONE.to_bits().into(),
+        DType::Float32 => 1f32.to_bits().into(),
+        DType::Float64 => 1f64.to_bits(),
+        _ => 1,
     }
 }
 
@@ -64,6 +78,8 @@ functions!(Since218 {
     fn ncclCommGetAsyncError(ncclComm_t, *mut ncclResult_t) -> ncclResult_t;
     fn ncclCommDestroy(ncclComm_t) -> ncclResult_t;
     fn ncclCommAbort(ncclComm_t) -> ncclResult_t;
+    fn ncclRedOpCreatePreMulSum(*mut ncclRedOp_t, *mut c_void, ncclDataType_t, c_int, ncclComm_t) -> ncclResult_t;
+    fn ncclRedOpDestroy(ncclRedOp_t, ncclComm_t) -> ncclResult_t;
     fn ncclGroupStart() -> ncclResult_t;
     fn ncclGroupEnd() -> ncclResult_t;
     fn ncclSend(*const c_void, usize, ncclDataType_t, c_int, ncclComm_t, CUstream) -> ncclResult_t;

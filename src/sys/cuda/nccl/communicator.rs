@@ -21,6 +21,8 @@ pub struct CollectiveArguments {
     pub collective: Collective,
     pub dtype: DType,
     pub op: ReduceOp,
+    /// Replaces `op` with a sum that first multiplies each input by one.
+    pub premultiplied: bool,
     pub root: usize,
     /// Elements in one rank's share.
     pub count: usize,
@@ -98,6 +100,28 @@ impl Communicator {
     }
 
     pub fn enqueue(&self, arguments: &CollectiveArguments, buffer: &Buffer, stream: &Stream) -> Result<()> {
+        if !arguments.premultiplied {
+            return self.enqueue_with(api::operator(arguments.op), arguments, buffer, stream);
+        }
+        let (nccl, dtype) = (&self.nccl, api::data_type(arguments.dtype));
+        let (mut op, mut scalar) = (0, api::one(arguments.dtype).to_le_bytes());
+        let (scalar, residence) = (scalar.as_mut_ptr().cast(), api::SCALAR_HOST_IMMEDIATE);
+        // SAFETY: the handle is alive. The call copies one element from `scalar`, and writes one operator.
+        unsafe {
+            call!(nccl, nccl.api, ncclRedOpCreatePreMulSum(&mut op, scalar, dtype, residence, self.handle))
+        }?;
+        let enqueued = self.enqueue_with(op, arguments, buffer, stream);
+        // SAFETY: the operator is this communicator's, and NCCL needs it only until the call has returned.
+        enqueued.and(unsafe { call!(nccl, nccl.api, ncclRedOpDestroy(op, self.handle)) })
+    }
+
+    fn enqueue_with(
+        &self,
+        op: api::ncclRedOp_t,
+        arguments: &CollectiveArguments,
+        buffer: &Buffer,
+        stream: &Stream,
+    ) -> Result<()> {
         use Collective::*;
         let CollectiveArguments { collective, count, .. } = *arguments;
         let (input_shares, output_shares) = match collective {
@@ -111,8 +135,7 @@ impl Communicator {
         let share = count * arguments.dtype.size();
         let from = buffer.pointer(arguments.input, input_shares * share)?;
         let to = buffer.pointer(arguments.output, output_shares * share)?;
-        let (dtype, op, root) =
-            (api::data_type(arguments.dtype), api::operator(arguments.op), arguments.root as c_int);
+        let (dtype, root) = (api::data_type(arguments.dtype), arguments.root as c_int);
         let (nccl, api, comm, stream) = (&self.nccl, &self.nccl.api, self.handle, stream.0);
         // SAFETY: the handles are alive, and both ranges were checked to lie in the buffer.
         unsafe {
