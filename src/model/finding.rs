@@ -20,6 +20,8 @@ named_enum! {
         MismatchedCall = "mismatched_call",
         /// A run did not finish.
         FailedRun = "failed_run",
+        /// A benchmark ran on one rank, or as many jobs of one process each.
+        OneRank = "one_rank",
         /// The data took a slower path than the host has.
         SlowPath = "slow_path",
         SlowHost = "slow_host",
@@ -43,6 +45,8 @@ named_enum! {
         Cliff = "cliff",
         /// The bandwidth falls off at a number of ranks.
         Scaling = "scaling",
+        /// Groups of runs with different settings differ in speed.
+        Difference = "difference",
         /// Something could not be checked, so a fault there would go unseen.
         NotChecked = "not_checked",
     }
@@ -55,6 +59,9 @@ pub struct Finding {
     pub severity: Severity,
     /// For people. Its wording may change.
     pub message: String,
+    /// What to try next, where the message does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -67,10 +74,18 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// What to do about [`FindingKind::OneRank`].
+    pub const BUILD_WITH_MPI: &str = "Build the benchmark with MPI=1, and start it with that MPI's launcher, or \
+        with srun --mpi=pmix.";
+
     /// Give it its lists with `Finding { hosts, ..Finding::new(...) }`.
     pub fn new(severity: Severity, kind: FindingKind, message: impl Into<String>) -> Self {
         let (hosts, ranks, files, groups) = Default::default();
-        Self { kind, severity, message: message.into(), hosts, ranks, files, groups }
+        Self { kind, severity, message: message.into(), next: None, hosts, ranks, files, groups }
+    }
+
+    pub fn with_next(self, next: impl Into<String>) -> Self {
+        Self { next: Some(next.into()), ..self }
     }
 
     /// Sorting by this puts the worst first.

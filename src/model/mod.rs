@@ -59,7 +59,8 @@ pub use program::{KernelId, Lane, OperationId, Player, Program, STREAMS, Step};
 pub use progress::{Phase, Progress, Snapshot};
 pub use quantities::{parse_duration, parse_link_rate, parse_percent};
 pub use report::{
-    BackendInfo, Fault, GpuInfo, REPORT_FORMAT, REPORT_VERSION, RankInfo, Report, Source, Status, WrongData,
+    BackendInfo, DEVICE_NAME, Fault, GpuInfo, REPORT_FORMAT, REPORT_VERSION, RankInfo, Report, Source,
+    Status, WrongData,
 };
 pub use result::{CaseResult, ComputeResult, Interval, OverlapResult, Precision};
 pub use settings::{Buffers, ClockKind, DeviceKind, Mode, Pages, Placement, Register, Timing};

@@ -51,6 +51,9 @@ pub struct DataPath {
     pub gpu_direct: Option<bool>,
     /// The interfaces or adapters that carried the data.
     pub devices: Vec<String>,
+    /// What those of one host can send together, if the library's log says. It is the least of any host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gbit_per_s: Option<f64>,
     /// Those that were up and carried none of it.
     pub idle: Vec<String>,
     /// The transports between the GPUs of one host, in NCCL's words: `P2P`, `SHM` or `NET`.
@@ -146,6 +149,8 @@ pub struct NcclLog {
     /// Whether it says that the job had one host.
     pub is_one_host: bool,
     pub hosts: Vec<HostPath>,
+    /// What the adapters that a host used can send together. It is the least of any host.
+    pub gbit_per_s: Option<f64>,
     pub within_host: Vec<String>,
     pub transport: Option<String>,
     pub choices: Vec<Choice>,

@@ -13,6 +13,8 @@ use super::{
 
 pub const REPORT_FORMAT: &str = "collbench-report";
 pub const REPORT_VERSION: u32 = 2;
+/// The key of `config` under which an imported report has the name of its first rank's GPU.
+pub const DEVICE_NAME: &str = "device_name";
 
 named_enum! {
     /// `running` marks a checkpoint, whose writer may have died.

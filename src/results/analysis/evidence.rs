@@ -14,14 +14,24 @@ const OUTLIER_FACTOR: f64 = 1.5;
 /// Nor is one within this many standard deviations of it.
 const OUTLIER_DEVIATIONS: f64 = 5.0;
 
+/// Two runs may have fewer equal times than this by chance.
+const FEWEST_EQUAL_TIMES: usize = 6;
+
 /// For each report, whether it is a copy or an earlier checkpoint of another one: it has the same
-/// launch id, and no figure that the other lacks.
+/// launch id, and no figure that the other lacks. So is a table with the very times of a log that lists its ranks.
 pub fn copies<'a>(reports: impl IntoIterator<Item = &'a Report>) -> Vec<bool> {
     let mut furthest_first: Vec<_> = reports.into_iter().enumerate().collect();
     furthest_first
         .sort_by_key(|(_, report)| Reverse((report.results.len(), report.status == Status::Complete)));
     let mut is_copy = vec![false; furthest_first.len()];
     let mut checkpoints = HashSet::new();
+    let times = |report: &Report| {
+        let times = report.results.iter().map(|result| result.latency_us.mean.map_or(0, f64::to_bits));
+        let is_telling = report.source.is_some() && report.results.len() >= FEWEST_EQUAL_TIMES;
+        is_telling.then(|| (report.world_size, stable_hash(times.flat_map(u64::to_le_bytes))))
+    };
+    let logs = furthest_first.iter().filter(|(_, report)| !report.ranks.is_empty());
+    let logs = HashSet::<_>::from_iter(logs.filter_map(|(_, report)| times(report)));
     for (index, report) in furthest_first {
         let Some(id) = &report.launch_id else { continue };
         let mut digest = 0;
@@ -32,6 +42,7 @@ pub fn copies<'a>(reports: impl IntoIterator<Item = &'a Report>) -> Vec<bool> {
             digest = stable_hash(words.into_iter().flat_map(u64::to_le_bytes));
             is_copy[index] = !checkpoints.insert((id, digest));
         }
+        is_copy[index] |= report.ranks.is_empty() && times(report).is_some_and(|times| logs.contains(&times));
     }
     is_copy
 }

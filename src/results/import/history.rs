@@ -48,7 +48,7 @@ pub fn load_history(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Loaded>> {
 }
 
 /// The files in name order. A folder that links lead to more than once is read once.
-pub(super) fn files_below(root: &Path, visited: &mut HashSet<PathBuf>) -> Result<Vec<PathBuf>> {
+pub fn files_below(root: &Path, visited: &mut HashSet<PathBuf>) -> Result<Vec<PathBuf>> {
     let (mut files, mut folders) = (Vec::new(), vec![root.to_owned()]);
     while let Some(folder) = folders.pop() {
         if visited.insert(folder.canonicalize().unwrap_or_else(|_| folder.clone())) {

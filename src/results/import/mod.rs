@@ -11,12 +11,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-pub use history::load_history;
+pub use history::{files_below, load_history};
 
 use crate::io::files::{cannot_read, read_text};
 use crate::io::time::Time;
 use crate::io::{console, previous, secrets, text, time};
-use crate::model::{Collective, DType, Error, REPORT_FORMAT, Report, Result, grouped};
+use crate::model::{Collective, DType, Error, Fault, REPORT_FORMAT, Report, Result, grouped};
 use crate::results::analysis::compare::Input;
 use crate::results::render::faults::few;
 
@@ -46,6 +46,10 @@ pub struct Hints {
     /// The messages in flight in a bandwidth test, if that was not the tool's default
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub window: Option<u32>,
+    /// Whether a run that cannot be converted in full gives a report all the same, with a finding that says
+    /// what it lacks. Such a report is not fit to be saved or compared.
+    #[arg(skip)]
+    pub keeps_every_run: bool,
 }
 
 /// The reports that one PATH argument holds: a report, a folder of them, or another tool's output.
@@ -63,7 +67,7 @@ pub fn load(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Loaded>> {
 
 /// This also gives one `Loaded` for each subfolder that holds reports.
 pub fn load_trees(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Loaded>> {
-    load_from(paths, hints, |folder| history::files_below(folder, &mut HashSet::new()))
+    load_from(paths, hints, |folder| files_below(folder, &mut HashSet::new()))
 }
 
 fn load_from(
@@ -145,8 +149,14 @@ pub fn job_log(path: &Path) -> Result<Option<Report>> {
     Ok(foreign::path::of_job(&text).map(|report| Report { file: Some(path.display().to_string()), ..report }))
 }
 
+/// Why a program died, if a file that holds no benchmark's table says so.
+pub fn failure(path: &Path) -> Result<Option<Fault>> {
+    let fault = foreign::failure(&read_text(path, LARGEST_LOG_BYTES)?);
+    Ok(fault.map(|fault| Fault { cause: secrets::hide(&fault.cause), ..fault }))
+}
+
 /// `None` if the file is in no format that we know.
-fn load_file(path: &Path, hints: &Hints) -> Result<Option<Vec<Report>>> {
+pub fn load_file(path: &Path, hints: &Hints) -> Result<Option<Vec<Report>>> {
     let text = read_text(path, if is_large_report(path) { LARGEST_REPORT_BYTES } else { LARGEST_LOG_BYTES })?;
     let named_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     let parsed = match parse(&text, &path.file_name().unwrap_or_default().to_string_lossy(), hints) {

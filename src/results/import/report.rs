@@ -38,7 +38,7 @@ pub fn parse(text: &str) -> Result<Option<Vec<Report>>> {
     Ok(Some(reports).filter(|reports| !reports.is_empty()))
 }
 
-fn objects<T: DeserializeOwned>(text: &str) -> serde_json::Result<Vec<T>> {
+pub fn objects<T: DeserializeOwned>(text: &str) -> serde_json::Result<Vec<T>> {
     match text.trim_start().starts_with('[') {
         true => serde_json::from_str(text),
         false => serde_json::Deserializer::from_str(text).into_iter().collect(),

@@ -1,10 +1,18 @@
 //! Findings on a page, the same way for every command.
 
 use super::document::Page;
+use crate::io::text;
 use crate::model::{Finding, FindingKind, Severity, grouped};
 
 /// More findings of one kind would push the other kinds off the screen.
 const MOST_OF_A_KIND: usize = 3;
+/// Only the worst findings' advice is on the screen.
+const MOST_STEPS: usize = 3;
+
+/// Whether it must be read before the verdict's figures.
+pub fn is_alarming(finding: &Finding) -> bool {
+    finding.severity == Severity::Fault || finding.kind == FindingKind::SlowPath
+}
 
 /// Adds one line for each finding, worst first. Faults and slow paths go above the verdict, and the rest
 /// below what it has.
@@ -12,15 +20,12 @@ pub fn add(page: &mut Page, findings: &[Finding]) {
     let mut kinds = grouped(findings.iter().map(|finding| (finding.order(), finding)));
     kinds.sort_keys();
     let (mut faults, mut others) = (Vec::new(), Vec::new());
-    for ((severity, kind), alike) in kinds {
-        let (label, lines) = (
-            label(kind),
-            if severity == Severity::Fault || kind == FindingKind::SlowPath {
-                &mut faults
-            } else {
-                &mut others
-            },
-        );
+    let steps = text::distinct(kinds.values().flatten().filter_map(|finding| finding.next.as_ref()));
+    let (first, later) = steps.split_at(steps.len().min(MOST_STEPS));
+    page.next.lines(first);
+    page.details.section("What else to try", later);
+    for ((_, kind), alike) in kinds {
+        let (label, lines) = (label(kind), if is_alarming(alike[0]) { &mut faults } else { &mut others });
         let (shown, rest) = alike.split_at(alike.len().min(MOST_OF_A_KIND));
         lines.extend(shown.iter().map(|finding| format!("{label}: {}", finding.message)));
         if !rest.is_empty() {
@@ -32,12 +37,13 @@ pub fn add(page: &mut Page, findings: &[Finding]) {
     page.verdict.lines(others);
 }
 
-fn label(kind: FindingKind) -> &'static str {
+pub fn label(kind: FindingKind) -> &'static str {
     match kind {
         FindingKind::WrongData => "WRONG DATA",
         FindingKind::AbsentRank => "Absent rank",
         FindingKind::MismatchedCall => "Mismatched call",
         FindingKind::FailedRun => "Failed run",
+        FindingKind::OneRank => "One rank",
         FindingKind::SlowPath => "Slow path",
         FindingKind::SlowHost => "Slow host",
         FindingKind::SlowPair => "Slow pair",
@@ -51,6 +57,7 @@ fn label(kind: FindingKind) -> &'static str {
         FindingKind::Doubt => "Doubt",
         FindingKind::Cliff => "Cliff",
         FindingKind::Scaling => "Scaling",
+        FindingKind::Difference => "Difference",
         FindingKind::NotChecked => "Not checked",
     }
 }

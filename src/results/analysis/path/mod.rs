@@ -74,6 +74,7 @@ impl PathEvidence<'_> {
             network: network.or((self.sockets_only && !log.is_one_host).then_some(Network::Socket)),
             gpu_direct: hosts.iter().filter_map(|host| host.gpu_direct).min(),
             devices: sorted(devices.collect()),
+            gbit_per_s: log.gbit_per_s,
             idle: sorted(links().filter(is_idle).map(|link| &link.name).collect()),
             within_host: log.within_host.clone(),
             transport: log.transport.clone().or_else(|| self.backend.path.transport.clone()),

@@ -153,7 +153,7 @@ fn inferred_ranks(run: &Run, collective: Collective) -> Option<usize> {
 }
 
 /// The collective in a name such as `node3-all_gather_perf.log`, if there is exactly one.
-fn collective_in(file_name: &str) -> Option<Collective> {
+pub fn collective_in(file_name: &str) -> Option<Collective> {
     let words: Vec<_> =
         file_name.split(|c: char| !c.is_ascii_alphabetic()).filter(|w| !w.is_empty()).collect();
     let named = |words: &[&str]| {

@@ -5,11 +5,8 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 
 use super::log::Line;
-use super::run::Run;
+use super::run::{INTERLEAVED, Run};
 use crate::results::import::nccl_log;
-
-pub const INTERLEAVED: &str = "the output of several jobs is interleaved, and no prefix tells their lines \
-    apart; give each job its own log. A benchmark that was built without MPI runs as one job per process";
 
 /// The lines of one job.
 pub struct Job<'a> {

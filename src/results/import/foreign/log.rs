@@ -1,28 +1,12 @@
-//! The lines of a job's log, without what launchers and terminals add, and the numbers in them.
+//! The lines of a job's log, and the numbers in them.
 
 use std::ops::RangeInclusive;
 
 use super::limit::{MOST_LINES, exceeded};
+use super::prefix::{Shape, bare_text, holds_time, speaker};
 use crate::io::time;
 use crate::io::time::Time;
 use crate::model::{Result, stable_hash};
-
-/// How tools and launchers announce that a run died.
-const FAILURE_SIGNS: &[&str] = &[
-    "Test NCCL failure",
-    "Test CUDA failure",
-    "Test timeout",
-    "Test failure",
-    "MPI_ABORT",
-    "MPI_Abort",
-    "BAD TERMINATION",
-    "Segmentation fault",
-    "srun: error",
-    "slurmstepd: error",
-    "exited on signal",
-    "non-zero exit code",
-    "Traceback (most recent call last)",
-];
 
 /// How OSU and PARAM announce wrong values.
 const WRONG_VALUE_SIGNS: &[&str] = &["DATA VALIDATION ERROR", "] Wrong at ["];
@@ -39,6 +23,9 @@ const TABLE_HEADINGS: &[&str] = &[
     UCC_HEADING,
     ALL_REDUCE_BENCH_HEADING,
 ];
+
+/// Lines that a tool starts so, and follows with another `#` line. What stands before one is a prefix.
+const ANCHORS: &[&str] = &["# nThread ", "# size count ", "# OSU ", "# Benchmarking "];
 
 pub struct Line<'a> {
     /// Lines are numbered from 1.
@@ -98,89 +85,51 @@ impl<'a> Line<'a> {
         time::parse(self.raw.split_whitespace().next()?).ok()
     }
 
-    /// The line itself, if it says that the run died.
-    pub fn failure(&self) -> Option<String> {
-        self.quoted_if_it_has(FAILURE_SIGNS)
-    }
-
     /// The line itself, if it says that a collective gave wrong values.
     pub fn wrong_values(&self) -> Option<String> {
         // A traceback also shows the source line, whose fields are not filled in.
-        self.quoted_if_it_has(WRONG_VALUE_SIGNS).filter(|line| !line.contains('{'))
+        let is_found = WRONG_VALUE_SIGNS.iter().any(|sign| self.raw.contains(sign));
+        is_found.then(|| self.quoted()).filter(|line| !line.contains('{'))
     }
 
-    fn quoted_if_it_has(&self, signs: &[&str]) -> Option<String> {
+    /// As much of it as a message can quote.
+    pub fn quoted(&self) -> String {
         const LONGEST: usize = 300;
-        let is_found = signs.iter().any(|sign| self.raw.contains(sign));
-        is_found.then(|| self.raw.trim().chars().filter(|c| !c.is_control()).take(LONGEST).collect())
+        strip_ansi_escapes::strip_str(self.raw.trim())
+            .chars()
+            .filter(|c| !c.is_control())
+            .take(LONGEST)
+            .collect()
     }
 }
 
 /// The lines that hold anything.
 pub fn lines(text: &str) -> Result<Vec<Line<'_>>> {
-    let filled = || text.split_inclusive('\n').enumerate().filter(|(_, raw)| !raw.trim().is_empty());
-    let count = filled().take(MOST_LINES + 1).count();
-    if count > MOST_LINES {
-        return Err(exceeded(MOST_LINES, "lines"));
-    }
-    let mut lines = Vec::with_capacity(count);
-    let all = filled().map(|(index, raw)| Line {
-        number: index + 1,
-        text: bare_text(raw),
-        raw,
-        speaker: speaker(raw),
-        unterminated: !raw.ends_with('\n'),
-    });
-    lines.extend(all.filter(|line| !line.text.is_empty()));
-    Ok(lines)
-}
-
-fn speaker(raw: &str) -> &str {
-    let holds_time = |prefix: &str| {
-        prefix
-            .as_bytes()
-            .windows(5)
-            .any(|part| matches!(part, [b':', b'0'..=b'9', b'0'..=b'9', b':', b'0'..=b'9']))
-    };
-    let mut text = raw.trim();
-    while let Some(rest) = without_prefix(text) {
-        let prefix = text[..text.len() - rest.len()].trim_end();
-        if !holds_time(prefix) && prefix != ">" {
-            return prefix;
+    let filled = text.split_inclusive('\n').enumerate().filter(|(_, raw)| !raw.trim().is_empty());
+    let mut lines = Vec::new();
+    for (index, raw) in filled {
+        if lines.len() == MOST_LINES {
+            return Err(exceeded(MOST_LINES, "lines"));
         }
-        text = rest.trim_start();
+        let (text, unterminated) = (bare_text(raw), !raw.ends_with('\n'));
+        lines.push(Line { number: index + 1, text, raw, speaker: speaker(raw), unterminated });
     }
-    ""
-}
-
-fn bare_text(raw: &str) -> String {
-    // Stripping escapes removes tabs too, which separate words.
-    let stripped = raw.contains('\u{1b}').then(|| strip_ansi_escapes::strip_str(raw.replace('\t', " ")));
-    let plain = stripped.as_deref().unwrap_or(raw);
-    // Open MPI tags every write, so a row that was printed in parts has tags inside it.
-    let untagged = plain.split_inclusive("<stdout>:").map(|piece| match piece.strip_suffix("<stdout>:") {
-        Some(tagged) => tagged.rsplit_once('[').map_or(tagged, |(before, _)| before),
-        None => piece,
-    });
-    let untagged = untagged.collect::<Vec<_>>().join(" ");
-    let mut text = untagged.trim();
-    while let Some(rest) = without_prefix(text) {
-        text = rest.trim_start();
+    let has_prefix = |line: &Line| {
+        line.text
+            .find('#')
+            .is_some_and(|at| at > 0 && ANCHORS.iter().any(|each| line.text[at..].starts_with(each)))
+    };
+    let mut anchored = lines.windows(2).filter(|two| has_prefix(&two[0]));
+    if let Some(shape) = anchored.find_map(|two| Shape::of(two[0].raw, two[1].raw)) {
+        for line in &mut lines {
+            if let Some((prefix, rest)) = shape.split(line.raw) {
+                line.text = bare_text(rest);
+                line.speaker = if holds_time(prefix) { speaker(rest) } else { prefix };
+            }
+        }
     }
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
-/// Removes `[3]`, `[rank3]:`, `3:`, `node-a:`, a quotation's `>` or a CI log's `2026-01-01T10:00:00Z`.
-fn without_prefix(text: &str) -> Option<&str> {
-    if text.starts_with('[') {
-        return text.split_once(']').map(|(_, rest)| rest.strip_prefix(':').unwrap_or(rest));
-    }
-    let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-    let is_time =
-        word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('T') && time::parse(word).is_ok();
-    // PARAM's settings line starts with a label that looks like a host's.
-    let is_label = word.ends_with(':') && !word.starts_with(['#', '{']) && word != "backend:";
-    (is_time || is_label || word == ">").then_some(rest)
+    lines.retain(|line| !line.text.is_empty());
+    Ok(lines)
 }
 
 /// A hash of the bare lines, so that a copy of a file has the same launch ids however it was saved.
@@ -245,20 +194,6 @@ impl<'a> Cells<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn prefixes_tags_and_colours_go() {
-        for raw in [
-            "  8   2  float ",
-            "[1,0]<stdout>:  8  2[1,0]<stdout>:  float",
-            " 0:   8 2 float",
-            "node-a: [default0]:8\t2 float",
-            "2026-01-01T10:00:00.123Z \u{1b}[32m8 2 float\u{1b}[0m",
-            "\u{1b}]0;a title\u{7}8\t2 float",
-        ] {
-            assert_eq!(bare_text(raw), "8 2 float", "{raw}");
-        }
-    }
 
     #[test]
     fn a_figure_knows_its_rounding() {

@@ -1,6 +1,7 @@
 //! Other tools' output. Each parser states what a file says as [`Run`]s, which become reports here.
 
 mod all_reduce_bench;
+mod cause;
 mod clues;
 mod fb5;
 mod identify;
@@ -12,9 +13,12 @@ mod nccl;
 mod osu;
 mod param;
 pub mod path;
+mod prefix;
+mod quoted;
 mod row;
 mod run;
 mod ucc;
+mod unidentified;
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
@@ -26,7 +30,9 @@ use self::limit::Limit;
 use self::log::Line;
 use self::run::Run;
 use super::Hints;
-use crate::model::{CaseKey, Collective, Error, Fault, Phase, Report, Result, Status};
+use crate::model::{
+    CaseKey, Collective, Error, Fault, Finding, FindingKind, Phase, Report, Result, Severity, Status,
+};
 
 type Parser = fn(&[Line], &mut Limit) -> Result<Vec<Run>>;
 const PARSERS: [Parser; 7] = [
@@ -43,6 +49,7 @@ const PARSERS: [Parser; 7] = [
 pub fn parse(text: &str, file_name: &str, hints: &Hints) -> Result<Option<Vec<Report>>> {
     let mut limit = Limit::default();
     let mut runs = nccl::json::parse(text, &mut limit)?;
+    runs.extend(nccl::rccl_json::parse(text, &mut limit)?);
     let lines = log::lines(text)?;
     let fingerprint = log::fingerprint(&lines);
     if runs.is_empty() {
@@ -50,6 +57,7 @@ pub fn parse(text: &str, file_name: &str, hints: &Hints) -> Result<Option<Vec<Re
             for parse in PARSERS {
                 let mut parsed = parse(&job.lines, &mut limit)?;
                 jobs::read_logs(&mut parsed, &job.lines);
+                quoted::read(&mut parsed, &job.lines);
                 for mut run in parsed {
                     let first_line = job.lines.binary_search_by_key(&run.line, |line| line.number).ok();
                     run.started = first_line.and_then(|index| job.lines[index].time()).or(run.started);
@@ -64,13 +72,59 @@ pub fn parse(text: &str, file_name: &str, hints: &Hints) -> Result<Option<Vec<Re
         return Ok(None);
     }
     runs.sort_by_key(|run| run.line);
-    let (reports, left_out) = convert(runs, file_name, hints, &mut limit)?;
+    for run in &mut runs {
+        if run.rows.is_empty() && run.unusable.is_none() && run.fault.is_none() {
+            let left_out = run.warnings.iter().rfind(|warning| warning.starts_with("left out")).cloned();
+            run.fail(Phase::Measure, left_out.as_deref().unwrap_or("the output ends before its first row"));
+        }
+        run.settle_cause();
+    }
+    let (reports, left_out) = match hints.keeps_every_run {
+        true => (convert_every(runs, file_name, hints, &mut limit)?, Vec::new()),
+        false => convert(runs, file_name, hints, &mut limit)?,
+    };
     let mut reports = merge(reports);
     reports[0].warnings.extend(left_out.iter().map(|why| format!("left out: {why}").into()));
     for (index, report) in reports.iter_mut().enumerate() {
         report.launch_id = Some(format!("imported-{fingerprint:016x}-{index}"));
     }
     Ok(Some(reports))
+}
+
+/// The line that best says why a program died, in a text that holds no tool's table.
+pub fn failure(text: &str) -> Option<Fault> {
+    let mut run = Run::default();
+    log::lines(text).ok()?.iter().for_each(|line| run.note_failure(line));
+    run.settle_cause();
+    let host = run.cause.and_then(|(cause, _)| cause.host);
+    run.fault.map(|(phase, cause)| Fault { host, ..Fault::unattributed(phase, None, cause) })
+}
+
+/// A report for each run, whatever the file leaves unsaid.
+fn convert_every(runs: Vec<Run>, file_name: &str, hints: &Hints, limit: &mut Limit) -> Result<Vec<Report>> {
+    let convert = |mut run: Run| {
+        // The run itself went on to its end.
+        let damage = run.fault.take_if(|_| run.is_only_damaged).map(|_| {
+            Finding::new(
+                Severity::Warning,
+                FindingKind::NotChecked,
+                "rows that are damaged or of an unknown layout",
+            )
+        });
+        let identity = match &run.unusable {
+            Some(why) => Err(Refusal::Misfit(why.clone())),
+            None => identify(&run, hints, file_name),
+        };
+        let mut report = match identity {
+            Ok(identity) => run.into_report(identity, hints, limit),
+            Err(Refusal::Unstated(why) | Refusal::Misfit(why)) => {
+                unidentified::report(run, &why, hints, limit)
+            }
+        }?;
+        report.add_findings(damage);
+        Ok(report)
+    };
+    runs.into_iter().map(convert).collect()
 }
 
 /// At least one report, and why the other runs were left out.
@@ -86,16 +140,12 @@ fn convert(
     let (mut reports, mut unusable, mut refused, mut died) = (Vec::new(), Vec::new(), Vec::new(), None);
     let (mut wrong_data, tool) = (Vec::new(), runs[0].source());
     let log = runs[0].log.clone().zip(runs[0].backend.clone());
-    for mut run in runs {
+    for run in runs {
         let place = run.place();
         if let Some(why) = &run.unusable {
             unusable.push(format!("{place}: {why}"));
             wrong_data.extend(run.into_wrong_data());
             continue;
-        }
-        if run.rows.is_empty() {
-            let left_out = run.warnings.last().cloned();
-            run.fail(Phase::Measure, left_out.as_deref().unwrap_or("the output ends before its first row"));
         }
         // One flag cannot give the ranks of every test in a sweep of OSU's point-to-point folder.
         let is_optional = run.collective == Some(Collective::PingPong) || run.pattern.is_some();

@@ -1,5 +1,8 @@
 //! One run of another tool as its file states it, and its conversion to our meanings.
 
+use std::collections::BTreeMap;
+
+use super::cause::Cause;
 use super::clues::Clues;
 use super::limit::{Limit, MOST_RANKS};
 use super::log::Line;
@@ -7,13 +10,18 @@ pub use super::row::Row;
 use crate::io::time;
 use crate::io::time::Time;
 use crate::model::{
-    Case, CaseResult, Collective, DeviceKind, Error, Fault, Grouping, Latency, Pattern, Phase, RankInfo,
-    Report, Result, Size, Source, Status, Timing, Warning, WrongData,
+    Case, CaseResult, Collective, DEVICE_NAME, DeviceKind, Error, Fault, Finding, FindingKind, Grouping,
+    Latency, Pattern, Phase, RankInfo, Report, Result, Severity, Size, Source, Status, Timing, Warning,
+    WrongData,
 };
 use crate::results::import::Hints;
 
 /// The name of a backend that neither the file nor the user gave.
 const UNKNOWN_BACKEND: &str = "unknown";
+pub const INTERLEAVED: &str = "the output of several jobs is interleaved, and no prefix tells their lines \
+    apart; give each job its own log. A benchmark that was built without MPI runs as one job per process";
+const ONE_RANK: &str = "it ran on one rank, which communicates nothing; if more were meant, the benchmark was \
+    built without MPI, or its MPI does not know the launcher";
 
 #[derive(Clone, Debug, Default)]
 pub struct Run {
@@ -33,6 +41,10 @@ pub struct Run {
     pub cuda_graph: bool,
     pub collective: Option<Collective>,
     pub world_size: Option<usize>,
+    /// How many processes the command that the log quotes has started.
+    pub processes: Option<usize>,
+    /// Those that the log shows the shell or the command to have set.
+    pub variables: BTreeMap<String, String>,
     /// Whether `world_size` is the length of a list of ranks that ends in an ellipsis.
     pub is_list_cut: bool,
     pub clues: Clues,
@@ -58,6 +70,12 @@ pub struct Run {
     pub rows: Vec<Row>,
     pub warnings: Vec<String>,
     pub fault: Option<(Phase, String)>,
+    /// The line that best says why it failed, and how many rows it had by then.
+    pub cause: Option<(Cause, usize)>,
+    /// Whether its only fault is rows that could not be read.
+    pub is_only_damaged: bool,
+    /// Whether some line says that it died.
+    pub has_died: bool,
     /// Wrong data that belongs to no row.
     pub wrong: Vec<WrongData>,
     pub limit_failures: Vec<String>,
@@ -75,6 +93,7 @@ impl Run {
     /// Keeps the first cause, since later messages are mostly its echoes.
     pub fn fail(&mut self, phase: Phase, cause: impl Into<String>) {
         self.fault.get_or_insert((phase, cause.into()));
+        self.is_only_damaged = false;
     }
 
     /// Fails the run for wrong values, and returns their record.
@@ -106,9 +125,46 @@ impl Run {
                 let wrong = self.fail_check(evidence);
                 self.wrong.push(wrong);
             }
-        } else if let Some(cause) = line.failure() {
-            self.fail(Phase::Measure, cause);
+        } else if let Some(cause) = Cause::of(line, matches!(self.tool, "PARAM" | "FB5" | "all_reduce_bench"))
+        {
+            if cause.is_fatal {
+                self.fail(Phase::Measure, &cause.text);
+                self.has_died = true;
+            }
+            if self.standing_cause().is_none_or(|earlier| cause.is_nearer_than(earlier)) {
+                self.cause = Some((cause, self.rows.len()));
+            }
         }
+    }
+
+    /// A warning that was followed by more rows did not end the run.
+    fn standing_cause(&self) -> Option<&Cause> {
+        let standing = self.cause.as_ref().filter(|(cause, rows)| cause.is_fatal || *rows == self.rows.len());
+        standing.map(|(cause, _)| cause)
+    }
+
+    /// Once all its lines are read, has its fault quote the first cause in place of an echo.
+    pub fn settle_cause(&mut self) {
+        self.cause = self.standing_cause().map(|cause| (cause.clone(), 0));
+        match (&mut self.fault, &self.cause) {
+            (Some((Phase::Measure, text)), Some((cause, _))) => text.clone_from(&cause.text),
+            _ => self.cause = None,
+        }
+    }
+
+    /// Whether it is one process of a launch in which each ran as a job of its own.
+    pub fn is_one_of_many_jobs(&self) -> bool {
+        let is_alone = self.tool.ends_with("ccl-tests")
+            && self.clues.least_ranks <= self.clues.ranks_per_process
+            && self.world_size.is_none_or(|size| size <= self.clues.ranks_per_process);
+        is_alone && (self.processes > Some(1) || self.unusable.as_deref() == Some(INTERLEAVED))
+    }
+
+    pub fn many_jobs(&self) -> Finding {
+        let ranks = crate::io::text::count(self.clues.ranks_per_process.max(1), "rank");
+        let message =
+            format!("each process ran as a job of its own, with {ranks}, so no data passed between them");
+        Finding::new(Severity::Warning, FindingKind::OneRank, message).with_next(Finding::BUILD_WITH_MPI)
     }
 
     /// The wrong data of a run that gives no report, which must not go unsaid with it.
@@ -134,12 +190,17 @@ impl Run {
     pub fn add_row(&mut self, row: Option<Row>, line: &Line) {
         match row {
             Some(row) => self.rows.push(row),
-            None => self.fail_row(line.number),
+            None => {
+                self.fail_row(line.number);
+                self.is_only_damaged &= !line.unterminated;
+            }
         }
     }
 
     pub fn fail_row(&mut self, line: usize) {
+        let is_only_damaged = self.fault.is_none() || self.is_only_damaged;
         self.fail(Phase::Measure, format!("the row on line {line} is cut off or damaged, and was left out"));
+        self.is_only_damaged = is_only_damaged;
     }
 
     pub fn source(&self) -> Source {
@@ -187,6 +248,8 @@ impl Run {
         let error = |place, cause| Error::usage(format!("{place}: {cause}"));
         let place = self.place();
         self.warnings.extend(warnings);
+        self.warnings.extend((world_size == 1).then(|| ONE_RANK.to_owned()));
+        self.world_size = Some(world_size);
         let (group, ranks) = groups(&self.group_of_rank, world_size);
         self.warnings.extend(self.busbw_misfits(collective, ranks).map(|(_, doubt)| doubt));
         if self.pairing.is_some() && !(2..=MOST_RANKS).contains(&ranks) {
@@ -208,8 +271,9 @@ impl Run {
         )?;
 
         let shares = self.shares(collective, ranks);
-        let mut report = Report { source: Some(self.source()), ..Report::new("import", world_size) };
-        for Row { mut result, wrong, .. } in self.rows {
+        let mut report = Report::new("import", world_size);
+        report.findings.extend((world_size > 1 && self.is_one_of_many_jobs()).then(|| self.many_jobs()));
+        for Row { mut result, wrong, .. } in std::mem::take(&mut self.rows) {
             let bytes = result.bytes.checked_mul(shares);
             let bytes = bytes.ok_or_else(|| error(&place, "a size exceeds 2^64 bytes".into()))?;
             (result.bytes, result.requested_bytes) = (bytes, bytes);
@@ -231,18 +295,35 @@ impl Run {
                 None => report.results.push(result),
             }
         }
+        for wrong in &mut self.wrong {
+            wrong.bytes = wrong.bytes.and_then(|bytes| bytes.checked_mul(shares));
+        }
+        self.fill(&mut report, Some(collective), &backend, limit)?;
+        Ok(report)
+    }
+
+    /// Gives a report all but the rows.
+    pub fn fill(
+        self,
+        report: &mut Report,
+        collective: Option<Collective>,
+        backend: &str,
+        limit: &mut Limit,
+    ) -> Result<()> {
+        let collective = collective.map(|each| each.to_string());
+        report.source = Some(self.source());
         report.wrong_data.extend(self.wrong.into_iter().map(|wrong| WrongData {
-            backend: Some(backend.clone()),
-            collective: Some(collective.to_string()),
-            bytes: wrong.bytes.and_then(|bytes| bytes.checked_mul(shares)),
+            backend: Some(backend.to_owned()),
+            collective: collective.clone(),
             ..wrong
         }));
         report.limit_failures = self.limit_failures;
         report.results.shrink_to_fit();
         report.status = if self.fault.is_some() { Status::Failed } else { Status::Complete };
+        let host = self.cause.and_then(|(cause, _)| cause.host);
         report.fault =
-            self.fault.map(|(phase, cause)| Fault::unattributed(phase, Some(collective.to_string()), cause));
-        if self.hosts.len() == world_size {
+            self.fault.map(|(phase, cause)| Fault { host, ..Fault::unattributed(phase, collective, cause) });
+        if self.hosts.len() == report.world_size {
             report.ranks =
                 self.hosts.into_iter().map(|host| RankInfo { host, ..RankInfo::default() }).collect();
         }
@@ -250,15 +331,21 @@ impl Run {
             limit.count_text(
                 log.hosts.iter().map(|host| size_of_val(&host.links[..]) + host.host.len()).sum(),
             )?;
-            super::path::record(&mut report, &backend, self.implementation.as_deref(), log, &self.gpus);
+            super::path::record(report, backend, self.implementation.as_deref(), log, &self.gpus);
+        }
+        limit.count_text(self.variables.iter().map(|(name, value)| name.len() + value.len()).sum())?;
+        for (name, value) in self.variables {
+            report.environment.entry(name).or_insert(value);
         }
         report.started_at = self.started.map(time::rfc3339);
         (report.label, report.config) = (self.job, self.config);
+        let gpu = self.gpus.into_iter().next().filter(|name| !name.is_empty());
+        report.config.extend(gpu.map(|name| (DEVICE_NAME.to_owned(), name.into())));
         report.warnings = self.warnings.into_iter().map(Warning::from).collect();
-        Ok(report)
+        Ok(())
     }
 
-    fn settle_backend(&mut self, flag: Option<&str>) -> String {
+    pub fn settle_backend(&mut self, flag: Option<&str>) -> String {
         if self.may_be_rccl && flag == Some("rccl") {
             self.name_rccl();
         } else if self.may_be_rccl && self.hosts.is_empty() && self.clues.least_ranks == 0 && flag.is_none() {

@@ -27,6 +27,7 @@ pub enum Said<'a> {
     Setting(&'a str, &'a str),
     Rdma(Devices<'a>),
     Sockets(Devices<'a>),
+    Rate { device: usize, gbit_per_s: f64 },
     Provider(&'a str),
     NoAdapter,
     CouldBeDirect,
@@ -42,7 +43,7 @@ pub fn read(line: &str) -> Option<(Speaker<'_>, Said<'_>)> {
         return Some((Speaker::default(), version(line)?));
     };
     let text = text.split('\u{1b}').next()?.trim();
-    let readers = [channel, devices, setting, size, choice, version, remark];
+    let readers = [channel, devices, setting, size, choice, rate, version, remark];
     Some((speaker(start).unwrap_or_default(), readers.iter().find_map(|read| read(text))?))
 }
 
@@ -127,6 +128,23 @@ fn size(text: &str) -> Option<Said<'_>> {
     // A line that was torn within a number does not reach these words.
     let is_whole = rest.contains(" localRanks ") || rest.contains(" cudaDev ");
     is_whole.then_some(Said::Size { ranks, hosts: number(" nNodes ") })
+}
+
+/// From `NET/IB: [0] mlx5_0:uverbs0:1/IB provider=Mlx5 speed=400000 context=`, or `+ NET[50.0] - NET/0-1 (`
+/// in the topology, whose rate is in GB/s and whose number is hexadecimal.
+fn rate(text: &str) -> Option<Said<'_>> {
+    let (device, gbit_per_s) = match text.strip_prefix("NET/IB: [") {
+        Some(rest) => {
+            let mbit_per_s = rest.split_once(" speed=")?.1.split_once(' ')?.0.parse::<f64>().ok()?;
+            (rest.split(']').next()?.parse().ok()?, mbit_per_s / 1e3)
+        }
+        None => {
+            let (gb_per_s, rest) = text.strip_prefix("+ NET[")?.split_once("] - NET/")?;
+            let number = rest.split_once(" (")?.0.rsplit('-').next()?;
+            (usize::from_str_radix(number, 16).ok()?, 8.0 * gb_per_s.parse::<f64>().ok()?)
+        }
+    };
+    (1e-3..1e6).contains(&gbit_per_s).then_some(Said::Rate { device, gbit_per_s })
 }
 
 fn choice(text: &str) -> Option<Said<'_>> {

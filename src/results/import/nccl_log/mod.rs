@@ -27,6 +27,7 @@ struct Process<'a> {
     rdma: Devices<'a>,
     sockets: Devices<'a>,
     provider: Option<&'a str>,
+    gbit_per_s: BTreeMap<usize, f64>,
     /// The plugin, the number of its device, and whether it reaches the GPU directly.
     channels: IndexSet<(&'a str, usize, bool)>,
     has_nvlink_between_hosts: bool,
@@ -52,6 +53,7 @@ pub fn read<'a>(lines: impl IntoIterator<Item = &'a str>) -> Option<NcclLog> {
             Said::Setting(name, value) => settings.push((name, value)),
             Said::Rdma(devices) => process.rdma.extend(devices),
             Said::Sockets(devices) => process.sockets.extend(devices),
+            Said::Rate { device, gbit_per_s } => process.gbit_per_s.extend([(device, gbit_per_s)]),
             Said::Provider(name) => process.provider = Some(name),
             Said::NoAdapter => log.found_no_adapter = true,
             Said::CouldBeDirect => log.could_be_direct = true,
@@ -82,6 +84,7 @@ pub fn read<'a>(lines: impl IntoIterator<Item = &'a str>) -> Option<NcclLog> {
         within_host.extend(plugin.map(|_| "NET").into_iter().chain(has_nvlink.then_some("P2P")));
     } else {
         log.hosts = by_host.iter().map(|(host, processes)| of_host(host, processes, provider)).collect();
+        log.gbit_per_s = by_host.values().filter_map(|processes| rate_of_host(processes)).reduce(f64::min);
         log.transport = plugin.map(|plugin| match provider.filter(|_| is_libfabric(plugin)) {
             Some(provider) => format!("{plugin}, provider {provider}"),
             None => plugin.to_owned(),
@@ -140,6 +143,14 @@ fn network_of(plugin: &str, provider: Option<&str>) -> Network {
     } else {
         Network::Other
     }
+}
+
+/// `None` unless the rate of every device that it used is known. NCCL only guesses that of a socket.
+fn rate_of_host(processes: &[&Process]) -> Option<f64> {
+    let channels = processes.iter().flat_map(|process| &process.channels);
+    let used = BTreeSet::from_iter(channels.filter(|channel| channel.0 != "Socket").map(|channel| channel.1));
+    let rate = |device| processes.iter().find_map(|process| process.gbit_per_s.get(device).copied());
+    used.iter().map(rate).sum::<Option<f64>>().filter(|_| !used.is_empty())
 }
 
 /// `provider` stands in where a process's own line was lost.

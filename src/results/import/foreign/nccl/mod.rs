@@ -3,6 +3,7 @@
 mod clues;
 pub mod json;
 mod mscclpp;
+pub mod rccl_json;
 pub mod sections;
 mod text;
 
@@ -34,7 +35,6 @@ fn new_run(line: usize) -> Run {
     run
 }
 
-/// For the output of `collbench nccl-tests`, which any backend may have written.
 #[derive(Default)]
 struct Columns {
     has_root: bool,
@@ -44,6 +44,7 @@ struct Columns {
     us_per_unit: f64,
 }
 
+/// For the output of `collbench nccl-tests`, which any backend may have written.
 fn name_stand_in(run: &mut Run, version: Option<&str>, backend: Option<&str>, implementation: Option<&str>) {
     (run.tool, run.may_be_rccl) = ("collbench nccl-tests", false);
     [run.version, run.backend, run.implementation] =

@@ -2,11 +2,10 @@
 
 use super::mscclpp;
 use super::text::{Reader, Section};
-use crate::model::Result;
-use crate::results::import::foreign::jobs::INTERLEAVED;
+use crate::model::{DType, Result};
 use crate::results::import::foreign::limit::Limit;
 use crate::results::import::foreign::log::Line;
-use crate::results::import::foreign::run::Run;
+use crate::results::import::foreign::run::{INTERLEAVED, Run};
 
 impl Section {
     fn of(line: &Line) -> Option<Self> {
@@ -47,12 +46,16 @@ pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
         if let Some(section) = section.filter(|&section| section != Section::Footer && !in_turn(section)) {
             readers.push(Reader::new(line.number, section));
         }
+        if readers.is_empty() {
+            readers.extend(without_headings(line));
+        }
         match readers.last_mut() {
             Some(reader) if reader.section == Section::Footer => reader.read_after_footer(line),
             Some(reader) => reader.read(line, section),
             None => {}
         }
     }
+    readers.retain(|reader| !reader.is_bare_heading());
     let mut runs: Vec<_> = readers.into_iter().map(Reader::finish).collect();
     // A table that lost the lines above it is of the library that the file's other runs name.
     let named = || runs.iter().filter(|run| !run.may_be_rccl);
@@ -60,6 +63,25 @@ pub fn parse(lines: &[Line], limit: &mut Limit) -> Result<Vec<Run>> {
         runs.iter_mut().filter(|run| run.clues.least_ranks == 0).for_each(Run::name_rccl);
     }
     Ok(runs)
+}
+
+/// A reader for rows that were copied without their headings. Only the layout of 13 cells is beyond doubt.
+fn without_headings(row: &Line) -> Option<Reader> {
+    if !row.text.starts_with(|c: char| c.is_ascii_digit()) || row.text.matches(' ').count() != 12 {
+        return None;
+    }
+    let cells = row.words();
+    let is_row = cells[2].parse::<DType>().is_ok()
+        && cells[3].starts_with(char::is_alphabetic)
+        && [0, 1, 4].iter().all(|&cell| cells[cell].parse::<i64>().is_ok());
+    // Before there was a count of wrong values, there was the size of the error.
+    let check = if cells[8].contains("e-") || cells[8] == "0e+00" { "error" } else { "#wrong" };
+    is_row.then(|| {
+        let text = format!("size count type redop root time algbw busbw {check} time algbw busbw {check}");
+        let mut reader = Reader::new(row.number, Section::Table);
+        reader.read(&Line { text, raw: "", ..*row }, Some(Section::Table));
+        reader
+    })
 }
 
 /// Before a footer is read. If the last run has had one, this one ends an earlier run that was still

@@ -27,6 +27,8 @@ pub(super) struct Reader {
     ranks: BTreeMap<usize, (String, usize)>,
     /// Whether a line such as `...` stands for some of them.
     is_list_cut: bool,
+    /// Whether someone cut the table out of a log or shortened it, so that no footer is to be expected.
+    is_excerpt: bool,
     /// Whether rows were seen after the footer.
     has_stray_rows: bool,
     /// Whether the line above the headings names the in-place columns alone.
@@ -34,6 +36,25 @@ pub(super) struct Reader {
     columns: Columns,
     /// A row so far and its line, since NCCL's log lines can split one.
     open_row: Option<(usize, Vec<String>)>,
+}
+
+fn is_ellipsis(text: &str) -> bool {
+    // nccl-tests starts the lines of a backtrace with two dots.
+    ["..", "\u{2026}", "<snip", "(..."].iter().any(|sign| text.starts_with(sign)) && !text.contains(" Test ")
+}
+
+/// A time such as `1.0e+07` has fewer digits than the rate beside it.
+fn finer_time(bytes: u64, time_us: Figure, algbw: Option<Figure>) -> Figure {
+    const COARSE_US: f64 = 50.0;
+    let is_finer = |rate: &Figure| rate.rounding * time_us.value < time_us.rounding * rate.value;
+    let Some(algbw) = algbw.filter(|rate| time_us.rounding >= COARSE_US && is_finer(rate)) else {
+        return time_us;
+    };
+    let (value, printed) = (bytes as f64 / algbw.value / 1e3, time_us.range());
+    Figure {
+        value: value.clamp(*printed.start(), *printed.end()),
+        rounding: value * algbw.rounding / algbw.value,
+    }
 }
 
 impl Reader {
@@ -45,6 +66,7 @@ impl Reader {
             iterations: None,
             ranks: BTreeMap::new(),
             is_list_cut: false,
+            is_excerpt: section == Section::Table,
             has_stray_rows: false,
             is_only_in_place: false,
             columns: Columns::default(),
@@ -58,6 +80,8 @@ impl Reader {
         let number = |label| line.after(label).and_then(|word| word.parse::<u64>().ok());
         if self.section < Section::Table {
             self.read_preamble(line);
+        } else if self.open_row.is_none() {
+            self.is_excerpt |= is_ellipsis(&line.text);
         }
         match section {
             Some(Section::Version) if line.text.contains("collbench ") => {
@@ -152,8 +176,7 @@ impl Reader {
             let version = rest.split([' ', ':', '+', '-']).find(|word| !word.is_empty());
             run.implementation = version.map(|version| format!("RCCL {version}"));
         }
-        let is_ellipsis = ["..", "\u{2026}", "<snip", "(..."].iter().any(|sign| text.starts_with(sign));
-        self.is_list_cut |= is_ellipsis && !self.ranks.is_empty();
+        self.is_list_cut |= is_ellipsis(text) && !self.ranks.is_empty();
         self.is_list_cut &= !text.starts_with("Rank ");
         self.is_only_in_place |= text == "in-place";
     }
@@ -232,9 +255,10 @@ impl Reader {
             let cells = Cells::new(&columns.timed, cells.iter().map(String::as_str).collect())?;
             // An error's size says nothing by itself: the footer judges it.
             let checked = cells.figure(&["error", "res", "delta"]).map(|_| 0.0);
+            let time_us = cells.figure(&["time"])?.scaled(columns.us_per_unit);
             Some(Timed {
                 placement,
-                time_us: cells.figure(&["time"])?.scaled(columns.us_per_unit),
+                time_us: finer_time(heading.bytes, time_us, cells.figure(&["algbw"])),
                 busbw: Figure::parse(cells.text(&["busbw"])?),
                 wrong: cells.figure(&["#wrong"]).map(|wrong| wrong.value).or(checked),
                 spread_us: ["i_min", "i_p99", "i_max"].map(|name| Some(cells.figure(&[name])?.value)),
@@ -260,10 +284,26 @@ impl Reader {
         }
     }
 
+    /// Whether it is only a heading, as a manual may show.
+    pub(super) fn is_bare_heading(&self) -> bool {
+        self.is_excerpt
+            && self.run.rows.is_empty()
+            && self.run.fault.is_none()
+            && self.section == Section::Table
+    }
+
     pub(super) fn finish(mut self) -> Run {
         self.abandon_row();
         if self.section != Section::Footer {
-            self.run.fail(Phase::Measure, "the output ends before the closing lines of nccl-tests");
+            match self.is_excerpt {
+                true => self
+                    .run
+                    .warnings
+                    .push("the table is an excerpt, so the run may not have ended well".into()),
+                false => {
+                    self.run.fail(Phase::Measure, "the output ends before the closing lines of nccl-tests")
+                }
+            }
             if !self.columns.timed.iter().any(|heading| heading == "#wrong") {
                 self.run.rows.iter_mut().for_each(|row| row.result.validated = false);
             }
