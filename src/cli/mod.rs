@@ -11,7 +11,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    aliases, compare, diagnose, doctor, gate, import, nccl_tests, replay, run, schema, show, trend, tune,
+    aliases, compare, diagnose, doctor, explain, gate, import, nccl_tests, replay, run, schema, show, trend,
+    tune,
 };
 use crate::experiment::spec::SweepFlags;
 use crate::io::{console, secrets};
@@ -42,6 +43,8 @@ struct Cli {
 enum Command {
     /// Measure (the default command)
     Run(Box<SweepFlags>),
+    /// Say what is wrong in logs, reports, traces or flight records
+    Explain(explain::Flags),
     /// Print saved reports again
     Show(show::Flags),
     /// Say which of several backends, settings or other tools' results is fastest
@@ -133,6 +136,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
     match cli.command {
         None => run::execute(cli.run),
         Some(Command::Run(flags)) => run::execute(*flags),
+        Some(Command::Explain(flags)) => explain::execute(flags),
         Some(Command::Show(flags)) => show::execute(flags),
         Some(Command::Compare(flags)) => compare::execute(flags),
         Some(Command::Gate(flags)) => gate::execute(*flags),

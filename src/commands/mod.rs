@@ -4,6 +4,7 @@ pub mod aliases;
 pub mod compare;
 pub mod diagnose;
 pub mod doctor;
+pub mod explain;
 pub mod gate;
 pub mod import;
 pub mod nccl_tests;

@@ -15,7 +15,7 @@ use super::console;
 use crate::model::{Error, Result};
 use crate::sys::process::host_name;
 
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const MOST_SYMLINKS: usize = 40;
 const READER_PATIENCE: Duration = Duration::from_secs(1);
 

@@ -3,6 +3,7 @@
 pub mod clashes;
 pub mod console;
 pub mod files;
+pub mod parallel;
 pub mod previous;
 pub mod secrets;
 pub mod status;

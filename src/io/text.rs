@@ -9,6 +9,8 @@ pub use crate::model::figure;
 pub const DASH: &str = "-";
 /// A longer list is cut short.
 const SHOWN: usize = 6;
+/// A list of names stops once it is this long.
+const LONGEST_LIST: usize = 70;
 /// A setting up to this long is repeated in each name of a list.
 const LONGEST_REPEATED: usize = 12;
 
@@ -132,6 +134,35 @@ pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     match items.len().saturating_sub(SHOWN) {
         0 | 1 => items.join(", "),
         more => format!("{} and {more} more", items[..SHOWN].join(", ")),
+    }
+}
+
+/// As in `a, b and 7 more`, with as many as fit into part of a line.
+pub fn few(names: impl IntoIterator<Item = String>) -> String {
+    let (names, mut length) = (distinct(names), 0);
+    let fits = |name: &&String| {
+        length += name.chars().count() + 2;
+        length <= LONGEST_LIST
+    };
+    match names.iter().take_while(fits).count().max(1) {
+        shown if shown >= names.len() => names.join(", "),
+        shown => format!("{} and {} more", names[..shown].join(", "), names.len() - shown),
+    }
+}
+
+/// At most this many characters, and then an ellipsis.
+pub fn abridged(text: &str, longest: usize) -> String {
+    let end = text.char_indices().nth(longest);
+    end.map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// A path without its middle, if it would fill much of a line.
+pub fn short_path(path: &str) -> String {
+    const KEPT: [usize; 2] = [24, 40];
+    let letters = Vec::from_iter(path.chars());
+    match letters.len().checked_sub(KEPT[1]).filter(|&tail| tail > KEPT[0] + 1) {
+        Some(tail) => letters[..KEPT[0]].iter().chain(&['…']).chain(&letters[tail..]).collect(),
+        None => path.to_owned(),
     }
 }
 

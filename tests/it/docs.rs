@@ -53,6 +53,8 @@ fn run_page(page: &Path, wanted: impl Fn(&str) -> bool) -> usize {
     for name in ["bench-configs", "examples"] {
         std::os::unix::fs::symlink(root().join(name), here(name)).unwrap();
     }
+    std::fs::create_dir(here("logs")).unwrap();
+    std::fs::copy(here(FILES[0].0), here("logs").join(FILES[0].0)).unwrap();
     std::fs::create_dir(here("traces")).unwrap();
     let trace = r#"[{"comms": "all_reduce", "in_msg_size": 8, "out_msg_size": 8, "dtype": "Float"}]"#;
     (0..2).for_each(|rank| std::fs::write(here(&format!("traces/{rank}.json")), trace).unwrap());

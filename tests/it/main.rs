@@ -5,6 +5,7 @@ mod compare;
 mod dashboards;
 mod diagnose;
 mod docs;
+mod explain;
 mod faults;
 mod files;
 mod gate;

@@ -14,6 +14,7 @@ use crate::job::relay::{Relay, Work};
 use crate::job::{self, Job};
 use crate::measure::drive;
 use crate::model::{Mode, Result, exit};
+use crate::results::analysis::runs;
 use crate::series::command as series;
 
 pub fn execute(flags: SweepFlags) -> Result<u8> {
@@ -69,7 +70,10 @@ fn launch(spec: &Spec<Sweep>, settings: &Settings) -> Result<u8> {
             drive(session, backends, &sweep.method, &points, &mut monitor, |_| Ok(()))
         })?;
         let mut passed = true;
-        session.record(|report| passed = apply_limits(&sweep.limits, &points, report))?;
+        session.record(|report| {
+            passed = apply_limits(&sweep.limits, &points, report);
+            report.add_findings(runs::of_launch(report));
+        })?;
         Ok(if passed { exit::DONE } else { exit::CHECK_FAILED })
     })
 }

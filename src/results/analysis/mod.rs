@@ -7,6 +7,7 @@ pub mod history;
 pub mod pairs;
 pub mod path;
 pub mod rules;
+pub mod runs;
 pub mod series;
 pub mod setup;
 pub mod verdict;

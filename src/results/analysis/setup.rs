@@ -29,7 +29,7 @@ pub const SETUP_FLAGS: &[&str] = &[
 /// A variable with one of these words in its name tells jobs or logs apart, and tunes nothing.
 const JOB_WORDS: &[&str] = &["ID", "UUID", "JOBID", "DEBUG", "LOG", "DUMP", "DIR", "TMPDIR", "VISIBLE"];
 
-fn is_tuning_variable(name: &str) -> bool {
+pub fn is_tuning_variable(name: &str) -> bool {
     !name.split('_').any(|word| JOB_WORDS.contains(&word))
 }
 

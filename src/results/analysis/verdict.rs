@@ -15,7 +15,7 @@ use crate::model::{
 const OWN: [FindingKind; 8] =
     [SlowHost, SlowPair, LateRank, BelowLinkRate, HostGroups, HostOrder, Congestion, Doubt];
 /// A trunk that leaves a pair less than this share of its rate is thin.
-const THIN: f64 = 0.9;
+pub const THIN: f64 = 0.9;
 /// The report has every cause.
 const MOST_CAUSES: usize = 3;
 
@@ -64,7 +64,7 @@ pub fn group_of(groups: &[Vec<String>]) -> HashMap<&str, usize> {
     members.flat_map(|(group, hosts)| hosts.iter().map(move |host| (host.as_str(), group))).collect()
 }
 
-fn listed(groups: &[Vec<String>]) -> String {
+pub fn listed(groups: &[Vec<impl std::fmt::Display>]) -> String {
     text::list(groups.iter().map(|group| format!("[{}]", text::some_of(group))))
 }
 
@@ -125,11 +125,7 @@ fn order(report: &Report, diagnosis: &Diagnosis) -> Option<Finding> {
     let groups = *tiers(diagnosis).first()?;
     let racks = group_of(groups);
     let in_order = report.ranks.iter().filter_map(|rank| racks.get(rank.host.as_str()).copied());
-    let Crossings { count, needed, sharing } = Crossings::of(&Vec::from_iter(in_order))?;
-    let message = format!(
-        "a ring in the order of the ranks crosses between racks {count} times where {needed} would do, \
-         which makes an all_reduce up to {sharing}× slower"
-    );
+    let message = Crossings::of(&Vec::from_iter(in_order))?.to_string();
     Some(Finding { groups: groups.clone(), ..Finding::new(Severity::Warning, HostOrder, message) })
 }
 
@@ -215,14 +211,22 @@ pub fn avoided(report: &Report) -> Vec<&str> {
 
 /// Those hosts, as Slurm's `--exclude` takes them.
 pub fn exclude(report: &Report) -> String {
-    let slurm_name = |name: &str| {
+    exclusion(avoided(report).into_iter().map(|name| {
         let mut facts = report.diagnosis.iter().flat_map(|diagnosis| &diagnosis.hosts);
         let known = facts.find(|host| host.name == name).and_then(|host| host.slurm_name.as_deref());
-        // Slurm knows a host by its short name, and a shell must find nothing to expand in it.
-        let short = known.unwrap_or_else(|| name.split('.').next().unwrap_or(name));
-        short.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_")
-    };
-    let mut names = text::distinct(avoided(report).into_iter().map(slurm_name));
+        known.unwrap_or_else(|| short_name(name))
+    }))
+}
+
+/// The name by which Slurm knows a host, unless it was given another.
+pub fn short_name(host: &str) -> &str {
+    host.split('.').next().unwrap_or(host)
+}
+
+/// A list of names in which a shell finds nothing to expand.
+pub fn exclusion<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let is_unsafe = |c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c);
+    let mut names = text::distinct(names.map(|name| name.replace(is_unsafe, "_")));
     names.sort();
     names.join(",")
 }

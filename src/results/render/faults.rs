@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use crate::io::text;
-use crate::model::{self, Report, Status, WrongData, grouped};
+pub use crate::io::text::few;
+use crate::model::{self, Report, Status};
+use crate::results::analysis::runs::wrong_cases;
 
-/// A list of names stops once it is this long.
-const LONGEST_LIST: usize = 70;
 /// Each fault of several launches must leave room for the others on the screen.
 const LONGEST_CAUSE: usize = 200;
 
@@ -14,19 +14,6 @@ pub struct Fault {
     /// A few words, for the line that sums up several faults.
     pub brief: String,
     pub sentence: String,
-}
-
-/// As in `a, b and 7 more`, with as many as fit into part of a line.
-pub fn few(names: impl IntoIterator<Item = String>) -> String {
-    let (names, mut length) = (text::distinct(names), 0);
-    let fits = |name: &&String| {
-        length += name.chars().count() + 2;
-        length <= LONGEST_LIST
-    };
-    match names.iter().take_while(fits).count().max(1) {
-        shown if shown >= names.len() => names.join(", "),
-        shown => format!("{} and {} more", names[..shown].join(", "), names.len() - shown),
-    }
 }
 
 /// Launches, and how a reader finds each of them again.
@@ -91,8 +78,14 @@ impl<'a> Launches<'a> {
         let (brief, cause) = (format!("{} did not finish", self.share(ended.len())), ending(ended[0])?);
         let sentence = match (self.reports, &ended[..]) {
             ([_], _) => cause,
-            (_, [only]) => format!("{} did not finish. {}", self.name(only), abridged(&cause)),
-            _ => format!("{} did not finish. The first: {}", self.names(&ended), abridged(&cause)),
+            (_, [only]) => {
+                format!("{} did not finish. {}", self.name(only), text::abridged(&cause, LONGEST_CAUSE))
+            }
+            _ => format!(
+                "{} did not finish. The first: {}",
+                self.names(&ended),
+                text::abridged(&cause, LONGEST_CAUSE)
+            ),
         };
         Some(Fault { brief, sentence })
     }
@@ -132,39 +125,6 @@ impl<'a> Launches<'a> {
 /// Says which launches and cases had wrong data, if any did.
 pub fn wrong_data(reports: &[&Report]) -> Option<String> {
     Launches::new(reports).wrong_data().map(|fault| text::plain(&fault.sentence))
-}
-
-fn abridged(sentence: &str) -> String {
-    let end = sentence.char_indices().nth(LONGEST_CAUSE);
-    end.map_or_else(|| sentence.to_owned(), |(end, _)| format!("{}…", &sentence[..end]))
-}
-
-/// As in `all_reduce at 1 MiB to 8 MiB; 96 wrong values in 3 results`.
-fn wrong_cases(wrong: &[&WrongData]) -> String {
-    let sized = wrong.iter().filter_map(|each| Some((text::optional(each.collective.as_ref()), each.bytes?)));
-    let cases = grouped(sized).into_iter().map(|(collective, sizes)| {
-        let ends =
-            [sizes.iter().min(), sizes.iter().max()].into_iter().flatten().map(|&bytes| text::size(bytes));
-        format!("{collective} at {}", text::distinct(ends).join(" to ")).trim_start().to_owned()
-    });
-    let others = wrong.iter().filter(|each| each.bytes.is_none()).map(|each| each.evidence.clone());
-    let mut parts = vec![few(cases), few(others)];
-    let counts = Vec::from_iter(wrong.iter().filter_map(|each| each.wrong_values));
-    if let Some(values) = counts.iter().copied().reduce(u64::saturating_add) {
-        parts.push(format!(
-            "{} in {}",
-            text::count(values as usize, "wrong value"),
-            text::count(counts.len(), "result")
-        ));
-    }
-    let ranks = wrong.iter().filter(|each| each.bytes.is_some()).filter_map(|each| each.rank);
-    parts.push(few(ranks.map(|rank| format!("on rank {rank}"))));
-    let uncertain = wrong.iter().filter(|each| each.uncertain).count();
-    if uncertain > 0 {
-        parts.push(format!("it is not known which of {} are wrong", text::count(uncertain, "result")));
-    }
-    parts.retain(|part| !part.is_empty());
-    parts.join("; ")
 }
 
 /// Why the launch did not complete, if it did not.

@@ -23,7 +23,7 @@ use ranking::{CASE_RISK, ColumnReadings, SWEEP_RISK};
 pub use ratio::Ratio;
 pub use reference::Reference;
 pub use runs::{Input, Run};
-pub use scaling::{Scaling, scaling};
+pub use scaling::{Scaling, scaling, shortfalls};
 pub use setup::{Aspect, SETUP_FLAGS};
 pub use standings::{CLOSE, Gap, Standing};
 pub use sweep::{Cliff, Crossover, Fit};

@@ -95,7 +95,7 @@ fn points<'a>(cells: &[(&'a Row<'a>, &'a Cell<'a>)], by_bandwidth: bool) -> Vec<
 
 /// Takes (ranks, speed) pairs. A count falls short if both a smaller and a larger job are much
 /// faster, or if it lies far under the trend of the last two sound counts.
-fn shortfalls(speeds: &[(f64, f64)]) -> Vec<Option<f64>> {
+pub fn shortfalls(speeds: &[(f64, f64)]) -> Vec<Option<f64>> {
     let mut sound: Vec<(f64, f64)> = Vec::new();
     let shortfall = |(index, &(ranks, speed)): (usize, &(f64, f64))| {
         let larger = speeds[index + 1..].iter().map(|&(_, speed)| speed).fold(0.0, f64::max);

@@ -10,6 +10,7 @@ pub mod racks;
 use std::collections::HashMap;
 
 pub use groups::{BANDWIDTH_GAP, groupings};
+use itertools::Itertools;
 use statrs::distribution::{ContinuousCDF, Normal};
 
 use crate::model::{grouped, median};
@@ -110,6 +111,14 @@ fn fastest_group(figures: &[f64], start: f64) -> (f64, Vec<f64>) {
         }
         (level, group) = (median(near.iter().copied()).unwrap_or(level), near);
     }
+}
+
+/// The normal one of some like figures, and how many times slower one of them must be to be slow.
+pub fn level(figures: &[f64]) -> (f64, f64) {
+    // One fast figure may be a fluke.
+    let start = figures.iter().copied().k_largest_by(2, f64::total_cmp).last().unwrap_or(f64::NAN);
+    let (level, group) = fastest_group(figures, start);
+    (level, natural_factor(spread(&group), group.len()))
 }
 
 /// The pairs of each end, the fastest first.

@@ -112,3 +112,14 @@ impl Crossings {
         Some(Self { count: exits.values().map(Vec::len).sum(), needed: exits.len(), sharing })
     }
 }
+
+impl std::fmt::Display for Crossings {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { count, needed, sharing } = self;
+        write!(
+            f,
+            "a ring in the order of the ranks crosses between racks {count} times where {needed} would do, \
+             which makes an all_reduce up to {sharing}× slower"
+        )
+    }
+}

@@ -1,13 +1,17 @@
 //! Every measured pair against the normal pairs of its class, for the HTML page.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 
 use crate::io::text;
 use crate::model::{Diagnosis, PairFigures, Report, grouped};
+use crate::results::analysis::runs::PairTable;
 use crate::results::analysis::verdict;
 use crate::results::render::html::heat::{MOST_CELLS, MOST_FIGURES};
 
 const MOST_LAUNCHES: usize = 4;
+const BANDWIDTH_SHADES: [f64; 4] = [1.15, 1.25, 1.35, 2.0];
 /// Placement on cores alone changes a latency by this much.
 const LATENCY_NOISE_US: f64 = 50.0;
 
@@ -108,7 +112,7 @@ pub fn maps<'a>(launches: impl Iterator<Item = &'a Report>) -> Vec<PairMap> {
             let normal =
                 view.of_class(PairFigures::typical_gb_per_s, if view.noun == "hosts" { 0.9 } else { 0.5 });
             let name = format!("Bandwidth between {} in {unit}{which}", view.noun);
-            maps.push(view.map(name, [1.15, 1.25, 1.35, 2.0], |pair| {
+            maps.push(view.map(name, BANDWIDTH_SHADES, |pair| {
                 (unit.figure(pair.typical_gb_per_s()), normal(pair) / pair.typical_gb_per_s())
             }));
             let normal = view.of_class(|pair| pair.latency_us, 0.5);
@@ -126,6 +130,41 @@ pub fn maps<'a>(launches: impl Iterator<Item = &'a Report>) -> Vec<PairMap> {
         }
         maps.get_mut(first).into_iter().for_each(|map| map.is_open = true);
     }
+    maps
+}
+
+/// The maps of benchmarks that ran on pairs of hosts, with each rack together. The one with the worst pair is open.
+pub fn of_tables(tables: &[PairTable]) -> Vec<PairMap> {
+    let map = |table: &PairTable| {
+        let mut order = Vec::from_iter(0..table.hosts.len());
+        order.sort_by_key(|&host| table.racks.get(table.hosts[host]));
+        let mut end_of_rank = vec![0; order.len()];
+        order.iter().enumerate().for_each(|(end, &host)| end_of_rank[host] = end);
+        let ways = table
+            .pairs
+            .iter()
+            .flat_map(|pair| [0, 1].map(|end| ((pair.ends[end], pair.ends[1 - end]), pair)));
+        let ways = HashMap::<_, _>::from_iter(ways);
+        let pairs =
+            Vec::from_iter(ways.keys().map(|&(from, to)| PairFigures { from, to, ..PairFigures::default() }));
+        let ends = order.iter().map(|&host| text::plain(table.hosts[host])).collect();
+        let name = text::plain(&format!("Bus bandwidth between hosts in GB/s, {}", table.test));
+        View { noun: "hosts", ends, end_of_rank, pairs: pairs.iter().collect() }.map(
+            name,
+            BANDWIDTH_SHADES,
+            |way| {
+                let pair = ways[&(way.from, way.to)];
+                (text::figure(pair.gb_per_s), pair.normal_gb_per_s / pair.gb_per_s)
+            },
+        )
+    };
+    let mut maps = Vec::from_iter(tables.iter().map(map));
+    let worst =
+        |map: &PairMap| map.rows.iter().flatten().flatten().map(|cell| cell.slowdown).fold(0.0, f64::max);
+    maps.iter_mut()
+        .max_by(|a, b| worst(a).total_cmp(&worst(b)))
+        .into_iter()
+        .for_each(|map| map.is_open = true);
     maps
 }
 

@@ -123,6 +123,8 @@ pub struct Chart {
     dots: Vec<Mark>,
     cliffs: Vec<Mark>,
     stars: Vec<Mark>,
+    /// The colours and names of its lines, if it has a legend of its own.
+    names: Vec<(usize, String)>,
     #[serde(skip)]
     axes: [Axis; 2],
 }
@@ -193,6 +195,7 @@ impl Chart {
             dots: Vec::new(),
             cliffs: Vec::new(),
             stars: Vec::new(),
+            names: Vec::new(),
             axes,
         }
     }
@@ -205,6 +208,11 @@ impl Chart {
     fn mark(&self, colour: usize, point: Point, tip: &str) -> Mark {
         let (x, y) = self.frame.place(&self.axes, point);
         Mark { colour, x, y, tip: text::plain(tip) }
+    }
+
+    /// Adds a line to the chart's own legend, unless the name is empty.
+    pub fn name(&mut self, colour: usize, name: &str) {
+        self.names.extend((!name.is_empty()).then(|| (colour, text::plain(name))));
     }
 
     pub fn line(&mut self, colour: usize, points: impl IntoIterator<Item = Point>) {

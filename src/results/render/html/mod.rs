@@ -70,6 +70,16 @@ struct SettingRow {
 }
 
 pub fn render(title: &str, page: &Page, comparison: &Comparison) -> String {
+    let launches = comparison.runs.iter().flat_map(|run| run.launches.iter().copied());
+    whole(title, page, comparison, pairs::maps(launches))
+}
+
+/// A page that rests on no comparison.
+pub fn with_pair_maps(title: &str, page: &Page, pair_maps: Vec<PairMap>) -> String {
+    whole(title, page, &Comparison::new(&[], &[]), pair_maps)
+}
+
+fn whole(title: &str, page: &Page, comparison: &Comparison, pair_maps: Vec<PairMap>) -> String {
     let Comparison { columns, rows, .. } = comparison;
     let (facets, palette) = (facets(comparison), Palette::new(comparison));
     let plots = Plots { comparison, palette: &palette };
@@ -101,7 +111,7 @@ pub fn render(title: &str, page: &Page, comparison: &Comparison) -> String {
         sweeps: panels(comparison.sweeps.iter().flat_map(|sweep| against_size(&plots, &facets, sweep))),
         scalings,
         distributions: panels(distributions),
-        pair_maps: pairs::maps(launches()),
+        pair_maps,
         heat_maps: palette
             .legend
             .iter()
