@@ -11,8 +11,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    aliases, compare, diagnose, doctor, explain, gate, import, nccl_tests, replay, run, schema, show, trend,
-    tune,
+    aliases, compare, diagnose, doctor, gate, import, nccl_tests, record, replay, run, schema, show, trend, tune,
 };
 use crate::experiment::spec::SweepFlags;
 use crate::io::{console, secrets};
@@ -57,6 +56,8 @@ enum Command {
     Import(import::Flags),
     /// Find the slow rank, host or link
     Diagnose(Box<diagnose::Flags>),
+    /// Run one rank of an MPI program, and save its calls
+    Record(record::Flags),
     /// Time a training step, from a workload, a model's config or a trace
     Replay(Box<replay::Flags>),
     /// Find faster settings for the library, prove them, and write them down
@@ -143,6 +144,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Trend(flags)) => trend::execute(flags),
         Some(Command::Import(flags)) => import::execute(flags),
         Some(Command::Diagnose(flags)) => diagnose::execute(*flags),
+        Some(Command::Record(flags)) => record::execute(flags),
         Some(Command::Replay(flags)) => replay::execute(*flags),
         Some(Command::Tune(flags)) => tune::execute(*flags),
         Some(Command::Doctor(flags)) => doctor::execute(flags),

@@ -8,6 +8,7 @@ pub mod explain;
 pub mod gate;
 pub mod import;
 pub mod nccl_tests;
+pub mod record;
 pub mod replay;
 pub mod run;
 pub mod schema;

@@ -6,7 +6,7 @@ pub mod environment;
 pub mod launcher;
 mod orphan;
 mod outputs;
-mod ranges;
+pub mod ranges;
 mod rank;
 pub mod relay;
 mod report_writer;

@@ -22,6 +22,7 @@ mod path;
 mod place;
 mod program;
 mod progress;
+mod promise;
 mod quantities;
 mod report;
 mod result;
@@ -57,6 +58,7 @@ pub use path::{Choice, DataPath, HostPath, Link, NcclLog, Network, PathSource};
 pub use place::Place;
 pub use program::{KernelId, Lane, OperationId, Player, Program, STREAMS, Step};
 pub use progress::{Phase, Progress, Snapshot};
+pub use promise::{Promise, Promises};
 pub use quantities::{parse_duration, parse_link_rate, parse_percent};
 pub use report::{
     BackendInfo, DEVICE_NAME, Fault, GpuInfo, REPORT_FORMAT, REPORT_VERSION, RankInfo, Report, Source,

@@ -13,6 +13,7 @@ pub mod mpi;
 pub mod pmi;
 pub mod polls;
 pub mod process;
+pub mod recorder;
 pub mod reduce;
 pub mod shared;
 pub mod ucc;

@@ -8,6 +8,7 @@ pub mod call;
 pub mod groups;
 pub mod read;
 pub mod record;
+pub mod recording;
 pub mod resolve;
 
 use call::{MOST_ENTRIES, Trace};

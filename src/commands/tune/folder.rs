@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::delivery::{self, Delivery};
 use super::libraries::Variables;
-use super::promise::{self, Promises};
 use super::tuning::Tuning;
 use crate::io::{files, secrets, text};
-use crate::model::{Error, Result, stable_hash};
+use crate::model::{Error, Result, stable_hash, Promise, Promises};
 
 pub const SETTINGS: &str = "tuning.env";
 pub const PAGE: &str = "tuning.html";
@@ -42,7 +41,7 @@ impl Earlier {
             Self::Settings(earlier) if !earlier.assumed.is_subset(assumed) => Err(Error::usage(format!(
                 "{} was made with {}; give that again to add to it, or choose another --out",
                 folder.join(SETTINGS).display(),
-                promise::flag(&earlier.assumed)
+                Promise::flag(&earlier.assumed)
             ))),
             _ => Ok(()),
         }

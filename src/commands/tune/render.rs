@@ -6,10 +6,9 @@ use super::folder::{self, SETTINGS};
 use super::group::Speed;
 use super::libraries::{Rule, Variables};
 use super::outcome::{Measured, Outcome, Withheld};
-use super::promise::{self, Promises};
 use super::tuning::Tuning;
 use crate::io::{secrets, text};
-use crate::model::{Collective, grouped};
+use crate::model::{Collective, grouped, Promise, Promises};
 use crate::results::render::document::Page;
 use crate::results::render::grid::Grid;
 
@@ -160,7 +159,7 @@ impl Account<'_> {
         let all = Promises::from_iter(harm.needs.union(&self.tuning.assumed).copied());
         let meanings = text::list(harm.needs.iter().map(|promise| promise.meaning()));
         let remedy = (!harm.needs.is_empty())
-            .then(|| format!("To get it, tune with {} if {meanings}.", promise::flag(&all)));
+            .then(|| format!("To get it, tune with {} if {meanings}.", Promise::flag(&all)));
         [seen].into_iter().chain(remedy).collect()
     }
 

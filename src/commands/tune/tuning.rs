@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::group::Group;
 use super::libraries::{Candidate, Library, Rule, Written};
-use super::promise::Promises;
+use crate::model::{Promises};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tuning {

@@ -22,6 +22,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use abi::Symbols;
 pub use bind::needs_large_counts;
 use bind::{Binder, Invoke};
+pub use describe::headline;
 pub use legal::caller;
 #[cfg(feature = "linked-mpi")]
 use linked::Symbols;

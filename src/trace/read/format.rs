@@ -16,6 +16,7 @@ pub enum Format {
     Flight,
     NcclLog,
     Inspector,
+    Recording,
 }
 
 impl Format {
@@ -81,6 +82,7 @@ impl std::fmt::Display for Format {
             Self::Flight => "flight records",
             Self::NcclLog => "NCCL logs",
             Self::Inspector => "NCCL Inspector logs",
+            Self::Recording => "recordings",
         })
     }
 }

@@ -26,6 +26,7 @@ use flate2::read::MultiGzDecoder;
 pub use format::Format;
 
 use super::call::Trace;
+use super::recording;
 use crate::io::files::cannot_read;
 use crate::model::{Error, Result};
 
@@ -107,6 +108,9 @@ pub fn is_trace(path: &Path) -> bool {
 }
 
 pub fn path(path: &Path) -> Result<Files> {
+    if recording::is_recording(path) {
+        return Ok(Files { format: Format::Recording, traces: recording::Run::load(path)?.traces(), notes: Vec::new() });
+    }
     if !path.is_dir() {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
         let folder = folder.map_or(String::new(), |folder| format!("{}/", folder.display()));
@@ -202,6 +206,7 @@ fn all(inputs: Vec<Input>, mut allowance: u64) -> Result<Files, String> {
         let bytes = load(input)?;
         let named = input.rank();
         let read = match format {
+            Format::Recording => unreachable!("`path` reads those"),
             Format::Param => param::read(&json::text(&bytes)),
             Format::Flight => flight::read(&bytes).and_then(flight::Record::into_trace),
             Format::Profiler | Format::Execution => {

@@ -16,8 +16,7 @@ use indexmap::IndexMap;
 pub use nccl::objection as nccls_objection;
 use serde::{Deserialize, Serialize};
 
-use super::promise::{Promise, Promises};
-use crate::model::{Collective, Error, Report, Result};
+use crate::model::{Collective, Error, Report, Result, Promise, Promises};
 
 /// An empty value unsets its variable.
 pub type Variables = Vec<(String, String)>;

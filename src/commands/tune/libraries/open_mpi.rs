@@ -6,10 +6,9 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{Candidate, Library, Rule, Site, Variables, Written, mpi_name, output, tool, variables};
-use crate::commands::tune::promise::Promise;
 use crate::io::text;
 use crate::model::Collective::{self, *};
-use crate::model::Result;
+use crate::model::{Result, Promise};
 
 /// The rules file numbers the collectives in this order.
 const NUMBERED: [&str; 16] = [

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::commands::tune::promise::Promise;
 use crate::io::text;
 use crate::model::Collective::{self, *};
 use crate::sys::legal::{Call, Data, Ignored};
+use crate::model::{Promise};
 
 /// A setting that holds at every size also meets these: nothing, fewer elements than ranks, and odd counts on
 /// either side of the usual segment sizes.

@@ -16,12 +16,11 @@ use shortlist::Contender;
 use super::group::{self, Group, Speed};
 use super::libraries::{Candidate, Library, Rule, Written};
 use super::outcome::{Outcome, Withheld};
-use super::promise::{Promise, Promises};
 use super::safety::plan::{ANY_SIZES, FEW_SIZES, Scope};
 use super::safety::{CallMaker, Checker, Harm, Safety};
 use super::tuning::Tuning;
 use crate::io::text;
-use crate::model::Result;
+use crate::model::{Result, Promise, Promises};
 
 /// The search stops at this share of the time limit, to leave the rest for the proof.
 const SEARCH_SHARE: f64 = 0.55;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::named_enum;
+use super::named_enum;
 
 named_enum! {
     Promise as "promise" {
@@ -35,9 +35,9 @@ impl Promise {
             Self::TunedSizes => "only the tuned collectives and sizes need to be fast",
         }
     }
-}
 
-/// As the flag is typed.
-pub fn flag(promises: &Promises) -> String {
-    format!("--assume {}", Vec::from_iter(promises.iter().map(|promise| promise.name())).join(","))
+    /// As the flag is typed.
+    pub fn flag(promises: &Promises) -> String {
+        format!("--assume {}", Vec::from_iter(promises.iter().map(|promise| promise.name())).join(","))
+    }
 }
