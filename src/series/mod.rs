@@ -1,10 +1,11 @@
 //! The one loop that makes launches, for a series, `--repeat`, `gate` and `tune`.
 //!
-//! A [`Launch`] is a value: a command's typed work for the ranks of a [`Variant`], or a user's shell command.
+//! A [`Launch`] is a value: a command's typed work for the ranks of a [`Variant`], or a user's shell command or program.
 //! A [`Plan`] says which launches the next round holds.
 
 pub mod command;
 mod process;
+mod program;
 mod ranks;
 mod rounds;
 mod shell;
@@ -13,6 +14,7 @@ mod tests;
 mod variant;
 mod vary;
 
+pub use program::ProgramLaunch;
 pub use shell::ShellLaunch;
 pub use variant::Variant;
 
@@ -36,6 +38,7 @@ pub enum Launch {
     /// collbench's own ranks, started through the variant's launcher.
     Ranks(Variant, Work),
     Shell(ShellLaunch),
+    Program(ProgramLaunch),
 }
 
 /// What a launch left.
@@ -149,6 +152,7 @@ impl Series {
         let mut launched = match launch {
             Launch::Ranks(variant, work) => ranks::launch(self, variant, work, title)?,
             Launch::Shell(shell) => shell.launch(self)?,
+            Launch::Program(program) => program.launch(self)?,
         };
         for report in &mut launched.reports {
             secrets::hide_in(report);

@@ -94,6 +94,13 @@ impl Variant {
         variant
     }
 
+    /// The same with another value of `--vary ranks`.
+    pub fn with_ranks(&self, ranks: usize) -> Self {
+        let mut variant = self.clone();
+        variant.values.iter_mut().filter(|(name, ..)| name == "ranks").for_each(|(_, value, _)| *value = ranks.to_string());
+        variant
+    }
+
     /// Exports these variables, and is recorded under the name alone.
     pub fn tuned(&self, name: &str, variables: Vec<(String, String)>) -> Self {
         Self { unnamed: variables, ..self.with(TUNING, name, 0) }

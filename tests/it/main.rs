@@ -25,6 +25,7 @@ mod param;
 mod path;
 mod python;
 mod python_faults;
+mod record;
 mod release;
 mod replay;
 mod run;

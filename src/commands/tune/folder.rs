@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use super::delivery::{self, Delivery};
 use super::libraries::Variables;
+use super::site;
 use super::tuning::Tuning;
 use crate::io::{files, secrets, text};
 use crate::model::{Error, Result, stable_hash, Promise, Promises};
 
 pub const SETTINGS: &str = "tuning.env";
 pub const PAGE: &str = "tuning.html";
+pub const TITLE: &str = "These settings are from collbench tune.";
 /// The last line of the settings starts with this. It has a checksum of the lines above, and the [`Tuning`].
 const RECORD: &str = "# For the next collbench tune into this folder: ";
 const LARGEST_BYTES: u64 = 1 << 24;
@@ -24,6 +26,10 @@ pub enum Earlier {
 
 impl Earlier {
     pub fn read(folder: &Path) -> Result<Self> {
+        let is_another = |file: &PathBuf| file.exists() && !files::read_text(file, LARGEST_BYTES).is_ok_and(|text| text.contains(TITLE));
+        if let Some(file) = site::names().map(|name| folder.join(name)).find(is_another) {
+            return Err(Error::usage(format!("{} is not from tune, which would replace it; choose another --out", file.display())));
+        }
         let path = folder.join(SETTINGS);
         let text = if path.exists() { files::read_text(&path, LARGEST_BYTES)? } else { String::new() };
         let recorded = || {
@@ -47,6 +53,23 @@ impl Earlier {
         }
     }
 
+    /// Fails if settings for one `program` alone would meet any others. Those of a site have none.
+    pub fn check_program(&self, folder: &Path, program: Option<&str>) -> Result<()> {
+        let earlier = match self {
+            Self::Nothing => return Ok(()),
+            Self::Settings(earlier) => earlier.program.as_deref(),
+            Self::Foreign => None,
+        };
+        let [theirs, ours] = [earlier, program].map(|name| name.map_or("every program".to_owned(), |name| format!("{name} only")));
+        match earlier == program {
+            true => Ok(()),
+            false => Err(Error::usage(format!(
+                "{} is for {theirs}, and these settings would be for {ours}; choose another --out",
+                folder.join(SETTINGS).display()
+            ))),
+        }
+    }
+
     /// Copies the files to a new subfolder, unless they set nothing.
     pub fn keep_a_copy(&self, folder: &Path, absolute: &Path) -> Result<Option<PathBuf>> {
         if matches!(self, Self::Nothing) {
@@ -56,18 +79,21 @@ impl Earlier {
         let copy = copy.expect("the numbers are endless");
         files::create_folder(&copy)?;
         for name in
-            [SETTINGS, PAGE].into_iter().chain(delivery::FILES).filter(|name| folder.join(name).exists())
+            [SETTINGS, PAGE].into_iter().chain(delivery::FILES).chain(site::names()).filter(|name| folder.join(name).exists())
         {
             std::fs::copy(folder.join(name), copy.join(name))
                 .map_err(|error| files::cannot_write(&copy, &error))?;
         }
         // The copy names its own files, since the folder's are about to be replaced.
         let (old, new) = (absolute, absolute.join(copy.file_name().unwrap_or_default()));
-        let mut text = files::read_text(&copy.join(SETTINGS), LARGEST_BYTES)?;
-        for name in delivery::FILES {
-            text = text.replace(&old.join(name).display().to_string(), &new.join(name).display().to_string());
+        for file in [SETTINGS].into_iter().chain(site::names()).map(|name| copy.join(name)).filter(|file| file.exists()) {
+            let mut text = files::read_text(&file, LARGEST_BYTES)?;
+            for name in delivery::FILES {
+                text = text.replace(&old.join(name).display().to_string(), &new.join(name).display().to_string());
+            }
+            files::write(&file, text.as_bytes())?;
         }
-        files::write(&copy.join(SETTINGS), text.as_bytes()).map(|()| Some(copy))
+        Ok(Some(copy))
     }
 }
 
@@ -83,19 +109,30 @@ pub fn write_files(folder: &Path, delivery: &Delivery) -> Result<()> {
     delivery.files.iter().try_for_each(|(name, text)| files::write(&folder.join(name), text.as_bytes()))
 }
 
+fn has_secret(delivery: &Delivery) -> bool {
+    delivery.variables().iter().any(|(name, value)| secrets::hide_value(name, value, 1) != *value)
+}
+
+/// The same settings for a site's users. There are none of settings for one program, or of a secret.
+pub fn site_files(tuning: &Tuning, delivery: &Delivery, comments: &str) -> Vec<(&'static str, String)> {
+    let is_for_all = !tuning.is_empty() && tuning.program.is_none() && !has_secret(delivery);
+    if is_for_all { site::files(&delivery.for_ranks, &delivery.for_launcher, comments) } else { Vec::new() }
+}
+
 /// Writes `tuning.env` after the files that it names, and then removes those that it no longer does.
 pub fn write(folder: &Path, tuning: &Tuning, delivery: &Delivery, comments: &[String]) -> Result<()> {
     write_files(folder, delivery)?;
-    let (variables, comments) =
-        (delivery.variables(), comments.iter().map(|line| format!("# {}", text::plain(line))));
-    let mut text = String::from_iter(comments.chain(exports(&variables)).map(|line| line + "\n"));
+    // In Tcl, a backslash would carry a comment over the next line.
+    let comments = String::from_iter(comments.iter().map(|line| format!("# {}\n", text::plain(line).trim_end_matches('\\'))));
+    let mut text = comments.clone() + &String::from_iter(exports(&delivery.variables()).map(|line| line + "\n"));
     if !tuning.is_empty() {
         text += &format!("{RECORD}{}\n", serde_json::json!((stable_hash(text.bytes()), tuning)));
     }
-    let has_secret = variables.iter().any(|(name, value)| secrets::hide_value(name, value, 1) != *value);
-    (if has_secret { files::write_private } else { files::write })(&folder.join(SETTINGS), text.as_bytes())?;
-    for name in delivery::FILES.into_iter().filter(|name| delivery.files.iter().all(|(used, _)| used != name))
-    {
+    (if has_secret(delivery) { files::write_private } else { files::write })(&folder.join(SETTINGS), text.as_bytes())?;
+    let for_site = site_files(tuning, delivery, &comments);
+    for_site.iter().try_for_each(|(name, text)| files::write(&folder.join(name), text.as_bytes()))?;
+    let is_unused = |name: &&str| delivery.files.iter().chain(&for_site).all(|(used, _)| used != name);
+    for name in delivery::FILES.into_iter().chain(site::names()).filter(is_unused) {
         let _ = std::fs::remove_file(folder.join(name));
     }
     Ok(())

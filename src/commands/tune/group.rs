@@ -1,5 +1,7 @@
 //! The sizes that are tuned, and the others at which a setting must be no slower.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 use crate::io::text;
@@ -14,6 +16,13 @@ const OTHER_SIZES: [u64; 5] = [8, 256, 8 << 10, 256 << 10, 4 << 20];
 const SIZES_OF_OTHERS: [u64; 3] = [256, 32 << 10, 1 << 20];
 /// A GPU's links need this many times the size to be full.
 const GPU_FACTOR: u64 = 32;
+
+/// The rank counts at which a range is proved: its ends, its middle, and its largest power of two, where a library's
+/// own choice is at its best.
+pub fn counts_to_prove(counts: RangeInclusive<usize>) -> Vec<usize> {
+    let (first, last) = (*counts.start(), *counts.end());
+    text::distinct([first, first.midpoint(last), 1 << last.ilog2(), last].into_iter().filter(|count| counts.contains(count)))
+}
 
 /// Sizes of one collective on one rank count.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +41,13 @@ pub struct Group {
 impl Group {
     pub fn points(groups: &[Self]) -> impl Iterator<Item = (&Self, u64)> {
         groups.iter().flat_map(|group| group.sizes.iter().map(move |&bytes| (group, bytes)))
+    }
+
+    /// The same sizes, as nearly as they can be, on another rank count.
+    pub fn on(&self, ranks: usize) -> Self {
+        let unit = if self.collective.divides_size() { self.unit / self.ranks as u64 * ranks as u64 } else { self.unit };
+        let sizes = text::distinct(self.sizes.iter().map(|size| size.next_multiple_of(unit)));
+        Self { ranks, unit, sizes, ..self.clone() }
     }
 
     pub fn speed(&self, bytes: u64, gain: f64) -> Speed {

@@ -19,7 +19,7 @@ use crate::io::{files, text};
 use crate::job::Outputs;
 use crate::job::relay::Work;
 use crate::measure::Time;
-use crate::model::{Collective, Error, Report, Result, Status, exit, grouped};
+use crate::model::{Collective, Error, Grouping, Report, Result, Status, exit, grouped};
 use crate::series::{Launch, Launched, Series, Variant};
 use crate::sys::legal::Call;
 
@@ -38,6 +38,8 @@ pub struct SeriesLauncher {
     asked: SweepRequest,
     /// The launcher for each rank count.
     variants: BTreeMap<usize, Variant>,
+    /// How a job is cut into groups, for each rank count that is tuned as a part of one.
+    pub parts: BTreeMap<usize, Grouping>,
     /// The files of the trials are here, until the tuning ends.
     trials: TempDir,
     started: Instant,
@@ -74,6 +76,7 @@ impl SeriesLauncher {
             outputs,
             asked,
             variants: BTreeMap::new(),
+            parts: BTreeMap::new(),
             trials,
             started: Instant::now(),
             time_limit,
@@ -122,6 +125,12 @@ impl SeriesLauncher {
             .survey(&variant, delivery.for_ranks, "checking that the settings reach every rank")?
             .1
             .lost_variables)
+    }
+
+    /// What a user would export to get these settings. Their files last until the tuning ends.
+    pub fn variables_for(&mut self, written: &Written) -> Result<Variables> {
+        self.launches += 1;
+        Ok(self.deliver(written)?.variables())
     }
 
     fn survey(&mut self, variant: &Variant, expected: Variables, what: &str) -> Result<(Report, Survey)> {
@@ -210,8 +219,17 @@ impl SeriesLauncher {
         sizes: &[u64],
     ) -> Result<Report> {
         let is_default = *written == Written::default();
-        let variant = self.variants[&ranks].tuned(name, self.deliver(written)?.variables());
-        let work = Work::new("run", &self.request(&variant, collectives, sizes, !is_default))?;
+        let (job, grouping) = (&self.variants[&self.world_for(ranks).expect("no group outgrows the jobs")], self.parts.get(&ranks));
+        // A count that is no job's and no part's lies between two of `--vary ranks`.
+        let is_between = grouping.is_none() && !self.variants.contains_key(&ranks);
+        let variant = if is_between { job.with_ranks(ranks) } else { job.clone() };
+        let variant = variant.tuned(name, self.deliver(written)?.variables());
+        let mut request = self.request(&variant, collectives, sizes, !is_default);
+        match grouping {
+            Some(&Grouping::Stride(stride)) => request.flags.sweep.group_stride = Some(stride),
+            _ => request.flags.sweep.group_size = grouping.map(|_| ranks),
+        }
+        let work = Work::new("run", &request)?;
         let what = format!("{} on {ranks} ranks, {name}", text::some_of(collectives));
         let is_disturbed = |report: &Report| report.results.iter().any(|result| result.disturbed);
         let mut is_first = true;
@@ -250,11 +268,11 @@ impl Runner for SeriesLauncher {
             if let Some(fault) = &report.fault {
                 return Ok(Err(brief(&fault.cause)));
             }
-            reports.push(report);
+            reports.push((ranks, report));
         }
         let time =
             |(group, bytes): (&Group, u64)| {
-                let own = || reports.iter().filter(|report| report.world_size == group.ranks);
+                let own = || reports.iter().filter(|(ranks, _)| *ranks == group.ranks).map(|(_, report)| report);
                 let results = own()
                     .flat_map(|report| &report.results)
                     .filter(|result| result.collective == group.collective.into());
@@ -274,7 +292,7 @@ impl Runner for SeriesLauncher {
                 }
             };
         let times = Group::points(groups).map(time).collect();
-        self.evidence.extend(reports.into_iter().filter(|report| report.status == Status::Complete));
+        self.evidence.extend(reports.into_iter().map(|(_, report)| report).filter(|report| report.status == Status::Complete));
         Ok(times)
     }
 

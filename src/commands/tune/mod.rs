@@ -6,14 +6,18 @@ mod group;
 mod launcher;
 mod libraries;
 mod outcome;
+mod program;
 mod ranks;
+mod recorded;
 mod render;
 mod safety;
 mod search;
+mod site;
 mod targets;
 mod tuning;
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use delivery::Delivery;
@@ -21,16 +25,18 @@ use folder::Earlier;
 use group::Group;
 use launcher::SeriesLauncher;
 use libraries::{Candidate, Library, Site};
+use program::Program;
 pub use ranks::launched;
+use recorded::Recorded;
 use render::Account;
 use safety::CallMaker;
 use search::Tuner;
+use targets::Source;
 use tuning::Tuning;
 
-use crate::experiment::spec::{Spec, Sweep, SweepFlags, SweepRequest};
-use crate::experiment::step::StepSource;
+use crate::experiment::spec::{List, Spec, Sweep, SweepFlags, SweepRequest};
 use crate::io::{console, files, text};
-use crate::model::{DeviceKind, Error, Result, exit, parse_percent, Promise, Promises};
+use crate::model::{Case, DeviceKind, Error, Grouping, Result, exit, parse_percent, Promise, Promises};
 use crate::results::analysis::compare::{Comparison, Input};
 use crate::results::render::html;
 use crate::series::{Variant, command as series};
@@ -54,7 +60,8 @@ const SHOWN: [&str; 14] = [
     "details",
 ];
 const AFTER_HELP: &str = "\
-Example:
+Examples:
+  collbench tune --via 'mpirun -np 6' --out tuned/ -- pw.x -in scf.in
   collbench tune --backend mpi --via 'mpirun -np 8' --collective all_reduce -b 1K -e 1M --out tuned/
   source tuned/tuning.env
 
@@ -82,12 +89,15 @@ pub struct Flags {
     /// What you promise of your programs, such as commutative or same-types
     #[arg(long, value_name = "LIST", value_delimiter = ',', long_help = assume_help(), help_heading = TUNING)]
     assume: Vec<Promise>,
-    /// Take the collectives and sizes from a workload or a trace, as replay reads them
+    /// Take the collectives and sizes from a workload, a trace or a recording, as replay reads them
     #[arg(long, value_name = "PATH", conflicts_with_all = ["collective", "size", "begin", "end"], help_heading = TUNING)]
     workload: Option<PathBuf>,
     /// The least gain that is worth a setting
     #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = |text: &str| parse_percent(text, 1.0..=1000.0), help_heading = TUNING)]
     threshold: f64,
+    /// Your program. It is recorded unless flags give its calls, and settings are kept only if it gets faster
+    #[arg(last = true, value_name = "PROGRAM", requires = "via", help_heading = TUNING)]
+    program: Vec<OsString>,
     #[command(flatten)]
     run: SweepFlags,
 }
@@ -98,47 +108,90 @@ struct Session<'a> {
     spec: &'a Spec<Sweep>,
     /// `--out` as an absolute path, which is the only kind that a library can find its files by.
     out: &'a Path,
-    assumed: Promises,
+    source: Source<'a>,
+    program: Option<&'a mut Program>,
+    /// It has only the promises, and the program that it is for.
+    terms: Tuning,
     earlier: Earlier,
     with_details: bool,
     notes: Vec<String>,
 }
 
 pub fn execute(flags: Flags) -> Result<u8> {
-    let request = flags.run.load()?;
-    let (spec, settings) = request.resolve()?;
-    targets::refuse_what_cannot_be_tuned(&spec, &settings)?;
-    series::refuse_under_launcher(&settings.launch)?;
-    let (variables, ranks): (Vec<_>, Vec<_>) =
-        settings.method.vary.iter().flatten().cloned().partition(|vary| vary.is_variable());
-    let vias = settings.method.via.as_deref().unwrap_or_default();
-    let variants = Variant::all(vias, &ranks, settings.launch.ranks.or(request.file.ranks))?;
-    let own = Variant::all(&[], &variables, None)?.into_iter().filter(|_| !variables.is_empty());
-    let own = own.map(|variant| Candidate {
-        name: variant.to_string(),
-        variables: variant.variables(),
-        ..Candidate::default()
-    });
-    if let Some(path) = &flags.workload {
-        StepSource::load(path)?;
-    }
-    let (earlier, assumed) = (Earlier::read(&flags.out)?, Promises::from_iter(flags.assume.iter().copied()));
-    earlier.check_promises(&flags.out, &assumed)?;
-    spec.notes.iter().for_each(console::tell);
+    let mut program = None;
+    let tuned = tune(&flags, &mut program);
+    interrupted(tuned, program.and_then(|program| program.interruption()))
+}
 
-    let out = std::path::absolute(&flags.out).map_err(|error| files::cannot_write(&flags.out, &error))?;
-    let with_details = settings.job.style().details;
-    let time_limit = settings.method.time_limit().0;
-    let mut launcher = SeriesLauncher::new(SweepRequest { flags: settings, ..request }, &out, time_limit)?;
-    let session =
-        Session { flags: &flags, spec: &spec, out: &out, assumed, earlier, with_details, notes: Vec::new() };
-    match (session.tune(variants, own.collect(), &mut launcher), launcher.interruption()) {
+/// A signal's exit code replaces that of the error which it caused.
+fn interrupted(tuned: Result<u8>, interruption: Option<u8>) -> Result<u8> {
+    match (tuned, interruption) {
         (Err(error), Some(code)) => {
             console::tell(error);
             Ok(code)
         }
         (tuned, _) => tuned,
     }
+}
+
+fn tune(flags: &Flags, program: &mut Option<Program>) -> Result<u8> {
+    let (mut request, mut source) = (flags.run.load()?, Source::of(flags.workload.as_deref())?);
+    let given = request.flags.clone().over(request.file.settings.clone());
+    let names_calls = flags.workload.is_some() || given.sweep.collective.is_some() || given.sweep.size.is_some() || given.sweep.is_range();
+    let recorded_name = program::name(&flags.program).filter(|_| !names_calls);
+    if given.job.backend.is_none() && (recorded_name.is_some() || matches!(source, Source::Recording(_))) {
+        request.flags.job.backend = Some(List::Of(vec!["mpi".to_owned()]));
+    }
+    let (spec, settings) = request.resolve()?;
+    targets::refuse_what_cannot_be_tuned(&spec, &settings)?;
+    series::refuse_under_launcher(&settings.launch)?;
+    let (variables, ranks): (Vec<_>, Vec<_>) =
+        settings.method.vary.iter().flatten().cloned().partition(|vary| vary.is_variable());
+    let vias = settings.method.via.as_deref().unwrap_or_default();
+    let mut variants = Variant::all(vias, &ranks, settings.launch.ranks.or(request.file.ranks))?;
+    let own = Variant::all(&[], &variables, None)?.into_iter().filter(|_| !variables.is_empty());
+    let own = own.map(|variant| Candidate {
+        name: variant.to_string(),
+        variables: variant.variables(),
+        ..Candidate::default()
+    });
+    let earlier = Earlier::read(&flags.out)?;
+    earlier.check_program(&flags.out, recorded_name.as_deref())?;
+    let assumed = Promises::from_iter(flags.assume.iter().copied());
+    let (mut terms, mut notes) = (Tuning { assumed, program: recorded_name, ..Tuning::default() }, Vec::new());
+    if terms.program.is_none() {
+        earlier.check_promises(&flags.out, &terms.assumed)?;
+    }
+    spec.notes.iter().for_each(console::tell);
+
+    if !flags.program.is_empty() {
+        let [variant] = &variants[..] else {
+            return Err(Error::usage("tune runs a program on one rank count; drop --vary ranks"));
+        };
+        let program = program.insert(Program::new(&flags.program, variant.clone(), &flags.out)?);
+        if names_calls {
+            program.run_first(&[])?;
+        } else {
+            let recorded = Recorded::new(program.record()?);
+            if let Some(page) = recorded.dismissal(&flags.out.join(program::RECORDING)) {
+                return console::print(&page.into_document(false).text()).map(|()| exit::DONE);
+            }
+            console::tell(text::plain(&recorded.prospect()));
+            terms.assumed.extend(recorded.promises());
+            earlier.check_promises(&flags.out, &terms.assumed)?;
+            // The launcher alone might lead collbench to another MPI than the program's.
+            variants = vec![variant.with("COLLBENCH_MPI_LIB", &recorded.run.library_file, 0)];
+            notes.extend(recorded.notes());
+            source = Source::Recording(Box::new(recorded));
+        }
+    }
+
+    let out = std::path::absolute(&flags.out).map_err(|error| files::cannot_write(&flags.out, &error))?;
+    let with_details = settings.job.style().details;
+    let time_limit = settings.method.time_limit().0;
+    let mut launcher = SeriesLauncher::new(SweepRequest { flags: settings, ..request }, &out, time_limit)?;
+    let session = Session { flags, spec: &spec, out: &out, source, program: program.as_mut(), terms, earlier, with_details, notes };
+    interrupted(session.tune(variants, own.collect(), &mut launcher), launcher.interruption())
 }
 
 impl Session<'_> {
@@ -154,24 +207,20 @@ impl Session<'_> {
             probes.iter().max_by_key(|(report, _)| report.world_size).expect("there is a variant");
         let backend =
             report.backends.first().ok_or_else(|| Error::failure("the first launch opened no backend"))?;
-        let (sweep, workload) = (&self.spec.experiment, self.flags.workload.as_deref());
-        let mut groups = Vec::new();
+        let mut cases = Vec::new();
         for ranks in BTreeSet::from_iter(probes.iter().map(|(report, _)| report.world_size)) {
-            groups.extend(targets::groups(
-                sweep,
-                workload,
-                ranks,
-                backend.device != DeviceKind::Cpu,
-                &mut self.notes,
-            )?);
+            cases.extend(targets::cases(&self.spec.experiment, &self.source, ranks, &mut self.notes)?);
         }
+        let is_part = |case: &&Case| case.grouping != Grouping::World && probes.iter().all(|(job, _)| job.world_size != case.ranks);
+        launcher.parts = cases.iter().filter(is_part).map(|case| (case.ranks, case.grouping)).collect();
+        let groups = targets::groups(&cases, backend.device != DeviceKind::Cpu);
         let collectives = text::distinct(groups.iter().map(|group| group.collective));
         let in_place = launcher.in_place(&collectives, report.world_size)?;
         let site = Site {
             report,
             survey,
             can_guard_files: launcher.uses_open_mpis_launcher,
-            assumed: &self.assumed,
+            assumed: &self.terms.assumed,
             in_place: &in_place,
         };
         let library = match libraries::of(site) {
@@ -209,7 +258,7 @@ impl Session<'_> {
             }
         }
 
-        let mut kept = Tuning { library: name, assumed: self.assumed.clone(), ..Tuning::default() };
+        let mut kept = Tuning { library: name, ..self.terms.clone() };
         match &self.earlier {
             Earlier::Settings(earlier)
                 if earlier.library == kept.library && (library.is_some() || earlier.rules.is_empty()) =>
@@ -221,21 +270,29 @@ impl Session<'_> {
         }
         let outcome =
             Tuner::new(launcher, library, &groups, 1.0 + self.flags.threshold / 100.0, &kept).tune(own)?;
-        self.conclude(&outcome, &kept.with(&outcome.found), library, launcher)
+        self.conclude(outcome, &kept, library, launcher)
     }
 
-    /// Writes the settings if there are new ones, or if the folder has none and the defaults are the answer.
+    /// Writes the settings if there are new ones, or if the folder has none and the defaults are a site's answer.
     fn conclude(
         mut self,
-        outcome: &outcome::Outcome,
-        tuning: &Tuning,
+        mut outcome: outcome::Outcome,
+        kept: &Tuning,
         library: Option<&dyn Library>,
         launcher: &mut SeriesLauncher,
     ) -> Result<u8> {
+        let (proposed, mut lost_variables) = (kept.with(&outcome.found).written(library), Vec::new());
+        if !outcome.found.is_empty() {
+            lost_variables = launcher.lost_variables(&proposed)?;
+            if let Some(program) = self.program.as_mut().filter(|_| lost_variables.is_empty()) {
+                let sides = [launcher.variables_for(&kept.written(library))?, launcher.variables_for(&proposed)?];
+                program.confirm(sides, &mut outcome)?;
+            }
+        }
+        let (tuning, outcome) = (&kept.with(&outcome.found), &outcome);
         let (written, is_found) = (tuning.written(library), !outcome.found.is_empty());
         let delivery = Delivery::new(&written, self.out, launcher.uses_open_mpis_launcher);
         let is_foreign = matches!(self.earlier, Earlier::Foreign);
-        let lost_variables = if is_found { launcher.lost_variables(&written)? } else { Vec::new() };
         let has_answer = outcome.has_answer() && lost_variables.is_empty();
         let is_new = is_found && has_answer;
         let copy = if is_new { self.earlier.keep_a_copy(&self.flags.out, self.out)? } else { None };
@@ -254,6 +311,7 @@ impl Session<'_> {
             outcome,
             tuning,
             variables: delivery.variables(),
+            site_files: folder::site_files(tuning, &delivery, "").into_iter().map(|(name, _)| name).collect(),
             folder: &self.flags.out,
             earlier: copy.map(|copy| (copy, is_foreign)),
             lost_variables,
@@ -266,7 +324,7 @@ impl Session<'_> {
             let page = html::render("Tuning", &account.page(), &Comparison::new(&evidence, &[]));
             files::write(&self.out.join(folder::PAGE), page.as_bytes())
         };
-        let is_saved = is_new || has_answer && matches!(self.earlier, Earlier::Nothing);
+        let is_saved = is_new || has_answer && self.program.is_none() && matches!(self.earlier, Earlier::Nothing);
         // What was found is printed even if it cannot be saved.
         let saved = if is_saved { save() } else { Ok(()) };
         console::print(

@@ -1,5 +1,7 @@
 //! What a search found.
 
+use std::path::PathBuf;
+
 use super::group::Speed;
 use super::safety::Harm;
 use super::tuning::Tuning;
@@ -24,11 +26,25 @@ pub struct Withheld {
     pub harm: Harm,
 }
 
+/// The median times of the user's own program, without the new settings and with them.
+#[derive(Debug)]
+pub struct ProgramTimes {
+    pub name: String,
+    pub before_s: f64,
+    pub after_s: f64,
+    /// On each side.
+    pub runs: usize,
+    pub is_faster: bool,
+    /// The output of each side's last run.
+    pub logs: [PathBuf; 2],
+}
+
 #[derive(Debug, Default)]
 pub struct Outcome {
     /// The settings that this search proved.
     pub found: Tuning,
     pub measured: Vec<Measured>,
+    pub program: Option<ProgramTimes>,
     /// Why settings that beat the defaults were not added to the folder's earlier ones.
     pub outdone: Option<String>,
     /// The number of candidates that ran.
@@ -45,6 +61,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Takes back all that was found.
+    pub fn withdraw(&mut self, why: &str) {
+        let Tuning { shared, rules, .. } = std::mem::take(&mut self.found);
+        let rules = rules.into_iter().map(|rule| format!("{} for {}", rule.candidate.name, rule.collective));
+        let names = shared.into_iter().map(|each| each.name).chain(rules);
+        self.rejected.extend(names.map(|name| format!("{name} won by itself, but {why}.")));
+    }
+
     /// Keeping the defaults for want of an answer is not one.
     pub fn has_answer(&self) -> bool {
         !self.found.is_empty() || self.tried > 0 && self.unsettled.is_empty()

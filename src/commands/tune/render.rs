@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::folder::{self, SETTINGS};
 use super::group::Speed;
 use super::libraries::{Rule, Variables};
-use super::outcome::{Measured, Outcome, Withheld};
+use super::outcome::{Measured, Outcome, ProgramTimes, Withheld};
 use super::tuning::Tuning;
 use crate::io::{secrets, text};
 use crate::model::{Collective, grouped, Promise, Promises};
@@ -17,6 +17,8 @@ pub struct Account<'a> {
     /// All that the folder holds now, with what an earlier run found.
     pub tuning: &'a Tuning,
     pub variables: Variables,
+    /// The names of the files that give the same settings to a site's users.
+    pub site_files: Vec<&'static str>,
     /// As the user typed it.
     pub folder: &'a Path,
     /// Where the folder's earlier files were copied, and whether their settings were dropped.
@@ -53,6 +55,10 @@ fn gains<'a>(measured: impl Iterator<Item = &'a Measured> + Clone) -> Option<Str
     Some(span(times(least?), times(most?)))
 }
 
+fn rank_counts(rule: &Rule) -> String {
+    span(rule.ranks.to_string(), rule.rank_counts().end().to_string())
+}
+
 fn is_under(rule: &Rule, speed: &Speed) -> bool {
     rule.holds_at(speed.collective, speed.ranks, speed.bytes)
 }
@@ -77,6 +83,17 @@ impl Account<'_> {
             true => format!("Keep the defaults of {library}"),
             false => format!("Keep {} as it is", self.file()),
         };
+        if let Some(ProgramTimes { name, before_s, after_s, runs, is_faster, .. }) = &self.outcome.program {
+            let [before, after] = [before_s, after_s].map(|seconds| text::time(seconds * 1e6));
+            let (medians, gain) = (format!("the medians of {runs} runs each"), times(before_s / after_s));
+            let than = if matches!(self.earlier, Some((_, false))) { " than with its earlier settings" } else { "" };
+            return match is_faster {
+                true => format!("With {}, {name} is {gain} faster{than}: {after} instead of {before}, {medians}.", self.file()),
+                false => format!(
+                    "{keep}: faster collectives did not make {name} reliably faster. It took {after} with them and {before} without, {medians}."
+                ),
+            };
+        }
         let by_collective = grouped(self.changed().map(|each| (each.speed.collective, each)));
         let faster = by_collective
             .iter()
@@ -129,9 +146,15 @@ impl Account<'_> {
 
     /// What a user of the file must know. These are its comments too.
     pub fn conditions(&self) -> Vec<String> {
-        let Tuning { assumed, library, .. } = self.tuning;
+        let Tuning { assumed, library, program, .. } = self.tuning;
         let meanings = text::list(assumed.iter().map(|promise| promise.meaning()));
-        let promised = (!assumed.is_empty()).then(|| format!("It assumes that {meanings}."));
+        let promised = match program {
+            None => (!assumed.is_empty()).then(|| format!("It assumes that {meanings}.")),
+            Some(name) => Some(format!(
+                "It is for {name} only, with inputs that make the same kinds of call, since it rests on what the recorded run did ({}).",
+                Promise::flag(assumed)
+            )),
+        };
         let unchecked = (!self.is_checked).then(|| format!("Your own variables were validated only on the measured calls. Other calls to {library} were not checked."));
         let proved = format!("It was measured on {library}; tune again for another version.");
         promised.into_iter().chain(unchecked).chain([proved]).filter(|_| !self.tuning.is_empty()).collect()
@@ -168,6 +191,10 @@ impl Account<'_> {
         if !self.outcome.found.is_empty() && self.lost_variables.is_empty() {
             let usage = format!("Use it with: source {}", self.file());
             lines.extend([usage].into_iter().chain(self.conditions().into_iter().rev().skip(1)));
+            let logs = self.outcome.program.iter().map(|program| text::list(program.logs.iter().map(|log| log.display())));
+            lines.extend(logs.map(|logs| format!("The last digits of sums can change. To compare the results, see {logs}.")));
+            let for_site = text::list(self.site_files.iter().map(|name| self.folder.join(name).display().to_string()));
+            lines.extend((!for_site.is_empty()).then(|| format!("The same for all of a site's users: {for_site}")));
         }
         lines.extend(self.earlier.iter().map(|(copy, is_dropped)| match is_dropped {
             true => format!("The earlier {SETTINGS} was edited, or is for another library or collbench, so none of it is kept. It is now in {}.", copy.display()),
@@ -202,7 +229,7 @@ impl Account<'_> {
                 let gain = gains(all.iter().copied().filter(|each| is_under(rule, &each.speed)));
                 let mut row = any(text::list(names), gain.unwrap_or_default());
                 if rule.is_confined {
-                    row.ranks = rule.ranks.to_string();
+                    row.ranks = rank_counts(rule);
                     row.sizes = span(text::size(*rule.bytes.start()), text::size(*rule.bytes.end()));
                 }
                 rows.push(row);
@@ -258,12 +285,12 @@ impl Account<'_> {
         let of_rule = |rule: &Rule| {
             let sizes = span(text::size(*rule.bytes.start()), text::size(*rule.bytes.end()));
             let place =
-                if rule.is_confined { format!(" of {sizes} on {} ranks", rule.ranks) } else { String::new() };
+                if rule.is_confined { format!(" of {sizes} on {} ranks", rank_counts(rule)) } else { String::new() };
             format!("{}{place}: {}", rule.collective, rule.candidate.name)
         };
         let title = match self.tuning.is_empty() {
             true => self.verdict(),
-            false => "Source this before you launch a job. It is from collbench tune.".to_owned(),
+            false => folder::TITLE.to_owned(),
         };
         text::distinct(
             [title].into_iter().chain(self.conditions()).chain(self.tuning.rules.iter().map(of_rule)),

@@ -1,14 +1,16 @@
-//! What is to be tuned: the collectives and sizes, from the flags or from a workload.
+//! What is to be tuned: the collectives and sizes, from the flags, a workload or a recording.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::group::Group;
+use super::recorded::Recorded;
 use crate::experiment::spec::{Settings, Spec, Sweep};
 use crate::experiment::step::StepSource;
 use crate::io::text;
 use crate::measure::Validation;
-use crate::model::{Case, Collective, Error, Mode, Result};
+use crate::model::{Case, Collective, DType, Error, Mode, Result};
+use crate::trace::recording::{self, Run};
 
 /// A library's rule sees only the collective, the size and the rank count, so nothing else may take several values.
 pub fn refuse_what_cannot_be_tuned(
@@ -51,14 +53,26 @@ pub fn refuse_what_cannot_be_tuned(
         .map_or(Ok(()), |(_, reason)| Err(Error::usage(format!("tune {reason}"))))
 }
 
-/// The sizes of each collective, from the flags or from a workload.
-pub fn groups(
-    sweep: &Sweep,
-    workload: Option<&Path>,
-    world_size: usize,
-    is_on_gpu: bool,
-    notes: &mut Vec<String>,
-) -> Result<Vec<Group>> {
+/// Where the calls to tune come from.
+pub enum Source<'a> {
+    Flags,
+    Workload(&'a Path),
+    Recording(Box<Recorded>),
+}
+
+impl<'a> Source<'a> {
+    /// Fails now if `--workload` cannot be read.
+    pub fn of(workload: Option<&'a Path>) -> Result<Self> {
+        Ok(match workload {
+            None => Self::Flags,
+            Some(path) if recording::is_recording(path) => Self::Recording(Box::new(Recorded::new(Run::load(path)?))),
+            Some(path) => StepSource::load(path).map(|_| Self::Workload(path))?,
+        })
+    }
+}
+
+/// The calls to tune in a job of this size.
+pub fn cases(sweep: &Sweep, source: &Source, world_size: usize, notes: &mut Vec<String>) -> Result<Vec<Case>> {
     if world_size < 2 {
         return Err(Error::usage("tune needs at least 2 ranks; see --via and --ranks"));
     }
@@ -71,8 +85,10 @@ pub fn groups(
             "a library's rules cannot tell types, operators, roots or placements apart; give tune one of each",
         ));
     }
-    if let Some(path) = workload {
-        let dtype = cases[0].dtype;
+    let dtype = cases.first().map_or(DType::Float32, |case| case.dtype);
+    if let Source::Recording(recorded) = source {
+        cases = recorded.cases(world_size, dtype, notes);
+    } else if let Source::Workload(path) = source {
         let recorded =
             StepSource::load(path)?.into_script(world_size)?.cases.items.into_iter().map(|(_, case)| case);
         let (whole, partial): (Vec<_>, Vec<_>) =
@@ -91,26 +107,24 @@ pub fn groups(
             .map(|case| Case { dtype, ..Case::new(case.collective, world_size, 0) }.with_bytes(case.bytes()))
             .collect();
     }
-    let mut sizes: BTreeMap<(Collective, u64), BTreeSet<u64>> = BTreeMap::new();
-    for case in &cases {
-        let unit = case.dtype.size() * if case.collective.divides_size() { world_size } else { 1 };
+    if cases.is_empty() {
+        return Err(Error::usage(format!("the workload has no collective that can be tuned on {world_size} ranks")));
+    }
+    Ok(cases)
+}
+
+/// The sizes of each collective and rank count.
+pub fn groups(cases: &[Case], is_on_gpu: bool) -> Vec<Group> {
+    let mut sizes: BTreeMap<(usize, Collective, u64), BTreeSet<u64>> = BTreeMap::new();
+    for case in cases {
+        let unit = case.dtype.size() * if case.collective.divides_size() { case.ranks } else { 1 };
         // An incast's size is that of one message.
         let bytes =
             if case.collective.is_point_to_point() { case.share_bytes() as u64 } else { case.bytes() };
-        sizes.entry((case.collective, unit as u64)).or_default().insert(bytes);
+        sizes.entry((case.ranks, case.collective, unit as u64)).or_default().insert(bytes);
     }
-    if sizes.is_empty() {
-        return Err(Error::usage("the workload has no collective over all the ranks to tune"));
-    }
-    Ok(sizes
-        .into_iter()
-        .map(|((collective, unit), sizes)| Group {
-            ranks: world_size,
-            collective,
-            sizes: sizes.into_iter().collect(),
-            unit,
-            is_on_gpu,
-            is_guard: false,
-        })
-        .collect())
+    let group = |((ranks, collective, unit), sizes)| {
+        Group { ranks, collective, sizes: Vec::from_iter(sizes), unit, is_on_gpu, is_guard: false }
+    };
+    sizes.into_iter().map(group).collect()
 }

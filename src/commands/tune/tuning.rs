@@ -1,5 +1,7 @@
 //! A set of settings, and how a later one is added to it.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 use super::group::Group;
@@ -11,6 +13,9 @@ pub struct Tuning {
     /// The name and version of the library that it was proved on.
     pub library: String,
     pub assumed: Promises,
+    /// The one program that it is for, since some of the promises come from a recording of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
     /// These act on everything, and a later one overrides an earlier one.
     pub shared: Vec<Candidate>,
     pub rules: Vec<Rule>,
@@ -60,16 +65,25 @@ impl Tuning {
 impl Rule {
     /// What is left of this rule where a later one does not hold.
     fn outside(self, later: &Self) -> Vec<Self> {
-        let are_confined = self.is_confined && later.is_confined;
-        if self.collective != later.collective || are_confined && self.ranks != later.ranks {
+        if self.collective != later.collective {
             return vec![self];
+        } else if !self.is_confined || !later.is_confined {
+            return Vec::new();
         }
-        let (first, last) = (*self.bytes.start(), *self.bytes.end());
-        let below = later.bytes.start().checked_sub(1).map(|end| first..=last.min(end));
-        let parts = below.into_iter().chain([first.max(later.bytes.end() + 1)..=last]);
-        parts
-            .filter(|bytes| are_confined && !bytes.is_empty())
-            .map(|bytes| Self { bytes, ..self.clone() })
-            .collect()
+        let [counts, later_counts] = [&self, later].map(|rule| rule.ranks as u64..=*rule.rank_counts().end() as u64);
+        let [fewer, shared, more] = cut(&counts, &later_counts);
+        let [smaller, _, larger] = cut(&self.bytes, &later.bytes);
+        let parts = [(fewer, self.bytes.clone()), (shared.clone(), smaller), (shared, larger), (more, self.bytes.clone())];
+        let part = |(counts, bytes): (RangeInclusive<u64>, _)| {
+            Self { ranks: *counts.start() as usize, more_ranks: (counts.end() - counts.start()) as usize, bytes, ..self.clone() }
+        };
+        parts.into_iter().filter(|(counts, bytes)| !counts.is_empty() && !bytes.is_empty()).map(part).collect()
     }
+}
+
+/// The parts of a range below another, within it and above it. Any may be empty.
+fn cut(range: &RangeInclusive<u64>, other: &RangeInclusive<u64>) -> [RangeInclusive<u64>; 3] {
+    let ((first, last), (start, end)) = (range.clone().into_inner(), other.clone().into_inner());
+    let below = start.checked_sub(1).map_or(RangeInclusive::new(1, 0), |before| first..=last.min(before));
+    [below, first.max(start)..=last.min(end), first.max(end + 1)..=last]
 }

@@ -39,6 +39,9 @@ pub struct Candidate {
 pub struct Rule {
     pub collective: Collective,
     pub ranks: usize,
+    /// It holds on up to this many more.
+    #[serde(default)]
+    pub more_ranks: usize,
     pub bytes: RangeInclusive<u64>,
     /// If not, it holds at every other size and rank count too.
     pub is_confined: bool,
@@ -201,9 +204,13 @@ impl Rule {
         self.candidate.is_wide() || !self.is_confined
     }
 
+    pub fn rank_counts(&self) -> RangeInclusive<usize> {
+        self.ranks..=self.ranks + self.more_ranks
+    }
+
     pub fn holds_at(&self, collective: Collective, ranks: usize, bytes: u64) -> bool {
         collective == self.collective
-            && (!self.is_confined || ranks == self.ranks && self.bytes.contains(&bytes))
+            && (!self.is_confined || self.rank_counts().contains(&ranks) && self.bytes.contains(&bytes))
     }
 }
 

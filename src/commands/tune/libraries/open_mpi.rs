@@ -119,18 +119,24 @@ impl OpenMpi {
     /// Each entry holds from its rank count or size up to the next entry's, and the first block also
     /// holds below. So entries of algorithm 0, the built-in choice, fence in what was measured.
     fn rules_file(rules: &[&Rule]) -> String {
-        let built_in = || BTreeMap::from([(0, None)]);
+        let block = |collective, ranks| {
+            let mut sizes = BTreeMap::from([(0, None)]);
+            for rule in rules.iter().filter(|rule| rule.collective == collective && rule.rank_counts().contains(&ranks)) {
+                sizes.insert(*rule.bytes.start(), Some(&rule.candidate));
+                sizes.entry(rule.bytes.end() + 1).or_insert(None);
+            }
+            sizes
+        };
         let mut collectives = BTreeMap::new();
         for rule in rules {
             let Some(number) = NUMBERED.iter().position(|&name| Some(name) == mpi_name(rule.collective))
             else {
                 continue;
             };
-            let blocks = collectives.entry(number).or_insert_with(|| BTreeMap::from([(1, built_in())]));
-            blocks.entry(rule.ranks + 1).or_insert_with(built_in);
-            let sizes = blocks.entry(rule.ranks).or_insert_with(built_in);
-            sizes.insert(*rule.bytes.start(), Some(&rule.candidate));
-            sizes.insert(rule.bytes.end() + 1, None);
+            let blocks = collectives.entry(number).or_insert_with(|| BTreeMap::from([(1, block(rule.collective, 1))]));
+            for start in [rule.ranks, rule.rank_counts().end() + 1] {
+                blocks.entry(start).or_insert_with(|| block(rule.collective, start));
+            }
         }
         let mut text = format!("{} # collectives\n", collectives.len());
         for (number, blocks) in collectives {

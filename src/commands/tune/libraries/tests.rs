@@ -5,7 +5,7 @@ use Collective::*;
 use super::*;
 
 fn rule(collective: Collective, ranks: usize, bytes: RangeInclusive<u64>, candidate: &Candidate) -> Rule {
-    Rule { collective, ranks, bytes, is_confined: true, candidate: candidate.clone() }
+    Rule { collective, ranks, more_ranks: 0, bytes, is_confined: true, candidate: candidate.clone() }
 }
 
 fn names(candidates: &[Candidate]) -> Vec<&str> {

@@ -34,16 +34,24 @@ impl Ucc {
     }
 
     fn write_for(&self, memory: &str, rules: &[Rule]) -> Written {
-        let token = |rule: &Rule| {
+        let tokens = |rule: &Rule| {
+            let (first, last) = rule.rank_counts().into_inner();
             // UCC sizes a reduce_scatter by its output, which in place is the whole buffer.
             let is_divided = rule.collective == Collective::ReduceScatter && !self.is_in_place;
-            let shares = if is_divided { rule.ranks as u64 } else { 1 };
-            // It leaves out the end of a range.
-            let (start, end) = (rule.bytes.start().div_ceil(shares), rule.bytes.end() / shares + 1);
-            let (call, ranks, id) = (name(rule.collective)?, rule.ranks, &rule.candidate.id);
-            Some(format!("{call}:{start}-{end}:{memory}:[{ranks}]:inf:@{id}"))
+            let parts = match is_divided {
+                false if first < last => vec![(format!("{first}-{last}"), 1)],
+                false => vec![(first.to_string(), 1)],
+                true => rule.rank_counts().map(|ranks| (ranks.to_string(), ranks as u64)).collect(),
+            };
+            let token = |(ranks, shares): (String, u64)| {
+                // It leaves out the end of a range.
+                let (start, end) = (rule.bytes.start().div_ceil(shares), rule.bytes.end() / shares + 1);
+                let (call, id) = (name(rule.collective)?, &rule.candidate.id);
+                (start < end).then(|| format!("{call}:{start}-{end}:{memory}:[{ranks}]:inf:@{id}"))
+            };
+            Vec::from_iter(parts.into_iter().filter_map(token))
         };
-        Written::of(variables([(VARIABLE, &Vec::from_iter(rules.iter().filter_map(token)).join("#"))]))
+        Written::of(variables([(VARIABLE, &Vec::from_iter(rules.iter().flat_map(tokens)).join("#"))]))
     }
 }
 

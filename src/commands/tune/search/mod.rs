@@ -6,6 +6,7 @@
 mod algorithms;
 mod confirm;
 mod race;
+mod ranges;
 mod shortlist;
 #[cfg(test)]
 mod tests;
@@ -76,6 +77,7 @@ impl<'a> Tuner<'a> {
         let mut verdicts = self.tune_shared(shared.collect())?;
         if let Some(library) = self.library {
             verdicts = self.tune_algorithms(library)?.unwrap_or(verdicts);
+            verdicts.extend(self.extend_over_counts(library)?);
         }
         if !self.earlier.is_empty() && !self.outcome.found.is_empty() {
             verdicts = self.prove_against_earlier()?;
@@ -97,9 +99,10 @@ impl<'a> Tuner<'a> {
         let is_wide = !found.shared.is_empty() || found.rules.iter().any(Rule::is_wide);
         let mut groups = if is_wide { self.guarded_everywhere(&own) } else { own };
         let most = self.groups.iter().map(|group| group.ranks).max().unwrap_or_default();
+        let is_tuned = |ranks| self.groups.iter().any(|group| group.ranks == ranks);
         groups.extend(self.earlier.tuned.iter().map(|group| {
-            let ranks =
-                if self.launcher.world_for(group.ranks) == Some(group.ranks) { group.ranks } else { most };
+            let can_run = is_tuned(group.ranks) || self.launcher.world_for(group.ranks) == Some(group.ranks);
+            let ranks = if can_run { group.ranks } else { most };
             Group { ranks, is_guard: true, ..group.clone() }
         }));
         let [before, after] =
@@ -140,7 +143,7 @@ impl<'a> Tuner<'a> {
     fn guarded_everywhere(&self, groups: &[Group]) -> Vec<Group> {
         let others =
             Group::other_collectives(groups).into_iter().filter(|_| !self.assumes(Promise::TunedSizes));
-        self.guarded(groups, |_| true, u64::MAX).into_iter().chain(others).collect()
+        self.guarded(groups, |_| true, u64::MAX).into_iter().chain(others).chain(self.guards_between_counts()).collect()
     }
 
     /// Chooses and proves one of the candidates that act on everything, or none.
@@ -267,11 +270,14 @@ impl<'a> Tuner<'a> {
             let any = ANY_SIZES.into_iter().chain([first, last]).filter(|_| !rule.is_confined);
             let also = self.library.into_iter().flat_map(|library| library.other_sizes_under(rule));
             let sizes = text::distinct(own.chain(any).chain(also));
-            Scope { collective: rule.collective, ranks: rule.ranks, on_any_ranks: !rule.is_confined, sizes }
+            // A choice that is not confined holds for the whole job too, if it was tuned on a part.
+            let world = self.launcher.world_for(rule.ranks).filter(|_| !rule.is_confined);
+            let scope = |ranks| Scope { collective: rule.collective, ranks, on_any_ranks: !rule.is_confined, sizes: sizes.clone() };
+            Vec::from_iter(text::distinct(group::counts_to_prove(rule.rank_counts()).into_iter().chain(world)).into_iter().map(scope))
         };
-        let mut scopes = Vec::from_iter(tuning.rules.iter().map(of_rule));
+        let mut scopes = Vec::from_iter(tuning.rules.iter().flat_map(of_rule));
         let is_wide = !tuning.shared.is_empty() || tuning.rules.iter().any(|rule| rule.candidate.is_wide());
-        let ranks = self.groups.iter().map(|group| group.ranks).max().unwrap_or_default();
+        let ranks = self.groups.iter().filter_map(|group| self.launcher.world_for(group.ranks)).max().unwrap_or_default();
         for collective in group::COLLECTIVES.into_iter().filter(|_| everything) {
             let tuned = self.groups.iter().filter(|group| group.collective == collective && is_wide);
             let ends = tuned.flat_map(|group| [group.sizes[0], group.sizes[group.sizes.len() - 1]]);

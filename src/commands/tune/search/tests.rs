@@ -1,5 +1,7 @@
 //! The search, the safety check and the proof, against a double of a library whose speeds and faults are known.
 
+use std::ops::RangeInclusive;
+
 use super::*;
 use crate::commands::tune::safety::Made;
 use crate::commands::tune::safety::plan::Selection;
@@ -43,7 +45,9 @@ impl Library for LibraryDouble {
             };
             [vec![(range, rule.candidate.id.clone())], rule.candidate.switches.clone()].concat()
         };
-        Written::of(rules.iter().flat_map(set).collect())
+        // The file lists the rank counts on which the rules hold.
+        let counts = String::from_iter(rules.iter().flat_map(Rule::rank_counts).map(|ranks| format!("<{ranks}>")));
+        Written { rules_file: self.confines.then_some(counts), ..Written::of(rules.iter().flat_map(set).collect()) }
     }
 }
 
@@ -54,6 +58,8 @@ struct LauncherDouble {
     obeys_rules: bool,
     /// `a` is slow at sizes in this range, which the race does not try.
     hole: std::ops::Range<u64>,
+    /// Every algorithm doubles the time on this many ranks.
+    slow_on: usize,
     /// Calls with this data abort whatever is set.
     always_aborts: Option<Data>,
     has_calls: bool,
@@ -62,7 +68,7 @@ struct LauncherDouble {
 }
 
 impl LauncherDouble {
-    fn algorithm<'a>(&self, written: &'a Written, collective: Collective, bytes: u64) -> (&'a str, bool) {
+    fn algorithm<'a>(&self, written: &'a Written, collective: Collective, ranks: usize, bytes: u64) -> (&'a str, bool) {
         let covers = |name: &str| {
             name == "all"
                 || name
@@ -73,6 +79,7 @@ impl LauncherDouble {
             written.variables.iter().find(|(name, _)| name == "FORCE" || self.obeys_rules && covers(name));
         chosen
             .filter(|_| collective == AllReduce)
+            .filter(|_| written.rules_file.as_ref().is_none_or(|counts| counts.contains(&format!("<{ranks}>"))))
             .map_or(("", false), |(name, value)| (value, name == "FORCE"))
     }
 }
@@ -88,7 +95,7 @@ impl CallMaker for LauncherDouble {
         self.launches += 1;
         let mut made = Made::default();
         for call in calls.calls() {
-            match (self.algorithm(written, call.collective, call.bytes()).0, call.data, call.ranks) {
+            match (self.algorithm(written, call.collective, call.ranks, call.bytes()).0, call.data, call.ranks) {
                 ("ring" | "mixed", Data::NonCommutative, _) | ("broken", Data::Bytes, _) => {
                     made.are_right.push(false)
                 }
@@ -120,8 +127,9 @@ impl Runner for LauncherDouble {
     fn time(&mut self, _: &str, written: &Written, groups: &[Group]) -> Result<Result<Vec<f64>, String>> {
         self.launches += 1;
         let time = |(group, bytes): (&Group, u64)| {
-            let factor = match self.algorithm(written, group.collective, bytes) {
+            let factor = match self.algorithm(written, group.collective, group.ranks, bytes) {
                 ("crash", _) => return Err("it crashed".to_owned()),
+                (name, _) if !name.is_empty() && group.ranks == self.slow_on => 2.0,
                 ("a", _) if bytes < 3000 && !self.hole.contains(&bytes) => 0.5,
                 ("b", _) if bytes >= 20_000 => 0.5,
                 ("a" | "b", _) => 2.0,
@@ -133,7 +141,7 @@ impl Runner for LauncherDouble {
                     2.0
                 }
                 _ if group.collective == ReduceScatter
-                    && self.algorithm(written, AllReduce, bytes).0 == "part" =>
+                    && self.algorithm(written, AllReduce, group.ranks, bytes).0 == "part" =>
                 {
                     2.0
                 }
@@ -162,6 +170,7 @@ fn setup(seed: u64) -> Setup {
         noise: 0.02,
         obeys_rules: true,
         hole: 0..0,
+        slow_on: 0,
         always_aborts: None,
         has_calls: true,
         launches: 0,
@@ -366,7 +375,7 @@ fn a_later_tuning_keeps_what_it_does_not_cover() {
     let tuning = |rules: &[(Collective, usize, u64, u64, &str)]| {
         let rule = |&(collective, ranks, first, last, name): &(_, _, u64, u64, &str)| {
             let candidate = Candidate { name: name.to_owned(), ..Candidate::default() };
-            Rule { collective, ranks, bytes: first..=last, is_confined: true, candidate }
+            Rule { collective, ranks, more_ranks: 0, bytes: first..=last, is_confined: true, candidate }
         };
         Tuning { rules: rules.iter().map(rule).collect(), ..Tuning::default() }
     };
@@ -375,4 +384,33 @@ fn a_later_tuning_keeps_what_it_does_not_cover() {
     let cut =
         [(AllReduce, 4, 8, 99, "old"), (AllReduce, 4, 100, 200, "new"), (AllReduce, 4, 201, 900, "old")];
     assert_eq!(earlier.with(&tuning(&cut[1..2])), tuning(&[&cut[..], &others].concat()));
+}
+
+#[test]
+fn a_later_rule_cuts_its_rank_counts_out_of_a_range() {
+    let rule = |(counts, bytes): (RangeInclusive<usize>, RangeInclusive<u64>)| Rule {
+        collective: AllReduce,
+        ranks: *counts.start(),
+        more_ranks: counts.end() - counts.start(),
+        bytes,
+        is_confined: true,
+        candidate: Candidate::default(),
+    };
+    let tuning = |rules: &[_]| Tuning { rules: rules.iter().cloned().map(rule).collect(), ..Tuning::default() };
+    let parts = [(5..=6, 8..=900), (7..=7, 8..=99), (7..=7, 100..=999), (8..=15, 8..=900)];
+    assert_eq!(tuning(&[(5..=15, 8..=900)]).with(&tuning(&parts[2..3])), tuning(&parts));
+}
+
+#[test]
+fn a_rule_is_extended_over_the_counts_at_which_it_is_right_and_no_slower() {
+    let counts = |names, slow_on, tuned: &[usize]| {
+        let group = |&ranks| Group { ranks, collective: AllReduce, sizes: vec![1000], unit: 1, is_on_gpu: false, is_guard: false };
+        let (groups, library) = (Vec::from_iter(tuned.iter().map(group)), LibraryDouble { names, confines: true });
+        let mut launcher = LauncherDouble { slow_on, ..setup(1).launcher };
+        let found = Tuner::new(&mut launcher, Some(&library), &groups, 1.1, &Tuning::default()).tune(Vec::new()).unwrap().found;
+        Vec::from_iter(found.rules.iter().map(Rule::rank_counts))
+    };
+    assert_eq!(counts(&["fair"], 0, &[4, 12, 20]), [4..=4, 5..=11, 12..=12, 13..=19, 20..=20]);
+    assert_eq!(counts(&["fair"], 16, &[4, 12, 20]), [4..=4, 5..=11, 12..=12, 20..=20]);
+    assert_eq!(counts(&["pairs"], 0, &[2, 5]), [2..=2, 5..=5]);
 }
