@@ -115,7 +115,7 @@ settings! {
 }
 
 impl SweepSettings {
-    pub(super) fn is_range(&self) -> bool {
+    pub fn is_range(&self) -> bool {
         self.begin.or(self.end).or(self.factor).or(self.step).is_some()
     }
 
