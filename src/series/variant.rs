@@ -97,7 +97,11 @@ impl Variant {
     /// The same with another value of `--vary ranks`.
     pub fn with_ranks(&self, ranks: usize) -> Self {
         let mut variant = self.clone();
-        variant.values.iter_mut().filter(|(name, ..)| name == "ranks").for_each(|(_, value, _)| *value = ranks.to_string());
+        variant
+            .values
+            .iter_mut()
+            .filter(|(name, ..)| name == "ranks")
+            .for_each(|(_, value, _)| *value = ranks.to_string());
         variant
     }
 

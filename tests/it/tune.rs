@@ -85,16 +85,26 @@ fn a_program_that_is_not_recorded_decides_whether_a_setting_is_kept() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     write_script(&folder.join("double"), DOUBLE);
-    write_script(&folder.join("launcher"), "#!/bin/sh\n[ \"$1\" != sh ] || exec \"$@\"\nexec ./double \"$@\"\n");
+    write_script(
+        &folder.join("launcher"),
+        "#!/bin/sh\n[ \"$1\" != sh ] || exec \"$@\"\nexec ./double \"$@\"\n",
+    );
     let tune = |script: &str| {
         let flags = "--collective all_reduce --size 64 --iters 1 --warmup 0 --out out --assume tuned-sizes --via ./launcher";
         let mut command = collbench(&format!("tune --backend tcp {flags}"));
         run(command.args(["--vary", "KNOB=it's fast", "--", "sh", "-c", script]).current_dir(folder))
     };
     let said = tune(r#"[ -z "$KNOB" ] || sleep 0.1"#).expect_code(0).stdout;
-    assert!(said.contains("faster collectives did not make sh reliably faster") && !folder.join("out/tuning.env").exists(), "{said}");
+    assert!(
+        said.contains("faster collectives did not make sh reliably faster")
+            && !folder.join("out/tuning.env").exists(),
+        "{said}"
+    );
     let said = tune(r#"[ -n "$KNOB" ] || sleep 0.2"#).expect_code(0).stdout;
-    assert!(said.starts_with("With out/tuning.env, sh is ") && sourced(folder, "KNOB") == "it's fast\n", "{said}");
+    assert!(
+        said.starts_with("With out/tuning.env, sh is ") && sourced(folder, "KNOB") == "it's fast\n",
+        "{said}"
+    );
 }
 
 #[test]

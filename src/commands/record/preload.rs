@@ -24,7 +24,10 @@ pub fn install(out: &Path) -> Result<PathBuf> {
             Err(error) => causes.push(format!("{}: {error}", folder.display())),
         }
     }
-    Err(Error::failure(format!("cannot put the recorder in {}; choose another --out", causes.join(", nor in "))))
+    Err(Error::failure(format!(
+        "cannot put the recorder in {}; choose another --out",
+        causes.join(", nor in ")
+    )))
 }
 
 fn install_in(folder: &Path) -> std::io::Result<PathBuf> {
@@ -52,10 +55,12 @@ fn install_in(folder: &Path) -> std::io::Result<PathBuf> {
 /// What the program's environment gets. The user's own values follow ours.
 pub fn variables(library: &Path) -> [(&'static str, OsString); 2] {
     // AddressSanitizer would otherwise refuse to start behind another library.
-    [("LD_PRELOAD", library.into()), ("ASAN_OPTIONS", "verify_asan_link_order=0".into())].map(|(name, mut value): (_, OsString)| {
-        if let Some(own) = std::env::var_os(name).filter(|own| !own.is_empty()) {
-            value.extend([":".into(), own]);
-        }
-        (name, value)
-    })
+    [("LD_PRELOAD", library.into()), ("ASAN_OPTIONS", "verify_asan_link_order=0".into())].map(
+        |(name, mut value): (_, OsString)| {
+            if let Some(own) = std::env::var_os(name).filter(|own| !own.is_empty()) {
+                value.extend([":".into(), own]);
+            }
+            (name, value)
+        },
+    )
 }

@@ -20,10 +20,13 @@ pub fn find(name: &OsStr) -> Result<PathBuf> {
     };
     let own = [rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw()];
     let changes_owner = |found: std::fs::Metadata| {
-        found.mode() & libc::S_ISUID != 0 && found.uid() != own[0] || found.mode() & libc::S_ISGID != 0 && found.gid() != own[1]
+        found.mode() & libc::S_ISUID != 0 && found.uid() != own[0]
+            || found.mode() & libc::S_ISGID != 0 && found.gid() != own[1]
     };
     if is_static(&file) == Some(true) {
-        refuse("it is statically linked, so its MPI calls cannot be seen; link it dynamically, or give tune its calls with --workload")
+        refuse(
+            "it is statically linked, so its MPI calls cannot be seen; link it dynamically, or give tune its calls with --workload",
+        )
     } else if file.metadata().is_ok_and(changes_owner) {
         refuse("it runs as another user or group, so no library can be preloaded; record a copy of it")
     } else {
@@ -40,5 +43,9 @@ fn is_static(path: &Path) -> Option<bool> {
     };
     (number(0, 6)? == u64::from_le_bytes(*b"\x7fELF\x02\x01\0\0")).then_some(())?;
     let (table, entry_bytes, entries) = (number(32, 8)?, number(54, 2)?, number(56, 2)?);
-    Some((0..entries).all(|entry| number(table.saturating_add(entry * entry_bytes), 4) != Some(libc::PT_INTERP.into())))
+    Some(
+        (0..entries).all(|entry| {
+            number(table.saturating_add(entry * entry_bytes), 4) != Some(libc::PT_INTERP.into())
+        }),
+    )
 }

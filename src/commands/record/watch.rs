@@ -22,7 +22,8 @@ pub fn start(process: i32, folder: &Path, name: &OsStr) -> std::io::Result<()> {
 /// The recorder removes `marker`.
 pub fn until_mpi_starts(process: i32, marker: &Path, name: &OsStr) -> Result<u8> {
     // A launcher may wait for this process's output to end before it collects the program.
-    let is_running = || Process::new(process).and_then(|found| found.stat()).is_ok_and(|stat| stat.state != 'Z');
+    let is_running =
+        || Process::new(process).and_then(|found| found.stat()).is_ok_and(|stat| stat.state != 'Z');
     while marker.exists() && is_running() {
         std::thread::sleep(PERIOD);
     }

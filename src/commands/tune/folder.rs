@@ -7,7 +7,7 @@ use super::libraries::Variables;
 use super::site;
 use super::tuning::Tuning;
 use crate::io::{files, secrets, text};
-use crate::model::{Error, Result, stable_hash, Promise, Promises};
+use crate::model::{Error, Promise, Promises, Result, stable_hash};
 
 pub const SETTINGS: &str = "tuning.env";
 pub const PAGE: &str = "tuning.html";
@@ -26,9 +26,14 @@ pub enum Earlier {
 
 impl Earlier {
     pub fn read(folder: &Path) -> Result<Self> {
-        let is_another = |file: &PathBuf| file.exists() && !files::read_text(file, LARGEST_BYTES).is_ok_and(|text| text.contains(TITLE));
+        let is_another = |file: &PathBuf| {
+            file.exists() && !files::read_text(file, LARGEST_BYTES).is_ok_and(|text| text.contains(TITLE))
+        };
         if let Some(file) = site::names().map(|name| folder.join(name)).find(is_another) {
-            return Err(Error::usage(format!("{} is not from tune, which would replace it; choose another --out", file.display())));
+            return Err(Error::usage(format!(
+                "{} is not from tune, which would replace it; choose another --out",
+                file.display()
+            )));
         }
         let path = folder.join(SETTINGS);
         let text = if path.exists() { files::read_text(&path, LARGEST_BYTES)? } else { String::new() };
@@ -60,7 +65,8 @@ impl Earlier {
             Self::Settings(earlier) => earlier.program.as_deref(),
             Self::Foreign => None,
         };
-        let [theirs, ours] = [earlier, program].map(|name| name.map_or("every program".to_owned(), |name| format!("{name} only")));
+        let [theirs, ours] = [earlier, program]
+            .map(|name| name.map_or("every program".to_owned(), |name| format!("{name} only")));
         match earlier == program {
             true => Ok(()),
             false => Err(Error::usage(format!(
@@ -78,18 +84,27 @@ impl Earlier {
         let copy = (1..).map(|number| folder.join(format!("earlier-{number}"))).find(|path| !path.exists());
         let copy = copy.expect("the numbers are endless");
         files::create_folder(&copy)?;
-        for name in
-            [SETTINGS, PAGE].into_iter().chain(delivery::FILES).chain(site::names()).filter(|name| folder.join(name).exists())
+        for name in [SETTINGS, PAGE]
+            .into_iter()
+            .chain(delivery::FILES)
+            .chain(site::names())
+            .filter(|name| folder.join(name).exists())
         {
             std::fs::copy(folder.join(name), copy.join(name))
                 .map_err(|error| files::cannot_write(&copy, &error))?;
         }
         // The copy names its own files, since the folder's are about to be replaced.
         let (old, new) = (absolute, absolute.join(copy.file_name().unwrap_or_default()));
-        for file in [SETTINGS].into_iter().chain(site::names()).map(|name| copy.join(name)).filter(|file| file.exists()) {
+        for file in [SETTINGS]
+            .into_iter()
+            .chain(site::names())
+            .map(|name| copy.join(name))
+            .filter(|file| file.exists())
+        {
             let mut text = files::read_text(&file, LARGEST_BYTES)?;
             for name in delivery::FILES {
-                text = text.replace(&old.join(name).display().to_string(), &new.join(name).display().to_string());
+                text = text
+                    .replace(&old.join(name).display().to_string(), &new.join(name).display().to_string());
             }
             files::write(&file, text.as_bytes())?;
         }
@@ -123,12 +138,18 @@ pub fn site_files(tuning: &Tuning, delivery: &Delivery, comments: &str) -> Vec<(
 pub fn write(folder: &Path, tuning: &Tuning, delivery: &Delivery, comments: &[String]) -> Result<()> {
     write_files(folder, delivery)?;
     // In Tcl, a backslash would carry a comment over the next line.
-    let comments = String::from_iter(comments.iter().map(|line| format!("# {}\n", text::plain(line).trim_end_matches('\\'))));
-    let mut text = comments.clone() + &String::from_iter(exports(&delivery.variables()).map(|line| line + "\n"));
+    let comments = String::from_iter(
+        comments.iter().map(|line| format!("# {}\n", text::plain(line).trim_end_matches('\\'))),
+    );
+    let mut text =
+        comments.clone() + &String::from_iter(exports(&delivery.variables()).map(|line| line + "\n"));
     if !tuning.is_empty() {
         text += &format!("{RECORD}{}\n", serde_json::json!((stable_hash(text.bytes()), tuning)));
     }
-    (if has_secret(delivery) { files::write_private } else { files::write })(&folder.join(SETTINGS), text.as_bytes())?;
+    (if has_secret(delivery) { files::write_private } else { files::write })(
+        &folder.join(SETTINGS),
+        text.as_bytes(),
+    )?;
     let for_site = site_files(tuning, delivery, &comments);
     for_site.iter().try_for_each(|(name, text)| files::write(&folder.join(name), text.as_bytes()))?;
     let is_unused = |name: &&str| delivery.files.iter().chain(&for_site).all(|(used, _)| used != name);

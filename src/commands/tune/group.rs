@@ -21,7 +21,11 @@ const GPU_FACTOR: u64 = 32;
 /// own choice is at its best.
 pub fn counts_to_prove(counts: RangeInclusive<usize>) -> Vec<usize> {
     let (first, last) = (*counts.start(), *counts.end());
-    text::distinct([first, first.midpoint(last), 1 << last.ilog2(), last].into_iter().filter(|count| counts.contains(count)))
+    text::distinct(
+        [first, first.midpoint(last), 1 << last.ilog2(), last]
+            .into_iter()
+            .filter(|count| counts.contains(count)),
+    )
 }
 
 /// Sizes of one collective on one rank count.
@@ -45,7 +49,11 @@ impl Group {
 
     /// The same sizes, as nearly as they can be, on another rank count.
     pub fn on(&self, ranks: usize) -> Self {
-        let unit = if self.collective.divides_size() { self.unit / self.ranks as u64 * ranks as u64 } else { self.unit };
+        let unit = if self.collective.divides_size() {
+            self.unit / self.ranks as u64 * ranks as u64
+        } else {
+            self.unit
+        };
         let sizes = text::distinct(self.sizes.iter().map(|size| size.next_multiple_of(unit)));
         Self { ranks, unit, sizes, ..self.clone() }
     }

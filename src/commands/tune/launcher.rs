@@ -219,7 +219,10 @@ impl SeriesLauncher {
         sizes: &[u64],
     ) -> Result<Report> {
         let is_default = *written == Written::default();
-        let (job, grouping) = (&self.variants[&self.world_for(ranks).expect("no group outgrows the jobs")], self.parts.get(&ranks));
+        let (job, grouping) = (
+            &self.variants[&self.world_for(ranks).expect("no group outgrows the jobs")],
+            self.parts.get(&ranks),
+        );
         // A count that is no job's and no part's lies between two of `--vary ranks`.
         let is_between = grouping.is_none() && !self.variants.contains_key(&ranks);
         let variant = if is_between { job.with_ranks(ranks) } else { job.clone() };
@@ -270,29 +273,32 @@ impl Runner for SeriesLauncher {
             }
             reports.push((ranks, report));
         }
-        let time =
-            |(group, bytes): (&Group, u64)| {
-                let own = || reports.iter().filter(|(ranks, _)| *ranks == group.ranks).map(|(_, report)| report);
-                let results = own()
-                    .flat_map(|report| &report.results)
-                    .filter(|result| result.collective == group.collective.into());
-                let skipped = own()
-                    .flat_map(|report| &report.skipped)
-                    .find(|each| each.collective == group.collective.name());
-                // Sizes that round to one case are measured once, under the first of them.
-                let result = results
-                    .filter(|result| result.requested_bytes <= bytes)
-                    .max_by_key(|result| result.requested_bytes);
-                let us = result.filter(|result| skipped.is_none() || result.requested_bytes == bytes);
-                match us.and_then(|result| result.latency_us.typical()).filter(|&us| us > 0.0) {
-                    Some(us) => Ok(us),
-                    None if group.is_guard => Ok(f64::NAN),
-                    None => Err(skipped
-                        .map_or("a size was not measured".to_owned(), |skipped| skipped.reason.clone())),
+        let time = |(group, bytes): (&Group, u64)| {
+            let own = || reports.iter().filter(|(ranks, _)| *ranks == group.ranks).map(|(_, report)| report);
+            let results = own()
+                .flat_map(|report| &report.results)
+                .filter(|result| result.collective == group.collective.into());
+            let skipped = own()
+                .flat_map(|report| &report.skipped)
+                .find(|each| each.collective == group.collective.name());
+            // Sizes that round to one case are measured once, under the first of them.
+            let result = results
+                .filter(|result| result.requested_bytes <= bytes)
+                .max_by_key(|result| result.requested_bytes);
+            let us = result.filter(|result| skipped.is_none() || result.requested_bytes == bytes);
+            match us.and_then(|result| result.latency_us.typical()).filter(|&us| us > 0.0) {
+                Some(us) => Ok(us),
+                None if group.is_guard => Ok(f64::NAN),
+                None => {
+                    Err(skipped
+                        .map_or("a size was not measured".to_owned(), |skipped| skipped.reason.clone()))
                 }
-            };
+            }
+        };
         let times = Group::points(groups).map(time).collect();
-        self.evidence.extend(reports.into_iter().map(|(_, report)| report).filter(|report| report.status == Status::Complete));
+        self.evidence.extend(
+            reports.into_iter().map(|(_, report)| report).filter(|report| report.status == Status::Complete),
+        );
         Ok(times)
     }
 

@@ -36,7 +36,7 @@ use tuning::Tuning;
 
 use crate::experiment::spec::{List, Spec, Sweep, SweepFlags, SweepRequest};
 use crate::io::{console, files, text};
-use crate::model::{Case, DeviceKind, Error, Grouping, Result, exit, parse_percent, Promise, Promises};
+use crate::model::{Case, DeviceKind, Error, Grouping, Promise, Promises, Result, exit, parse_percent};
 use crate::results::analysis::compare::{Comparison, Input};
 use crate::results::render::html;
 use crate::series::{Variant, command as series};
@@ -137,7 +137,10 @@ fn interrupted(tuned: Result<u8>, interruption: Option<u8>) -> Result<u8> {
 fn tune(flags: &Flags, program: &mut Option<Program>) -> Result<u8> {
     let (mut request, mut source) = (flags.run.load()?, Source::of(flags.workload.as_deref())?);
     let given = request.flags.clone().over(request.file.settings.clone());
-    let names_calls = flags.workload.is_some() || given.sweep.collective.is_some() || given.sweep.size.is_some() || given.sweep.is_range();
+    let names_calls = flags.workload.is_some()
+        || given.sweep.collective.is_some()
+        || given.sweep.size.is_some()
+        || given.sweep.is_range();
     let recorded_name = program::name(&flags.program).filter(|_| !names_calls);
     if given.job.backend.is_none() && (recorded_name.is_some() || matches!(source, Source::Recording(_))) {
         request.flags.job.backend = Some(List::Of(vec!["mpi".to_owned()]));
@@ -158,7 +161,8 @@ fn tune(flags: &Flags, program: &mut Option<Program>) -> Result<u8> {
     let earlier = Earlier::read(&flags.out)?;
     earlier.check_program(&flags.out, recorded_name.as_deref())?;
     let assumed = Promises::from_iter(flags.assume.iter().copied());
-    let (mut terms, mut notes) = (Tuning { assumed, program: recorded_name, ..Tuning::default() }, Vec::new());
+    let (mut terms, mut notes) =
+        (Tuning { assumed, program: recorded_name, ..Tuning::default() }, Vec::new());
     if terms.program.is_none() {
         earlier.check_promises(&flags.out, &terms.assumed)?;
     }
@@ -190,7 +194,17 @@ fn tune(flags: &Flags, program: &mut Option<Program>) -> Result<u8> {
     let with_details = settings.job.style().details;
     let time_limit = settings.method.time_limit().0;
     let mut launcher = SeriesLauncher::new(SweepRequest { flags: settings, ..request }, &out, time_limit)?;
-    let session = Session { flags, spec: &spec, out: &out, source, program: program.as_mut(), terms, earlier, with_details, notes };
+    let session = Session {
+        flags,
+        spec: &spec,
+        out: &out,
+        source,
+        program: program.as_mut(),
+        terms,
+        earlier,
+        with_details,
+        notes,
+    };
     interrupted(session.tune(variants, own.collect(), &mut launcher), launcher.interruption())
 }
 
@@ -211,7 +225,9 @@ impl Session<'_> {
         for ranks in BTreeSet::from_iter(probes.iter().map(|(report, _)| report.world_size)) {
             cases.extend(targets::cases(&self.spec.experiment, &self.source, ranks, &mut self.notes)?);
         }
-        let is_part = |case: &&Case| case.grouping != Grouping::World && probes.iter().all(|(job, _)| job.world_size != case.ranks);
+        let is_part = |case: &&Case| {
+            case.grouping != Grouping::World && probes.iter().all(|(job, _)| job.world_size != case.ranks)
+        };
         launcher.parts = cases.iter().filter(is_part).map(|case| (case.ranks, case.grouping)).collect();
         let groups = targets::groups(&cases, backend.device != DeviceKind::Cpu);
         let collectives = text::distinct(groups.iter().map(|group| group.collective));
@@ -285,7 +301,8 @@ impl Session<'_> {
         if !outcome.found.is_empty() {
             lost_variables = launcher.lost_variables(&proposed)?;
             if let Some(program) = self.program.as_mut().filter(|_| lost_variables.is_empty()) {
-                let sides = [launcher.variables_for(&kept.written(library))?, launcher.variables_for(&proposed)?];
+                let sides =
+                    [launcher.variables_for(&kept.written(library))?, launcher.variables_for(&proposed)?];
                 program.confirm(sides, &mut outcome)?;
             }
         }
@@ -324,7 +341,8 @@ impl Session<'_> {
             let page = html::render("Tuning", &account.page(), &Comparison::new(&evidence, &[]));
             files::write(&self.out.join(folder::PAGE), page.as_bytes())
         };
-        let is_saved = is_new || has_answer && self.program.is_none() && matches!(self.earlier, Earlier::Nothing);
+        let is_saved =
+            is_new || has_answer && self.program.is_none() && matches!(self.earlier, Earlier::Nothing);
         // What was found is printed even if it cannot be saved.
         let saved = if is_saved { save() } else { Ok(()) };
         console::print(

@@ -78,7 +78,13 @@ impl Program {
     }
 
     /// Side 1 has the new settings. The inner error says why the run failed.
-    fn run(&mut self, side: usize, variables: &Variables, before: &[OsString], what: &str) -> Result<Result<Duration, String>> {
+    fn run(
+        &mut self,
+        side: usize,
+        variables: &Variables,
+        before: &[OsString],
+        what: &str,
+    ) -> Result<Result<Duration, String>> {
         let (log, started) = (self.folder.join(LOGS[side]), Instant::now());
         let launch = ProgramLaunch {
             variant: self.variant.exporting(variables.clone()),
@@ -87,24 +93,32 @@ impl Program {
             log: log.clone(),
             timeout: if side == 0 { Duration::MAX } else { self.first_run * HUNG_FACTOR + HUNG_MARGIN },
         };
-        let failure = self.series.launch(&Launch::Program(launch), &format!("{}, {what}", text::plain(&self.name)))?.failure;
+        let failure = self
+            .series
+            .launch(&Launch::Program(launch), &format!("{}, {what}", text::plain(&self.name)))?
+            .failure;
         if self.interruption().is_some() {
             return Err(Error::failure("interrupted; no setting is written"));
         }
-        Ok(failure.map_or(Ok(started.elapsed()), |failure| Err(format!("{} {failure}; its output is in {}", self.name, log.display()))))
+        Ok(failure.map_or(Ok(started.elapsed()), |failure| {
+            Err(format!("{} {failure}; its output is in {}", self.name, log.display()))
+        }))
     }
 
     /// An error that ends with the last lines of the run without new settings.
     fn quoting(&self, cause: &str) -> Error {
         let log = files::read_text(&self.folder.join(LOGS[0]), LARGEST_QUOTED_LOG_BYTES).unwrap_or_default();
         let lines = Vec::from_iter(log.lines().filter(|line| line.contains(char::is_alphanumeric)));
-        let last = lines[lines.len().saturating_sub(QUOTED_LINES)..].iter().map(|line| format!("\n  {:.300}", text::plain(line)));
+        let last = lines[lines.len().saturating_sub(QUOTED_LINES)..]
+            .iter()
+            .map(|line| format!("\n  {:.300}", text::plain(line)));
         Error::failure(format!("{cause}{}", String::from_iter(last)))
     }
 
     /// A program that fails anyway should do so before the search.
     pub fn run_first(&mut self, before: &[OsString]) -> Result<()> {
-        self.first_run = self.run(0, &Vec::new(), before, "first run")?.map_err(|cause| self.quoting(&cause))?;
+        self.first_run =
+            self.run(0, &Vec::new(), before, "first run")?.map_err(|cause| self.quoting(&cause))?;
         Ok(())
     }
 
@@ -112,11 +126,15 @@ impl Program {
         let path = self.folder.join(RECORDING);
         let cannot = |error| files::cannot_write(&path, &error);
         recording::files_in(&path).iter().try_for_each(std::fs::remove_file).map_err(cannot)?;
-        let (binary, folder) = (std::env::current_exe().map_err(cannot)?, std::path::absolute(&path).map_err(cannot)?);
+        let (binary, folder) =
+            (std::env::current_exe().map_err(cannot)?, std::path::absolute(&path).map_err(cannot)?);
         self.run_first(&[binary.into(), "record".into(), "--out".into(), folder.into(), "--".into()])?;
         if recording::files_in(&path).is_empty() {
             let (name, path) = (&self.name, path.display());
-            return Err(self.quoting(&format!("nothing was recorded of {name}. Either its hosts do not share {path}, or {}", recording::UNSEEN)));
+            return Err(self.quoting(&format!(
+                "nothing was recorded of {name}. Either its hosts do not share {path}, or {}",
+                recording::UNSEEN
+            )));
         }
         let run = Run::load(&path)?;
         match &run.missing()[..] {
@@ -135,11 +153,19 @@ impl Program {
         let (rounds, mut seconds) = (rounds_per_look(), [Vec::new(), Vec::new()]);
         for look in 1..=LOOKS {
             for (turn, side) in (0..rounds).flat_map(|round| balanced(2, round)).enumerate() {
-                let left = humantime::format_duration(Duration::from_secs((self.first_run * (2 * rounds - turn) as u32).as_secs() + 1));
-                let what = format!("run {} of {}, about {left} left", 2 * rounds * (look - 1) + turn + 1, 2 * rounds * look);
+                let left = humantime::format_duration(Duration::from_secs(
+                    (self.first_run * (2 * rounds - turn) as u32).as_secs() + 1,
+                ));
+                let what = format!(
+                    "run {} of {}, about {left} left",
+                    2 * rounds * (look - 1) + turn + 1,
+                    2 * rounds * look
+                );
                 match self.run(side, &sides[side], &[], &what)? {
                     Ok(time) => seconds[side].push(time.as_secs_f64()),
-                    Err(cause) if side == 0 => return Err(self.quoting(&format!("without the new settings, {cause}"))),
+                    Err(cause) if side == 0 => {
+                        return Err(self.quoting(&format!("without the new settings, {cause}")));
+                    }
                     Err(cause) => {
                         outcome.unsettled.push(format!("With the fastest settings, {cause}."));
                         outcome.withdraw("the program failed");
@@ -148,11 +174,19 @@ impl Program {
                 }
             }
             let shift = Difference::of_rounds(&seconds[0], &seconds[1]).shift(RISK);
-            let [before_s, after_s] = seconds.each_ref().map(|all| median(all.iter().copied()).expect("there was a round"));
+            let [before_s, after_s] =
+                seconds.each_ref().map(|all| median(all.iter().copied()).expect("there was a round"));
             let seems_faster = before_s / after_s >= LEAST_GAIN;
             let is_faster = seems_faster && shift.high < 0.0;
             let logs = LOGS.map(|name| self.folder.join(name));
-            outcome.program = Some(ProgramTimes { name: self.name.clone(), before_s, after_s, runs: look * rounds, is_faster, logs });
+            outcome.program = Some(ProgramTimes {
+                name: self.name.clone(),
+                before_s,
+                after_s,
+                runs: look * rounds,
+                is_faster,
+                logs,
+            });
             if is_faster {
                 return Ok(());
             } else if !seems_faster {

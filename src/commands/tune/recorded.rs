@@ -39,15 +39,24 @@ impl Recorded {
 
     pub fn notes(&self) -> impl Iterator<Item = String> {
         let unlisted = self.run.unlisted_calls() as usize;
-        let unlisted = (unlisted > 0).then(|| format!("Only the time is known of {}, which are not counted or tuned.", text::count(unlisted, "collective")));
+        let unlisted = (unlisted > 0).then(|| {
+            format!(
+                "Only the time is known of {}, which are not counted or tuned.",
+                text::count(unlisted, "collective")
+            )
+        });
         self.profile.beyond_tuning().into_iter().chain(unlisted)
     }
 
     /// All that there is to say, if there is too little to gain.
     pub fn dismissal(&self, folder: &Path) -> Option<Page> {
         let mut page = Page::default();
-        page.verdict.lines([format!("Little to gain: {}. No setting was written or changed.", self.prospect())]);
-        page.next.lines(self.notes().chain([format!("To see where its time goes: collbench explain {}", folder.display())]));
+        page.verdict
+            .lines([format!("Little to gain: {}. No setting was written or changed.", self.prospect())]);
+        page.next.lines(
+            self.notes()
+                .chain([format!("To see where its time goes: collbench explain {}", folder.display())]),
+        );
         (!self.profile.is_worth_tuning()).then_some(page)
     }
 
@@ -80,12 +89,19 @@ impl Recorded {
             };
             let ranks = if grouping == Grouping::World { world_size } else { row.ranks };
             // A rule cannot tell two groupings of one size apart, so the costliest stands for both.
-            let case = Case { dtype, grouping: *groupings.entry(ranks).or_insert(grouping), ..Case::new(collective, ranks, 1) };
+            let case = Case {
+                dtype,
+                grouping: *groupings.entry(ranks).or_insert(grouping),
+                ..Case::new(collective, ranks, 1)
+            };
             let most = row.bytes[1].next_multiple_of(case.bytes().max(1));
             cases.extend([row.bytes[0], most].map(|bytes| case.clone().with_bytes(bytes)));
         }
         if !left_out.is_empty() {
-            notes.push(format!("These calls were not tuned, since {world_size} ranks cannot be cut into such groups: {}.", text::some_of(left_out)));
+            notes.push(format!(
+                "These calls were not tuned, since {world_size} ranks cannot be cut into such groups: {}.",
+                text::some_of(left_out)
+            ));
         }
         cases
     }

@@ -8,7 +8,7 @@ use super::libraries::{Rule, Variables};
 use super::outcome::{Measured, Outcome, ProgramTimes, Withheld};
 use super::tuning::Tuning;
 use crate::io::{secrets, text};
-use crate::model::{Collective, grouped, Promise, Promises};
+use crate::model::{Collective, Promise, Promises, grouped};
 use crate::results::render::document::Page;
 use crate::results::render::grid::Grid;
 
@@ -86,9 +86,13 @@ impl Account<'_> {
         if let Some(ProgramTimes { name, before_s, after_s, runs, is_faster, .. }) = &self.outcome.program {
             let [before, after] = [before_s, after_s].map(|seconds| text::time(seconds * 1e6));
             let (medians, gain) = (format!("the medians of {runs} runs each"), times(before_s / after_s));
-            let than = if matches!(self.earlier, Some((_, false))) { " than with its earlier settings" } else { "" };
+            let than =
+                if matches!(self.earlier, Some((_, false))) { " than with its earlier settings" } else { "" };
             return match is_faster {
-                true => format!("With {}, {name} is {gain} faster{than}: {after} instead of {before}, {medians}.", self.file()),
+                true => format!(
+                    "With {}, {name} is {gain} faster{than}: {after} instead of {before}, {medians}.",
+                    self.file()
+                ),
                 false => format!(
                     "{keep}: faster collectives did not make {name} reliably faster. It took {after} with them and {before} without, {medians}."
                 ),
@@ -191,10 +195,19 @@ impl Account<'_> {
         if !self.outcome.found.is_empty() && self.lost_variables.is_empty() {
             let usage = format!("Use it with: source {}", self.file());
             lines.extend([usage].into_iter().chain(self.conditions().into_iter().rev().skip(1)));
-            let logs = self.outcome.program.iter().map(|program| text::list(program.logs.iter().map(|log| log.display())));
-            lines.extend(logs.map(|logs| format!("The last digits of sums can change. To compare the results, see {logs}.")));
-            let for_site = text::list(self.site_files.iter().map(|name| self.folder.join(name).display().to_string()));
-            lines.extend((!for_site.is_empty()).then(|| format!("The same for all of a site's users: {for_site}")));
+            let logs = self
+                .outcome
+                .program
+                .iter()
+                .map(|program| text::list(program.logs.iter().map(|log| log.display())));
+            lines.extend(logs.map(|logs| {
+                format!("The last digits of sums can change. To compare the results, see {logs}.")
+            }));
+            let for_site =
+                text::list(self.site_files.iter().map(|name| self.folder.join(name).display().to_string()));
+            lines.extend(
+                (!for_site.is_empty()).then(|| format!("The same for all of a site's users: {for_site}")),
+            );
         }
         lines.extend(self.earlier.iter().map(|(copy, is_dropped)| match is_dropped {
             true => format!("The earlier {SETTINGS} was edited, or is for another library or collbench, so none of it is kept. It is now in {}.", copy.display()),
@@ -284,8 +297,11 @@ impl Account<'_> {
     pub fn comments(&self) -> Vec<String> {
         let of_rule = |rule: &Rule| {
             let sizes = span(text::size(*rule.bytes.start()), text::size(*rule.bytes.end()));
-            let place =
-                if rule.is_confined { format!(" of {sizes} on {} ranks", rank_counts(rule)) } else { String::new() };
+            let place = if rule.is_confined {
+                format!(" of {sizes} on {} ranks", rank_counts(rule))
+            } else {
+                String::new()
+            };
             format!("{}{place}: {}", rule.collective, rule.candidate.name)
         };
         let title = match self.tuning.is_empty() {

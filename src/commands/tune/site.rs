@@ -19,7 +19,11 @@ const CONFIGURATIONS: [Configuration; 5] = [
         line: |name, value| format!("{} = {value}", &name["OMPI_MCA_".len()..]),
     },
     Configuration { file: "mpich.conf", prefixes: &["MPIR_CVAR_"], line: assignment },
-    Configuration { file: "mpiexec.conf", prefixes: &["I_MPI_"], line: |name, value| format!("-genv {name} {value}") },
+    Configuration {
+        file: "mpiexec.conf",
+        prefixes: &["I_MPI_"],
+        line: |name, value| format!("-genv {name} {value}"),
+    },
     Configuration { file: "ucc.conf", prefixes: &["UCC_"], line: assignment },
     Configuration { file: "nccl.conf", prefixes: &["NCCL_"], line: assignment },
 ];
@@ -58,14 +62,20 @@ pub fn files(for_ranks: &Variables, for_launcher: &Variables, comments: &str) ->
         (!for_ranks.is_empty() && for_ranks.iter().all(|each| belongs(&each) && is_word(&each.1)))
             .then(|| (*file, format!("{comments}{caution}{}", String::from_iter(lines))))
     });
-    [(MODULE, format!("#%Module1.0\n{comments}{}", String::from_iter(module)))].into_iter().chain(own).collect()
+    [(MODULE, format!("#%Module1.0\n{comments}{}", String::from_iter(module)))]
+        .into_iter()
+        .chain(own)
+        .collect()
 }
 
 #[test]
 fn a_librarys_file_has_all_the_settings_or_is_not_written() {
     let written = |pairs| files(&super::libraries::variables::<2>(pairs), &Vec::new(), "");
     let own = written([("OMPI_MCA_coll_a", "1"), ("OMPI_MCA_coll_b", "2")]);
-    assert!(own[1].0 == "openmpi-mca-params.conf" && own[1].1.ends_with("\ncoll_a = 1\ncoll_b = 2\n"), "{own:?}");
+    assert!(
+        own[1].0 == "openmpi-mca-params.conf" && own[1].1.ends_with("\ncoll_a = 1\ncoll_b = 2\n"),
+        "{own:?}"
+    );
     let module = "#%Module1.0\nsetenv UCC_X \"\\[3\\] \\$a\"\nunsetenv MINE\n";
     assert_eq!(written([("UCC_X", "[3] $a"), ("MINE", "")]), [(MODULE, module.to_owned())]);
 }

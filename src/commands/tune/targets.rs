@@ -65,14 +65,21 @@ impl<'a> Source<'a> {
     pub fn of(workload: Option<&'a Path>) -> Result<Self> {
         Ok(match workload {
             None => Self::Flags,
-            Some(path) if recording::is_recording(path) => Self::Recording(Box::new(Recorded::new(Run::load(path)?))),
+            Some(path) if recording::is_recording(path) => {
+                Self::Recording(Box::new(Recorded::new(Run::load(path)?)))
+            }
             Some(path) => StepSource::load(path).map(|_| Self::Workload(path))?,
         })
     }
 }
 
 /// The calls to tune in a job of this size.
-pub fn cases(sweep: &Sweep, source: &Source, world_size: usize, notes: &mut Vec<String>) -> Result<Vec<Case>> {
+pub fn cases(
+    sweep: &Sweep,
+    source: &Source,
+    world_size: usize,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Case>> {
     if world_size < 2 {
         return Err(Error::usage("tune needs at least 2 ranks; see --via and --ranks"));
     }
@@ -108,7 +115,9 @@ pub fn cases(sweep: &Sweep, source: &Source, world_size: usize, notes: &mut Vec<
             .collect();
     }
     if cases.is_empty() {
-        return Err(Error::usage(format!("the workload has no collective that can be tuned on {world_size} ranks")));
+        return Err(Error::usage(format!(
+            "the workload has no collective that can be tuned on {world_size} ranks"
+        )));
     }
     Ok(cases)
 }
@@ -123,8 +132,13 @@ pub fn groups(cases: &[Case], is_on_gpu: bool) -> Vec<Group> {
             if case.collective.is_point_to_point() { case.share_bytes() as u64 } else { case.bytes() };
         sizes.entry((case.ranks, case.collective, unit as u64)).or_default().insert(bytes);
     }
-    let group = |((ranks, collective, unit), sizes)| {
-        Group { ranks, collective, sizes: Vec::from_iter(sizes), unit, is_on_gpu, is_guard: false }
+    let group = |((ranks, collective, unit), sizes)| Group {
+        ranks,
+        collective,
+        sizes: Vec::from_iter(sizes),
+        unit,
+        is_on_gpu,
+        is_guard: false,
     };
     sizes.into_iter().map(group).collect()
 }

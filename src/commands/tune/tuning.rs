@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::group::Group;
 use super::libraries::{Candidate, Library, Rule, Written};
-use crate::model::{Promises};
+use crate::model::Promises;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tuning {
@@ -70,14 +70,27 @@ impl Rule {
         } else if !self.is_confined || !later.is_confined {
             return Vec::new();
         }
-        let [counts, later_counts] = [&self, later].map(|rule| rule.ranks as u64..=*rule.rank_counts().end() as u64);
+        let [counts, later_counts] =
+            [&self, later].map(|rule| rule.ranks as u64..=*rule.rank_counts().end() as u64);
         let [fewer, shared, more] = cut(&counts, &later_counts);
         let [smaller, _, larger] = cut(&self.bytes, &later.bytes);
-        let parts = [(fewer, self.bytes.clone()), (shared.clone(), smaller), (shared, larger), (more, self.bytes.clone())];
-        let part = |(counts, bytes): (RangeInclusive<u64>, _)| {
-            Self { ranks: *counts.start() as usize, more_ranks: (counts.end() - counts.start()) as usize, bytes, ..self.clone() }
+        let parts = [
+            (fewer, self.bytes.clone()),
+            (shared.clone(), smaller),
+            (shared, larger),
+            (more, self.bytes.clone()),
+        ];
+        let part = |(counts, bytes): (RangeInclusive<u64>, _)| Self {
+            ranks: *counts.start() as usize,
+            more_ranks: (counts.end() - counts.start()) as usize,
+            bytes,
+            ..self.clone()
         };
-        parts.into_iter().filter(|(counts, bytes)| !counts.is_empty() && !bytes.is_empty()).map(part).collect()
+        parts
+            .into_iter()
+            .filter(|(counts, bytes)| !counts.is_empty() && !bytes.is_empty())
+            .map(part)
+            .collect()
     }
 }
 

@@ -164,8 +164,9 @@ pub mod mark {
 }
 
 /// None, the program's own, and then MPI's.
-pub const OPERATORS: [&str; 14] =
-    ["", "user", "sum", "prod", "min", "max", "minloc", "maxloc", "land", "lor", "lxor", "band", "bor", "bxor"];
+pub const OPERATORS: [&str; 14] = [
+    "", "user", "sum", "prod", "min", "max", "minloc", "maxloc", "land", "lor", "lxor", "band", "bor", "bxor",
+];
 
 macro_rules! routines {
     ($($name:ident),*) => {

@@ -109,7 +109,11 @@ pub fn is_trace(path: &Path) -> bool {
 
 pub fn path(path: &Path) -> Result<Files> {
     if recording::is_recording(path) {
-        return Ok(Files { format: Format::Recording, traces: recording::Run::load(path)?.traces(), notes: Vec::new() });
+        return Ok(Files {
+            format: Format::Recording,
+            traces: recording::Run::load(path)?.traces(),
+            notes: Vec::new(),
+        });
     }
     if !path.is_dir() {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());

@@ -19,19 +19,29 @@ pub struct Clocks {
 
 impl Clocks {
     pub fn new(ranks: &[Rank], series: &Parties) -> Self {
-        let start = |rank: &Rank| (rank.started_ns, rank.started_unix_ns.wrapping_sub(ranks[0].started_unix_ns) as i64 as f64);
-        let mut clocks = Self { starts: ranks.iter().map(start).collect(), corrections: vec![Vec::new(); ranks.len()] };
+        let start = |rank: &Rank| {
+            (rank.started_ns, rank.started_unix_ns.wrapping_sub(ranks[0].started_unix_ns) as i64 as f64)
+        };
+        let mut clocks =
+            Self { starts: ranks.iter().map(start).collect(), corrections: vec![Vec::new(); ranks.len()] };
         let mut bounds = vec![Vec::new(); ranks.len()];
-        for (key, parties) in series.iter().filter(|(key, parties)| !key.is_nonblocking && parties[0].0 == 0) {
+        for (key, parties) in series.iter().filter(|(key, parties)| !key.is_nonblocking && parties[0].0 == 0)
+        {
             // A call with no data may return at once.
-            if !collective(key.routine).is_some_and(|each| each.synchronises() && (key.size_class > 0 || each == Collective::Barrier)) {
+            if !collective(key.routine).is_some_and(|each| {
+                each.synchronises() && (key.size_class > 0 || each == Collective::Barrier)
+            }) {
                 continue;
             }
             for samples in shared_samples(parties) {
                 let first = clocks.time(0, samples[0].began_ns);
                 for (&(rank, _), sample) in parties.iter().zip(&samples).skip(1) {
                     let own = clocks.time(rank, sample.began_ns);
-                    bounds[rank].push([own, first - own - sample.ns as f64, first + samples[0].ns as f64 - own]);
+                    bounds[rank].push([
+                        own,
+                        first - own - sample.ns as f64,
+                        first + samples[0].ns as f64 - own,
+                    ]);
                 }
             }
         }

@@ -9,7 +9,9 @@ use indexmap::IndexMap;
 
 use crate::model::{Library, grouped};
 use crate::sys::mpi::headline;
-use crate::sys::recorder::layout::{self, Entry, Header, LARGEST_BYTES, MAGIC, Progress, Routine, Run, Sample, Total, inside, kind};
+use crate::sys::recorder::layout::{
+    self, Entry, Header, LARGEST_BYTES, MAGIC, Progress, Routine, Run, Sample, Total, inside, kind,
+};
 
 const MOST_RANKS: u64 = 1 << 20;
 /// Of all distinct communicators together.
@@ -76,7 +78,12 @@ pub struct Rank {
 pub type Parties<'a> = IndexMap<Key, Vec<(usize, &'a Series)>>;
 
 pub fn parties(ranks: &[Rank]) -> Parties<'_> {
-    grouped(ranks.iter().enumerate().flat_map(|(index, rank)| rank.series.iter().map(move |each| (each.key, (index, each)))))
+    grouped(
+        ranks
+            .iter()
+            .enumerate()
+            .flat_map(|(index, rank)| rank.series.iter().map(move |each| (each.key, (index, each)))),
+    )
 }
 
 #[derive(Default)]
@@ -132,7 +139,8 @@ pub fn bytes_of(path: &Path) -> std::io::Result<Vec<u8>> {
 impl Rank {
     pub fn read(path: &Path, bytes: &[u8], communicators: &mut Communicators) -> Result<Self, &'static str> {
         match bytes.starts_with(&MAGIC) {
-            true => Self::parse(path, bytes, communicators).ok_or("it is cut short or damaged; copy it again, or record again"),
+            true => Self::parse(path, bytes, communicators)
+                .ok_or("it is cut short or damaged; copy it again, or record again"),
             false if is_recorded(bytes) => Err("it is from another version of collbench; record again"),
             false => Err("it is not as collbench record wrote it; unpack it, or record again"),
         }
@@ -168,7 +176,8 @@ impl Rank {
         let mut rest = bytes.get(size_of::<Header>()..progress.used_bytes as usize)?;
         while !rest.is_empty() {
             let (entry, after) = split::<Entry>(rest)?;
-            let (offset, content) = ((progress.used_bytes as usize - after.len()) as u32, after.get(..entry.bytes as usize)?);
+            let (offset, content) =
+                ((progress.used_bytes as usize - after.len()) as u32, after.get(..entry.bytes as usize)?);
             let number = match entry.kind {
                 kind::COMMUNICATOR => communicators.number(content, rank.world_size)?,
                 kind::SERIES => {
@@ -179,16 +188,30 @@ impl Rank {
                         size_class: series.size_class,
                         is_nonblocking: series.is_nonblocking != 0,
                     };
-                    let layout::Series { marks, types_digest, least_bytes, most_bytes, total, samples, .. } = series;
+                    let layout::Series {
+                        marks, types_digest, least_bytes, most_bytes, total, samples, ..
+                    } = series;
                     let samples = samples.into_iter().take(total.calls as usize).collect();
-                    rank.series.push(Series { key, marks, types_digest, bytes: [least_bytes, most_bytes], total, samples });
+                    rank.series.push(Series {
+                        key,
+                        marks,
+                        types_digest,
+                        bytes: [least_bytes, most_bytes],
+                        total,
+                        samples,
+                    });
                     rank.series.len() - 1
                 }
                 kind::SHAPE => {
                     let (arguments, shares) = split::<layout::Shape>(content)?;
                     let series = *numbers.get(&(kind::SERIES, arguments.series))?;
                     layout::OPERATORS.get(arguments.operator as usize)?;
-                    rank.shapes.push(Shape { series, arguments, type_name: text(&arguments.type_name), shares: items(shares).collect() });
+                    rank.shapes.push(Shape {
+                        series,
+                        arguments,
+                        type_name: text(&arguments.type_name),
+                        shares: items(shares).collect(),
+                    });
                     rank.shapes.len() - 1
                 }
                 kind::ORDER => {
@@ -201,7 +224,9 @@ impl Rank {
             rest = &after[content.len()..];
         }
         let order = rank.order.get(..progress.ordered as usize)?.iter();
-        rank.order = order.map(|&offset| numbers.get(&(kind::SHAPE, offset)).map(|&shape| shape as u32)).collect::<Option<_>>()?;
+        rank.order = order
+            .map(|&offset| numbers.get(&(kind::SHAPE, offset)).map(|&shape| shape as u32))
+            .collect::<Option<_>>()?;
         Some(rank)
     }
 

@@ -77,13 +77,20 @@ impl Run {
 
     /// There is at least one file.
     pub fn read(files: &[PathBuf]) -> Result<Self> {
-        let (mut communicators, mut ranks, mut left) = (file::Communicators::default(), Vec::new(), LARGEST_BYTES);
+        let (mut communicators, mut ranks, mut left) =
+            (file::Communicators::default(), Vec::new(), LARGEST_BYTES);
         for path in files {
             let bytes = file::bytes_of(path).map_err(|error| cannot_read(path, &error))?;
             left = left.checked_sub(bytes.len() as u64).ok_or_else(|| {
-                Error::usage(format!("the recording is over {} GiB, which is the limit; give fewer ranks' files", LARGEST_BYTES >> 30))
+                Error::usage(format!(
+                    "the recording is over {} GiB, which is the limit; give fewer ranks' files",
+                    LARGEST_BYTES >> 30
+                ))
             })?;
-            ranks.push(Rank::read(path, &bytes, &mut communicators).map_err(|cause| Error::usage(cause).context(path.display()))?);
+            ranks.push(
+                Rank::read(path, &bytes, &mut communicators)
+                    .map_err(|cause| Error::usage(cause).context(path.display()))?,
+            );
         }
         ranks.sort_by_key(|rank| rank.rank);
         let first = &ranks[0];
@@ -94,7 +101,9 @@ impl Run {
         };
         if let Some(pair) = ranks.windows(2).find(is_stranger) {
             let [one, other] = [0, 1].map(|side| pair[side].file.display());
-            return Err(Error::usage(format!("{one} and {other} are not two ranks of one run; record into an empty folder")));
+            return Err(Error::usage(format!(
+                "{one} and {other} are not two ranks of one run; record into an empty folder"
+            )));
         }
         Ok(Self {
             program: first.program.clone(),
@@ -108,7 +117,9 @@ impl Run {
 
     /// The ranks that have no file.
     pub fn missing(&self) -> Vec<usize> {
-        (0..self.world_size).filter(|rank| self.ranks.binary_search_by_key(rank, |each| each.rank).is_err()).collect()
+        (0..self.world_size)
+            .filter(|rank| self.ranks.binary_search_by_key(rank, |each| each.rank).is_err())
+            .collect()
     }
 
     pub fn is_finished(&self) -> bool {
@@ -126,7 +137,8 @@ impl Run {
 
     /// It is `None` unless every call of the whole run is known.
     pub fn conduct(&self) -> Option<Conduct> {
-        let is_whole = self.is_finished() && self.ranks.len() == self.world_size && self.unlisted_calls() == 0;
+        let is_whole =
+            self.is_finished() && self.ranks.len() == self.world_size && self.unlisted_calls() == 0;
         is_whole.then(|| Conduct::of(&self.ranks, &self.communicators))
     }
 

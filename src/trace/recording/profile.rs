@@ -9,6 +9,10 @@ use crate::io::text;
 use crate::model::{Collective, grouped, mean};
 use crate::sys::recorder::layout::Routine;
 
+/// A saving is worth having from this share of the run. Less than this time is lost in the start of any job.
+const WORTHWHILE_SHARE: f64 = 0.05;
+const WORTHWHILE_NS: f64 = 20e6;
+
 /// The calls of one routine, on communicators of one size, with sizes between the same powers of two.
 #[derive(Debug)]
 pub struct Row {
@@ -71,7 +75,8 @@ impl Row {
 
     /// It is empty for a barrier.
     pub fn sizes(&self) -> String {
-        text::distinct(self.bytes.into_iter().filter(|_| self.routine != Routine::Barrier).map(text::size)).join(" to ")
+        text::distinct(self.bytes.into_iter().filter(|_| self.routine != Routine::Barrier).map(text::size))
+            .join(" to ")
     }
 }
 
@@ -79,23 +84,44 @@ impl Profile {
     pub(super) fn of(ranks: &[Rank], communicators: &[Vec<usize>]) -> Self {
         let times = |rank: &Rank| RankTimes {
             run: rank.run_ns(),
-            collective: rank.series.iter().map(|series| series.total.ns as f64).sum::<f64>() + rank.progress.unlisted.ns as f64,
+            collective: rank.series.iter().map(|series| series.total.ns as f64).sum::<f64>()
+                + rank.progress.unlisted.ns as f64,
             point_to_point: rank.progress.point_to_point_ns as f64,
             other: rank.progress.other_ns as f64,
             ..RankTimes::default()
         };
-        let (series, mut times, mut rows) = (parties(ranks), Vec::from_iter(ranks.iter().map(times)), Vec::new());
+        let (series, mut times, mut rows) =
+            (parties(ranks), Vec::from_iter(ranks.iter().map(times)), Vec::new());
         let clocks = Clocks::new(ranks, &series);
         let alike = series.iter().map(|(key, parties)| {
-            ((key.routine, key.is_nonblocking, communicators[key.communicator].len(), key.size_class), (key, parties))
+            (
+                (key.routine, key.is_nonblocking, communicators[key.communicator].len(), key.size_class),
+                (key, parties),
+            )
         });
         for ((routine, is_nonblocking, size, _), all) in grouped(alike) {
             let (bytes, ns, waiting_ns, transfer_ns) = ([u64::MAX, 0], 0.0, 0.0, 0.0);
-            let mut row = Row { routine, is_nonblocking, ranks: size, communicator: 0, bytes, calls: 0, ns, waiting_ns, transfer_ns };
+            let mut row = Row {
+                routine,
+                is_nonblocking,
+                ranks: size,
+                communicator: 0,
+                bytes,
+                calls: 0,
+                ns,
+                waiting_ns,
+                transfer_ns,
+            };
             // Communicators that share no rank run side by side, so calls and transfers add up only within a rank.
             let (mut by_rank, mut longest) = (BTreeMap::<usize, (u64, f64)>::new(), -1.0);
             for (key, parties) in all {
-                let split = waits::split(key, parties, &communicators[key.communicator], |index| ranks[index].rank, &clocks);
+                let split = waits::split(
+                    key,
+                    parties,
+                    &communicators[key.communicator],
+                    |index| ranks[index].rank,
+                    &clocks,
+                );
                 if split.transfer > longest {
                     (longest, row.communicator) = (split.transfer, key.communicator);
                 }
@@ -106,7 +132,8 @@ impl Profile {
                     row.waiting_ns += split.waiting[party] / ranks.len() as f64;
                     row.bytes = [row.bytes[0].min(series.bytes[0]), row.bytes[1].max(series.bytes[1])];
                     let (calls, transfer) = by_rank.entry(rank).or_default();
-                    (*calls, *transfer) = (calls.saturating_add(series.total.calls), *transfer + split.transfer);
+                    (*calls, *transfer) =
+                        (calls.saturating_add(series.total.calls), *transfer + split.transfer);
                     (row.calls, row.transfer_ns) = (row.calls.max(*calls), row.transfer_ns.max(*transfer));
                 }
             }
@@ -128,19 +155,25 @@ impl Profile {
     /// The most that faster transfers in some rows could save. The run stays as long as its busiest rank's own work.
     pub fn most_saved_ns(&self, is_counted: impl Fn(&Row) -> bool) -> f64 {
         let busiest = self.ranks.iter().map(RankTimes::outside).fold(0.0, f64::max);
-        self.rows.iter().filter(|row| is_counted(row)).fold(0.0, |sum, row| sum + row.transfer_ns).min(self.run_ns() - busiest)
+        self.rows
+            .iter()
+            .filter(|row| is_counted(row))
+            .fold(0.0, |sum, row| sum + row.transfer_ns)
+            .min(self.run_ns() - busiest)
     }
 
     pub fn most_tuning_saves_ns(&self) -> f64 {
         self.most_saved_ns(|row| row.tunable().is_some())
     }
 
-    /// Whether the most that tuning could save would stand out from the spread of a program's times.
-    pub fn is_worth_tuning(&self) -> bool {
-        self.most_tuning_saves_ns() >= Self::WORTHWHILE_SHARE * self.run_ns()
+    /// Whether a saving would stand out from the spread of a program's times.
+    fn is_worthwhile(&self, saved_ns: f64) -> bool {
+        saved_ns >= WORTHWHILE_NS.max(WORTHWHILE_SHARE * self.run_ns())
     }
 
-    pub const WORTHWHILE_SHARE: f64 = 0.05;
+    pub fn is_worth_tuning(&self) -> bool {
+        self.is_worthwhile(self.most_tuning_saves_ns())
+    }
 
     /// As in "1.20 s (25%)".
     pub fn with_share(&self, ns: f64) -> String {
@@ -149,9 +182,14 @@ impl Profile {
 
     /// A sentence on the costly collectives that `tune` cannot change, if there are any.
     pub fn beyond_tuning(&self) -> Option<String> {
-        let is_beyond = |row: &Row| row.tunable().is_none() && row.ranks > 1 && row.transfer_ns >= 0.01 * self.run_ns();
-        let (ns, names) = (self.most_saved_ns(is_beyond), text::list(self.rows.iter().filter(|row| is_beyond(row)).map(Row::name)));
-        (ns >= Self::WORTHWHILE_SHARE * self.run_ns())
-            .then(|| format!("tune has no settings for {names}, whose transfers take {}.", self.with_share(ns)))
+        let is_beyond =
+            |row: &Row| row.tunable().is_none() && row.ranks > 1 && row.transfer_ns >= 0.01 * self.run_ns();
+        let (ns, names) = (
+            self.most_saved_ns(is_beyond),
+            text::list(self.rows.iter().filter(|row| is_beyond(row)).map(Row::name)),
+        );
+        self.is_worthwhile(ns).then(|| {
+            format!("tune has no settings for {names}, whose transfers take {}.", self.with_share(ns))
+        })
     }
 }

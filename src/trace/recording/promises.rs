@@ -30,17 +30,28 @@ impl Conduct {
         for (key, parties) in parties(ranks) {
             let marks = parties.iter().fold(0, |marks, (_, series)| marks | series.marks);
             let (has, size) = (|mark: u64| marks & mark != 0, communicators[key.communicator].len());
-            let digests = text::distinct(parties.iter().map(|(_, series)| series.types_digest).filter(|&digest| digest != 0));
+            let digests = text::distinct(
+                parties.iter().map(|(_, series)| series.types_digest).filter(|&digest| digest != 0),
+            );
             // MPI itself demands one type of a reduction.
             let reduces = matches!(
                 key.routine,
-                Routine::Reduce | Routine::Allreduce | Routine::Scan | Routine::Exscan | Routine::ReduceScatter | Routine::ReduceScatterBlock
+                Routine::Reduce
+                    | Routine::Allreduce
+                    | Routine::Scan
+                    | Routine::Exscan
+                    | Routine::ReduceScatter
+                    | Routine::ReduceScatterBlock
             );
             let on_some = format!("on {}", text::count(size, "rank"));
             let breaches = [
                 (Promise::Commutative, has(mark::NON_COMMUTATIVE), "with a non-commutative operator"),
                 (Promise::SameTypes, has(mark::TWO_TYPES) || digests.len() > 1, "with different types"),
-                (Promise::SameTypes, has(mark::DERIVED_TYPE) && !reduces, "with derived types, which may differ"),
+                (
+                    Promise::SameTypes,
+                    has(mark::DERIVED_TYPE) && !reduces,
+                    "with derived types, which may differ",
+                ),
                 (Promise::BasicTypes, has(mark::DERIVED_TYPE), "with a derived type"),
                 (Promise::BasicTypes, has(mark::PAIR_TYPE), "with a pair type"),
                 (

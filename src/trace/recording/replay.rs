@@ -46,7 +46,11 @@ fn call(shape: &Shape, key: Key, ranks: usize, is_mixed: bool, trace: &mut Trace
     };
     // A rank with nothing to send knows no type, and all must name the same.
     let dtype = element(shape).filter(|_| !is_mixed && shape.shares.is_empty()).unwrap_or(DType::UInt8);
-    if collective.is_some() && shape.shares.is_empty() && shape.arguments.bytes > 0 && element(shape) != Some(dtype) {
+    if collective.is_some()
+        && shape.shares.is_empty()
+        && shape.arguments.bytes > 0
+        && element(shape) != Some(dtype)
+    {
         trace.assume(AS_BYTES);
     }
     let elements = |bytes: u64| bytes as usize / dtype.size();
@@ -70,14 +74,22 @@ pub fn traces(ranks: &[Rank], communicators: &[Vec<usize>]) -> Vec<Trace> {
         let differs = |series: &super::file::Series| series.types_digest != parties[0].1.types_digest;
         parties.iter().any(|(_, series)| series.marks & mark::TWO_TYPES != 0 || differs(series))
     };
-    let mixed = HashSet::<Key>::from_iter(parties(ranks).into_iter().filter(|(_, all)| is_mixed(all)).map(|(key, _)| key));
+    let mixed = HashSet::<Key>::from_iter(
+        parties(ranks).into_iter().filter(|(_, all)| is_mixed(all)).map(|(key, _)| key),
+    );
     let trace = |rank: &Rank| {
         let file = rank.file.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let mut trace = Trace { file, rank: Some(rank.rank), world_size: Some(rank.world_size), ..Trace::default() };
+        let mut trace =
+            Trace { file, rank: Some(rank.rank), world_size: Some(rank.world_size), ..Trace::default() };
         trace.assume(BACK_TO_BACK);
         // Shapes are numbered in order of first use, and each call takes two entries.
-        let order = rank.order.iter().take_while(|&&shape| (shape as usize) < MOST_SHAPES).take(MOST_ENTRIES / 2 / rank.world_size);
-        let (mut numbers, mut left) = (vec![None; rank.shapes.len()], Vec::from_iter(rank.series.iter().map(|each| each.total.calls)));
+        let order = rank
+            .order
+            .iter()
+            .take_while(|&&shape| (shape as usize) < MOST_SHAPES)
+            .take(MOST_ENTRIES / 2 / rank.world_size);
+        let (mut numbers, mut left) =
+            (vec![None; rank.shapes.len()], Vec::from_iter(rank.series.iter().map(|each| each.total.calls)));
         for (position, &index) in order.enumerate() {
             let shape = &rank.shapes[index as usize];
             let key = rank.series[shape.series].key;
@@ -90,11 +102,22 @@ pub fn traces(ranks: &[Rank], communicators: &[Vec<usize>]) -> Vec<Trace> {
             left[shape.series] = left[shape.series].saturating_sub(1);
             // Non-blocking calls may be started in any order, so their waits give way to a deadlock.
             let started = trace.push(position + 1, Content::Call(number, None), false);
-            started.and_then(|at| trace.push(position + 1, Content::Wait(Some(at)), false)).expect("they are within the limit");
+            started
+                .and_then(|at| trace.push(position + 1, Content::Wait(Some(at)), false))
+                .expect("they are within the limit");
         }
-        let later = grouped(rank.series.iter().zip(left).filter(|&(_, left)| left > 0).map(|(series, left)| (series.key.routine, left)));
-        let later = later.into_iter().map(|(routine, left)| (name(routine).to_owned(), TOO_LATE, left.into_iter().fold(0, u64::saturating_add)));
-        let unlisted = ("collectives".to_owned(), "only their time was recorded", rank.progress.unlisted.calls);
+        let later = grouped(
+            rank.series
+                .iter()
+                .zip(left)
+                .filter(|&(_, left)| left > 0)
+                .map(|(series, left)| (series.key.routine, left)),
+        );
+        let later = later.into_iter().map(|(routine, left)| {
+            (name(routine).to_owned(), TOO_LATE, left.into_iter().fold(0, u64::saturating_add))
+        });
+        let unlisted =
+            ("collectives".to_owned(), "only their time was recorded", rank.progress.unlisted.calls);
         trace.unrecorded = later.chain([unlisted]).filter(|&(.., calls)| calls > 0).collect();
         trace
     };

@@ -21,8 +21,11 @@ fn header(rank: usize) -> Header {
 /// Each rank's calendar is ahead by its number times `skew_ms`.
 fn profile(routine: Routine, skew_ms: f64, times: impl Fn(usize, usize) -> [f64; 2]) -> Profile {
     let rank = |index: usize| {
-        let mut rank = Rank::read(Path::new(""), bytemuck::bytes_of(&header(index)), &mut Communicators::default()).unwrap();
-        (rank.started_ns, rank.started_unix_ns) = (7_777 * index as u64, (index as f64 * skew_ms * MS) as u64);
+        let mut rank =
+            Rank::read(Path::new(""), bytemuck::bytes_of(&header(index)), &mut Communicators::default())
+                .unwrap();
+        (rank.started_ns, rank.started_unix_ns) =
+            (7_777 * index as u64, (index as f64 * skew_ms * MS) as u64);
         rank.progress.last_ns = rank.started_ns + (1000.0 * MS) as u64;
         let sample = |call: usize| {
             let [entry, exit] = times(index, call).map(|ms| ((10.0 * call as f64 + ms) * MS) as u64);
@@ -38,7 +41,9 @@ fn profile(routine: Routine, skew_ms: f64, times: impl Fn(usize, usize) -> [f64;
 }
 
 fn in_ms(profile: &Profile) -> ([f64; 4], [f64; 4], f64) {
-    let of = |time: fn(&profile::RankTimes) -> f64| std::array::from_fn(|rank| (time(&profile.ranks[rank]) / MS).round());
+    let of = |time: fn(&profile::RankTimes) -> f64| {
+        std::array::from_fn(|rank| (time(&profile.ranks[rank]) / MS).round())
+    };
     (of(|rank| rank.waiting), of(|rank| rank.awaited), (profile.most_tuning_saves_ns() / MS).round())
 }
 
@@ -72,8 +77,14 @@ fn no_damage_to_a_file_is_a_panic() {
     let shape = layout::Shape { series: series.communicator + 32, ..Zeroable::zeroed() };
     let order = [shape.series + size_of::<layout::Series>() as u32 + 8; 2];
     let world = layout::Run { first: 0, step: 1, count: 4 };
-    let entries = [bytemuck::bytes_of(&world), bytemuck::bytes_of(&series), bytemuck::bytes_of(&shape), bytemuck::bytes_of(&order)];
-    let entry = |(kind, bytes): (u32, &[u8])| [bytemuck::bytes_of(&[kind, bytes.len() as u32]), bytes].concat();
+    let entries = [
+        bytemuck::bytes_of(&world),
+        bytemuck::bytes_of(&series),
+        bytemuck::bytes_of(&shape),
+        bytemuck::bytes_of(&order),
+    ];
+    let entry =
+        |(kind, bytes): (u32, &[u8])| [bytemuck::bytes_of(&[kind, bytes.len() as u32]), bytes].concat();
     let (body, mut header) = (Vec::from_iter((1..).zip(entries).flat_map(entry)), header(0));
     header.progress.used_bytes += body.len() as u64;
     header.progress.ordered = 2;

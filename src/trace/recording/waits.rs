@@ -17,17 +17,29 @@ pub struct Split {
 }
 
 /// `world_rank` gives that of a party's index.
-pub fn split(key: &Key, parties: &[(usize, &Series)], members: &[usize], world_rank: impl Fn(usize) -> usize, clocks: &Clocks) -> Split {
-    let (count, totals) = (parties.len(), Vec::from_iter(parties.iter().map(|(_, series)| series.total.ns as f64)));
+pub fn split(
+    key: &Key,
+    parties: &[(usize, &Series)],
+    members: &[usize],
+    world_rank: impl Fn(usize) -> usize,
+    clocks: &Clocks,
+) -> Split {
+    let (count, totals) =
+        (parties.len(), Vec::from_iter(parties.iter().map(|(_, series)| series.total.ns as f64)));
     let longest = totals.iter().copied().fold(0.0, f64::max);
     let (mut sampled, mut slowest, mut moving, mut awaited) = (0.0, 0.0, vec![0.0; count], vec![0.0; count]);
     // The time of a non-blocking call is only that of starting it.
     for samples in shared_samples(parties).filter(|_| !key.is_nonblocking) {
-        let entries = Vec::from_iter(parties.iter().zip(&samples).map(|(&(rank, _), sample)| clocks.time(rank, sample.began_ns)));
+        let entries = Vec::from_iter(
+            parties.iter().zip(&samples).map(|(&(rank, _), sample)| clocks.time(rank, sample.began_ns)),
+        );
         let mut arrivals = Vec::from_iter(0..count);
         arrivals.sort_by(|&left, &right| entries[left].total_cmp(&entries[right]));
-        let source = members.get(samples[0].root as usize).filter(|_| matches!(key.routine, Bcast | Scatter | Scatterv));
-        let source = source.and_then(|root| parties.binary_search_by_key(root, |&(rank, _)| world_rank(rank)).ok());
+        let source = members
+            .get(samples[0].root as usize)
+            .filter(|_| matches!(key.routine, Bcast | Scatter | Scatterv));
+        let source =
+            source.and_then(|root| parties.binary_search_by_key(root, |&(rank, _)| world_rank(rank)).ok());
         let mut longest_transfer = 0.0;
         for (party, sample) in samples.iter().enumerate() {
             let (entry, ns) = (entries[party], sample.ns as f64);
@@ -45,7 +57,8 @@ pub fn split(key: &Key, parties: &[(usize, &Series)], members: &[usize], world_r
         return Split { waiting: vec![0.0; count], awaited, transfer: longest };
     }
     let scale = |party: usize| parties[party].1.total.calls as f64 / sampled;
-    let waiting = Vec::from_iter((0..count).map(|party| (totals[party] - moving[party] * scale(party)).max(0.0)));
+    let waiting =
+        Vec::from_iter((0..count).map(|party| (totals[party] - moving[party] * scale(party)).max(0.0)));
     let (all, seen) = (waiting.iter().sum::<f64>(), awaited.iter().sum::<f64>() * scale(0));
     awaited.iter_mut().for_each(|ns| *ns *= scale(0) * if seen > all { all / seen } else { 1.0 });
     // What the samples missed was a wait for the rank that spent least time in the calls.

@@ -26,13 +26,19 @@ impl Mpi {
     }
 
     fn open_mpi_4() -> Self {
-        Self::new("mpirun.openmpi".to_owned(), "$(mpifort.openmpi --showme:compile) $(mpifort.openmpi --showme:link)".to_owned())
+        Self::new(
+            "mpirun.openmpi".to_owned(),
+            "$(mpifort.openmpi --showme:compile) $(mpifort.openmpi --showme:link)".to_owned(),
+        )
     }
 
     fn in_prefix(name: &str, launcher: &str, headers: &str, libraries: &str) -> Self {
         let prefix = peer(name).display().to_string();
         let libraries = String::from_iter(libraries.split(' ').map(|file| format!(" {prefix}/lib/{file}")));
-        Self::new(format!("{prefix}/bin/{launcher}"), format!("-I{headers} -Wl,-rpath,{prefix}/lib{libraries}"))
+        Self::new(
+            format!("{prefix}/bin/{launcher}"),
+            format!("-I{headers} -Wl,-rpath,{prefix}/lib{libraries}"),
+        )
     }
 
     /// `$0` is collbench.
@@ -60,41 +66,79 @@ impl Mpi {
 #[test]
 #[ignore = "needs Open MPI 4 and 5, MPICH, Intel MPI and gfortran"]
 fn every_call_is_counted_as_another_counter_does_and_no_result_changes() {
-    let [open_mpi, mpich] = ["openmpi5/include", "mpich5/include"].map(|folder| peer(folder).display().to_string());
+    let [open_mpi, mpich] =
+        ["openmpi5/include", "mpich5/include"].map(|folder| peer(folder).display().to_string());
     for mpi in [
         Mpi::open_mpi_4(),
         Mpi::in_prefix("openmpi5", "mpirun --oversubscribe", &open_mpi, "libmpi_mpifh.so libmpi.so"),
         Mpi::in_prefix("mpich5", "mpiexec", &mpich, "libmpifort.so libmpi.so"),
         // Intel's runtime has no header, and shares MPICH's binary interface.
-        Mpi::in_prefix("intel-mpi", "mpiexec.hydra", "/usr/include/x86_64-linux-gnu/mpich", "libmpifort.so.12 libmpi.so.12"),
+        Mpi::in_prefix(
+            "intel-mpi",
+            "mpiexec.hydra",
+            "/usr/include/x86_64-linux-gnu/mpich",
+            "libmpifort.so.12 libmpi.so.12",
+        ),
     ] {
         mpi.build("cc -shared -fPIC -o count.so", "fixtures/record/count.c");
-        let counted = mpi.shell(&format!("{} -n 3 env LD_PRELOAD=./count.so COUNT_INTO=count ./programs every parts", mpi.launcher));
-        let (counted, recorded) = (counted.expect_code(0), mpi.record(3, "./programs every parts").expect_code(0));
-        assert!(recorded.stdout.starts_with("digest") && (&recorded.stdout, &recorded.stderr) == (&counted.stdout, &counted.stderr), "{recorded:?}");
+        let counted = mpi.shell(&format!(
+            "{} -n 3 env LD_PRELOAD=./count.so COUNT_INTO=count ./programs every parts",
+            mpi.launcher
+        ));
+        let (counted, recorded) =
+            (counted.expect_code(0), mpi.record(3, "./programs every parts").expect_code(0));
+        assert!(
+            recorded.stdout.starts_with("digest")
+                && (&recorded.stdout, &recorded.stderr) == (&counted.stdout, &counted.stderr),
+            "{recorded:?}"
+        );
         let recording = &mpi.explained()["recording"];
         for rank in 0..3 {
             let lines = std::fs::read_to_string(mpi.folder.path().join(format!("count.{rank}"))).unwrap();
             let totals = lines.lines().map(|line| {
-                let (words, number) = (Vec::from_iter(line.split(' ')), |word: &str| word.parse::<u64>().unwrap());
+                let (words, number) =
+                    (Vec::from_iter(line.split(' ')), |word: &str| word.parse::<u64>().unwrap());
                 (words[0], json!({"calls": number(words[1]), "bytes": number(words[2])}))
             });
-            assert_eq!((lines.lines().count(), &recording["ranks"][rank]["totals"]), (17, &Value::from_iter(totals)), "{}", mpi.launcher);
+            assert_eq!(
+                (lines.lines().count(), &recording["ranks"][rank]["totals"]),
+                (17, &Value::from_iter(totals)),
+                "{}",
+                mpi.launcher
+            );
         }
         assert_eq!(recording["promises_kept"], json!([]));
-        let reductions = list(&recording["first_ranks_calls"]).iter().filter(|call| call["collective"] == "all_reduce");
+        let reductions =
+            list(&recording["first_ranks_calls"]).iter().filter(|call| call["collective"] == "all_reduce");
         assert_eq!(
-            Value::from_iter(reductions.map(|call| json!([call["group"], call["type"], call["op"], call["in_place"]]))),
-            json!([["0-2", "MPI_2INT", "maxloc", true], ["0-2", "MPI_INT", "sum", false], ["2,1,0", "MPI_INT", "sum", false], ["1,0", "MPI_INT", "sum", false]])
+            Value::from_iter(reductions.map(|call| json!([
+                call["group"],
+                call["type"],
+                call["op"],
+                call["in_place"]
+            ]))),
+            json!([
+                ["0-2", "MPI_2INT", "maxloc", true],
+                ["0-2", "MPI_INT", "sum", false],
+                ["2,1,0", "MPI_INT", "sum", false],
+                ["1,0", "MPI_INT", "sum", false]
+            ])
         );
 
         // It replaces the recording of three ranks.
         mpi.build("gfortran -fallow-argument-mismatch -o sums", "fixtures/record/sums.f90");
         assert_eq!(mpi.record(2, "./sums").expect_code(0).stdout, "    16.0     1.0\n");
         let recording = &mpi.explained()["recording"];
-        let totals = json!({"all_reduce": {"calls": 5, "bytes": 4000}, "broadcast": {"calls": 1, "bytes": 256}});
-        assert_eq!(Vec::from_iter(list(&recording["ranks"]).iter().map(|rank| &rank["totals"])), [&totals; 2]);
-        assert_eq!(recording["promises_kept"], json!(["commutative", "same-types", "basic-types", "valid-arguments", "tuned-ranks"]));
+        let totals =
+            json!({"all_reduce": {"calls": 5, "bytes": 4000}, "broadcast": {"calls": 1, "bytes": 256}});
+        assert_eq!(
+            Vec::from_iter(list(&recording["ranks"]).iter().map(|rank| &rank["totals"])),
+            [&totals; 2]
+        );
+        assert_eq!(
+            recording["promises_kept"],
+            json!(["commutative", "same-types", "basic-types", "valid-arguments", "tuned-ranks"])
+        );
     }
 }
 
@@ -104,14 +148,29 @@ fn a_late_rank_and_a_killed_one_are_named() {
     let mpi = Mpi::open_mpi_4();
     mpi.record(3, "./programs late").expect_code(0);
     let said = mpi.explained();
-    assert_eq!(Value::from_iter(list(&said["findings"]).iter().map(|each| json!([each["kind"], each["ranks"]]))), json!([["late_rank", [1]]]));
+    assert_eq!(
+        Value::from_iter(list(&said["findings"]).iter().map(|each| json!([each["kind"], each["ranks"]]))),
+        json!([["late_rank", [1]]])
+    );
     let time = |rank: usize, name: &str| said["recording"]["ranks"][rank][name].as_f64().unwrap();
-    assert!(time(0, "waiting_us") > 300e3 && time(1, "awaited_us") > 600e3 && time(0, "point_to_point_us") > 0.0, "{said}");
+    assert!(
+        time(0, "waiting_us") > 300e3 && time(1, "awaited_us") > 600e3 && time(0, "point_to_point_us") > 0.0,
+        "{said}"
+    );
 
     assert_ne!(mpi.record(3, "./programs killed").code, Some(0));
     let said = mpi.explained();
-    assert!(said["findings"][0]["message"].as_str().unwrap().contains("rank 1 outside MPI; ranks 0, 2 in barrier"), "{said}");
-    assert!(list(&said["recording"]["ranks"]).iter().all(|rank| rank["totals"]["all_reduce"]["calls"] == 100), "{said}");
+    assert!(
+        said["findings"][0]["message"]
+            .as_str()
+            .unwrap()
+            .contains("rank 1 outside MPI; ranks 0, 2 in barrier"),
+        "{said}"
+    );
+    assert!(
+        list(&said["recording"]["ranks"]).iter().all(|rank| rank["totals"]["all_reduce"]["calls"] == 100),
+        "{said}"
+    );
     assert_eq!(said["recording"]["promises_kept"], Value::Null);
 }
 
@@ -131,13 +190,37 @@ fn a_recording_is_replayed_on_another_backend_and_what_is_left_out_is_listed() {
     let mpi = Mpi::open_mpi_4();
     mpi.record(3, "./programs every parts").expect_code(0);
     let report = mpi.shell("$0 replay job --backend tcp --iters 1 --warmup 0 --format json").json();
-    let (result, names) = (&report["results"][0], |rows: &Value, field: &str| crate::support::mpi::distinct(rows, field));
+    let (result, names) =
+        (&report["results"][0], |rows: &Value, field: &str| crate::support::mpi::distinct(rows, field));
     assert_eq!(result["validated"], true);
-    let played = ["all_gather", "all_reduce", "all_to_all", "all_to_allv", "barrier", "broadcast", "gather", "reduce", "reduce_scatter", "scatter"];
+    let played = [
+        "all_gather",
+        "all_reduce",
+        "all_to_all",
+        "all_to_allv",
+        "barrier",
+        "broadcast",
+        "gather",
+        "reduce",
+        "reduce_scatter",
+        "scatter",
+    ];
     assert_eq!(Vec::from_iter(names(&result["step"]["operations"], "operation")), played);
-    let left_out = ["all_gatherv", "all_reduce", "broadcast", "exscan", "gatherv", "reduce_scatterv", "scan", "scatterv"];
+    let left_out = [
+        "all_gatherv",
+        "all_reduce",
+        "broadcast",
+        "exscan",
+        "gatherv",
+        "reduce_scatterv",
+        "scan",
+        "scatterv",
+    ];
     assert_eq!(Vec::from_iter(names(&report["skipped"], "collective")), left_out);
-    assert_eq!((&result["step"]["recorded"]["calls"], &result["step"]["recorded"]["replayed_calls"]), (&json!(69), &json!(47)));
+    assert_eq!(
+        (&result["step"]["recorded"]["calls"], &result["step"]["recorded"]["replayed_calls"]),
+        (&json!(69), &json!(47))
+    );
 }
 
 /// The double delays every all_reduce of floats but the ring's, which needs a promise.
@@ -147,16 +230,25 @@ fn one_command_tunes_a_program_on_its_own_communicators_and_under_its_own_promis
     let mpi = Mpi::open_mpi_4();
     mpi.build("cc -shared -fPIC -o slow.so", "wrapper_doubles/slow_default.c");
     let tune = |out: &str, program: &str| {
-        let via = "mpirun.openmpi -n 4 env LD_PRELOAD=$PWD/slow.so SLOW_DOUBLE_UNLESS='algorithm=4|# ring'";
-        mpi.shell(&format!("$0 tune --via \"{via}\" --iters 2 --warmup 0 --threshold 100% --out {out} -- {program}"))
+        let via = "mpirun.openmpi -n 4 env LD_PRELOAD=$PWD/slow.so";
+        mpi.shell(&format!("SLOW_DOUBLE_UNLESS='algorithm=4|# ring' $0 tune --via \"{via}\" --iters 2 --warmup 0 --threshold 100% --out {out} -- {program}"))
     };
     let said = tune("out", "./programs solver").expect_code(0).stdout;
-    assert!(said.starts_with("With out/tuning.env, programs is ") && said.contains("It is for programs only"), "{said}");
+    assert!(
+        said.starts_with("With out/tuning.env, programs is ") && said.contains("It is for programs only"),
+        "{said}"
+    );
     let settings = mpi.shell("cat out/tuning.env; ls out").stdout;
-    assert!(settings.contains("# all_reduce of 8 KiB on 2 ranks: ring") && !settings.contains("tuning.module"), "{settings}");
+    assert!(
+        settings.contains("# all_reduce of 8 KiB on 2 ranks: ring") && !settings.contains("tuning.module"),
+        "{settings}"
+    );
     let for_site = mpi.shell("$0 tune --backend mpi --collective barrier --out out").expect_code(2);
     for_site.expect_message("is for programs only, and these settings would be for every program");
 
     let said = tune("idle", "./programs none").expect_code(0).stdout;
-    assert!(said.starts_with("Little to gain") && !mpi.folder.path().join("idle/tuning.env").exists(), "{said}");
+    assert!(
+        said.starts_with("Little to gain") && !mpi.folder.path().join("idle/tuning.env").exists(),
+        "{said}"
+    );
 }

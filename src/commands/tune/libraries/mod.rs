@@ -16,7 +16,7 @@ use indexmap::IndexMap;
 pub use nccl::objection as nccls_objection;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Collective, Error, Report, Result, Promise, Promises};
+use crate::model::{Collective, Error, Promise, Promises, Report, Result};
 
 /// An empty value unsets its variable.
 pub type Variables = Vec<(String, String)>;

@@ -8,7 +8,7 @@ use std::process::Command;
 use super::{Candidate, Library, Rule, Site, Variables, Written, mpi_name, output, tool, variables};
 use crate::io::text;
 use crate::model::Collective::{self, *};
-use crate::model::{Result, Promise};
+use crate::model::{Promise, Result};
 
 /// The rules file numbers the collectives in this order.
 const NUMBERED: [&str; 16] = [
@@ -121,7 +121,10 @@ impl OpenMpi {
     fn rules_file(rules: &[&Rule]) -> String {
         let block = |collective, ranks| {
             let mut sizes = BTreeMap::from([(0, None)]);
-            for rule in rules.iter().filter(|rule| rule.collective == collective && rule.rank_counts().contains(&ranks)) {
+            for rule in rules
+                .iter()
+                .filter(|rule| rule.collective == collective && rule.rank_counts().contains(&ranks))
+            {
                 sizes.insert(*rule.bytes.start(), Some(&rule.candidate));
                 sizes.entry(rule.bytes.end() + 1).or_insert(None);
             }
@@ -133,7 +136,8 @@ impl OpenMpi {
             else {
                 continue;
             };
-            let blocks = collectives.entry(number).or_insert_with(|| BTreeMap::from([(1, block(rule.collective, 1))]));
+            let blocks =
+                collectives.entry(number).or_insert_with(|| BTreeMap::from([(1, block(rule.collective, 1))]));
             for start in [rule.ranks, rule.rank_counts().end() + 1] {
                 blocks.entry(start).or_insert_with(|| block(rule.collective, start));
             }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use plan::{Scope, Selection, Trial};
 
 use super::libraries::Written;
-use crate::model::{Collective, Error, Result, grouped, Promises};
+use crate::model::{Collective, Error, Promises, Result, grouped};
 use crate::sys::legal::Call;
 
 /// Launches the legal calls. An outer `Err` ends the tuning, and an inner one says why a launch failed.

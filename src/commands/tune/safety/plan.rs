@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::io::text;
 use crate::model::Collective::{self, *};
+use crate::model::Promise;
 use crate::sys::legal::{Call, Data, Ignored};
-use crate::model::{Promise};
 
 /// A setting that holds at every size also meets these: nothing, fewer elements than ranks, and odd counts on
 /// either side of the usual segment sizes.

@@ -21,7 +21,7 @@ use super::safety::plan::{ANY_SIZES, FEW_SIZES, Scope};
 use super::safety::{CallMaker, Checker, Harm, Safety};
 use super::tuning::Tuning;
 use crate::io::text;
-use crate::model::{Result, Promise, Promises};
+use crate::model::{Promise, Promises, Result};
 
 /// The search stops at this share of the time limit, to leave the rest for the proof.
 const SEARCH_SHARE: f64 = 0.55;
@@ -143,7 +143,11 @@ impl<'a> Tuner<'a> {
     fn guarded_everywhere(&self, groups: &[Group]) -> Vec<Group> {
         let others =
             Group::other_collectives(groups).into_iter().filter(|_| !self.assumes(Promise::TunedSizes));
-        self.guarded(groups, |_| true, u64::MAX).into_iter().chain(others).chain(self.guards_between_counts()).collect()
+        self.guarded(groups, |_| true, u64::MAX)
+            .into_iter()
+            .chain(others)
+            .chain(self.guards_between_counts())
+            .collect()
     }
 
     /// Chooses and proves one of the candidates that act on everything, or none.
@@ -272,12 +276,26 @@ impl<'a> Tuner<'a> {
             let sizes = text::distinct(own.chain(any).chain(also));
             // A choice that is not confined holds for the whole job too, if it was tuned on a part.
             let world = self.launcher.world_for(rule.ranks).filter(|_| !rule.is_confined);
-            let scope = |ranks| Scope { collective: rule.collective, ranks, on_any_ranks: !rule.is_confined, sizes: sizes.clone() };
-            Vec::from_iter(text::distinct(group::counts_to_prove(rule.rank_counts()).into_iter().chain(world)).into_iter().map(scope))
+            let scope = |ranks| Scope {
+                collective: rule.collective,
+                ranks,
+                on_any_ranks: !rule.is_confined,
+                sizes: sizes.clone(),
+            };
+            Vec::from_iter(
+                text::distinct(group::counts_to_prove(rule.rank_counts()).into_iter().chain(world))
+                    .into_iter()
+                    .map(scope),
+            )
         };
         let mut scopes = Vec::from_iter(tuning.rules.iter().flat_map(of_rule));
         let is_wide = !tuning.shared.is_empty() || tuning.rules.iter().any(|rule| rule.candidate.is_wide());
-        let ranks = self.groups.iter().filter_map(|group| self.launcher.world_for(group.ranks)).max().unwrap_or_default();
+        let ranks = self
+            .groups
+            .iter()
+            .filter_map(|group| self.launcher.world_for(group.ranks))
+            .max()
+            .unwrap_or_default();
         for collective in group::COLLECTIVES.into_iter().filter(|_| everything) {
             let tuned = self.groups.iter().filter(|group| group.collective == collective && is_wide);
             let ends = tuned.flat_map(|group| [group.sizes[0], group.sizes[group.sizes.len() - 1]]);

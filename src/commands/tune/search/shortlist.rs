@@ -106,7 +106,14 @@ impl Shortlist {
                 }
             }
             let (Group { collective, ranks, .. }, is_confined) = (self.group.clone(), self.is_confined);
-            let rule = |candidate| Rule { collective, ranks, more_ranks: 0, bytes: start..=size, is_confined, candidate };
+            let rule = |candidate| Rule {
+                collective,
+                ranks,
+                more_ranks: 0,
+                bytes: start..=size,
+                is_confined,
+                candidate,
+            };
             rules.extend(winner.cloned().map(rule));
             follows_rule = winner.is_some();
         }

@@ -46,8 +46,12 @@ impl Library for LibraryDouble {
             [vec![(range, rule.candidate.id.clone())], rule.candidate.switches.clone()].concat()
         };
         // The file lists the rank counts on which the rules hold.
-        let counts = String::from_iter(rules.iter().flat_map(Rule::rank_counts).map(|ranks| format!("<{ranks}>")));
-        Written { rules_file: self.confines.then_some(counts), ..Written::of(rules.iter().flat_map(set).collect()) }
+        let counts =
+            String::from_iter(rules.iter().flat_map(Rule::rank_counts).map(|ranks| format!("<{ranks}>")));
+        Written {
+            rules_file: self.confines.then_some(counts),
+            ..Written::of(rules.iter().flat_map(set).collect())
+        }
     }
 }
 
@@ -68,7 +72,13 @@ struct LauncherDouble {
 }
 
 impl LauncherDouble {
-    fn algorithm<'a>(&self, written: &'a Written, collective: Collective, ranks: usize, bytes: u64) -> (&'a str, bool) {
+    fn algorithm<'a>(
+        &self,
+        written: &'a Written,
+        collective: Collective,
+        ranks: usize,
+        bytes: u64,
+    ) -> (&'a str, bool) {
         let covers = |name: &str| {
             name == "all"
                 || name
@@ -79,7 +89,9 @@ impl LauncherDouble {
             written.variables.iter().find(|(name, _)| name == "FORCE" || self.obeys_rules && covers(name));
         chosen
             .filter(|_| collective == AllReduce)
-            .filter(|_| written.rules_file.as_ref().is_none_or(|counts| counts.contains(&format!("<{ranks}>"))))
+            .filter(|_| {
+                written.rules_file.as_ref().is_none_or(|counts| counts.contains(&format!("<{ranks}>")))
+            })
             .map_or(("", false), |(name, value)| (value, name == "FORCE"))
     }
 }
@@ -95,7 +107,11 @@ impl CallMaker for LauncherDouble {
         self.launches += 1;
         let mut made = Made::default();
         for call in calls.calls() {
-            match (self.algorithm(written, call.collective, call.ranks, call.bytes()).0, call.data, call.ranks) {
+            match (
+                self.algorithm(written, call.collective, call.ranks, call.bytes()).0,
+                call.data,
+                call.ranks,
+            ) {
                 ("ring" | "mixed", Data::NonCommutative, _) | ("broken", Data::Bytes, _) => {
                     made.are_right.push(false)
                 }
@@ -396,7 +412,8 @@ fn a_later_rule_cuts_its_rank_counts_out_of_a_range() {
         is_confined: true,
         candidate: Candidate::default(),
     };
-    let tuning = |rules: &[_]| Tuning { rules: rules.iter().cloned().map(rule).collect(), ..Tuning::default() };
+    let tuning =
+        |rules: &[_]| Tuning { rules: rules.iter().cloned().map(rule).collect(), ..Tuning::default() };
     let parts = [(5..=6, 8..=900), (7..=7, 8..=99), (7..=7, 100..=999), (8..=15, 8..=900)];
     assert_eq!(tuning(&[(5..=15, 8..=900)]).with(&tuning(&parts[2..3])), tuning(&parts));
 }
@@ -404,10 +421,21 @@ fn a_later_rule_cuts_its_rank_counts_out_of_a_range() {
 #[test]
 fn a_rule_is_extended_over_the_counts_at_which_it_is_right_and_no_slower() {
     let counts = |names, slow_on, tuned: &[usize]| {
-        let group = |&ranks| Group { ranks, collective: AllReduce, sizes: vec![1000], unit: 1, is_on_gpu: false, is_guard: false };
-        let (groups, library) = (Vec::from_iter(tuned.iter().map(group)), LibraryDouble { names, confines: true });
+        let group = |&ranks| Group {
+            ranks,
+            collective: AllReduce,
+            sizes: vec![1000],
+            unit: 1,
+            is_on_gpu: false,
+            is_guard: false,
+        };
+        let (groups, library) =
+            (Vec::from_iter(tuned.iter().map(group)), LibraryDouble { names, confines: true });
         let mut launcher = LauncherDouble { slow_on, ..setup(1).launcher };
-        let found = Tuner::new(&mut launcher, Some(&library), &groups, 1.1, &Tuning::default()).tune(Vec::new()).unwrap().found;
+        let found = Tuner::new(&mut launcher, Some(&library), &groups, 1.1, &Tuning::default())
+            .tune(Vec::new())
+            .unwrap()
+            .found;
         Vec::from_iter(found.rules.iter().map(Rule::rank_counts))
     };
     assert_eq!(counts(&["fair"], 0, &[4, 12, 20]), [4..=4, 5..=11, 12..=12, 13..=19, 20..=20]);

@@ -116,10 +116,14 @@ impl Arguments<'_> {
         unsafe {
             let (whole, datatype) = self.whole(side, library);
             let count = match self.routine {
-                Bcast | Reduce | Allreduce | Scan | Exscan | Gatherv | Scatterv => self.count_for(side, self.place),
+                Bcast | Reduce | Allreduce | Scan | Exscan | Gatherv | Scatterv => {
+                    self.count_for(side, self.place)
+                }
                 _ => whole,
             };
-            if side.is_listed && (1..self.ranks).any(|rank| self.count_for(side, rank) != self.count_for(side, 0)) {
+            if side.is_listed
+                && (1..self.ranks).any(|rank| self.count_for(side, rank) != self.count_for(side, 0))
+            {
                 call.marks |= mark::UNEVEN;
             }
             (call.bytes, call.datatype) = (count * datatype.bytes, datatype);
@@ -131,7 +135,14 @@ impl Arguments<'_> {
     ///
     /// # Safety
     /// The sides must be those of the routine.
-    unsafe fn read_exchange(&self, own: Side, all: Side, has_all: bool, library: &mut Library, call: &mut Call) {
+    unsafe fn read_exchange(
+        &self,
+        own: Side,
+        all: Side,
+        has_all: bool,
+        library: &mut Library,
+        call: &mut Call,
+    ) {
         let is_in_place = has_all && self.words[own.buffer] == library.in_place;
         let (used, other) = if has_all { (all, own) } else { (own, all) };
         // SAFETY: `used` is never ignored, and `other` is asked about only where it is not.
@@ -144,7 +155,9 @@ impl Arguments<'_> {
                 }
             } else if !other.is_listed && !used.is_listed {
                 call.marks |= match self.count(other) {
-                    _ if types[0] != types[1] && !library.is_plainly_valid(types[1]) => mark::IGNORED_ANYTHING,
+                    _ if types[0] != types[1] && !library.is_plainly_valid(types[1]) => {
+                        mark::IGNORED_ANYTHING
+                    }
                     count if count == self.count(used) => mark::IGNORED_SAME,
                     0 => mark::IGNORED_ZERO,
                     _ => mark::IGNORED_ANYTHING,

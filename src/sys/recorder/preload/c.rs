@@ -30,7 +30,10 @@ unsafe extern "C" {
     pub fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
     pub fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
     pub safe fn dladdr(address: usize, info: &mut [*const c_char; 4]) -> c_int;
-    pub fn dl_iterate_phdr(visit: unsafe extern "C" fn(&Object, usize, *mut c_void) -> c_int, data: *mut c_void) -> c_int;
+    pub fn dl_iterate_phdr(
+        visit: unsafe extern "C" fn(&Object, usize, *mut c_void) -> c_int,
+        data: *mut c_void,
+    ) -> c_int;
     pub static program_invocation_short_name: *const c_char;
     pub fn gethostname(name: *mut u8, bytes: usize) -> c_int;
     safe fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int;
@@ -82,7 +85,8 @@ impl<const N: usize> Text<N> {
 
     fn push(&mut self, more: &[u8]) -> core::fmt::Result {
         // The last byte stays zero.
-        let room = self.bytes[..N - 1].get_mut(self.length..self.length + more.len()).ok_or(core::fmt::Error)?;
+        let room =
+            self.bytes[..N - 1].get_mut(self.length..self.length + more.len()).ok_or(core::fmt::Error)?;
         room.copy_from_slice(more);
         self.length += more.len();
         Ok(())
@@ -116,7 +120,11 @@ impl<const N: usize> Write for Text<N> {
 /// As much of a text as fits before a zero.
 pub fn cut<const N: usize>(text: &[u8]) -> [u8; N] {
     let mut field = [0; N];
-    field.iter_mut().zip(text.iter().take_while(|&&byte| byte != 0)).take(N - 1).for_each(|(to, from)| *to = *from);
+    field
+        .iter_mut()
+        .zip(text.iter().take_while(|&&byte| byte != 0))
+        .take(N - 1)
+        .for_each(|(to, from)| *to = *from);
     field
 }
 
@@ -150,7 +158,8 @@ impl File {
     /// The mapping lasts as long as the process, and may reach beyond the file's end.
     pub fn map(&self, bytes: usize) -> Option<*mut u8> {
         // SAFETY: the kernel chooses the address, so no memory is replaced.
-        Some(unsafe { mmap(0, bytes, PROT_READ_WRITE, MAP_SHARED, self.0, 0) }).filter(|&start| start as isize != -1)
+        Some(unsafe { mmap(0, bytes, PROT_READ_WRITE, MAP_SHARED, self.0, 0) })
+            .filter(|&start| start as isize != -1)
     }
 }
 

@@ -244,13 +244,19 @@ impl Library {
                 None => (self.queries.envelope)(handle, integers, addresses, types, &mut 0),
             };
             if parts != [0; 4] {
-                return Type { bytes: bytes as u64, name: [0; 32], digest: mix(1, bytes as u64), marks: mark::DERIVED_TYPE };
+                return Type {
+                    bytes: bytes as u64,
+                    name: [0; 32],
+                    digest: mix(1, bytes as u64),
+                    marks: mark::DERIVED_TYPE,
+                };
             }
             (self.queries.type_name)(handle, name.as_mut_ptr(), &mut 0);
         }
         let (is_pair, name) = (PAIRS.iter().any(|pair| name.starts_with(pair.as_bytes())), c::cut(&name));
         let digest = name.iter().fold(2, |digest, &byte| mix(digest, byte.into()));
-        let found = Type { bytes: bytes as u64, name, digest, marks: if is_pair { mark::PAIR_TYPE } else { 0 } };
+        let found =
+            Type { bytes: bytes as u64, name, digest, marks: if is_pair { mark::PAIR_TYPE } else { 0 } };
         if let Some(slot) = self.known.get_mut(self.known_count) {
             (*slot, self.known_count) = ((handle, found), self.known_count + 1);
         }

@@ -21,7 +21,11 @@ const REMEMBERED_COMMUNICATORS: usize = 1 << 10;
 pub enum Role {
     Init,
     Finalize,
-    Collective { routine: Routine, is_nonblocking: bool, is_large: bool },
+    Collective {
+        routine: Routine,
+        is_nonblocking: bool,
+        is_large: bool,
+    },
     PointToPoint,
     /// It returns at once, as `MPI_Test` does.
     Poll,
@@ -124,7 +128,9 @@ unsafe fn enter(role: Role, words: &[Word], weight: u64) -> Begun {
         Role::Other => inside::OTHER,
         Role::Free => {
             // SAFETY: the argument points to a handle, unless it is null.
-            locked(|recorder| recorder.iter_mut().filter(|_| words[0] != 0).for_each(|own| unsafe { own.forget(words[0]) }));
+            locked(|recorder| {
+                recorder.iter_mut().filter(|_| words[0] != 0).for_each(|own| unsafe { own.forget(words[0]) })
+            });
             inside::OTHER
         }
     };
@@ -173,13 +179,16 @@ unsafe fn leave(role: Role, words: &[Word], begun: Begun, code: c_int) {
                     if offset == 0 {
                         return own.tally.add_unlisted(ns);
                     }
-                    let mut call = Arguments { routine, is_large, words, place, ranks }.read(&mut own.library, own.shares);
+                    let mut call = Arguments { routine, is_large, words, place, ranks }
+                        .read(&mut own.library, own.shares);
                     call.is_nonblocking = is_nonblocking;
                     own.tally.add(offset, &call, begun.at_ns, ns);
                 }
             }
             Role::PointToPoint => progress.point_to_point_ns += ns,
-            Role::Poll => progress.point_to_point_ns += ns + ns.saturating_sub(own.clock_ns) * (begun.weight - 1),
+            Role::Poll => {
+                progress.point_to_point_ns += ns + ns.saturating_sub(own.clock_ns) * (begun.weight - 1)
+            }
             _ => progress.other_ns += ns,
         }
     });
@@ -222,7 +231,12 @@ impl Recorder {
         let (rank, program, communicators, shares) = unsafe {
             c::gethostname(host.as_mut_ptr(), host.len());
             let program = CStr::from_ptr(c::program_invocation_short_name);
-            (library.members(library.world)?.0, program, c::zeros(REMEMBERED_COMMUNICATORS)?, c::zeros(2 * world_size)?)
+            (
+                library.members(library.world)?.0,
+                program,
+                c::zeros(REMEMBERED_COMMUNICATORS)?,
+                c::zeros(2 * world_size)?,
+            )
         };
         let about = About {
             magic: MAGIC,
@@ -237,7 +251,13 @@ impl Recorder {
         };
         let tick = |_| c::now_ns(c::MONOTONIC).abs_diff(c::now_ns(c::MONOTONIC));
         let clock_ns = (0..64).map(tick).min()?;
-        Some(Self { tally: Tally::new(Store::create(folder, about)?)?, library, communicators, shares, clock_ns })
+        Some(Self {
+            tally: Tally::new(Store::create(folder, about)?)?,
+            library,
+            communicators,
+            shares,
+            clock_ns,
+        })
     }
 }
 
@@ -251,16 +271,22 @@ unsafe fn start() {
     let folder = &path[..path.iter().rposition(|&byte| byte == b'/').map_or(0, |last| last + 1)];
     // SAFETY: MPI is running, and `finish` drops the value before it stops.
     let Some(library) = (unsafe { Library::find() }) else {
-        return c::tell(format_args!("nothing is recorded, because this MPI has neither Open MPI's interface, MPICH's nor the standard one"));
+        return c::tell(format_args!(
+            "nothing is recorded, because this MPI has neither Open MPI's interface, MPICH's nor the standard one"
+        ));
     };
     if library.is_spawned() {
         return;
     }
     let mut key = 0;
     // SAFETY: MPI is running.
-    let Some(recorder) = unsafe { Recorder::new(library, folder) }.filter(|_| c::pthread_key_create(&mut key, 0) == 0) else {
+    let Some(recorder) =
+        unsafe { Recorder::new(library, folder) }.filter(|_| c::pthread_key_create(&mut key, 0) == 0)
+    else {
         let folder = core::str::from_utf8(folder).unwrap_or("--out");
-        return c::tell(format_args!("this rank is not recorded, because it cannot write and map a file in {folder:.300}"));
+        return c::tell(format_args!(
+            "this rank is not recorded, because it cannot write and map a file in {folder:.300}"
+        ));
     };
     KEY.store(key, Relaxed);
     HAS_PROFILER.store(symbols::function(c"MPI_Test") != symbols::function(c"PMPI_Test"), Relaxed);

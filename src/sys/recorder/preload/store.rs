@@ -28,7 +28,8 @@ impl Store {
     /// `folder` ends with a slash. The file replaces that of an earlier job.
     pub fn create(folder: &[u8], about: About) -> Option<Self> {
         let path_of = |rank: u64| Text::of(folder, format_args!("{}{rank}{}", NAME[0], NAME[1]));
-        let (path, draft) = (path_of(about.rank)?, Text::of(folder, format_args!(".{}-{}", about.rank, c::getpid()))?);
+        let (path, draft) =
+            (path_of(about.rank)?, Text::of(folder, format_args!(".{}-{}", about.rank, c::getpid()))?);
         let file = File::open(&draft, true)?;
         let begin = || {
             let start = fill(&file, 0, FIRST_BYTES).then(|| file.map(LARGEST_BYTES))??;
@@ -81,7 +82,13 @@ impl Store {
 
     /// Adds an entry unless the file would pass `most_bytes`, and returns the offset of its content. `write` gets
     /// that offset, where it finds zeros.
-    pub fn add(&mut self, kind: u32, bytes: usize, most_bytes: usize, write: impl FnOnce(&mut Self, u32)) -> Option<u32> {
+    pub fn add(
+        &mut self,
+        kind: u32,
+        bytes: usize,
+        most_bytes: usize,
+        write: impl FnOnce(&mut Self, u32),
+    ) -> Option<u32> {
         let start = self.progress().used_bytes as usize;
         let (content, end) = (start + size_of::<Entry>(), start + size_of::<Entry>() + bytes);
         if end > most_bytes.min(LARGEST_BYTES) {
@@ -89,7 +96,8 @@ impl Store {
         }
         if end > self.file_bytes {
             let longer = end.next_power_of_two();
-            self.is_stuck = self.is_stuck || !self.reopen().is_some_and(|file| fill(&file, self.file_bytes, longer));
+            self.is_stuck =
+                self.is_stuck || !self.reopen().is_some_and(|file| fill(&file, self.file_bytes, longer));
             self.file_bytes = (!self.is_stuck).then_some(longer)?;
         }
         // SAFETY: the place is within the file, and is aligned since every entry is whole words.

@@ -70,7 +70,8 @@ fn private_library() -> Option<*mut c_void> {
         let others = (1..).map_while(loaded).filter(|name| name.to_bytes() != own && !name.is_empty());
         // SAFETY: the name is a C string, and nothing new is loaded.
         let handles = others.map(|name| unsafe { c::dlopen(name.as_ptr(), c::RTLD_LAZY_NOLOAD) });
-        let found = handles.filter(|handle| !handle.is_null()).find(|&handle| look_up(handle, c"MPI_Init").is_some());
+        let found =
+            handles.filter(|handle| !handle.is_null()).find(|&handle| look_up(handle, c"MPI_Init").is_some());
         FOUND.store(found?, Relaxed);
     }
     Some(FOUND.load(Relaxed))

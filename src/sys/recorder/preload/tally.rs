@@ -40,7 +40,16 @@ pub struct Call<'a> {
 impl Call<'_> {
     pub fn new(routine: Routine) -> Self {
         let datatype = Type::default();
-        Self { routine, is_nonblocking: false, bytes: 0, datatype, operator: 0, root: 0, marks: 0, shares: &[] }
+        Self {
+            routine,
+            is_nonblocking: false,
+            bytes: 0,
+            datatype,
+            operator: 0,
+            root: 0,
+            marks: 0,
+            shares: &[],
+        }
     }
 }
 
@@ -108,17 +117,23 @@ impl Tally {
     pub fn communicator(&mut self, members: &[c_int]) -> Option<u32> {
         self.find_or(digest(kind::COMMUNICATOR, members.iter().map(|&member| member as u64)), |own| {
             own.communicators = Some(own.communicators + 1).filter(|&count| count <= MOST_COMMUNICATORS)?;
-            own.store.add(kind::COMMUNICATOR, runs(members).count() * size_of::<Run>(), LARGEST_BYTES, |store, at| {
-                for (run, offset) in runs(members).zip((at..).step_by(size_of::<Run>())) {
-                    // SAFETY: the entry has room for every run.
-                    *unsafe { store.at(offset) } = run;
-                }
-            })
+            own.store.add(
+                kind::COMMUNICATOR,
+                runs(members).count() * size_of::<Run>(),
+                LARGEST_BYTES,
+                |store, at| {
+                    for (run, offset) in runs(members).zip((at..).step_by(size_of::<Run>())) {
+                        // SAFETY: the entry has room for every run.
+                        *unsafe { store.at(offset) } = run;
+                    }
+                },
+            )
         })
     }
 
     fn series(&mut self, communicator: u32, call: &Call) -> Option<u32> {
-        let size_class = if call.routine.has_own_sizes() { 0 } else { u64::BITS - call.bytes.leading_zeros() };
+        let size_class =
+            if call.routine.has_own_sizes() { 0 } else { u64::BITS - call.bytes.leading_zeros() };
         let key = [communicator, call.routine as u32, size_class, call.is_nonblocking.into()];
         self.find_or(digest(kind::SERIES, key.map(u64::from)), |own| {
             own.store.add(kind::SERIES, size_of::<Series>(), LARGEST_BYTES, |store, at| {
@@ -139,7 +154,8 @@ impl Tally {
             own.store.add(kind::SHAPE, size_of::<Shape>() + size_of_val(shares), DETAIL_BYTES, |store, at| {
                 // SAFETY: the entry is a shape, and then the shares.
                 unsafe {
-                    *store.at(at) = Shape { series, root, operator, marks, bytes, type_bytes, type_name, total };
+                    *store.at(at) =
+                        Shape { series, root, operator, marks, bytes, type_bytes, type_name, total };
                     for (&share, offset) in shares.iter().zip((at + size_of::<Shape>() as u32..).step_by(8)) {
                         *store.at(offset) = share;
                     }
@@ -149,7 +165,8 @@ impl Tally {
     }
 
     fn keep_order(&mut self, shape: u32) -> Option<()> {
-        let place = Some(self.store.progress().ordered).filter(|&count| count < MOST_ORDERED)? as usize % ORDERED_PER_ENTRY;
+        let place = Some(self.store.progress().ordered).filter(|&count| count < MOST_ORDERED)? as usize
+            % ORDERED_PER_ENTRY;
         if place == 0 {
             self.order = self.store.add(kind::ORDER, 4 * ORDERED_PER_ENTRY, DETAIL_BYTES, |_, _| {})?;
         }
@@ -174,7 +191,9 @@ impl Tally {
         // A reservoir, whose choices depend only on the call's number.
         let number = series.total.calls;
         let drawn = ((u128::from(mix(mix(0, number), 0)) * u128::from(number + 1)) >> 64) as u64;
-        if let Some(sample) = series.samples.get_mut(if number < SAMPLES as u64 { number } else { drawn } as usize) {
+        if let Some(sample) =
+            series.samples.get_mut(if number < SAMPLES as u64 { number } else { drawn } as usize)
+        {
             *sample = Sample { number: number as u32, root: call.root, began_ns, ns };
         }
         series.marks |= call.marks;
@@ -184,7 +203,8 @@ impl Tally {
             digest if call.routine.has_own_sizes() => series.types_digest | 1 << (digest % 64),
             digest => mix(series.types_digest, digest),
         };
-        (series.least_bytes, series.most_bytes) = (series.least_bytes.min(call.bytes), series.most_bytes.max(call.bytes));
+        (series.least_bytes, series.most_bytes) =
+            (series.least_bytes.min(call.bytes), series.most_bytes.max(call.bytes));
         count(&mut series.total, call.bytes, ns);
 
         let shape = self.shape(offset, call);
@@ -192,6 +212,7 @@ impl Tally {
             // SAFETY: the entry is a shape.
             count(&mut unsafe { self.store.at::<Shape>(shape) }.total, call.bytes, ns);
         }
-        self.is_order_closed = self.is_order_closed || shape.and_then(|shape| self.keep_order(shape)).is_none();
+        self.is_order_closed =
+            self.is_order_closed || shape.and_then(|shape| self.keep_order(shape)).is_none();
     }
 }
