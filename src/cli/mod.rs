@@ -11,8 +11,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    aliases, compare, diagnose, doctor, gate, import, nccl_tests, record, replay, run, schema, show, trend,
-    tune,
+    aliases, compare, diagnose, doctor, explain, gate, import, nccl_tests, record, replay, run, schema, show,
+    trend, tune,
 };
 use crate::experiment::spec::SweepFlags;
 use crate::io::{console, secrets};

@@ -49,7 +49,9 @@ pub fn of(run: &Run, profile: &Profile) -> Value {
 
 /// The calls and bytes of each collective.
 fn totals(rank: &Rank) -> Value {
-    let alike = crate::model::grouped(rank.series.iter().map(|series| (recording::name(series.key.routine), series.total)));
+    let alike = crate::model::grouped(
+        rank.series.iter().map(|series| (recording::name(series.key.routine), series.total)),
+    );
     Value::from_iter(alike.into_iter().map(|(name, all)| {
         let sum = |of: fn(&_) -> u64| all.iter().map(of).fold(0, u64::saturating_add);
         (name, json!({"calls": sum(|total| total.calls), "bytes": sum(|total| total.bytes)}))

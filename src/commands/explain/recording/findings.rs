@@ -23,14 +23,18 @@ fn unfinished(run: &Run) -> Option<Finding> {
     };
     let mut states = grouped(run.ranks.iter().map(|rank| (rank.doing, rank.rank)));
     states.sort_by(|_, left, _, right| left.len().cmp(&right.len()));
-    let states = Vec::from_iter(states.iter().map(|(&doing, ranks)| format!("{} {}", list_ranks(ranks), state(doing))));
+    let states = Vec::from_iter(
+        states.iter().map(|(&doing, ranks)| format!("{} {}", list_ranks(ranks), state(doing))),
+    );
     let message = format!(
         "{} was killed, ended without MPI_Finalize or is still running. The recording ends with {}.",
         run.program,
         states.join("; ")
     );
-    let ranks = Vec::from_iter(run.ranks.iter().filter(|rank| rank.doing != Doing::Finished).map(|rank| rank.rank));
-    (!ranks.is_empty()).then(|| Finding { ranks, ..Finding::new(Severity::Fault, FindingKind::FailedRun, message) })
+    let ranks =
+        Vec::from_iter(run.ranks.iter().filter(|rank| rank.doing != Doing::Finished).map(|rank| rank.rank));
+    (!ranks.is_empty())
+        .then(|| Finding { ranks, ..Finding::new(Severity::Fault, FindingKind::FailedRun, message) })
 }
 
 /// A rank that an algorithm releases last is waited for too, so only its time outside MPI counts against it.
@@ -41,7 +45,11 @@ fn late(run: &Run, profile: &Profile) -> Option<Finding> {
     // The others must also have spent that time in MPI, and not merely have ended sooner.
     let least = LATE_NS.max(LATE_SHARE * profile.run_ns());
     let has_waited = |own: f64| profile.ranks.iter().any(|other| other.mpi() - own >= least);
-    let late = run.ranks.iter().zip(&profile.ranks).filter(|(_, times)| times.outside() - usual >= least && has_waited(times.mpi()));
+    let late = run
+        .ranks
+        .iter()
+        .zip(&profile.ranks)
+        .filter(|(_, times)| times.outside() - usual >= least && has_waited(times.mpi()));
     let (ranks, hosts): (Vec<_>, Vec<_>) = late.map(|(rank, _)| (rank.rank, rank.host.clone())).unzip();
     let message = format!(
         "the others wait for {} on {}, with {}{} outside MPI where the usual rank has {}. No setting of MPI shortens that.",
@@ -62,7 +70,8 @@ fn missing(run: &Run) -> Option<Finding> {
          and gather every host's files into one folder.",
         list_ranks(&ranks)
     );
-    (!ranks.is_empty()).then(|| Finding { ranks, ..Finding::new(Severity::Warning, FindingKind::NotChecked, message) })
+    (!ranks.is_empty())
+        .then(|| Finding { ranks, ..Finding::new(Severity::Warning, FindingKind::NotChecked, message) })
 }
 
 fn unlisted(run: &Run) -> Option<Finding> {

@@ -13,7 +13,8 @@ use crate::trace::recording::{self, Profile, Run};
 
 /// Whether a file is part of a recording, from its first MiB, unpacked.
 pub fn claims(path: &Path, head: &[u8]) -> bool {
-    recording::is_recorded(head) || path.file_name().and_then(|name| name.to_str()).is_some_and(recording::is_rank_file)
+    recording::is_recorded(head)
+        || path.file_name().and_then(|name| name.to_str()).is_some_and(recording::is_rank_file)
 }
 
 /// The files are those that were claimed, in name order, and there is at least one.

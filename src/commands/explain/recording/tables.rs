@@ -15,9 +15,11 @@ pub fn add(part: &mut Part, run: &Run, profile: &Profile) {
         ("other MPI calls", profile.mean(|rank| rank.other)),
     ];
     let kinds = kinds.map(|(name, ns)| format!("{name} {}", profile.with_share(ns))).join(", ");
-    let job = format!("{} on {hosts}, {}. On average: {kinds}.", text::count(run.world_size, "rank"), run.library);
+    let job =
+        format!("{} on {hosts}, {}. On average: {kinds}.", text::count(run.world_size, "rank"), run.library);
     let waiting = profile.mean(|rank| rank.waiting);
-    let awaited = run.ranks.iter().zip(&profile.ranks).max_by(|left, right| left.1.awaited.total_cmp(&right.1.awaited));
+    let awaited =
+        run.ranks.iter().zip(&profile.ranks).max_by(|left, right| left.1.awaited.total_cmp(&right.1.awaited));
     let waits = awaited.filter(|_| waiting > 0.0).map(|(rank, times)| {
         format!(
             "{} of the time in collectives is waiting for ranks to arrive, {} of that for rank {} on {}.",
