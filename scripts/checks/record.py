@@ -62,13 +62,14 @@ def write_inputs() -> None:
         "velocity all create 1.2 7\npair_style lj/cut 2.5\npair_coeff * * 1 1\n"
         "fix bath all nvt temp 1.2 1.2 0.5\nthermo 1000\nrun 4000\n"
     )
-    lines = ["'LU'", "'MPI'", "'LU.out'", "6", "2", "1200 1600", "1200 1600", "2", "16 32", "1", "2", "1", "2"]
-    Path("LU.dat").write_text("\n".join([*lines, "2", "1 2", "2 1", "3.0", "T", ""]))
+    # The output, the sizes, the block sizes, the right-hand sides and the grids of ranks.
+    lines = "'LU';'MPI';'LU.out';6;3;400 500 600;400 500 600;4;8 16 32 64;2;1 3;1;2;2;1 2;2 1;3.0;T;"
+    Path("LU.dat").write_text(lines.replace(";", "\n"))
 
 
 ESPRESSO: Command = ["pw.x", "-in", "silicon.in"]
 LAMMPS: Command = ["lmp", "-in", "argon.in", "-log", "none"]
-ENERGY, LAST_STEP, PASSED = r"! +total energy.*", r"(?m)^ +4000 .*", r"\d+ tests completed.*"
+ENERGY, LAST_STEP, PASSED = r"! +total energy.*", r"(?m)^ +4000 .*", r" [1-9]\d* tests completed and passed.*"
 JOBS = [
     Job("Quantum ESPRESSO", "openmpi", ESPRESSO, ENERGY),
     Job("Quantum ESPRESSO", "openmpi5", ESPRESSO, ENERGY),
@@ -81,7 +82,7 @@ JOBS = [
 
 
 def launcher(library: str, peers: Path) -> Command:
-    """Two ranks on this host. A program that was built for another MPI of the same interface gets this one."""
+    """Two ranks on this host. A program gets this MPI in place of another with the same interface."""
     commands = {
         "openmpi": "mpirun.openmpi -n 2",
         "openmpi5": f"{peers}/openmpi5/bin/mpirun -n 2 env LD_LIBRARY_PATH={peers}/openmpi5/lib",
@@ -111,9 +112,13 @@ def counts(binary: str, peers: Path) -> None:
         start = launcher(job.library, peers)
         counter = [*preloaded(job.library, peers, "./count.so"), "COUNT_INTO=count"]
         recorder = [*preloaded(job.library, peers), binary, "record", "--out", "job", "--"]
-        plain, recorded = (results(job, output([*start, *each, *job.program])) for each in [counter, recorder])
+        plain, recorded = (
+            results(job, output([*start, *each, *job.program])) for each in [counter, recorder]
+        )
         require(plain == recorded, f"{job.name} printed {recorded}, and not {plain}")
-        recording = json.loads(output([binary, "explain", "job", "--format", "json"], codes=[0, 1]))["recording"]
+        recording = json.loads(output([binary, "explain", "job", "--format", "json"], codes=[0, 1]))[
+            "recording"
+        ]
         calls = total = 0
         for rank in recording["ranks"]:
             lines = [line.split() for line in Path(f"count.{rank['rank']}").read_text().splitlines()]
@@ -122,7 +127,7 @@ def counts(binary: str, peers: Path) -> None:
             calls += sum(each["calls"] for each in counted.values())
             total += sum(each["bytes"] for each in counted.values())
         library = " ".join(recording["library"].values())
-        print(f"{job.name} under {library}: the same results, and {calls} calls and {total} bytes by both counts.")
+        print(f"{job.name} under {library}: equal results; both count {calls} calls and {total} bytes.")
 
 
 def timed(command: Command) -> tuple[float, float, str]:
@@ -146,7 +151,7 @@ def in_turns(sides: list[Command], rounds: int) -> list[list[tuple[float, float,
 
 def cost(binary: str, peers: Path, rounds: int) -> None:
     record = [binary, "record", "--out", "job", "--"]
-    print(f"Recorded over plain, as the median and range of {rounds} pairs. The load is {os.getloadavg()[0]:.1f}.")
+    print(f"Recorded over plain: the median and range of {rounds} pairs, at load {os.getloadavg()[0]:.1f}.")
     for job in JOBS:
         start = [*launcher(job.library, peers), *preloaded(job.library, peers)]
         plain, recorded = in_turns([[*start, *job.program], [*start, *record, *job.program]], rounds)
@@ -160,18 +165,23 @@ def cost(binary: str, peers: Path, rounds: int) -> None:
         )
     for library, compiler in [("openmpi", "mpicc.openmpi"), ("mpich4", "mpicc.mpich")]:
         output([compiler, "-O2", "-pthread", FIXTURES / "programs.c", "-o", "programs"])
-        sides: list[Command] = [[*launcher(library, peers), *each, "./programs", "latency"] for each in [[], record]]
+        sides: list[Command] = [
+            [*launcher(library, peers), *each, "./programs", "latency"] for each in [[], record]
+        ]
         without, with_it = (
             statistics.median(float(re.findall(r"([\d.]+) ns", run[2])[0]) for run in runs)
             for runs in in_turns(sides, rounds)
         )
-        print(f"all_reduce of 8 B, {library}: {without:.0f} ns, and {with_it - without:.0f} ns more when recorded.")
+        print(
+            f"all_reduce of 8 B, {library}: {without:.0f} ns, and {with_it - without:.0f} ns more recorded."
+        )
 
 
 def tune(binary: str, via: Command, words: Command, out: Path) -> str:
     started = time.monotonic()
     said = output([binary, "tune", "--via", shlex.join(map(str, via)), "--out", out, *words], limit_s=1800)
-    return f"$ collbench tune {shlex.join(map(str, words))}\n{said}Tuning took {time.monotonic() - started:.0f} s.\n"
+    seconds = time.monotonic() - started
+    return f"$ collbench tune {shlex.join(map(str, words))}\n{said}Tuning took {seconds:.0f} s.\n"
 
 
 def gain(binary: str, rounds: int) -> None:
@@ -183,36 +193,48 @@ def gain(binary: str, rounds: int) -> None:
         plain, tuned = in_turns([[*via, *job.program], [*sourced(out), *via, *job.program]], rounds)
     gains = [a[0] / b[0] for a, b in zip(plain, tuned, strict=True)]
     energies = {line for run in plain + tuned for line in results(job, run[2])}
-    print(f"Timed apart, in {rounds} pairs: {statistics.median(gains):.2f} ({min(gains):.2f} to {max(gains):.2f}).")
+    print(f"In {rounds} more pairs: {statistics.median(gains):.2f} ({min(gains):.2f} to {max(gains):.2f}).")
     print(f"Every result: {energies}")
-    require(len(energies) == 1 and statistics.median(gains) >= 1.25, "the result changed, or it gained too little")
+    require(
+        len(energies) == 1 and statistics.median(gains) >= 1.25, "the result changed, or it gained too little"
+    )
 
 
 def nothing(binary: str, peers: Path, runs: int) -> None:
     job = JOBS[2]
     Path("argon.in").write_text(Path("argon.in").read_text().replace("run 4000", "run 1500"))
-    said = [tune(binary, launcher(job.library, peers), ["--", *job.program], Path(str(run))) for run in range(runs)]
+    said = [
+        tune(binary, launcher(job.library, peers), ["--", *job.program], Path(str(run)))
+        for run in range(runs)
+    ]
     written = sum(Path(f"{run}/tuning.env").exists() for run in range(runs))
     at_once = sum("Little to gain" in each for each in said)
-    print(f"{said[0]}\nSettings were written in {written} of {runs} runs, and {at_once} ended with the recording.")
+    print(f"{said[0]}\nOf {runs} runs, {written} wrote settings, and {at_once} ended with the recording.")
     require(written <= runs / 20, "too many")
 
 
 def site(binary: str) -> None:
     size, out = 700000, Path("tuned").absolute()
     program = build("all_reduce", "openmpi", Path.cwd())
-    flags = f"--backend mpi --collective all_reduce --size {size} --iters 3 --assume commutative --vary ranks=3,7"
+    flags = (
+        f"--backend mpi --collective all_reduce --size {size} --iters 3 --assume commutative --vary ranks=3,7"
+    )
     with hosts("record", 7, RATE) as network, network.mpirun() as mpirun:
         print(tune(binary, [*mpirun, "-n", "{ranks}"], flags.split(), out).replace(f"{out}/", ""), flush=True)
         load = '. /usr/share/modules/init/sh && module load "$0" && exec "$@"'
         ways: dict[str, Command] = {
             "tuning.env": sourced(out),
             "tuning.module": ["sh", "-c", load, out / "tuning.module"],
-            "openmpi-mca-params.conf": ["env", f"OMPI_MCA_mca_base_param_files={out}/openmpi-mca-params.conf"],
+            "openmpi-mca-params.conf": [
+                "env",
+                f"OMPI_MCA_mca_base_param_files={out}/openmpi-mca-params.conf",
+            ],
         }
 
         def us(before: Command) -> float:
-            return float(output([*before, *mpirun, "-n", "6", program, str(WARM_BYTES), str(size)]).split()[1])
+            return float(
+                output([*before, *mpirun, "-n", "6", program, str(WARM_BYTES), str(size)]).split()[1]
+            )
 
         for name, before in ways.items():
             ratio = us([]) / us(before)

@@ -57,6 +57,8 @@ pub struct Progress {
     /// When the last call returned, or `MPI_Finalize` began.
     pub last_ns: u64,
     pub point_to_point_ns: u64,
+    /// The polls whose part of that is an estimate.
+    pub untimed_polls: u64,
     /// In one-sided calls, files, neighbourhood collectives and making communicators.
     pub other_ns: u64,
     /// Collectives that are in no series, because they leave the world or because the file is full.

@@ -12,6 +12,8 @@ use crate::sys::recorder::layout::Routine;
 /// A saving is worth having from this share of the run. Less than this time is lost in the start of any job.
 const WORTHWHILE_SHARE: f64 = 0.05;
 const WORTHWHILE_NS: f64 = 20e6;
+/// A poll that was not timed may have taken this much longer than its estimate, with its turn of the loop.
+const POLL_NS: f64 = 2000.0;
 
 /// The calls of one routine, on communicators of one size, with sizes between the same powers of two.
 #[derive(Debug)]
@@ -42,6 +44,7 @@ pub struct RankTimes {
     pub waiting: f64,
     /// How long the others together waited for it in collectives.
     pub awaited: f64,
+    untimed_polls: f64,
 }
 
 pub struct Profile {
@@ -59,6 +62,11 @@ impl RankTimes {
     /// Threads that are in MPI at once can add up to more than the run.
     pub fn outside(&self) -> f64 {
         (self.run - self.mpi()).max(0.0)
+    }
+
+    /// The part of that which is surely the rank's own work, and no loop that polls.
+    pub fn work(&self) -> f64 {
+        (self.outside() - self.untimed_polls * POLL_NS).max(0.0)
     }
 }
 
@@ -88,6 +96,7 @@ impl Profile {
                 + rank.progress.unlisted.ns as f64,
             point_to_point: rank.progress.point_to_point_ns as f64,
             other: rank.progress.other_ns as f64,
+            untimed_polls: rank.progress.untimed_polls as f64,
             ..RankTimes::default()
         };
         let (series, mut times, mut rows) =
@@ -154,7 +163,7 @@ impl Profile {
 
     /// The most that faster transfers in some rows could save. The run stays as long as its busiest rank's own work.
     pub fn most_saved_ns(&self, is_counted: impl Fn(&Row) -> bool) -> f64 {
-        let busiest = self.ranks.iter().map(RankTimes::outside).fold(0.0, f64::max);
+        let busiest = self.ranks.iter().map(RankTimes::work).fold(0.0, f64::max);
         self.rows
             .iter()
             .filter(|row| is_counted(row))

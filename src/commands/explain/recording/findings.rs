@@ -49,7 +49,7 @@ fn late(run: &Run, profile: &Profile) -> Option<Finding> {
         .ranks
         .iter()
         .zip(&profile.ranks)
-        .filter(|(_, times)| times.outside() - usual >= least && has_waited(times.mpi()));
+        .filter(|(_, times)| times.work() - usual >= least && has_waited(times.mpi()));
     let (ranks, hosts): (Vec<_>, Vec<_>) = late.map(|(rank, _)| (rank.rank, rank.host.clone())).unzip();
     let message = format!(
         "the others wait for {} on {}, with {}{} outside MPI where the usual rank has {}. No setting of MPI shortens that.",

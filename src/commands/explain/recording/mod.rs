@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use super::part::{Known, Part};
 use crate::io::text;
-use crate::model::{Error, Promise, Result, grouped};
+use crate::job::ranges::list_ranks;
+use crate::model::{Error, Finding, FindingKind, Promise, Result, grouped};
 use crate::trace::recording::{self, Profile, Run};
 
 /// Whether a file is part of a recording, from its first MiB, unpacked.
@@ -26,21 +27,30 @@ pub fn explain(files: &[PathBuf], _: &Known) -> Result<Part> {
     }
     let run = Run::read(files)?;
     let profile = run.profile();
+    let findings = findings::of(&run, &profile);
     let mut part = Part {
-        verdict: format!(
-            "{} spends {} of its {} in MPI, and tuning could save at most {}.",
-            run.program,
-            text::percent(profile.mean(|rank| rank.mpi()) / profile.run_ns()),
-            text::time(profile.run_ns() / 1e3),
-            profile.with_share(profile.most_tuning_saves_ns())
-        ),
-        findings: findings::of(&run, &profile),
-        next: next(&run, &profile),
+        verdict: verdict(&run, &profile, &findings),
+        findings,
+        next: if run.is_finished() { next(&run, &profile) } else { Vec::new() },
         json: data::of(&run, &profile),
         ..Part::default()
     };
     tables::add(&mut part, &run, &profile);
     Ok(part)
+}
+
+fn verdict(run: &Run, profile: &Profile, findings: &[Finding]) -> String {
+    let (program, share) = (&run.program, text::percent(profile.mean(|rank| rank.mpi()) / profile.run_ns()));
+    let in_mpi = format!("{share} of its {} in MPI", text::time(profile.run_ns() / 1e3));
+    let saved = profile.with_share(profile.most_tuning_saves_ns());
+    match findings.iter().find(|finding| finding.kind == FindingKind::LateRank) {
+        _ if !run.is_finished() => format!("{program} did not finish, and had spent {in_mpi}."),
+        Some(late) => format!(
+            "{program} waits for {}. It spends {in_mpi}, and tuning could save at most {saved}.",
+            list_ranks(&late.ranks)
+        ),
+        None => format!("{program} spends {in_mpi}, and tuning could save at most {saved}."),
+    }
 }
 
 fn next(run: &Run, profile: &Profile) -> Vec<String> {

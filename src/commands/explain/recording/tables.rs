@@ -11,12 +11,16 @@ pub fn add(part: &mut Part, run: &Run, profile: &Profile) {
     let hosts = text::count(text::distinct(run.ranks.iter().map(|rank| &rank.host)).len(), "host");
     let kinds = [
         ("collectives", profile.mean(|rank| rank.collective)),
-        ("point-to-point", profile.mean(|rank| rank.point_to_point)),
+        ("point-to-point calls", profile.mean(|rank| rank.point_to_point)),
         ("other MPI calls", profile.mean(|rank| rank.other)),
     ];
-    let kinds = kinds.map(|(name, ns)| format!("{name} {}", profile.with_share(ns))).join(", ");
-    let job =
-        format!("{} on {hosts}, {}. On average: {kinds}.", text::count(run.world_size, "rank"), run.library);
+    let used = kinds.iter().enumerate().filter(|&(place, &(_, ns))| place == 0 || ns > 0.0);
+    let kinds = text::list(used.map(|(_, &(name, ns))| format!("{} in {name}", profile.with_share(ns))));
+    let job = format!(
+        "{} on {hosts}, {}. A rank spends {kinds}.",
+        text::count(run.world_size, "rank"),
+        run.library
+    );
     let waiting = profile.mean(|rank| rank.waiting);
     let awaited =
         run.ranks.iter().zip(&profile.ranks).max_by(|left, right| left.1.awaited.total_cmp(&right.1.awaited));

@@ -127,9 +127,11 @@ unsafe fn enter(role: Role, words: &[Word], weight: u64) -> Begun {
         Role::PointToPoint | Role::Poll => inside::POINT_TO_POINT,
         Role::Other => inside::OTHER,
         Role::Free => {
-            // SAFETY: the argument points to a handle, unless it is null.
             locked(|recorder| {
-                recorder.iter_mut().filter(|_| words[0] != 0).for_each(|own| unsafe { own.forget(words[0]) })
+                if let Some(own) = recorder.as_mut().filter(|_| words[0] != 0) {
+                    // SAFETY: the argument points to a handle, since it is not null.
+                    unsafe { own.forget(words[0]) }
+                }
             });
             inside::OTHER
         }
@@ -187,7 +189,8 @@ unsafe fn leave(role: Role, words: &[Word], begun: Begun, code: c_int) {
             }
             Role::PointToPoint => progress.point_to_point_ns += ns,
             Role::Poll => {
-                progress.point_to_point_ns += ns + ns.saturating_sub(own.clock_ns) * (begun.weight - 1)
+                progress.point_to_point_ns += ns + ns.saturating_sub(own.clock_ns) * (begun.weight - 1);
+                progress.untimed_polls += begun.weight - 1;
             }
             _ => progress.other_ns += ns,
         }
