@@ -20,8 +20,13 @@ pub fn add(page: &mut Page, findings: &[Finding]) {
     let mut kinds = grouped(findings.iter().map(|finding| (finding.order(), finding)));
     kinds.sort_keys();
     let (mut faults, mut others) = (Vec::new(), Vec::new());
-    let steps = text::distinct(kinds.values().flatten().filter_map(|finding| finding.next.as_ref()));
-    let (first, later) = steps.split_at(steps.len().min(MOST_STEPS));
+    let advice =
+        || kinds.values().flatten().filter_map(|finding| Some((finding.severity, finding.next.as_ref()?)));
+    let worst = findings.iter().map(|finding| finding.severity).min();
+    let urgent =
+        text::distinct(advice().filter(|(severity, _)| Some(*severity) == worst).map(|(_, next)| next));
+    let steps = text::distinct(advice().map(|(_, next)| next));
+    let (first, later) = steps.split_at(urgent.len().min(MOST_STEPS));
     page.next.lines(first);
     page.details.section("What else to try", later);
     for ((_, kind), alike) in kinds {

@@ -19,6 +19,7 @@ use crate::results::render::diagnosis::heat::{self, PairMap};
 use crate::results::render::{Format, findings};
 
 const MOST_MAPS: usize = 12;
+const FEW_FINDINGS: usize = 4;
 
 pub struct RackFile {
     path: PathBuf,
@@ -74,7 +75,7 @@ pub fn explain(
         lines.into_iter().filter_map(|(label, line)| Some((label, line.filter(|line| !line.is_empty())?)));
     part.table.lines(lines.map(|(label, line)| format!("{label}: {line}")));
     let peaks = table::peaks(&cells, link_gb_per_s);
-    table::add(&mut part, &peaks);
+    table::add(&mut part, &peaks, format == Format::Html || analysis.findings.len() <= FEW_FINDINGS);
     for (kind, lesser) in
         grouped(analysis.lesser.iter().map(|each| (each.kind, with_files(each, folder).message)))
     {

@@ -49,8 +49,13 @@ pub fn peaks<'a>(cells: &'a [Cell], link_gb_per_s: Option<f64>) -> Vec<Peak<'a>>
 }
 
 /// If there are many rows, the page has the fastest group of the largest jobs, and the details have them all.
-pub fn add(part: &mut Part, peaks: &[Peak]) {
+/// Many findings leave no room for any.
+pub fn add(part: &mut Part, peaks: &[Peak], has_room: bool) {
     let all = Vec::from_iter(peaks);
+    if !has_room && !all.is_empty() {
+        part.details.heading("Peaks");
+        return part.details.grid(grid(&all, str::to_owned));
+    }
     let is_short = all.len() <= MOST_ROWS;
     let mut shown = all.clone();
     if !is_short {

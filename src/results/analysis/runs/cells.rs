@@ -129,7 +129,11 @@ pub fn of(runs: &[Run]) -> Vec<Cell<'_>> {
             case,
             case_name: case_name.clone(),
             group: groups.items[group].clone(),
-            group_name: names[group].clone(),
+            group_name: match members[0].run.folder() {
+                _ if !names[group].is_empty() || names.len() == 1 => names[group].clone(),
+                "" => "the default".to_owned(),
+                folder => folder.to_owned(),
+            },
             ranks,
             hosts,
             curve: curve(&members),
@@ -176,26 +180,25 @@ fn places<'a>(members: &[Member<'a>], settings: &[Settings]) -> Vec<Vec<&'a str>
     let above_settings = runs().flat_map(folders).filter(|(_, folder)| recurring.contains(folder));
     let above_settings = HashSet::<_>::from_iter(above_settings.map(|(parent, _)| parent));
     // The names of repeats differ only in their digits, and logs that state what differs need no names.
-    let neighbours =
-        grouped(runs().zip(settings).map(|(run, settings)| ((run.folder(), run.ranks), (run, settings))));
-    let silent = neighbours.iter().filter(|(_, all)| all.iter().map(|(_, settings)| settings).all_equal());
+    let key = |at: usize| (members[at].run.folder(), members[at].run.ranks, &settings[at]);
+    let neighbours = grouped(runs().enumerate().map(|(at, run)| (key(at), run)));
     let counted =
-        silent.map(|(key, all)| (*key, (all.len(), all.iter().flat_map(|(run, _)| words(run)).counts())));
+        neighbours.into_iter().map(|(key, all)| (key, (all.len(), all.into_iter().flat_map(words).counts())));
     let counted = HashMap::<_, _>::from_iter(counted);
-    let place = |run: &'a Run| {
+    let place = |(at, run): (usize, &'a Run)| {
         let is_setting = |(parent, _): &(&str, &str)| !is_study || above_settings.contains(parent);
         let mut place = Vec::from_iter(
             folders(run).filter(|each| is_setting(each) || recurring.contains(each.1)).map(|each| each.1),
         );
-        match counted.get(&(run.folder(), run.ranks)) {
-            _ if recurring.contains(run.file_name()) => place.push(run.file_name()),
-            Some((all, counts)) => place.extend(words(run).filter(|word| counts[word] < *all)),
-            None => {}
+        let (all, counts) = &counted[&key(at)];
+        match recurring.contains(run.file_name()) {
+            true => place.push(run.file_name()),
+            false => place.extend(words(run).filter(|word| counts[word] < *all)),
         }
         place.retain(|part| !names_a_host(run, part));
         place
     };
-    runs().map(place).collect()
+    runs().enumerate().map(place).collect()
 }
 
 /// Each folder of its name, after the path that leads there.
@@ -204,12 +207,12 @@ fn folders(run: &Run) -> impl Iterator<Item = (&str, &str)> {
     ends.map(|path| path.rsplit_once('/').unwrap_or(("", path)))
 }
 
-/// Those of its file's name, without the ending.
+/// Those of its file's name, without the ending. Numbers and single letters count repeats.
 fn words(run: &Run) -> impl Iterator<Item = &str> {
     let stem = run.file_name().trim_end_matches(".gz");
     let stem = stem.rsplit_once('.').map_or(stem, |(stem, _)| stem);
     let words = stem.split(|c: char| !c.is_alphanumeric());
-    words.filter(|word| !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit())).unique()
+    words.filter(|word| word.len() > 1 && !word.contains(|c: char| c.is_ascii_digit())).unique()
 }
 
 /// A group is named by its place, and by its settings where groups share a place.
@@ -221,8 +224,7 @@ fn group_names(groups: &[Group]) -> Vec<String> {
         let settings = differences(&Vec::from_iter(members.iter().map(|&at| &groups[at])));
         for (at, settings) in members.into_iter().zip(settings) {
             let words = [&place].into_iter().chain(settings.iter().take(MOST_NAMED));
-            let name = words.filter(|word| !word.is_empty()).join(", ");
-            names[at] = if name.is_empty() && groups.len() > 1 { "the default".to_owned() } else { name };
+            names[at] = words.filter(|word| !word.is_empty()).join(", ");
         }
     }
     names

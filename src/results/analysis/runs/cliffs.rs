@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::cells::{Cell, Member, curve};
-use super::digest::{Point, files};
+use super::digest::{Case, Point, files};
 use crate::io::text::{self, figure};
 use crate::model::{DeviceKind, Finding, FindingKind, Severity, grouped};
 
@@ -31,54 +31,59 @@ struct Dip {
 
 /// One for each case and group. A dip that many runs show goes before one that may be a single run's bad luck.
 pub fn find(cells: &[Cell]) -> Vec<Finding> {
-    let mut found = Vec::new();
+    let (mut found, mut votes) = (Vec::new(), HashMap::<(&Case, u64), usize>::new());
     for cell in cells.iter().filter(|cell| cell.ranks != 1) {
-        let fall = match cell.members[0].sweep.device {
-            Some(DeviceKind::Cpu) if cell.hosts == 1 => f64::INFINITY,
-            Some(DeviceKind::Cpu) | None => CPU_FACTOR,
-            Some(_) => FACTOR,
-        };
         let quiet = cell.members.iter().filter(|member| !member.sweep.is_disturbed);
         let alike =
             grouped(quiet.map(|m| ((m.sweep.points[0].bytes, m.sweep.largest(), m.sweep.points.len()), *m)));
         for members in alike.into_values() {
-            found.extend(dips(&curve(&members), fall).into_iter().map(|dip| (dip, cell, members.clone())));
+            let slow = members.iter().flat_map(|member| slow_sizes(cell, member));
+            slow.for_each(|bytes| *votes.entry((cell.case, bytes)).or_default() += 1);
+            found.extend(dips(&curve(&members), fall(cell)).into_iter().map(|dip| (dip, cell)));
         }
-    }
-    let mut votes = HashMap::<_, usize>::new();
-    for (dip, cell, members) in &found {
-        let sizes = members[0]
-            .sweep
-            .points
-            .iter()
-            .filter(|point| (dip.range[0]..=dip.range[1]).contains(&point.bytes));
-        sizes.for_each(|point| *votes.entry((cell.case, point.bytes)).or_default() += members.len());
     }
     let votes = |dip: &Dip, cell: &Cell| votes.get(&(cell.case, dip.worst.bytes)).copied().unwrap_or(0);
     found.sort_by(|a, b| votes(&b.0, b.1).cmp(&votes(&a.0, a.1)).then(b.0.factor.total_cmp(&a.0.factor)));
     let runs = cells.iter().map(|cell| (cell.case, cell.members.len())).into_grouping_map().sum();
-    let finding = |(dip, cell, members): (Dip, &Cell, Vec<Member>)| {
+    let finding = |(dip, cell): (Dip, &Cell)| {
         let Dip { range, worst, witness, .. } = dip;
-        let share = match runs[cell.case] {
-            1 => String::new(),
-            all => format!(". {} of {all} runs are slow at that size", votes(&dip, cell)),
-        };
         let sizes = text::distinct(range.map(text::size)).join(" to ");
         let [at, other] = [worst, witness].map(|point| text::size(point.bytes));
         let evidence = match worst.busbw.zip(witness.busbw).filter(|_| witness.bytes < worst.bytes) {
-            Some((own, its)) => {
-                format!("{at} has {} GB/s, where {other} has {}", figure(own), figure(its))
-            }
+            Some((own, its)) => format!("{at} has {} GB/s, where {other} has {}", figure(own), figure(its)),
             None => {
                 format!("{at} takes {}, where {other} takes {}", text::time(worst.us), text::time(witness.us))
             }
         };
-        let message = format!("{} is slow at {sizes}: {evidence}{share}", cell.shape());
-        let finding = Finding::new(Severity::Note, FindingKind::Cliff, message)
-            .with_next("If your job uses the slow sizes, `collbench tune` tries other algorithms for them.");
-        Finding { files: files(members.iter().map(|member| member.run)), ..finding }
+        let mut message = format!("{} is slow at {sizes}: {evidence}", cell.shape());
+        if votes(&dip, cell) > 1 {
+            message += &format!(". {} of {} runs are slow at that size", votes(&dip, cell), runs[cell.case]);
+        }
+        let slow =
+            Vec::from_iter(cell.members.iter().filter(|each| slow_sizes(cell, each).contains(&worst.bytes)));
+        let files =
+            if slow.is_empty() { files(cell.runs()) } else { files(slow.iter().map(|each| each.run)) };
+        let finding = Finding { files, ..Finding::new(Severity::Note, FindingKind::Cliff, message) };
+        finding
+            .with_next("If your job uses the slow sizes, `collbench tune` tries other algorithms for them.")
     };
-    found.into_iter().unique_by(|(_, cell, _)| std::ptr::from_ref(*cell)).map(finding).collect()
+    found.into_iter().unique_by(|(_, cell)| std::ptr::from_ref(*cell)).map(finding).collect()
+}
+
+fn fall(cell: &Cell) -> f64 {
+    match cell.members[0].sweep.device {
+        Some(DeviceKind::Cpu) if cell.hosts == 1 => f64::INFINITY,
+        Some(DeviceKind::Cpu) | None => CPU_FACTOR,
+        Some(_) => FACTOR,
+    }
+}
+
+/// Those that lie in the dips of one run.
+fn slow_sizes(cell: &Cell, member: &Member) -> Vec<u64> {
+    let points = &member.sweep.points;
+    let place = |bytes| points.partition_point(|point| point.bytes < bytes);
+    let ranges = dips(points, fall(cell)).into_iter().map(|dip| dip.range.map(place));
+    ranges.flat_map(|[first, last]| &points[first..=last]).map(|point| point.bytes).collect()
 }
 
 /// `fall` is how many times less bandwidth than a smaller size counts.

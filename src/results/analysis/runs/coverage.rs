@@ -28,9 +28,13 @@ impl Coverage {
         let why = "the benchmark did not check it";
         coverage.add("the data", count(&|run| run.is_validated), unvalidated, runs, why);
 
-        // The other tools print nothing after their tables.
-        let has_end = |run: &Run| run.tool.as_ref().is_none_or(|tool| tool.contains("ccl") || tool == "IMB");
-        let why = "no closing line";
+        // The other tools print nothing after their tables, and a table without its hosts may be an excerpt.
+        let has_end = |run: &Run| {
+            run.tool
+                .as_ref()
+                .is_none_or(|tool| tool.contains("ccl") && !run.hosts.is_empty() || tool == "IMB")
+        };
+        let why = "the files cannot show it";
         coverage.add("that runs ended", count(&has_end), count(&|run| !has_end(run)), runs, why);
 
         let has_path = |run: &Run| run.setup.contains_key(&Aspect::Path);

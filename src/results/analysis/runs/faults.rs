@@ -15,7 +15,10 @@ const LONGEST_CAUSE: usize = 200;
 
 /// As in `2 of 10 runs`.
 pub fn share(count: usize, runs: &[Run]) -> String {
-    format!("{count} of {}", text::count(runs.len(), "run"))
+    match runs.len() {
+        1 => "the run".to_owned(),
+        all => format!("{count} of {all} runs"),
+    }
 }
 
 pub fn wrong_data(runs: &[Run]) -> Option<Finding> {

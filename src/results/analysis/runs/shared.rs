@@ -65,7 +65,7 @@ pub fn settings(bad: &[&Run], good: &[&Run], noun: &str) -> Option<String> {
         let Some((left, best)) = counted.min_by_key(|(left, _)| *left) else { break };
         let by_chance = chance(bad.len(), bad.len() + left, bad.len() + alike.len()) * traits.len() as f64;
         let is_exact = left == 0 && chosen.is_empty() && matches!(best, Trait::Setting(..));
-        if by_chance > RISK && !is_exact {
+        if by_chance > RISK && !is_exact || 4 * left > 3 * alike.len() {
             break;
         }
         alike.retain(|run| best.is_of(run));
