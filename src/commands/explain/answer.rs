@@ -94,9 +94,9 @@ impl Answer {
             Format::Csv => self.grid().csv(),
             Format::Html => {
                 let pair_maps = std::mem::take(&mut self.pair_maps);
-                html::with_pair_maps("What the files say", &self.page(), pair_maps)
+                html::with_pair_maps("What the files say", &self.page(style.format), pair_maps)
             }
-            _ => style.text(self.page()),
+            _ => style.text(self.page(style.format)),
         }
     }
 
@@ -113,10 +113,14 @@ impl Answer {
         grid
     }
 
-    fn page(self) -> Page {
+    fn page(self, format: Format) -> Page {
         let mut page = Page::default();
         let is_alarming = self.findings.iter().any(findings::is_alarming);
         (if is_alarming { &mut page.faults } else { &mut page.verdict }).lines([self.verdict()]);
+        // HTML sets the first line of each box as its heading.
+        if is_alarming && format == Format::Html {
+            page.verdict.heading("Besides");
+        }
         page.next.lines(self.parts.iter().flat_map(|(_, part)| &part.next));
         let named = Vec::from_iter(self.findings.iter().map(|finding| with_files(finding, &self.folder)));
         findings::add(&mut page, &named);

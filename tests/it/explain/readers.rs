@@ -39,6 +39,9 @@ fn any_prefix_that_the_lines_share_is_removed() {
         let prefixed: String = text.lines().map(|line| format!("{prefix}{line}\n")).collect();
         assert_eq!(shown(&prefixed, ""), shown(&text, ""), "{prefix}");
     }
+    let colour = |line: &str| if line.contains("#wrong") { "\u{1b}[1m" } else { "" };
+    let coloured: String = text.lines().map(|line| format!("{}app | {line}\n", colour(line))).collect();
+    assert_eq!(shown(&coloured, ""), shown(&text, ""));
 }
 
 #[test]

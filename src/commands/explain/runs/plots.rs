@@ -10,7 +10,7 @@ use crate::results::analysis::runs::{Cell, Series};
 use crate::results::render::document::Document;
 use crate::results::render::html::chart::{Axis, Chart, extent};
 
-const SIZE: (f64, f64) = (560.0, 310.0);
+const SIZE: (f64, f64) = (480.0, 290.0);
 const MOST_CHARTS: usize = 8;
 /// The page has this many colours.
 const MOST_LINES: usize = 10;
@@ -48,7 +48,10 @@ fn against_ranks(case: &str, mut series: Vec<&Series>) -> Option<Chart> {
     for (colour, Series { steps, .. }) in series.iter().enumerate() {
         let first = steps[0].cell;
         let name = [first.group_name.as_str(), if first.hosts == 1 { "within one host" } else { "" }];
-        chart.name(colour, &name.into_iter().filter(|words| !words.is_empty()).join(", "));
+        chart.name(
+            colour,
+            &name.into_iter().filter(|words| !words.is_empty()).map(text::short_path).join(", "),
+        );
         chart.line(colour, steps.iter().map(|step| (step.cell.ranks as f64, step.gb_per_s)));
         for step in steps {
             let (point, rate) = ((step.cell.ranks as f64, step.gb_per_s), text::figure(step.gb_per_s));
@@ -76,7 +79,10 @@ fn against_size(case: &str, mut cells: Vec<&Cell>) -> Option<Chart> {
     let (sizes, rates) = (extent(points().map(|point| point.0))?, extent(points().map(|point| point.1))?);
     let mut chart = Chart::new(title, SIZE, Axis::sizes(sizes), Axis::from_zero("GB/s", rates.1));
     for (colour, cell) in cells.iter().enumerate() {
-        chart.name(colour, format!("{} {}", text::count(cell.ranks, "rank"), cell.group_name).trim_end());
+        chart.name(
+            colour,
+            format!("{} {}", text::count(cell.ranks, "rank"), text::short_path(&cell.group_name)).trim_end(),
+        );
         chart.line(colour, line(cell));
     }
     Some(chart)

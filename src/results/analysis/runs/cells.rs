@@ -124,16 +124,13 @@ pub fn of(runs: &[Run]) -> Vec<Cell<'_>> {
             .zip(places)
             .map(|(settings, place)| groups.number(Group { settings, place }));
         let alike = grouped(keys.zip(members).map(|(group, m)| ((group, m.run.ranks, m.run.hosts.len()), m)));
-        let names = group_names(&groups.items);
+        let folders = HashMap::from_iter(alike.iter().rev().map(|(key, own)| (key.0, own[0].run.folder())));
+        let names = group_names(&groups.items, &folders);
         cells.extend(alike.into_iter().map(|((group, ranks, hosts), members)| Cell {
             case,
             case_name: case_name.clone(),
             group: groups.items[group].clone(),
-            group_name: match members[0].run.folder() {
-                _ if !names[group].is_empty() || names.len() == 1 => names[group].clone(),
-                "" => "the default".to_owned(),
-                folder => folder.to_owned(),
-            },
+            group_name: names[group].clone(),
             ranks,
             hosts,
             curve: curve(&members),
@@ -160,7 +157,7 @@ fn settings<'a>(&Member { run, sweep }: &Member<'a>, variables: &HashSet<&Aspect
     let stated =
         run.setup.iter().filter(|(aspect, _)| counts(aspect)).map(|(aspect, value)| (aspect, &value[..]));
     let device = sweep.device.map(|device| (&DEVICE, device.name()));
-    stated.chain([(&BACKEND, &sweep.backend[..])]).chain(device).collect()
+    [(&BACKEND, &sweep.backend[..])].into_iter().chain(stated).chain(device).collect()
 }
 
 /// For each sweep of a case, the parts of its path that stand for settings.
@@ -215,16 +212,26 @@ fn words(run: &Run) -> impl Iterator<Item = &str> {
     words.filter(|word| word.len() > 1 && !word.contains(|c: char| c.is_ascii_digit())).unique()
 }
 
-/// A group is named by its place, and by its settings where groups share a place.
-fn group_names(groups: &[Group]) -> Vec<String> {
+/// A group is named by its place, and by as few settings as tell it from the others in that place.
+fn group_names(groups: &[Group], folders: &HashMap<usize, &str>) -> Vec<String> {
     let parts = groups.iter().flat_map(|group| group.place.iter().unique()).counts();
-    let mut names = vec![String::new(); groups.len()];
-    for (place, members) in grouped(groups.iter().enumerate().map(|(at, group)| (&group.place, at))) {
+    let (mut names, among_all) = (vec![String::new(); groups.len()], differences(&Vec::from_iter(groups)));
+    let places = grouped(groups.iter().enumerate().map(|(at, group)| (&group.place, at)));
+    for (place, members) in places.into_iter().filter(|_| groups.len() > 1) {
         let place = place.iter().filter(|part| parts[part] < groups.len()).join("/");
         let settings = differences(&Vec::from_iter(members.iter().map(|&at| &groups[at])));
-        for (at, settings) in members.into_iter().zip(settings) {
-            let words = [&place].into_iter().chain(settings.iter().take(MOST_NAMED));
-            names[at] = words.filter(|word| !word.is_empty()).join(", ");
+        let is_enough = |&count: &usize| settings.iter().map(|own| &own[..count.min(own.len())]).all_unique();
+        let count = (1..MOST_NAMED).find(is_enough).unwrap_or(MOST_NAMED);
+        for (&at, settings) in members.iter().zip(&settings) {
+            let name = [&place]
+                .into_iter()
+                .chain(settings.iter().take(count))
+                .filter(|word| !word.is_empty())
+                .join(", ");
+            let others = [folders[&at], among_all[at].first().map_or("", String::as_str)];
+            let mut choices =
+                [&name[..]].into_iter().chain(others.into_iter().filter(|_| members.len() == 1));
+            names[at] = choices.find(|name| !name.is_empty()).unwrap_or("the default").to_owned();
         }
     }
     names

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
+
 use super::cells::{Cell, Group, Member, differences, peak};
 use super::digest::{Run, files};
 use super::sample::{FEWEST_SETS, PLAIN_FACTOR};
@@ -47,7 +49,7 @@ fn contests<'a>(cells: &'a [Cell<'a>]) -> Vec<Contest<'a>> {
         .collect()
 }
 
-/// The group that wins most often, shown by its widest win. `Err` says that all are alike.
+/// The group that wins most often, shown by its median win. `Err` says that all are alike.
 pub fn best(cells: &[Cell]) -> Option<Result<Finding, String>> {
     let contests = contests(cells);
     let clear = contests.iter().filter(|contest| contest.factor() >= CLOSE);
@@ -59,7 +61,7 @@ pub fn best(cells: &[Cell]) -> Option<Result<Finding, String>> {
             text::percent(CLOSE - 1.0)
         )));
     };
-    let contest = won.iter().max_by(|a, b| a.factor().total_cmp(&b.factor()))?;
+    let contest = won.iter().sorted_by(|a, b| a.factor().total_cmp(&b.factor())).nth(won.len() / 2)?;
     let [(best, high), (worst, low)] = [contest.ranked[0], contest.ranked[contest.ranked.len() - 1]];
     let peaks = |cell: &Cell| {
         let own = cell.members.iter().filter_map(|member| peak(&member.sweep.points, contest.bytes));
@@ -67,6 +69,9 @@ pub fn best(cells: &[Cell]) -> Option<Result<Finding, String>> {
     };
     let evidence = Difference::new(&peaks(worst), &peaks(best)).evidence();
     let doubt = match () {
+        () if best.members.iter().chain(&worst.members).any(|each| each.sweep.is_disturbed) => {
+            ", from runs that were disturbed"
+        }
         () if p_values(&[evidence])[0] <= RISK || contest.factor() >= 2.0 * PLAIN_FACTOR => "",
         () if evidence.is_testable() => ", which may be noise",
         () => ", from too few runs to rule out noise",
@@ -111,10 +116,8 @@ pub fn unexplained(cells: &[Cell]) -> Vec<Finding> {
         let key = |member: &Member<'_>| {
             (member.sweep.largest(), has_many_sets.then(|| member.run.host_set().join(" ")))
         };
-        let rated = cell
-            .members
-            .iter()
-            .filter_map(|member| Some((key(member), (member.run, member.sweep.plateau()?))));
+        let quiet = cell.members.iter().filter(|member| !member.sweep.is_disturbed);
+        let rated = quiet.filter_map(|member| Some((key(member), (member.run, member.sweep.plateau()?))));
         for mut alike in grouped(rated).into_values() {
             alike.sort_by(|a, b| a.1.total_cmp(&b.1));
             let [(slow, low), (fast, high)] = [alike[0], alike[alike.len() - 1]];

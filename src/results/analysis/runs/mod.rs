@@ -78,3 +78,21 @@ impl<'a> Analysis<'a> {
 pub fn of_launch(report: &Report) -> Vec<Finding> {
     cliffs::find(&cells(&[Run::of(report)]))
 }
+
+#[test]
+fn a_launch_ends_with_its_own_cliff_unless_it_was_disturbed() {
+    use crate::model::{CaseResult, Collective, Latency};
+    let result = |(bytes, us): (u64, f64)| CaseResult {
+        latency_us: Latency { p50: Some(us), ..Latency::default() },
+        ..CaseResult::new("mpi", Collective::AllReduce.into(), bytes)
+    };
+    let results = [(1024, 10.0), (2048, 90.0), (4096, 20.0), (8192, 30.0)].map(result).to_vec();
+    let mut report = Report { results, ..Report::new("run", 4) };
+    let messages = Vec::from_iter(of_launch(&report).into_iter().map(|finding| finding.message));
+    assert_eq!(
+        messages,
+        ["all_reduce on 4 ranks is slow at 2 KiB: 2 KiB takes 90.0 µs, where 4 KiB takes 20.0 µs"]
+    );
+    report.results[1].disturbed = true;
+    assert_eq!(of_launch(&report), []);
+}

@@ -58,13 +58,14 @@ pub fn series<'a>(cells: &'a [Cell<'a>]) -> Vec<Series<'a>> {
     alike.into_values().filter_map(series).collect()
 }
 
-/// The first break of each series, with the deepest first.
+/// The first break of each series, with the deepest first. One that larger jobs recover from may be bad luck, and is last.
 pub fn find(series: &[Series]) -> Vec<Finding> {
     let first = |series: &Series| {
         let sure = series.steps.iter().position(|step| step.is_sure)?;
         let at = series.steps[..sure].iter().rposition(|step| step.shortfall.is_none())? + 1;
         let (before, step) = (&series.steps[at - 1], &series.steps[at]);
         let recovery = series.steps[at..].iter().find(|later| later.shortfall.is_none());
+        let has_recovered = recovery.is_some();
         let recovery =
             recovery.map(|later| format!(", and has {} on {}", figure(later.gb_per_s), later.cell.ranks));
         let message = format!(
@@ -79,9 +80,9 @@ pub fn find(series: &[Series]) -> Vec<Finding> {
         );
         let finding = Finding::new(Severity::Note, FindingKind::Scaling, message)
             .with_next("Where scaling breaks, see whether the job first leaves a host or a rack there.");
-        Some((step.shortfall?, Finding { files: files(step.cell.runs()), ..finding }))
+        Some(((has_recovered, step.shortfall?), Finding { files: files(step.cell.runs()), ..finding }))
     };
     let mut found = Vec::from_iter(series.iter().filter_map(first));
-    found.sort_by(|a, b| a.0.total_cmp(&b.0));
+    found.sort_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
     found.into_iter().map(|(_, finding)| finding).collect()
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::limit::{MOST_LINES, exceeded};
-use super::prefix::{Shape, bare_text, holds_time, speaker};
+use super::prefix::{Shape, bare_text, holds_time, speaker, uncoloured};
 use crate::io::time;
 use crate::io::time::Time;
 use crate::model::{Result, stable_hash};
@@ -95,11 +95,7 @@ impl<'a> Line<'a> {
     /// As much of it as a message can quote.
     pub fn quoted(&self) -> String {
         const LONGEST: usize = 300;
-        strip_ansi_escapes::strip_str(self.raw.trim())
-            .chars()
-            .filter(|c| !c.is_control())
-            .take(LONGEST)
-            .collect()
+        uncoloured(self.raw.trim()).chars().filter(|c| !c.is_control()).take(LONGEST).collect()
     }
 }
 
@@ -120,11 +116,14 @@ pub fn lines(text: &str) -> Result<Vec<Line<'_>>> {
             .is_some_and(|at| at > 0 && ANCHORS.iter().any(|each| line.text[at..].starts_with(each)))
     };
     let mut anchored = lines.windows(2).filter(|two| has_prefix(&two[0]));
-    if let Some(shape) = anchored.find_map(|two| Shape::of(two[0].raw, two[1].raw)) {
+    if let Some(shape) = anchored.find_map(|two| Shape::of(&uncoloured(two[0].raw), &uncoloured(two[1].raw)))
+    {
         for line in &mut lines {
             if let Some((prefix, rest)) = shape.split(line.raw) {
                 line.text = bare_text(rest);
                 line.speaker = if holds_time(prefix) { speaker(rest) } else { prefix };
+            } else if let Some((_, rest)) = shape.split(&uncoloured(line.raw)) {
+                line.text = bare_text(rest);
             }
         }
     }

@@ -67,13 +67,17 @@ pub fn speaker(raw: &str) -> &str {
     ""
 }
 
+pub fn uncoloured(raw: &str) -> Cow<'_, str> {
+    match raw.contains('\u{1b}') {
+        // Stripping escapes removes tabs too, which separate words.
+        true => strip_ansi_escapes::strip_str(raw.replace('\t', " ")).into(),
+        false => raw.into(),
+    }
+}
+
 /// The line with no prefixes or colours, and single spaces between its words.
 pub fn bare_text(raw: &str) -> String {
-    let mut plain = Cow::Borrowed(raw);
-    if raw.contains('\u{1b}') {
-        // Stripping escapes removes tabs too, which separate words.
-        plain = strip_ansi_escapes::strip_str(raw.replace('\t', " ")).into();
-    }
+    let mut plain = uncoloured(raw);
     if plain.contains('<') {
         plain = untagged(&plain).into();
     }
