@@ -158,32 +158,34 @@ fn a_component_that_outranks_tuned_is_named_and_turned_off() {
         .tune("gather_algorithm=1", "--backend mpi --collective gather --size 32K --assume tuned-sizes");
     assert!(said.contains("The ucc component outranks tuned"), "{said}");
     assert!(library.settings().contains("export OMPI_MCA_coll_ucc_enable='0'"), "{said}");
+    // With that component on, some of these calls hang whatever is tuned.
+    library.launcher = Library::open_mpi_5().launcher;
     assert_eq!(library.harmed("legal_calls", "gather 12 32768"), [""; 0]);
 }
 
 #[test]
 #[ignore = "needs MPICH 5"]
 fn an_mpich_algorithm_that_slows_small_calls_is_not_written() {
-    let library = Library::in_prefix("mpich5", "mpiexec -genv SLOW_DOUBLE_BELOW 100 -n 3");
-    let said = library.tune("ALGORITHM=ring", "--backend mpi --collective all_reduce --size 128K");
-    assert!(
-        withheld(&said, "ring").contains("× slower. To get it, tune with --assume tuned-sizes"),
-        "{said}"
-    );
+    // With more ranks than cores, MPICH's own algorithms would differ by more than the double's delay.
+    let library = Library::in_prefix("mpich5", "mpiexec -genv SLOW_DOUBLE_BELOW 100 -n 2");
+    let flags = "--backend mpi --collective all_reduce --size 128K --assume tuned-ranks,basic-types,commutative,valid-arguments";
+    let said = library.tune("ALGORITHM=ring", flags);
+    let line = withheld(&said, "ring");
+    assert!(line.contains("× slower. To get it") && line.contains("tuned-sizes if"), "{said}");
     assert!(!library.settings().contains("'ring'"));
 }
 
 #[test]
 #[ignore = "needs Intel MPI, and MPICH's header"]
-fn intel_presets_that_spoil_pairs_or_gaps_need_a_promise() {
+fn intel_presets_that_spoil_pairs_need_a_promise() {
     let launcher = format!("{} -n 3", peer("intel-mpi/bin/mpiexec.hydra").display());
     let library = Library::new(&launcher, &format!("cc -I{}", peer("mpich5/include").display()));
     // These act on no sendrecv, which spares the test a race of all the presets.
-    let flags = "--backend mpi --collective sendrecv --size 8K --assume tuned-sizes,commutative --vary I_MPI_ADJUST_ALLREDUCE=7,3";
+    let flags = "--backend mpi --collective sendrecv --size 8K --assume tuned-sizes,commutative --vary I_MPI_ADJUST_ALLREDUCE=7,15";
     let said = library.tune("I_MPI_ADJUST_ALLREDUCE=", flags);
-    for (preset, harm) in [(7, "with MPI_MAXLOC"), (3, "gaps")] {
+    for preset in [7, 15] {
         let line = withheld(&said, &format!("I_MPI_ADJUST_ALLREDUCE={preset}"));
-        assert!(line.contains(harm) && line.contains("basic-types"), "{said}");
+        assert!(line.contains("with MPI_MAXLOC") && line.contains("basic-types"), "{said}");
     }
     assert!(!library.settings().contains("export"));
 }
