@@ -31,6 +31,9 @@ pub struct Recorded {
     pub replayed_bytes: u64,
     /// How long the step took when it was recorded.
     pub step_us: Option<f64>,
+    /// What was wrong with the job that was recorded, such as a late or an absent rank. Its wording may change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
 }
 
 /// The calls of a step that have the same name and arguments.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 
+use super::profile::Profile;
 use crate::model::{Catalogue, Collective, DType, Matmul, MatmulType};
 
 /// Of all ranks together.
@@ -146,6 +147,8 @@ pub struct Trace {
     /// missing, and their number.
     pub unrecorded: Vec<(String, &'static str, u64)>,
     pub step_us: Option<f64>,
+    /// Of a profiler trace.
+    pub profile: Option<Profile>,
     pub assumptions: BTreeSet<String>,
 }
 

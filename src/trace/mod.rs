@@ -2,24 +2,35 @@
 //!
 //! `read` gives each rank's file as a list of `call`s. [`settle`] makes one `record` of them: `resolve` settles
 //! their `groups` and sizes, and `absent` fills in the ranks that have no file.
+//!
+//! `slow` explains a job from its ranks' `profile`s, and `hang` from their `dump`s.
 
 pub mod absent;
 pub mod call;
+pub mod dump;
 pub mod groups;
+pub mod hang;
+pub mod profile;
 pub mod read;
 pub mod record;
 pub mod recording;
 pub mod resolve;
+pub mod slow;
+pub mod span;
+pub mod verdict;
 
 use call::{MOST_ENTRIES, Trace};
 use read::{Files, Format};
 use record::Recording;
 
-use crate::model::median;
+use crate::model::{Severity, median};
 
 const MOST_RANKS: usize = 1 << 17;
 
-pub fn settle(Files { format, mut traces, notes }: Files, asked: Option<usize>) -> Result<Recording, String> {
+pub fn settle(
+    Files { format, mut traces, dumps, notes }: Files,
+    asked: Option<usize>,
+) -> Result<Recording, String> {
     if traces.iter().map(|trace| trace.items.len()).sum::<usize>() > MOST_ENTRIES {
         return Err(call::too_many_entries());
     }
@@ -30,6 +41,13 @@ pub fn settle(Files { format, mut traces, notes }: Files, asked: Option<usize>) 
     recording.assumptions.extend(notes.into_iter().chain(assumed));
     let groups = groups::Groups::of(&traces, world_size);
     recording.recorded.step_us = median(traces.iter().filter_map(|trace| trace.step_us));
+    // A replay plays the waits for a late rank as if they were the calls' own time, and leaves a hang out.
+    let slow = slow::analyse(&traces, Default::default())?.map(|job| slow::verdict(&job));
+    let hang =
+        hang::analyse(dumps, Vec::new()).filter(|_| traces.len() == world_size).map(|(_, verdict)| verdict);
+    let is_fault =
+        |verdict: &verdict::Verdict| verdict.findings.iter().any(|each| each.severity == Severity::Fault);
+    recording.recorded.fault = slow.or(hang).filter(is_fault).map(|verdict| verdict.sentence);
     for (trace, &rank) in traces.into_iter().zip(&present) {
         resolve::add(&mut recording, &groups, &trace, rank)
             .map_err(|cause| format!("{}: {cause}", trace.file))?;

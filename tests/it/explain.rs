@@ -2,6 +2,7 @@
 
 mod faults;
 mod hosts;
+mod job;
 mod readers;
 mod speed;
 

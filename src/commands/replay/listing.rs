@@ -52,7 +52,9 @@ pub fn of_variants(listings: &[(Variant, Listing)], style: Style) -> String {
 /// A CSV has no place for what the step leaves out or assumes.
 fn tell_remarks<'a>(listings: impl IntoIterator<Item = &'a Listing>) {
     let of_listing = |listing: &'a Listing| {
-        listing.recorded.iter().flat_map(replay::share_replayed).chain(remarks(listing))
+        let recorded =
+            listing.recorded.iter().flat_map(|each| [replay::fault(each), replay::share_replayed(each)]);
+        recorded.flatten().chain(remarks(listing))
     };
     text::distinct(listings.into_iter().flat_map(of_listing)).into_iter().for_each(console::tell);
 }

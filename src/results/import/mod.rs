@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+pub use foreign::path::of_job;
 pub use history::{files_below, load_history};
 
 use crate::io::files::{cannot_read, read_text};

@@ -10,7 +10,11 @@ const MOST_ROWS: usize = 10;
 
 /// What a trace says about itself.
 pub fn recorded_lines(recorded: &Recorded) -> Vec<String> {
-    share_replayed(recorded).into_iter().chain(recorded_time(recorded)).collect()
+    fault(recorded).into_iter().chain(share_replayed(recorded)).chain(recorded_time(recorded)).collect()
+}
+
+pub fn fault(recorded: &Recorded) -> Option<String> {
+    recorded.fault.as_ref().map(|fault| format!("In the recorded job, {fault}. For more: collbench explain"))
 }
 
 fn recorded_time(recorded: &Recorded) -> Option<String> {
@@ -52,7 +56,16 @@ pub fn verdict(result: &CaseResult) -> Vec<String> {
         "Of that, {} is communication that no computation hides, which is the most that a faster network could save.",
         text::time(step.exposed_communication_us)
     );
-    step.recorded.as_ref().and_then(share_replayed).into_iter().chain([time, exposed]).collect()
+    let (fault, share) =
+        (step.recorded.as_ref().and_then(fault), step.recorded.as_ref().and_then(share_replayed));
+    let exposed = match fault {
+        Some(_) => {
+            "The calls' times below include any wait for a late rank, so they do not judge the network."
+                .to_owned()
+        }
+        None => exposed,
+    };
+    fault.into_iter().chain(share).chain([time, exposed]).collect()
 }
 
 pub fn add(page: &mut Page, result: &CaseResult) {

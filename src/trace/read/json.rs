@@ -30,10 +30,14 @@ pub fn name(value: &Value) -> Option<String> {
 /// `what` is the kind of file, with its article.
 pub fn refusal(what: &str, error: &serde_json::Error) -> String {
     if error.is_eof() {
-        format!("it is {what} that is cut short at line {}; let the job finish writing it", error.line())
+        cut_short(what, error.line())
     } else {
         format!("it cannot be read as {what}: {error}")
     }
+}
+
+pub fn cut_short(what: &str, line: usize) -> String {
+    format!("it is {what} that is cut short at line {line}; let the job finish writing it")
 }
 
 /// Passes each element of a list, with its number from 1, to `take`, and holds only one at a time.

@@ -9,96 +9,58 @@
 //! - In a PARAM trace, an entry with `req` runs until the `wait` with that `req`, as do `isend`, `irecv` and batches.
 //!   Start times and `emb_lookup` are ignored. Splits may count elements or rows, and a root counts within its group.
 
+pub mod evidence;
 mod flight;
 mod format;
+mod input;
 mod json;
 mod nccl;
 mod param;
 mod pickle;
+mod stream;
 mod torch;
+pub mod watchdog;
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use flate2::read::MultiGzDecoder;
 pub use format::Format;
+use input::Input;
 
-use super::call::Trace;
+use super::call::{MOST_ENTRIES, Trace, too_many_entries};
+use super::dump::Dump;
 use super::recording;
 use crate::io::files::cannot_read;
+use crate::io::parallel::in_parallel;
+use crate::io::text;
 use crate::model::{Error, Result};
-
-/// Of all the files together, once they are unpacked.
-const LARGEST_TRACE_BYTES: u64 = 1 << 30;
-/// A file's format must show within this many bytes.
-const HEAD_BYTES: u64 = 1 << 20;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub struct Files {
     pub format: Format,
     pub traces: Vec<Trace>,
+    /// What flight records say of a hang, where they are what is read.
+    pub dumps: Vec<Dump>,
     /// Warnings about the choice of files.
     pub notes: Vec<String>,
 }
 
-type Opener<'a> = Box<dyn Fn() -> io::Result<Box<dyn Read + 'a>> + 'a>;
-
-struct Input<'a> {
-    name: String,
-    /// The size before unpacking.
-    stored_bytes: u64,
-    open: Opener<'a>,
-}
-
-impl Input<'_> {
-    /// The first `limit` bytes of what it holds.
-    fn bytes(&self, limit: u64) -> io::Result<Vec<u8>> {
-        let (mut source, mut start, mut bytes) = ((self.open)()?, Vec::new(), Vec::new());
-        source.by_ref().take(2).read_to_end(&mut start)?;
-        let source = start.as_slice().chain(source);
-        if start == GZIP_MAGIC {
-            MultiGzDecoder::new(source).take(limit).read_to_end(&mut bytes)?;
-        } else {
-            bytes.reserve(self.stored_bytes.min(limit) as usize + 1);
-            source.take(limit).read_to_end(&mut bytes)?;
-        }
-        Ok(bytes)
-    }
-
-    fn is_named_json(&self) -> bool {
-        self.name.to_lowercase().trim_end_matches(".gz").ends_with(".json")
-    }
-
-    fn refuse(&self, cause: impl std::fmt::Display) -> String {
-        format!("{}: {cause}", self.name)
-    }
-
-    /// From names such as `3.json`, `rank-3.pt.trace.json`, `worker3_step_12.json` and `trace_3`.
-    fn rank(&self) -> Option<usize> {
-        let name = self.name.to_lowercase();
-        let after = |word: &str| {
-            let rest = name.rsplit_once(word)?.1.trim_start_matches(['_', '-', '.']);
-            rest.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
-        };
-        let last =
-            || name.split('.').next()?.rsplit(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok();
-        after("rank").or_else(|| after("worker")).or_else(last)
-    }
+/// What a profiler trace is read for. Timing needs no matmuls, waits or delays.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Playing,
+    Timing,
 }
 
 fn on_disk(path: &Path) -> Result<Input<'static>> {
-    let stored_bytes = path.metadata().map_err(|error| cannot_read(path, &error))?.len();
-    let (name, path) = (path.file_name().unwrap_or_default().to_string_lossy().into_owned(), path.to_owned());
-    Ok(Input { name, stored_bytes, open: Box::new(move || Ok(Box::new(File::open(&path)?))) })
+    Input::on_disk(path).map_err(|error| cannot_read(path, &error))
 }
 
 /// Whether a file is meant as a trace rather than as a workload.
 pub fn is_trace(path: &Path) -> bool {
     let may_be = path.is_file() && path.extension().is_none_or(|ending| ending != "toml");
     let Some(input) = on_disk(path).ok().filter(|_| may_be) else { return false };
-    let head = input.bytes(HEAD_BYTES).unwrap_or_default();
+    let head = input.head().unwrap_or_default();
     let bare: String = json::text(&head)
         .chars()
         .filter(|&letter| !(letter.is_whitespace() || "'\"".contains(letter)))
@@ -112,13 +74,14 @@ pub fn path(path: &Path) -> Result<Files> {
         return Ok(Files {
             format: Format::Recording,
             traces: recording::Run::load(path)?.traces(),
+            dumps: Vec::new(),
             notes: Vec::new(),
         });
     }
     if !path.is_dir() {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
         let folder = folder.map_or(String::new(), |folder| format!("{}/", folder.display()));
-        return all(vec![on_disk(path)?], LARGEST_TRACE_BYTES).map_err(|cause| Error::usage(folder + &cause));
+        return all(vec![on_disk(path)?]).map_err(|cause| Error::usage(folder + &cause));
     }
     let mut files = BTreeSet::new();
     for entry in std::fs::read_dir(path).map_err(|error| cannot_read(path, &error))? {
@@ -133,38 +96,21 @@ pub fn path(path: &Path) -> Result<Files> {
     };
     let inputs =
         files.iter().filter(|file| !is_twin(file)).map(|file| on_disk(file)).collect::<Result<_>>()?;
-    all(inputs, LARGEST_TRACE_BYTES).map_err(|cause| Error::usage(cause).context(path.display()))
+    all(inputs).map_err(|cause| Error::usage(cause).context(path.display()))
 }
 
+/// `largest` is the limit on each file.
 #[cfg(any(test, feature = "unstable-internals"))]
-pub fn memory<'a>(files: &[(String, &'a [u8])], allowance: u64) -> Result<Files> {
-    let input = |&(ref name, bytes): &(String, &'a [u8])| Input {
-        name: name.clone(),
-        stored_bytes: bytes.len() as u64,
-        open: Box::new(move || Ok(Box::new(bytes))),
-    };
-    all(files.iter().map(input).collect(), allowance).map_err(Error::usage)
-}
-
-fn too_large() -> String {
-    format!(
-        "the trace is too large: the limit is {} GiB, unpacked, for all ranks together; record fewer steps, \
-         or give fewer ranks' files",
-        LARGEST_TRACE_BYTES >> 30
-    )
+pub fn memory(files: &[(String, &[u8])], largest: u64) -> Result<Files> {
+    all(files.iter().map(|(name, bytes)| Input::in_memory(name, bytes, largest)).collect())
+        .map_err(Error::usage)
 }
 
 /// The files that are traces. Others may lie beside them, unless their names end in `.json`.
 fn recognised<'a, 'b>(inputs: &'a [Input<'b>]) -> Result<Vec<(Format, &'a Input<'b>)>, String> {
-    if inputs.iter().filter(|input| input.is_named_json()).map(|input| input.stored_bytes).sum::<u64>()
-        > LARGEST_TRACE_BYTES
-    {
-        return Err(too_large());
-    }
     let (mut found, mut first_refusal) = (Vec::new(), None);
     for input in inputs {
-        let format = input.bytes(HEAD_BYTES).map_err(|error| format!("cannot read it: {error}"));
-        match format.and_then(|head| Format::of(&head).ok_or_else(|| format::unknown(&head))) {
+        match input.head().and_then(|head| Format::of(&head).ok_or_else(|| format::unknown(&head))) {
             // Such as rank0.json.bak.
             Ok(format)
                 if format <= Format::Execution
@@ -181,17 +127,10 @@ fn recognised<'a, 'b>(inputs: &'a [Input<'b>]) -> Result<Vec<(Format, &'a Input<
     Ok(found)
 }
 
-/// `allowance` is the most bytes that are read.
-fn all(inputs: Vec<Input>, mut allowance: u64) -> Result<Files, String> {
+fn all(inputs: Vec<Input>) -> Result<Files, String> {
     let found = recognised(&inputs)?;
     let format = found.iter().map(|&(format, _)| format).min().unwrap_or_default();
     let of = |wanted| found.iter().filter(move |&&(format, _)| format == wanted).map(|&(_, input)| input);
-    let mut load = |input: &Input| {
-        let bytes =
-            input.bytes(allowance + 1).map_err(|error| input.refuse(format!("cannot read it: {error}")))?;
-        allowance = allowance.checked_sub(bytes.len() as u64).ok_or_else(|| input.refuse(too_large()))?;
-        Ok::<_, String>(bytes)
-    };
     let takes_flight = matches!(format, Format::Profiler | Format::Execution);
     let mut flights = HashMap::new();
     for input in of(Format::Flight).filter(|_| takes_flight) {
@@ -204,41 +143,66 @@ fn all(inputs: Vec<Input>, mut allowance: u64) -> Result<Files, String> {
             ));
         }
     }
-    let (mut traces, mut processes, is_only) =
-        (Vec::new(), nccl::Processes::default(), of(format).count() == 1);
-    for input in of(format) {
-        let bytes = load(input)?;
-        let named = input.rank();
-        let read = match format {
-            Format::Recording => unreachable!("`path` reads those"),
-            Format::Param => param::read(&json::text(&bytes)),
-            Format::Flight => flight::read(&bytes).and_then(flight::Record::into_trace),
-            Format::Profiler | Format::Execution => {
-                let file = torch::read(format, &json::text(&bytes)).map_err(|cause| input.refuse(cause))?;
-                let flight = file.trace.rank.or(named).and_then(|rank| flights.get(&rank));
-                let flight =
-                    flight.map(|input| flight::read(&load(input)?).map_err(|cause| input.refuse(cause)));
-                file.into_trace(flight.transpose()?.as_ref())
+    let (traces, dumps) = match format {
+        Format::NcclLog | Format::Inspector => {
+            let mut processes = nccl::Processes::default();
+            for input in of(format) {
+                let read = input
+                    .bytes(format)
+                    .and_then(|bytes| processes.read(format, &input.name, &json::text(&bytes)));
+                read.map_err(|cause| input.refuse(cause))?;
             }
-            Format::NcclLog | Format::Inspector => {
+            let files = of(format).map(|input| &input.name);
+            (
                 processes
-                    .read(format, &input.name, &json::text(&bytes))
-                    .map_err(|cause| input.refuse(cause))?;
-                continue;
-            }
-        };
-        let mut trace = read.map_err(|cause| input.refuse(cause))?;
-        // The number in a lone file's name may be a date or a process id.
-        let is_rank = |rank: &usize| *rank < trace.world_size.unwrap_or_else(|| trace.least_world_size());
-        let named = if is_only { named.filter(is_rank).or(Some(0)) } else { named };
-        (trace.rank, trace.file) = (trace.rank.or(named), input.name.clone());
-        traces.push(trace);
-    }
-    if matches!(format, Format::NcclLog | Format::Inspector) {
-        traces = processes.into_traces(format)?;
-    }
+                    .into_traces(format)
+                    .map_err(|cause| format!("{}: {cause}", text::some_of(files)))?,
+                Vec::new(),
+            )
+        }
+        _ => by_rank(format, &Vec::from_iter(of(format)), &flights)?,
+    };
     let is_unused = |&other: &Format| other != format && !(takes_flight && other == Format::Flight);
     let unused: BTreeSet<Format> = found.iter().map(|&(other, _)| other).filter(is_unused).collect();
     let note = |other| format!("the folder's {format} are replayed, and its {other} are not read");
-    Ok(Files { format, traces, notes: unused.into_iter().map(note).collect() })
+    Ok(Files { format, traces, dumps, notes: unused.into_iter().map(note).collect() })
+}
+
+/// For the formats that have a file for each rank.
+fn by_rank(
+    format: Format,
+    inputs: &[&Input],
+    flights: &HashMap<usize, &Input>,
+) -> Result<(Vec<Trace>, Vec<Dump>), String> {
+    let entries = AtomicUsize::new(0);
+    let read = |input: &&Input| {
+        if entries.load(Ordering::Relaxed) > MOST_ENTRIES {
+            return Err(too_many_entries());
+        }
+        let (named, mut dump) = (input.rank(), None);
+        let read = match format {
+            Format::Param => input.bytes(format).and_then(|bytes| param::read(&json::text(&bytes))),
+            Format::Flight => flight::read(input).and_then(|record| {
+                dump = named.map(|rank| record.dump(rank, &input.name));
+                record.into_trace()
+            }),
+            _ => {
+                let file =
+                    torch::read(format, input, Purpose::Playing).map_err(|cause| input.refuse(cause))?;
+                let flight = file.trace.rank.or(named).and_then(|rank| flights.get(&rank));
+                let flight = flight.map(|input| flight::read(input).map_err(|cause| input.refuse(cause)));
+                file.into_trace(flight.transpose()?.as_ref(), Purpose::Playing)
+            }
+        };
+        let mut trace = read.map_err(|cause| input.refuse(cause))?;
+        entries.fetch_add(trace.items.len(), Ordering::Relaxed);
+        // The number in a lone file's name may be a date or a process id.
+        let is_rank = |rank: &usize| *rank < trace.world_size.unwrap_or_else(|| trace.least_world_size());
+        let named = if inputs.len() == 1 { named.filter(is_rank).or(Some(0)) } else { named };
+        (trace.rank, trace.file) = (trace.rank.or(named), input.name.clone());
+        Ok((trace, dump))
+    };
+    let (traces, dumps): (Vec<_>, Vec<_>) =
+        in_parallel(inputs, read).into_iter().collect::<Result<_, String>>()?;
+    Ok((traces, dumps.into_iter().flatten().collect()))
 }

@@ -27,8 +27,11 @@ struct Machine<'a> {
 
 const BROKEN: &str = "the pickle is damaged";
 
-/// Leaves out what dictionaries hold under the key `unwanted`.
-pub fn read(bytes: &[u8], unwanted: &str) -> Result<Value, String> {
+/// Of a list that a dictionary holds under this key, only the first dictionary with a text that passes is kept.
+#[derive(Clone, Copy)]
+pub struct Thinning(pub &'static str, pub fn(&str) -> bool);
+
+pub fn read(bytes: &[u8], thinning: Thinning) -> Result<Value, String> {
     let mut machine = Machine {
         rest: bytes,
         objects: Vec::new(),
@@ -48,7 +51,7 @@ pub fn read(bytes: &[u8], unwanted: &str) -> Result<Value, String> {
         }
     }
     let mut allowance = bytes.len().saturating_mul(MOST_GROWTH).min(LARGEST_VALUE_BYTES);
-    machine.value(machine.top()?, unwanted, 0, &mut allowance)
+    machine.value(machine.top()?, thinning, 0, &mut allowance)
 }
 
 impl<'a> Machine<'a> {
@@ -148,10 +151,23 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
+    /// The search is bounded, since one long list may be named many times.
+    fn first_passing(&self, list: usize, passes: fn(&str) -> bool) -> Option<usize> {
+        let is_passing = |&object: &usize| match self.objects[object] {
+            Object::Text(text) => text.len() <= 1024 && std::str::from_utf8(text).is_ok_and(passes),
+            _ => false,
+        };
+        let Object::List(items) = &self.objects[list] else { return None };
+        items.iter().copied().take(256).find(|&item| match &self.objects[item] {
+            Object::Dictionary(parts) => parts.iter().take(8).any(is_passing),
+            _ => false,
+        })
+    }
+
     fn value(
         &self,
         object: usize,
-        unwanted: &str,
+        thinning: Thinning,
         depth: usize,
         allowance: &mut usize,
     ) -> Result<Value, String> {
@@ -165,7 +181,7 @@ impl<'a> Machine<'a> {
                 "the pickle unfolds to over {MOST_GROWTH} times its size or over 1 GiB, which is the limit"
             )
         })?;
-        let mut inner = |object: usize| self.value(object, unwanted, depth + 1, allowance);
+        let mut inner = |object: usize| self.value(object, thinning, depth + 1, allowance);
         Ok(match object {
             Object::Plain(value) => value.clone(),
             Object::Text(text) => String::from_utf8_lossy(text).into(),
@@ -174,9 +190,11 @@ impl<'a> Machine<'a> {
                 let mut map = Map::new();
                 for pair in items.chunks_exact(2) {
                     let key = super::json::name(&inner(pair[0])?).unwrap_or_default();
-                    if key != unwanted {
-                        map.insert(key, inner(pair[1])?);
-                    }
+                    let value = match key == thinning.0 {
+                        true => self.first_passing(pair[1], thinning.1).into_iter().map(&mut inner).collect(),
+                        false => inner(pair[1]),
+                    };
+                    map.insert(key, value?);
                 }
                 map.into()
             }

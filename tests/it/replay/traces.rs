@@ -44,7 +44,12 @@ fn bad_sources_are_refused() {
     write_traces(folder.path(), &[json!([{"comms": "barrier"}]), json!([])]);
     refused(folder.path(), "deadlock: rank 1 has no further collective, where rank 0 entry 1 is a barrier");
     // A sparse file, which would fail as JSON if it were read.
-    std::fs::File::create(folder.path().join("rank1.json")).unwrap().set_len(1 << 30).unwrap();
+    std::fs::File::options()
+        .write(true)
+        .open(folder.path().join("rank1.json"))
+        .unwrap()
+        .set_len(2 << 30)
+        .unwrap();
     refused(folder.path(), "the limit is 1 GiB");
 }
 

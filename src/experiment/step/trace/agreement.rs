@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use crate::job::ranges::list_ranks;
 use crate::model::{Case, Catalogue, Collective, Pattern, Splits};
 use crate::trace::call::total;
 use crate::trace::record::{Action, Recording, Shape, Shares, TraceEntry};
@@ -12,7 +13,7 @@ use crate::trace::resolve::{NO_DATA, NO_TYPE};
 
 /// Of all the distinct all_to_allv calls together.
 const MOST_SHARES: usize = 1 << 26;
-const ONE_SIDED: &str = "not every rank of its group recorded it";
+const FORGOTTEN: &str = "the records of other ranks of its group begin after it";
 
 /// The calls that are replayed.
 #[derive(Default)]
@@ -95,11 +96,15 @@ fn trim(recording: &mut Recording, parties: &mut [Party]) {
             .take_while(|&&position| sequence(*rank, position).is_some_and(|own| Some(own) < first));
         dropped.extend(calls.drain(..early.count()).map(|position| (*rank, position)));
     }
+    dropped.drain(..).for_each(|(rank, position)| recording.leave_out(rank, position, FORGOTTEN));
     let shortest = parties.iter().map(|(_, calls)| calls.len()).min().unwrap_or(0);
+    let behind =
+        Vec::from_iter(parties.iter().filter(|(_, calls)| calls.len() == shortest).map(|&(rank, _)| rank));
+    let reason = format!("{} of its group did not record it", list_ranks(&behind));
     for (rank, calls) in parties {
         dropped.extend(calls.drain(shortest..).map(|position| (*rank, position)));
     }
-    dropped.into_iter().for_each(|(rank, position)| recording.leave_out(rank, position, ONE_SIDED));
+    dropped.into_iter().for_each(|(rank, position)| recording.leave_out(rank, position, &reason));
 }
 
 /// Each send goes with the oldest free receive of its size, since groups and tags may have let messages

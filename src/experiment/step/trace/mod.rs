@@ -31,7 +31,11 @@ pub(super) fn from_memory(files: &[(String, &[u8])]) -> Result<(Script, usize)> 
 
 fn assemble(files: Files, name: &str, asked: Option<usize>) -> Result<(Script, usize)> {
     let mut recording = crate::trace::settle(files, asked).map_err(Error::usage)?;
-    let agreed = agreement::check(&mut recording).map_err(Error::usage)?;
+    let fault = recording.recorded.fault.clone().filter(|_| recording.format == read::Format::Flight);
+    let hung = |fault| {
+        format!("the recorded job hung, so it cannot be replayed: {fault}. For more: collbench explain")
+    };
+    let agreed = agreement::check(&mut recording).map_err(|cause| Error::usage(fault.map_or(cause, hung)))?;
     let order = |side_by_side| {
         let mut script = Script::new(name);
         let layout = layout::lay_out(&recording, &agreed, side_by_side, &mut script)?;

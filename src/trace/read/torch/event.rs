@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::trace::call::{letters, product, total};
 use crate::trace::read::json;
+use crate::trace::span::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
@@ -22,19 +23,6 @@ pub enum Role {
     /// A point of a training step that needs the collectives before it.
     Boundary,
     Matmul,
-}
-
-/// Times are in microseconds.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Span {
-    pub start: f64,
-    pub end: f64,
-}
-
-impl Span {
-    pub fn holds(self, time: f64) -> bool {
-        self.start <= time && time < self.end
-    }
 }
 
 pub struct Event {
@@ -84,8 +72,6 @@ pub struct Arguments {
     pub destination: Value,
     #[serde(rename = "Seq")]
     pub sequence: Value,
-    /// Ties a kernel to its launch.
-    pub correlation: Value,
 }
 
 /// Of the events that are kept from one file, each of which takes about a kilobyte.

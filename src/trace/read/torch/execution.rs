@@ -8,10 +8,11 @@ use std::collections::HashMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
-use super::event::{self, Arguments, Event, Role, Span};
+use super::event::{self, Arguments, Event, Role};
 use super::{File, GroupConfig};
 use crate::trace::call::{product, total};
 use crate::trace::read::json;
+use crate::trace::span::Span;
 
 #[derive(Deserialize)]
 struct Document {

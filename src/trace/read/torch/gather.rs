@@ -3,11 +3,12 @@
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 use super::arguments::{Layers, complete, of_work};
-use super::event::{Event, Role, Span};
-use super::profiler::Kernel;
+use super::event::{Event, Role};
+use super::profiler::{self, Kernel};
 use crate::model::Collective;
 use crate::trace::call::{Call, Kind, Trace};
 use crate::trace::read::{flight, json};
+use crate::trace::span::Span;
 
 /// How many calls ahead a record is looked for.
 const REACH: usize = 4096;
@@ -24,10 +25,24 @@ pub struct TimedCall {
     pub ticket: Option<u64>,
     /// Its place among its group's calls, from a flight record.
     pub sequence: Option<u64>,
-    /// When it was done, on Gloo's thread or on the GPU.
+    /// When it began and when it was done, on Gloo's thread or on the GPU.
+    began: Option<f64>,
     pub finished: Option<f64>,
     /// When it began on the GPU, if the trace has only its kernel.
     pub device_start: Option<f64>,
+    /// Whether the trace lacks even the launch of that kernel.
+    pub is_leftover: bool,
+}
+
+impl TimedCall {
+    pub fn ran(&self) -> Option<Span> {
+        self.began.zip(self.finished).map(|(start, end)| Span { start, end })
+    }
+
+    fn extend(&mut self, ran: Span) {
+        self.began = Some(self.began.map_or(ran.start, |start| start.min(ran.start)));
+        self.finished = Some(self.finished.map_or(ran.end, |end| end.max(ran.end)));
+    }
 }
 
 /// Returns the calls in order, and the events that are waits.
@@ -106,8 +121,10 @@ fn made_of(layers: Layers, trace: &mut Trace) -> Option<TimedCall> {
         is_functional: layers.get(Role::Wrapper).is_some(),
         ticket: layers.get(Role::Details).and_then(|details| json::loose(&details.args.sequence)),
         sequence: None,
+        began: None,
         finished: None,
         device_start: None,
+        is_leftover: false,
     })
 }
 
@@ -137,8 +154,8 @@ fn add_gloo(made: &mut Vec<TimedCall>, records: &[&Event], trace: &mut Trace) {
         let Some(record) = sizes.into_iter().find_map(&mut claim) else { continue };
         // A reduce_scatter of a list has a record for each rank.
         let others = if each.call.operation == "c10d::reduce_scatter_" { ranks } else { 1 };
-        let ends = (1..others).map_while(|_| claim(output)).map(|other| other.span.end);
-        each.finished = Some(ends.fold(record.span.end, f64::max));
+        let spans = Vec::from_iter((1..others).map_while(|_| claim(output)).map(|other| other.span));
+        spans.into_iter().chain([record.span]).for_each(|span| each.extend(span));
         each.call.dtype = each.call.dtype.take().or(of_work(record).dtype);
         if input.or(output).is_none() && each.call.kind != Some(Kind::Collective(Collective::Barrier)) {
             each.call = complete(each.call.clone(), of_work(record));
@@ -149,7 +166,12 @@ fn add_gloo(made: &mut Vec<TimedCall>, records: &[&Event], trace: &mut Trace) {
     {
         let alone = made_of(Layers([None, None, None, Some(record)]), trace);
         let span = Span { end: record.span.start, ..record.span };
-        made.extend(alone.map(|each| TimedCall { span, finished: Some(record.span.end), ..each }));
+        made.extend(alone.map(|each| TimedCall {
+            span,
+            began: Some(span.start),
+            finished: Some(record.span.end),
+            ..each
+        }));
     }
     sort(made);
 }
@@ -216,10 +238,7 @@ pub fn add_kernels(made: &mut Vec<TimedCall>, kernels: &[Kernel], trace: &mut Tr
             (launched <= made[last].span.end).then_some(last)
         });
         match owner {
-            Some(owner) => {
-                made[owner].finished =
-                    Some(made[owner].finished.map_or(kernel.span.end, |end| end.max(kernel.span.end)))
-            }
+            Some(owner) => made[owner].extend(kernel.span),
             None => strays.push((kernel, event)),
         }
     }
@@ -230,22 +249,32 @@ pub fn add_kernels(made: &mut Vec<TimedCall>, kernels: &[Kernel], trace: &mut Tr
             (kernel.launched.unwrap_or(kernel.span.start), event.name.to_ascii_lowercase());
         let earlier =
             bare.iter().copied().take(REACH).take_while(|&index| made[index].span.start <= launched);
-        if let Some(owner) = earlier.into_iter().find(|&index| may_run(&name, made[index].call.kind)) {
-            bare.remove(&owner);
-            made[owner].finished = Some(kernel.span.end);
+        let mut fitting = earlier.filter(|&index| may_run(&name, made[index].call.kind));
+        if let Some(first) = fitting.next() {
+            // One kernel carries all the messages of a batch.
+            let is_batched = |&index: &usize| {
+                kernel.launched.is_some() && made[index].call.kind.is_some_and(Kind::is_message)
+            };
+            let mut owners = vec![first];
+            owners.extend(fitting.take_while(|index| is_batched(&first) && is_batched(index)));
+            for owner in owners {
+                bare.remove(&owner);
+                made[owner].extend(kernel.span);
+            }
             continue;
         }
         let Some(mut alone) = made_of(Layers([None, None, Some(event), None]), trace) else { continue };
         if event.args.collective.is_null() {
-            let name = event.name.trim_start_matches("void ").split(['(', '<']).find(|part| !part.is_empty());
             let obstacle = "it is a GPU kernel whose call was made before the trace began, in a CUDA graph or outside PyTorch";
-            alone.call = Call { obstacle: Some(obstacle), ..Call::new(name.unwrap_or_default(), None) };
+            alone.call = Call { obstacle: Some(obstacle), ..Call::new(profiler::bare(&event.name), None) };
         }
         let span = Span { start: launched, end: launched };
         made.push(TimedCall {
             span,
+            began: Some(kernel.span.start),
             finished: Some(kernel.span.end),
             device_start: Some(kernel.span.start),
+            is_leftover: kernel.launched.is_none(),
             ..alone
         });
     }

@@ -5,6 +5,7 @@ mod event;
 mod execution;
 mod gather;
 mod profiler;
+mod spending;
 mod timeline;
 mod waits;
 
@@ -13,7 +14,8 @@ use profiler::Activity;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Format, flight, json};
+use super::input::Input;
+use super::{Format, Purpose, flight, json};
 use crate::trace::call::Trace;
 
 /// A longer step shows a fault in the trace's times, and its delays would seem to hang.
@@ -28,13 +30,16 @@ pub struct File {
     activity: Option<Activity>,
 }
 
-pub fn read(format: Format, text: &str) -> Result<File, String> {
-    if format == Format::Execution { execution::read(text) } else { profiler::read(text) }
+pub fn read(format: Format, input: &Input, purpose: Purpose) -> Result<File, String> {
+    match format {
+        Format::Execution => execution::read(&json::text(&input.bytes(format)?)),
+        _ => profiler::read(input.reader(format)?, purpose == Purpose::Playing),
+    }
 }
 
 impl File {
     /// The same rank's flight record supplies the groups that Gloo's calls lack.
-    pub fn into_trace(self, flight: Option<&flight::Record>) -> Result<Trace, String> {
+    pub fn into_trace(self, flight: Option<&flight::Record>, purpose: Purpose) -> Result<Trace, String> {
         let Self { mut trace, mut events, mut activity } = self;
         let is_too_long = |activity: &mut Activity| activity.span.end - activity.span.start > LONGEST_STEP_US;
         let kernels = activity.take_if(is_too_long).map(|untimed| {
@@ -63,6 +68,15 @@ impl File {
         gather::add_kernels(&mut made, kernels.map_or(&[], Vec::as_slice), &mut trace);
         trace.step_us =
             activity.as_ref().map(|activity| activity.span.end - activity.span.start).filter(|&us| us > 0.0);
+        trace.profile =
+            activity.as_ref().map(|activity| spending::profile(&made, &events, activity, &mut trace));
+        if purpose == Purpose::Timing {
+            for each in made {
+                let call = trace.call(each.call, None);
+                trace.push(each.number, call, false)?;
+            }
+            return Ok(trace);
+        }
         let is_used = |step: &&Event| {
             let first = made.partition_point(|each| each.span.start < step.span.start);
             made.get(first).is_some_and(|each| step.span.holds(each.span.start))

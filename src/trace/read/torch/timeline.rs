@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::event::{Event, Role, Span};
+use super::event::{Event, Role};
 use super::gather::TimedCall;
 use super::profiler::Activity;
 use crate::model::{Matmul, checked_matmul};
 use crate::trace::call::{Call, Content, Trace, matmul_type};
+use crate::trace::span::Span;
 
 /// Less is carried over to the next delay.
 const SHORTEST_DELAY_US: f64 = 1.0;

@@ -4,14 +4,15 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::event::{Event, Role, Span};
+use super::event::{Event, Role};
 use super::gather::TimedCall;
-use super::profiler::Activity;
+use super::profiler::{Activity, ScopeKind};
 use crate::trace::call::{Kind, Trace};
 use crate::trace::read::json;
+use crate::trace::span::Span;
 
 /// A shorter pause on the host is as likely to be Python at work.
-const SHORTEST_HOST_STALL_US: f64 = 200.0;
+pub const SHORTEST_HOST_STALL_US: f64 = 200.0;
 const SHORTEST_GPU_STALL_US: f64 = 10.0;
 /// A GPU that resumes later than this after a call was waiting for the host.
 const LONGEST_GPU_WAKE_US: f64 = 50.0;
@@ -145,9 +146,11 @@ impl Processor {
             events.iter().filter(|event| roles.contains(&event.role)).map(|event| event.thread).collect()
         };
         let workers = &threads(&[Role::Work]) - &threads(&[Role::Call, Role::Matmul]);
-        let mut spans = Vec::from_iter(
-            activity.operators.iter().filter(|(thread, _)| !workers.contains(thread)).map(|&(_, span)| span),
-        );
+        let operators = activity.scopes.iter().filter(|scope| {
+            matches!(scope.kind, ScopeKind::Operator | ScopeKind::Call)
+                && !workers.contains(&(scope.thread as usize))
+        });
+        let mut spans = Vec::from_iter(operators.map(|scope| scope.span));
         spans.sort_by(|a, b| a.start.total_cmp(&b.start));
         spans.dedup_by(|next, kept| {
             let is_inside = next.start < kept.end;

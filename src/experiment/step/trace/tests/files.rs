@@ -24,13 +24,14 @@ fn a_gzipped_file_reads_as_the_plain_one_unless_it_is_cut() {
 }
 
 #[test]
-fn the_limit_of_size_is_on_what_is_unpacked() {
+fn the_limit_of_size_is_on_each_file_as_it_is_unpacked() {
     let packed = [gzip(PARAM.as_bytes()), gzip(&[b' '; 1 << 20]).repeat(2)].concat();
     let files = [("0.json.gz".to_owned(), &packed[..]), ("1.json.gz".to_owned(), &packed[..])];
-    assert!(read::memory(&files, 5 << 20).is_ok());
+    assert!(read::memory(&files, 3 << 20).is_ok());
     assert!(
-        read::memory(&files, 3 << 20)
-            .is_err_and(|error| error.to_string().contains("1.json.gz: the trace is too large"))
+        read::memory(&files, 2 << 20).is_err_and(|error| error
+            .to_string()
+            .contains("0.json.gz: cannot read it: the file is too large"))
     );
 }
 

@@ -364,3 +364,24 @@ fn a_monitored_barrier_takes_no_other_calls_entry() {
     let (script, _) = named(&Vec::from_iter(files.iter().map(|(name, text)| (name.as_str(), text)))).unwrap();
     assert_eq!(groups(&script)[..2], ["world", "size:2"]);
 }
+
+#[test]
+fn kernels_that_carry_tokens_to_experts_are_communication_under_any_name() {
+    let kernel = |name: &str, start| with(event(name, start, start + 9, json!({})), json!({"cat": "kernel"}));
+    let names =
+        ["void fork::internode::combine<4>(int)", "void moe::ep::dispatch()", "void at::step::dispatch()"];
+    let kernels = names.iter().zip([10, 20, 30]).map(|(name, start)| kernel(name, start));
+    let script = on_two(kernels.chain([details(1, "allreduce", 6, &[0, 1])]).collect());
+    let lost = Vec::from_iter(script.omissions.iter().map(|each| each.operation.as_str()));
+    assert_eq!(lost, ["fork::internode::combine", "moe::ep::dispatch"]);
+}
+
+#[test]
+fn nccls_scatter_has_its_share_as_the_input_of_a_flight_record() {
+    let file = |rank: usize| {
+        let list = vec![[1000]; if rank == 0 { 4 } else { 0 }];
+        let sizes = json!({"profiling_name": "nccl:scatter", "output_sizes": list});
+        json!({"entries": [with(entry("scatter", "0", 1, 1000), sizes)]})
+    };
+    assert_eq!(cases(&script((0..4).map(file)).unwrap()).map(|case| case.bytes()).sum::<u64>(), 16_000);
+}
