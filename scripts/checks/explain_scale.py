@@ -32,7 +32,9 @@ def log(hosts: tuple[str, str], gb_per_s: float, noise: random.Random) -> str:
     ]
     for size in (1 << power for power in range(3, 34)):
         times = ((30 + size * factor / gb_per_s / 1e3) * noise.uniform(1, 1.02) for _ in range(2))
-        cells = "".join(f"{us:11.2f}{size / us / 1e3:8.2f}{size * factor / us / 1e3:8.2f}       0" for us in times)
+        cells = "".join(
+            f"{us:11.2f}{size / us / 1e3:8.2f}{size * factor / us / 1e3:8.2f}       0" for us in times
+        )
         lines.append(f"{size:12}{size // 4:14}     float     sum      -1{cells}")
     return "\n".join([*lines, "# Out of bounds values : 0 OK", "# Avg bus bandwidth    : 100", ""])
 
@@ -49,7 +51,9 @@ def timed(command: list[str | Path]) -> tuple[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=executable, help="a release build of collbench")
-    parser.add_argument("counts", nargs="*", type=int, default=[10_000, 100_000], help="(default 10000 100000)")
+    parser.add_argument(
+        "counts", nargs="*", type=int, default=[10_000, 100_000], help="(default 10000 100000)"
+    )
     arguments = parser.parse_args()
     noise = random.Random(1)
     for count in arguments.counts:
@@ -66,4 +70,6 @@ def main() -> None:
             print(f"  explain: {cost}", flush=True)
             faults = [each for each in json.loads(printed)["findings"] if each["severity"] != "note"]
             found = [(each["kind"], each.get("hosts")) for each in faults]
-            require(found == [("slow_host", [hosts[7]])], f"{hosts[7]} is the slow host, but it found {found}")
+            require(
+                found == [("slow_host", [hosts[7]])], f"{hosts[7]} is the slow host, but it found {found}"
+            )

@@ -18,8 +18,12 @@ from .collbench import executable
 SLOW = 1 / 1.5
 NCCL_START = re.compile(r"# nThread \d")
 OPENINGS = re.compile(r"# nThread \d|# OSU .* Test|# Benchmarking \w+\s*$", re.MULTILINE)
-WRONG = re.compile(r"Out of bounds values : [1-9]|DATA VALIDATION ERROR|Got invalid buffer|\d\s+Fail\s*$", re.MULTILINE)
-DIED = re.compile(r"Test \w+ failure|srun: error|slurmstepd: error|BAD TERMINATION|exited on signal|MPI_ABORT|\w+ failed on ")
+WRONG = re.compile(
+    r"Out of bounds values : [1-9]|DATA VALIDATION ERROR|Got invalid buffer|\d\s+Fail\s*$", re.MULTILINE
+)
+DIED = re.compile(
+    r"Test \w+ failure|srun: error|slurmstepd: error|BAD TERMINATION|exited on signal|MPI_ABORT|\w+ failed on "
+)
 ROW = re.compile(r"^\s*\d+\s+\d+\s+[a-z]\w+\s.*$", re.MULTILINE)
 
 
@@ -54,7 +58,15 @@ def read(folder: Path) -> tuple[int, Answer]:
     tests: dict[object, dict[tuple[str, ...], float]] = defaultdict(dict)
     for file in sorted(file for file in folder.rglob("*") if file.is_file()):
         text = file.read_text(errors="replace")
-        if not (OPENINGS.search(text) or DIED.match(text)) or file.suffix in (".cu", ".c", ".cpp", ".cc", ".h", ".py", ".sh"):
+        if not (OPENINGS.search(text) or DIED.match(text)) or file.suffix in (
+            ".cu",
+            ".c",
+            ".cpp",
+            ".cc",
+            ".h",
+            ".py",
+            ".sh",
+        ):
             continue
         count += 1
         if WRONG.search(text):
@@ -65,7 +77,9 @@ def read(folder: Path) -> tuple[int, Answer]:
             ranks, rows = re.findall(r"Rank +\d+ .* on +(\S+) device", run), ROW.findall(run)
             if "Out of bounds values : 0" in run and len(set(ranks)) <= 2 and rows:
                 test = (file.parent, run.split()[0], len(ranks), len(set(ranks)), rows[-1].split()[0])
-                tests[test][tuple(sorted(set(ranks)))] = statistics.median(float(row.split()[7]) for row in rows[-3:])
+                tests[test][tuple(sorted(set(ranks)))] = statistics.median(
+                    float(row.split()[7]) for row in rows[-3:]
+                )
     answer.slow = {hosts for rates in tests.values() if len(rates) > 2 for hosts in slow_hosts(rates)}
     return count, answer
 

@@ -129,6 +129,16 @@ fn damaged_rows_and_another_programs_traceback_are_no_failure() {
 }
 
 #[test]
+fn a_stray_number_within_a_torn_row_is_no_wrong_data() {
+    let log = Log::new("a b", 20.0);
+    let torn = log.text().replacen(" -1 ", " -1\n7\n", 1);
+    let unreadable = log.text().replace(&log.table(), "");
+    for text in [torn, unreadable] {
+        assert_eq!(answer(&folder([("x.log", text)]), "", 0).serious(), ["warning not_checked"]);
+    }
+}
+
+#[test]
 fn a_job_that_ran_as_many_jobs_is_no_all_clear() {
     let alone = Log::new("a1", 900.0).text();
     let mixed: String = alone.lines().map(|line| format!("{line}\n{}\n", line.replace("a1", "a2"))).collect();

@@ -206,9 +206,8 @@ fn folders(run: &Run) -> impl Iterator<Item = (&str, &str)> {
 
 /// Those of its file's name, without the ending. Numbers and single letters count repeats.
 fn words(run: &Run) -> impl Iterator<Item = &str> {
-    let stem = run.file_name().trim_end_matches(".gz");
-    let stem = stem.rsplit_once('.').map_or(stem, |(stem, _)| stem);
-    let words = stem.split(|c: char| !c.is_alphanumeric());
+    const ENDINGS: &[&str] = &["log", "out", "txt", "dat", "json", "gz"];
+    let words = run.file_name().split(|c: char| !c.is_alphanumeric()).filter(|word| !ENDINGS.contains(word));
     words.filter(|word| word.len() > 1 && !word.contains(|c: char| c.is_ascii_digit())).unique()
 }
 

@@ -85,8 +85,9 @@ pub fn failures(runs: &[Run]) -> Vec<Finding> {
         let bad = Vec::from_iter(alike.iter().map(|(run, _)| *run));
         let good = if index < MOST_SEARCHED { &finished[..] } else { &[] };
         let blamed = alike.iter().map(|(_, failure)| failure.host.as_ref()).all_equal_value().ok().flatten();
-        let (common, on_hosts) =
-            shared::hosts(&bad, good, "finished run").filter(|_| index < MOST_SEARCHED).unzip();
+        let (common, on_hosts) = shared::hosts(&bad, good, "finished run")
+            .filter(|(hosts, _)| index < MOST_SEARCHED && blamed.is_none_or(|host| hosts.contains(host)))
+            .unzip();
         let count = if bad.len() > 1 {
             format!("{}, the first", share(bad.len(), runs))
         } else {

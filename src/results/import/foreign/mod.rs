@@ -75,7 +75,8 @@ pub fn parse(text: &str, file_name: &str, hints: &Hints) -> Result<Option<Vec<Re
     for run in &mut runs {
         if run.rows.is_empty() && run.unusable.is_none() && run.fault.is_none() {
             let left_out = run.warnings.iter().rfind(|warning| warning.starts_with("left out")).cloned();
-            run.fail(Phase::Measure, left_out.as_deref().unwrap_or("the output ends before its first row"));
+            run.fault =
+                Some((Phase::Measure, left_out.unwrap_or("the output ends before its first row".into())));
         }
         run.settle_cause();
     }

@@ -72,7 +72,7 @@ pub struct Run {
     pub fault: Option<(Phase, String)>,
     /// The line that best says why it failed, and how many rows it had by then.
     pub cause: Option<(Cause, usize)>,
-    /// Whether its only fault is rows that could not be read.
+    /// Whether its only fault, if it has one, is rows that could not be read.
     pub is_only_damaged: bool,
     /// Whether some line says that it died.
     pub has_died: bool,

@@ -222,9 +222,28 @@ impl Reader {
         let leading = 3 + usize::from(has_op) + usize::from(self.columns.has_root);
         if row.len() < leading + self.columns.timed.len() * self.columns.placements.len() {
             self.open_row = Some((number, row));
-        } else if self.add_row(&row, has_op, leading).is_none() {
+        } else if number != line.number && !self.is_sound(&row, leading)
+            || self.add_row(&row, has_op, leading).is_none()
+        {
             self.run.fail_row(number);
         }
+    }
+
+    /// A row that was put together from several lines may have picked up a stray number, and its cells shifted.
+    fn is_sound(&self, row: &[String], leading: usize) -> bool {
+        let Columns { timed, placements, us_per_unit, .. } = &self.columns;
+        let is_sound = |cells: &[String]| {
+            let cells = Cells::new(timed, cells.iter().map(String::as_str).collect())?;
+            let (time, algbw) = (cells.figure(&["time"])?.range(), cells.figure(&["algbw"])?.range());
+            let kilobytes = row[0].parse::<f64>().ok()? / 1e3 / us_per_unit;
+            // Old versions leave a rank's own share out of the rate.
+            let fits = algbw.start() * time.start() <= 1.1 * kilobytes
+                && algbw.end() * time.end() >= 0.45 * kilobytes;
+            let is_count =
+                cells.text(&["#wrong"]).is_none_or(|count| !count.contains('.') || count.contains('e'));
+            Some(is_count && (fits || *us_per_unit > 1.0))
+        };
+        row[leading..].chunks(timed.len()).take(placements.len()).all(|cells| is_sound(cells) == Some(true))
     }
 
     /// Cuts off `host:pid:thread [device] NCCL INFO ...`, which may be stuck to the last cell.
@@ -308,6 +327,7 @@ impl Reader {
                 self.run.rows.iter_mut().for_each(|row| row.result.validated = false);
             }
         }
+        self.run.is_only_damaged |= self.section == Section::Footer && self.run.fault.is_none();
         let groups_differ = self.ranks.values().any(|(_, group)| *group != 0);
         let clues = &mut self.run.clues;
         clues.least_ranks = self.ranks.last_key_value().map_or(0, |(&last, _)| last.saturating_add(1));
