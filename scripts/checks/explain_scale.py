@@ -25,7 +25,7 @@ def log(hosts: tuple[str, str], gb_per_s: float, noise: random.Random) -> str:
         "# Collective test starting: all_reduce_perf",
         "# nThread 1 nGpus 1 minBytes 8 maxBytes 8589934592 step: 2(factor) warmup iters: 5 iters: 20",
         *(
-            f"#  Rank {rank:2} Group  0 Pid {4000 + rank:6} on {host:>10} device {rank % 8:2} [0000:1b:00] NVIDIA H100"
+            f"#  Rank {rank:2} Group 0 Pid {4000 + rank} on {host:>10} device {rank % 8} [0x1b] NVIDIA H100"
             for rank, host in enumerate(ranks)
         ),
         HEADINGS,

@@ -1,7 +1,7 @@
 """Holds `explain` to a second, far simpler reading of sets of real logs, which are each a folder.
 
-That reading shares nothing with collbench. It counts opening and closing lines, looks for the tools' own words
-for wrong data, and holds each pair of hosts to the median pair.
+That reading shares nothing with collbench. It counts opening and closing lines, looks for the tools' own
+words for wrong data, and holds each pair of hosts to the median pair.
 """
 
 import argparse
@@ -22,7 +22,7 @@ WRONG = re.compile(
     r"Out of bounds values : [1-9]|DATA VALIDATION ERROR|Got invalid buffer|\d\s+Fail\s*$", re.MULTILINE
 )
 DIED = re.compile(
-    r"Test \w+ failure|srun: error|slurmstepd: error|BAD TERMINATION|exited on signal|MPI_ABORT|\w+ failed on "
+    r"Test \w+ failure|(srun|slurmstepd): error|BAD TERMINATION|exited on signal|MPI_ABORT|\w+ failed on "
 )
 ROW = re.compile(r"^\s*\d+\s+\d+\s+[a-z]\w+\s.*$", re.MULTILINE)
 
