@@ -149,6 +149,8 @@ pub struct NcclLog {
     /// Whether it says that the job had one host.
     pub is_one_host: bool,
     pub hosts: Vec<HostPath>,
+    /// How many processes spoke on each host, by its name up to the first dot.
+    pub processes: std::collections::BTreeMap<String, usize>,
     /// What the adapters that a host used can send together. It is the least of any host.
     pub gbit_per_s: Option<f64>,
     pub within_host: Vec<String>,

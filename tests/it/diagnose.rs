@@ -111,3 +111,20 @@ fn bad_flags_are_refused() {
         .expect_code(3)
         .expect_message("not enough memory");
 }
+
+#[test]
+fn a_mistyped_file_excludes_no_host_and_is_not_a_pass() {
+    let folder = tempfile::tempdir().unwrap();
+    for flag in ["--racks none", "--junit /proc/none"] {
+        let mut command =
+            collbench(&format!("diagnose --backend gloo {flag} --exclude-file hosts --format prometheus"));
+        let printed = run(command.current_dir(&folder)).stdout;
+        assert!(
+            printed
+                .lines()
+                .any(|line| line.starts_with("collbench_diagnosis_passed") && line.ends_with(" 0")),
+            "{printed}"
+        );
+        assert_eq!(std::fs::read_to_string(folder.path().join("hosts")).unwrap(), "", "{flag}");
+    }
+}

@@ -8,7 +8,7 @@ use crate::model::FindingKind::{
     BelowLinkRate, Congestion, Doubt, HostGroups, HostOrder, LateRank, SlowHost, SlowPair,
 };
 use crate::model::{
-    Diagnosis, Finding, FindingKind, Outcome, Report, Severity, Suspect, SuspectKind, grouped,
+    Diagnosis, Finding, FindingKind, Outcome, Phase, Report, Severity, Suspect, SuspectKind, grouped,
 };
 
 /// The kinds that follow from a diagnosis. A report can have others, such as those on its path.
@@ -203,9 +203,14 @@ pub fn measured_on(report: &Report) -> Option<String> {
 /// and so is the host that a failed run blames.
 pub fn avoided(report: &Report) -> Vec<&str> {
     let below = report.diagnosis.iter().map(|diagnosis| &diagnosis.below_link_rate);
-    // If every host misses the rate, leaving some out mends nothing.
+    // If every host misses the rate or takes a slow path, leaving some out mends nothing.
+    let is_path = |each: &&Finding| each.order() == (Severity::Fault, FindingKind::SlowPath);
+    let below = below.chain(report.findings.iter().filter(is_path).map(|finding| &finding.hosts));
     let below = below.filter(|names| names.len() < hosts(report).len()).flatten();
-    let others = below.chain(report.fault.iter().flat_map(|fault| &fault.host)).map(String::as_str);
+    // Before a library has started, rank 0 only tries the user's files.
+    let blamed =
+        report.fault.iter().filter(|fault| (fault.rank, fault.phase) != (Some(0), Phase::Rendezvous));
+    let others = below.chain(blamed.flat_map(|fault| &fault.host)).map(String::as_str);
     text::distinct(report.suspects.iter().flat_map(|suspect| hosts_of(report, suspect)).chain(others))
 }
 

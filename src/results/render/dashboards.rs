@@ -207,7 +207,9 @@ pub fn prometheus(reports: &[&Report]) -> String {
     }
     // Of a run's diagnoses, the latest says how the cluster is now.
     let latest = runs.iter().filter_map(|(labels, launches)| {
-        let diagnosed = launches.iter().filter(|report| report.diagnosis.is_some());
+        let diagnosed = launches
+            .iter()
+            .filter(|report| report.diagnosis.is_some() || report.command.as_deref() == Some("diagnose"));
         Some((labels, *diagnosed.max_by_key(|report| time::started(report))?))
     });
     let metrics = latest.flat_map(|(run, report)| {

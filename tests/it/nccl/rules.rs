@@ -156,9 +156,9 @@ fn newer_nvlink_counters_are_read_and_unread_ones_are_not_checked() {
     let host = |generation| {
         let line = "diagnose --backend nccl --ranks 2 --size 4000 --mm-dim 2 --format json";
         let report = with_double(collbench(line), &[("CUDA_DOUBLE_NVLINK_GENERATION", generation)]).json();
-        let host = &report["diagnosis"]["hosts"][0];
-        [("risen", "NVLink symbol errors"), ("not_checked", "a GPU's NVLinks")]
-            .map(|(key, words)| host[key].to_string().contains(words))
+        let unread = &report["diagnosis"]["hosts"][0]["not_checked"];
+        [(&report["findings"], "NVLink symbol errors rose"), (unread, "a GPU's NVLinks")]
+            .map(|(list, words)| list.to_string().contains(words))
     };
     assert_eq!([host("5"), host("6")], [[true, false], [false, true]]);
 }

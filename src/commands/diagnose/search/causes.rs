@@ -14,6 +14,10 @@ const DAMAGE: &[&str] = &[
     "port_rcv_errors",
     "carrier_changes",
     "crc_errors",
+    "link integrity errors",
+    "recovery events",
+    "effective errors",
+    "symbol errors",
 ];
 
 /// When a value that is not the usual one is a fault by itself.

@@ -96,8 +96,9 @@ pub fn investigate(
     if !behind_trunks.is_empty() {
         findings.doubts.push(format!(
             "{} reached only the rate of a trunk, which suits a slow host as well as one that met no host \
-             of its rack; --racks tells them apart",
-            text::list(behind_trunks)
+             of its rack{}",
+            text::list(behind_trunks),
+            if setup.racks.is_some() { "" } else { "; --racks tells them apart" }
         ));
     }
     survey.raise(setup, &raised);

@@ -101,7 +101,9 @@ fn own_errors(ranks: &[Evidence], counts: fn(&Error) -> bool) -> Option<Ending> 
     let ending = if failed.len() == ranks.len() && groups.len() == 1 {
         first.failure(error.message.clone())
     } else if let [rank] = failed[..] {
-        first.failure(format!("rank {rank} on {}: {error}", first.host)).blaming(rank, Some(&first.host))
+        // A bad flag or file is no host's fault.
+        let host = Some(&*first.host).filter(|_| error.kind != ErrorKind::Usage);
+        first.failure(format!("rank {rank} on {}: {error}", first.host)).blaming(rank, host)
     } else {
         first.failure(list_groups(&groups))
     };

@@ -206,7 +206,9 @@ impl Fit {
                 !fit.tiers.is_empty() && own.iter().any(|&index| fit.crossed(pairs[index].hosts) == 0);
             // A trunk that was not found still slows many pairs, where other work slows a few.
             let has_trunk = !fit.tiers.is_empty() || 3 * below(gb_per_s * ALIKE) >= normal_rates.len();
-            let may_be_trunk = has_trunk && !has_mate && alike >= 2 && 10 * alike >= normal_rates.len();
+            let is_alone_behind = fit.tiers.first().is_some_and(|tier| tier.gb_per_s.is_none());
+            let is_like_trunk = has_trunk && alike >= 2 && 10 * alike >= normal_rates.len();
+            let may_be_trunk = !has_mate && (is_like_trunk || is_alone_behind);
             // A partner behind a trunk that is slower still says nothing of it.
             let is_telling = |index: &usize| fit.carried(pairs[*index].hosts) > screen(factor) * gb_per_s;
             if witnesses.iter().any(is_telling) {

@@ -34,9 +34,12 @@ impl Racks {
             };
             let hosts = expand(hosts).ok_or(format!("line {number} has a bad list of hosts: {hosts}"))?;
             for host in hosts {
-                if let Some(other) = racks.insert(host.clone(), rack.to_owned()).filter(|other| other != rack)
-                {
-                    return Err(format!("line {number} puts {host} in {rack}, but it is in {other} already"));
+                let known = racks.entry(host.clone()).or_insert_with(|| rack.to_owned());
+                // On a network of several rails, a rack is the hosts that share all their switches.
+                if known != rack && value(&["SwitchName"]).is_some() {
+                    *known += &format!(" {rack}");
+                } else if known != rack {
+                    return Err(format!("line {number} puts {host} in {rack}, but it is in {known} already"));
                 }
             }
         }

@@ -56,6 +56,12 @@ fn only_given_racks_tell_a_host_as_slow_as_the_trunk_from_one_alone_behind_it() 
 }
 
 #[test]
+fn a_host_alone_in_the_only_other_rack_is_not_blamed_for_its_trunk() {
+    let pairs = measure(2, &[1.0; 5], 0.5);
+    assert!(slow_hosts(&Fit::new(5, &pairs, Some(&[0, 0, 0, 0, 1]), None)).is_empty());
+}
+
+#[test]
 fn too_few_pairs_accuse_nobody() {
     let pairs = measure(3, &[1.0, 0.2, 1.0], f64::INFINITY);
     for count in 0..3 {
@@ -70,6 +76,7 @@ fn racks_are_read_from_either_form() {
     let slurm = "# leaves\nSwitchName=a Nodes=n[09-10]\nswitchname=b nodes=r[1-2]x[1,3],n12 LinkSpeed=1\n\
                  SwitchName=top Switches=a,b\n";
     assert_eq!(racks(slurm), Ok(vec![0, 0, 1, 1]));
+    assert_eq!(racks(&format!("{slurm}SwitchName=rail2 Nodes=n[09-10],n12")), Ok(vec![0, 0, 1, 2]));
     assert_eq!(racks("n09 a\nn10 b # moved\n\nr2x1 a\nn12 c"), Ok(vec![0, 1, 0, 2]));
     for (file, words) in [
         ("n09 a", "no rack for other, r2x1 and n12"),

@@ -1,9 +1,12 @@
 //! When a path is slower than the hosts have. A rule fires only on what is certain, and the first that
 //! fires is the one to mend first.
 
+use itertools::Itertools;
+
 use super::{PathEvidence, commonest, used};
 use crate::io::text;
 use crate::model::{DataPath, Finding, FindingKind, HostPath, Link, Network, Severity, grouped};
+use crate::results::analysis::verdict::short_name;
 
 /// An idle link counts as faster from this many times the rate.
 const FASTER: f64 = 2.0;
@@ -22,8 +25,16 @@ struct Slow {
 }
 
 pub fn findings(evidence: &PathEvidence, path: &DataPath) -> Vec<Finding> {
-    let rules =
-        [odd_network, idle_fabric, odd_interface, idle_interface, logged_sockets, few_adapters, indirect];
+    let rules = [
+        odd_network,
+        idle_fabric,
+        odd_interface,
+        idle_interface,
+        logged_sockets,
+        few_adapters,
+        indirect,
+        idle_adapters,
+    ];
     let finding = |Slow { severity, mut hosts, what, remedy }| {
         hosts.retain(|host| !host.is_empty());
         let message = format!("{} {what}. {remedy}.", evidence.backend.name);
@@ -180,14 +191,30 @@ fn logged_sockets(evidence: &PathEvidence, path: &DataPath) -> Option<Slow> {
 /// A host has fewer adapters than most hosts use.
 fn few_adapters(evidence: &PathEvidence, path: &DataPath) -> Option<Slow> {
     let hosts = Some(evidence.hosts()).filter(|_| evidence.is_logged())?;
-    let usual = commonest(hosts.iter().map(|host| used(host).count()))?;
+    let usual = commonest(hosts.iter().map(|host| used(host).count()).sorted().rev())?;
     let has = |host: &HostPath| host.links.iter().filter(|link| Some(link.network) == path.network).count();
     let odd = Vec::from_iter(hosts.iter().copied().filter(|host| (1..usual).contains(&has(host))));
     let as_usual = hosts.iter().filter(|host| used(host).count() == usual).count();
-    (path.network != Some(Network::Socket) && 2 * as_usual > hosts.len()).then_some(())?;
+    (path.network != Some(Network::Socket) && 2 * as_usual >= hosts.len()).then_some(())?;
     let found = text::count(has(odd.first()?), "adapter");
     let what = format!("found {found} on {}, where other hosts use {usual}", names(&odd));
     fault(&odd, what, "Check `ibstat` and NCCL_IB_HCA there".to_owned())
+}
+
+/// A host leaves most of its adapters idle, beside one with as many ranks. A pipeline can do that by design.
+fn idle_adapters(evidence: &PathEvidence, path: &DataPath) -> Option<Slow> {
+    let hosts =
+        Some(evidence.hosts()).filter(|_| evidence.is_logged() && path.network != Some(Network::Socket))?;
+    let ranks = |host: &HostPath| evidence.log.processes.get(short_name(&host.host));
+    let fullest = hosts.iter().max_by_key(|host| used(host).count())?;
+    let most = used(fullest).count();
+    let is_odd =
+        |host: &&HostPath| ranks(host) == ranks(fullest) && (1..=most / 4).contains(&used(host).count());
+    let odd = Vec::from_iter(hosts.iter().copied().filter(is_odd));
+    let own = text::count(used(odd.first()?).count(), "adapter");
+    let what = format!("used {own} on {}, and {most} on {}", names(&odd), fullest.host);
+    let remedy = "Compare `nvidia-smi topo -m` and NCCL's variables on the two".to_owned();
+    Some(Slow { severity: Severity::Warning, ..fault(&odd, what, remedy)? })
 }
 
 fn indirect(evidence: &PathEvidence, path: &DataPath) -> Option<Slow> {
@@ -233,8 +260,8 @@ enum Stack {
 fn stack(evidence: &PathEvidence) -> Stack {
     match (evidence.backend.name.as_str(), evidence.backend.library.name.as_str()) {
         ("mpi", "Open MPI") => Stack::OpenMpi,
-        ("mpi", _) => Stack::OtherMpi,
-        ("ucc", _) => Stack::Ucc,
+        ("mpi" | "torch:mpi", _) => Stack::OtherMpi,
+        ("ucc" | "torch:ucc", _) => Stack::Ucc,
         _ if evidence.backend.device == crate::model::DeviceKind::Cpu => Stack::Gloo,
         _ => Stack::Nccl,
     }

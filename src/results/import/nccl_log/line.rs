@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use crate::model::{Choice, Network};
 
 const MARK: &str = "NCCL INFO ";
@@ -21,17 +23,24 @@ pub struct Speaker<'a> {
 /// What each of NCCL's device numbers stands for, which may be several ports.
 pub type Devices<'a> = BTreeMap<usize, Vec<(&'a str, Option<Network>)>>;
 
+/// NCCL gives rates by its own number of a device, and by the name of a port.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rated {
+    Device(usize),
+    Port(String),
+}
+
 pub enum Said<'a> {
     Version(String),
     Size { ranks: usize, hosts: Option<usize> },
     Setting(&'a str, &'a str),
     Rdma(Devices<'a>),
     Sockets(Devices<'a>),
-    Rate { device: usize, gbit_per_s: f64 },
+    Rate { device: Rated, gbit_per_s: f64 },
     Provider(&'a str),
     NoAdapter,
     CouldBeDirect,
-    Net { plugin: &'a str, device: usize, is_direct: bool },
+    Net { plugin: &'a str, device: usize, is_direct: bool, is_receive: bool },
     Local { transport: &'static str, is_read: bool },
     MultiNodeNvLink,
     Choice(Choice),
@@ -71,7 +80,12 @@ fn channel(text: &str) -> Option<Said<'_>> {
             // A rank that relays for this one follows the device, in brackets.
             let (plugin, device) = (parts.next()?, parts.next()?.split('(').next()?.parse().ok()?);
             let is_whole = parts.clone().all(|flag| ["GDRDMA", "GDRDMA(PCI)", "Shared"].contains(&flag));
-            is_whole.then(|| Said::Net { plugin, device, is_direct: parts.any(|flag| flag != "Shared") })
+            is_whole.then(|| Said::Net {
+                plugin,
+                device,
+                is_direct: parts.any(|flag| flag != "Shared"),
+                is_receive: text.contains("[receive]"),
+            })
         }
         _ => None,
     }
@@ -136,12 +150,22 @@ fn rate(text: &str) -> Option<Said<'_>> {
     let (device, gbit_per_s) = match text.strip_prefix("NET/IB: [") {
         Some(rest) => {
             let mbit_per_s = rest.split_once(" speed=")?.1.split_once(' ')?.0.parse::<f64>().ok()?;
-            (rest.split(']').next()?.parse().ok()?, mbit_per_s / 1e3)
+            // The number in brackets is that of libibverbs, which also counts the ports that NCCL leaves out.
+            let (name, port) = word_after(rest, "] ")?
+                .split('/')
+                .next()?
+                .split(':')
+                .collect_tuple()
+                .map(|(name, _, port)| (name, port))?;
+            (
+                Rated::Port(if port == "1" { name.to_owned() } else { format!("{name}:{port}") }),
+                mbit_per_s / 1e3,
+            )
         }
         None => {
             let (gb_per_s, rest) = text.strip_prefix("+ NET[")?.split_once("] - NET/")?;
             let number = rest.split_once(" (")?.0.rsplit('-').next()?;
-            (usize::from_str_radix(number, 16).ok()?, 8.0 * gb_per_s.parse::<f64>().ok()?)
+            (Rated::Device(usize::from_str_radix(number, 16).ok()?), 8.0 * gb_per_s.parse::<f64>().ok()?)
         }
     };
     (1e-3..1e6).contains(&gbit_per_s).then_some(Said::Rate { device, gbit_per_s })

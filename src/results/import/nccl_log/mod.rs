@@ -11,11 +11,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
-use line::{Devices, Said, Speaker};
+use line::{Devices, Rated, Said, Speaker};
 
 use crate::io::secrets;
 use crate::model::{HostPath, Link, NcclLog, Network, grouped};
 use crate::results::analysis::path::commonest;
+use crate::results::analysis::verdict::short_name;
 
 /// A sweep has fewer, and a training job's log could have millions.
 const MOST_CHOICES: usize = 1024;
@@ -27,9 +28,10 @@ struct Process<'a> {
     rdma: Devices<'a>,
     sockets: Devices<'a>,
     provider: Option<&'a str>,
-    gbit_per_s: BTreeMap<usize, f64>,
+    gbit_per_s: BTreeMap<Rated, f64>,
     /// The plugin, the number of its device, and whether it reaches the GPU directly.
     channels: IndexSet<(&'a str, usize, bool)>,
+    receives: bool,
     has_nvlink_between_hosts: bool,
 }
 
@@ -57,7 +59,10 @@ pub fn read<'a>(lines: impl IntoIterator<Item = &'a str>) -> Option<NcclLog> {
             Said::Provider(name) => process.provider = Some(name),
             Said::NoAdapter => log.found_no_adapter = true,
             Said::CouldBeDirect => log.could_be_direct = true,
-            Said::Net { plugin, device, is_direct } => process.channels.extend([(plugin, device, is_direct)]),
+            Said::Net { plugin, device, is_direct, is_receive } => {
+                process.channels.insert((plugin, device, is_direct));
+                process.receives |= is_receive;
+            }
             Said::Local { transport, is_read } => {
                 within_host.insert(transport);
                 // NCCL reads from a peer only over the NVLink of an A100.
@@ -73,7 +78,14 @@ pub fn read<'a>(lines: impl IntoIterator<Item = &'a str>) -> Option<NcclLog> {
     let plugin = commonest(all().flat_map(|process| &process.channels).map(|channel| channel.0));
     // NCCL counts the hosts of one NVLink domain as one node.
     let has_nvlink = all().any(|process| process.has_nvlink_between_hosts);
-    let by_host = grouped(processes.iter().map(|(speaker, process)| (speaker.host, process)));
+    let mut by_host = grouped(processes.iter().map(|(speaker, process)| (speaker.host, process)));
+    if by_host
+        .iter()
+        .any(|(host, processes)| !host.is_empty() && processes.iter().any(|each| !each.channels.is_empty()))
+    {
+        // Lines that have lost their start are no further host.
+        by_host.shift_remove("");
+    }
     let named_hosts = by_host.keys().filter(|host| !host.is_empty()).count();
     log.is_one_host = match most_hosts {
         Some(1) => !has_nvlink || named_hosts <= 1,
@@ -83,7 +95,15 @@ pub fn read<'a>(lines: impl IntoIterator<Item = &'a str>) -> Option<NcclLog> {
     if log.is_one_host {
         within_host.extend(plugin.map(|_| "NET").into_iter().chain(has_nvlink.then_some("P2P")));
     } else {
-        log.hosts = by_host.iter().map(|(host, processes)| of_host(host, processes, provider)).collect();
+        let wholly_direct = by_host
+            .values()
+            .map(|processes| direct_receivers(processes))
+            .filter(|[direct, all]| direct == all);
+        let most_direct = wholly_direct.map(|[direct, _]| direct).max().unwrap_or(0);
+        log.hosts =
+            by_host.iter().map(|(host, processes)| of_host(host, processes, provider, most_direct)).collect();
+        log.processes =
+            by_host.iter().map(|(host, processes)| (short_name(host).to_owned(), processes.len())).collect();
         log.gbit_per_s = by_host.values().filter_map(|processes| rate_of_host(processes)).reduce(f64::min);
         log.transport = plugin.map(|plugin| match provider.filter(|_| is_libfabric(plugin)) {
             Some(provider) => format!("{plugin}, provider {provider}"),
@@ -149,12 +169,34 @@ fn network_of(plugin: &str, provider: Option<&str>) -> Network {
 fn rate_of_host(processes: &[&Process]) -> Option<f64> {
     let channels = processes.iter().flat_map(|process| &process.channels);
     let used = BTreeSet::from_iter(channels.filter(|channel| channel.0 != "Socket").map(|channel| channel.1));
-    let rate = |device| processes.iter().find_map(|process| process.gbit_per_s.get(device).copied());
+    let stated = |rated: Rated| processes.iter().find_map(|process| process.gbit_per_s.get(&rated).copied());
+    let of_ports = |device| match processes.iter().find_map(|process| process.rdma.get(device)) {
+        Some(ports) => ports.iter().map(|(name, _)| stated(Rated::Port(name.to_string()))).sum(),
+        // Which port it is does not matter if all are alike.
+        None => {
+            let all = processes.iter().flat_map(|process| &process.gbit_per_s);
+            all.filter(|(rated, _)| matches!(rated, Rated::Port(_)))
+                .map(|(_, &rate)| rate)
+                .all_equal_value()
+                .ok()
+        }
+    };
+    let rate = |device| of_ports(device).or_else(|| stated(Rated::Device(*device)));
     used.iter().map(rate).sum::<Option<f64>>().filter(|_| !used.is_empty())
 }
 
-/// `provider` stands in where a process's own line was lost.
-fn of_host(host: &str, processes: &[&Process], provider: Option<&str>) -> HostPath {
+/// How many of the processes that receive from the network do so straight into their GPU, and how many there are.
+fn direct_receivers(processes: &[&Process]) -> [usize; 2] {
+    let receivers = processes.iter().filter(|process| process.receives);
+    [
+        receivers.clone().filter(|process| process.channels.iter().any(|channel| channel.2)).count(),
+        receivers.count(),
+    ]
+}
+
+/// `provider` stands in where a process's own line was lost. `most_direct` is the most receivers on a host
+/// where all have GPUDirect.
+fn of_host(host: &str, processes: &[&Process], provider: Option<&str>, most_direct: usize) -> HostPath {
     let mut links = IndexMap::<&str, Link>::new();
     for process in processes {
         for (name, network) in process.rdma.values().chain(process.sockets.values()).flatten() {
@@ -189,7 +231,11 @@ fn of_host(host: &str, processes: &[&Process], provider: Option<&str>) -> HostPa
         links[*name].share = Some(1.0 / used.len() as f64);
     }
     // Before Ampere, only the receiving end of a channel reaches the GPU directly.
-    let is_direct = processes.iter().flat_map(|process| &process.channels).map(|channel| channel.2).max();
+    let is_direct = match direct_receivers(processes) {
+        // GPUs that are far from every adapter do without, so that is a lack only beside a host that has it all.
+        [direct, all] if (1..all).contains(&direct) => (most_direct >= all).then_some(false),
+        _ => processes.iter().flat_map(|process| &process.channels).map(|channel| channel.2).max(),
+    };
     let nvlink = processes.iter().any(|process| process.has_nvlink_between_hosts).then_some(Network::NvLink);
     HostPath {
         host: host.to_owned(),

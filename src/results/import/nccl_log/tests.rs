@@ -1,4 +1,6 @@
 use super::*;
+use crate::model::{BackendInfo, ClockKind, DeviceKind};
+use crate::results::analysis::path::PathEvidence;
 
 /// Each of these lines from one process on each of two hosts.
 fn on_two_hosts(lines: &[&str]) -> NcclLog {
@@ -90,4 +92,51 @@ fn the_version_settings_and_choices_are_read() {
     );
     assert_eq!(read(["RCCL version : 2.22.3-HEAD:9a3"]).unwrap().library.as_deref(), Some("RCCL 2.22.3"));
     assert_eq!(read(["This needs NCCL version 2.19 or later"]), None);
+}
+
+/// Four GPUs on each of two hosts. `via` gives the end of the channel line of a GPU on yew.
+fn beside_a_healthy_host(via: fn(usize) -> String) -> Vec<String> {
+    let using = "NET/IB : Using [0]a:1/IB [1]b:1/IB [2]c:1/IB [3]d:1/IB";
+    let lines = (0..4).flat_map(|gpu| {
+        [("ash", format!("{gpu}/GDRDMA")), ("yew", via(gpu))].map(|(host, via)| {
+            let start = format!("{host}:{gpu}:1 [{gpu}] NCCL INFO");
+            format!("{start} {using}\n{start} Channel 00/0 : 1[0] -> 0[0] [receive] via NET/IB/{via}")
+        })
+    });
+    let text =
+        lines.chain(["NCCL INFO Channel 00/0 : 1[0] -> 0[0] [send] via NET/IB/0".to_owned()]).join("\n");
+    let backend = &BackendInfo {
+        name: "nccl".to_owned(),
+        implementation: String::new(),
+        library: Default::default(),
+        device: DeviceKind::Cuda,
+        clock: ClockKind::Host,
+        details: Default::default(),
+        gpus: Vec::new(),
+        path: Default::default(),
+    };
+    let log = &read(text.lines()).unwrap();
+    let (_, findings) =
+        PathEvidence { backend, counted: &[], log, sockets_only: false, gpus: &[] }.conclude();
+    findings.into_iter().map(|finding| format!("{:?} {}", finding.hosts, finding.message)).collect()
+}
+
+#[test]
+fn one_good_gpu_or_adapter_does_not_hide_the_others() {
+    assert_eq!(beside_a_healthy_host(|gpu| format!("{gpu}/GDRDMA")), [""; 0]);
+    let indirect = beside_a_healthy_host(|gpu| format!("{gpu}{}", if gpu == 0 { "/GDRDMA" } else { "" }));
+    assert!(indirect[0].starts_with(r#"["yew"] nccl used InfiniBand without GPUDirect"#), "{indirect:?}");
+    let crowded = beside_a_healthy_host(|_| "0/GDRDMA".to_owned());
+    assert!(crowded[0].starts_with(r#"["yew"] nccl used 1 adapter on yew, and 4 on ash"#), "{crowded:?}");
+}
+
+#[test]
+fn a_rate_is_that_of_the_port_which_was_used() {
+    let log = on_two_hosts(&[
+        "NET/IB: [1] b:uverbs1:1/IB provider=Mlx5 speed=100000 context=0x1",
+        "NET/IB: [2] c:uverbs2:1/IB provider=Mlx5 speed=400000 context=0x1",
+        "NET/IB : Using [0]b:1/IB [1]c:1/IB",
+        "Channel 00/0 : 1[0] -> 0[0] [receive] via NET/IB/1",
+    ]);
+    assert_eq!(log.gbit_per_s, Some(400.0));
 }

@@ -24,7 +24,10 @@ pub struct Metric {
 }
 
 pub fn of(report: &Report) -> Vec<Metric> {
-    let Some(diagnosis) = &report.diagnosis else { return Vec::new() };
+    let Some(diagnosis) = &report.diagnosis else {
+        let has_failed = report.command.as_deref() == Some("diagnose") && report.status == Status::Failed;
+        return Vec::from_iter(has_failed.then(|| Metric { gauge: PASSED, labels: Vec::new(), value: 0.0 }));
+    };
     let (findings, mut metrics) = (verdict::findings(report), Vec::new());
     let mut add = |gauge, labels: &[(&'static str, &str)], value: Option<f64>| {
         let labels = labels.iter().map(|&(name, value)| (name, value.to_owned())).collect();
