@@ -4,29 +4,33 @@ use super::libraries::Variables;
 
 pub const MODULE: &str = "tuning.module";
 
-/// A file that a library reads by itself.
+/// A file that a library or its launcher reads by itself.
 struct Configuration {
     file: &'static str,
-    /// It can hold the variables that start with one of these.
-    prefixes: &'static [&'static str],
+    /// It is written if all the ranks' variables start with this.
+    library: &'static str,
+    /// It holds the variables that start with this.
+    prefix: &'static str,
     line: fn(&str, &str) -> String,
 }
 
-const CONFIGURATIONS: [Configuration; 5] = [
-    Configuration {
-        file: "openmpi-mca-params.conf",
-        prefixes: &["OMPI_MCA_", "PRTE_MCA_"],
-        line: |name, value| format!("{} = {value}", &name["OMPI_MCA_".len()..]),
-    },
-    Configuration { file: "mpich.conf", prefixes: &["MPIR_CVAR_"], line: assignment },
-    Configuration {
-        file: "mpiexec.conf",
-        prefixes: &["I_MPI_"],
-        line: |name, value| format!("-genv {name} {value}"),
-    },
-    Configuration { file: "ucc.conf", prefixes: &["UCC_"], line: assignment },
-    Configuration { file: "nccl.conf", prefixes: &["NCCL_"], line: assignment },
+const CONFIGURATIONS: [Configuration; 6] = [
+    own("openmpi-mca-params.conf", "OMPI_MCA_", parameter),
+    // The launcher of Open MPI 5 takes its parameters only from here.
+    Configuration { prefix: "PRTE_MCA_", ..own("prte-mca-params.conf", "OMPI_MCA_", parameter) },
+    own("mpich.conf", "MPIR_CVAR_", assignment),
+    own("mpiexec.conf", "I_MPI_", |name, value| format!("-genv {name} {value}")),
+    own("ucc.conf", "UCC_", assignment),
+    own("nccl.conf", "NCCL_", assignment),
 ];
+
+const fn own(file: &'static str, prefix: &'static str, line: fn(&str, &str) -> String) -> Configuration {
+    Configuration { file, library: prefix, prefix, line }
+}
+
+fn parameter(name: &str, value: &str) -> String {
+    format!("{} = {value}", name.split_once("_MCA_").map_or(name, |(_, rest)| rest))
+}
 
 fn assignment(name: &str, value: &str) -> String {
     format!("{name}={value}")
@@ -54,13 +58,15 @@ pub fn files(for_ranks: &Variables, for_launcher: &Variables, comments: &str) ->
         true => format!("unsetenv {name}\n"),
         false => format!("setenv {name} {}\n", tcl(value)),
     });
-    let own = CONFIGURATIONS.iter().filter_map(|Configuration { file, prefixes, line }| {
-        let belongs = |(name, _): &&(String, String)| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    let own = CONFIGURATIONS.iter().filter_map(|Configuration { file, library, prefix, line }| {
         let is_word = |value: &str| !value.is_empty() && !value.contains(char::is_whitespace);
-        let lines = all().filter(belongs).map(|(name, value)| line(name, value) + "\n");
+        let lines =
+            all().filter(|(name, _)| name.starts_with(prefix)).map(|(name, value)| line(name, value) + "\n");
+        let lines = String::from_iter(lines);
         let caution = "# Ranks with different settings can hang, so every host must read the same file.\n";
-        (!for_ranks.is_empty() && for_ranks.iter().all(|each| belongs(&each) && is_word(&each.1)))
-            .then(|| (*file, format!("{comments}{caution}{}", String::from_iter(lines))))
+        (!lines.is_empty()
+            && for_ranks.iter().all(|(name, value)| name.starts_with(library) && is_word(value)))
+        .then(|| (*file, format!("{comments}{caution}{lines}")))
     });
     [(MODULE, format!("#%Module1.0\n{comments}{}", String::from_iter(module)))]
         .into_iter()
