@@ -66,5 +66,5 @@ fn tune_stops_at_a_program_that_fails_or_shows_no_mpi() {
 
     std::fs::write(folder.path().join("out/tuning.env"), "export SITE=1\n").unwrap();
     let refused = run(collbench("tune --via env --out out -- sh").current_dir(&folder)).expect_code(2);
-    refused.expect_message("is for every program, and these settings would be for sh only");
+    refused.expect_message("is for every program, and these settings would be for `sh` only");
 }

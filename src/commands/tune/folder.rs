@@ -66,7 +66,7 @@ impl Earlier {
             Self::Foreign => None,
         };
         let [theirs, ours] = [earlier, program]
-            .map(|name| name.map_or("every program".to_owned(), |name| format!("{name} only")));
+            .map(|name| name.map_or("every program".to_owned(), |name| format!("`{name}` only")));
         match earlier == program {
             true => Ok(()),
             false => Err(Error::usage(format!(

@@ -141,7 +141,7 @@ fn tune(flags: &Flags, program: &mut Option<Program>) -> Result<u8> {
         || given.sweep.collective.is_some()
         || given.sweep.size.is_some()
         || given.sweep.is_range();
-    let recorded_name = program::name(&flags.program).filter(|_| !names_calls);
+    let recorded_name = program::command(&flags.program).filter(|_| !names_calls);
     if given.job.backend.is_none() && (recorded_name.is_some() || matches!(source, Source::Recording(_))) {
         request.flags.job.backend = Some(List::Of(vec!["mpi".to_owned()]));
     }

@@ -1,6 +1,7 @@
 //! Runs the user's own program: once to record it, and then in turns with the settings and without.
 
 use std::ffi::OsString;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -46,8 +47,16 @@ fn rounds_per_look() -> usize {
 }
 
 /// The program's name, as its first word gives it.
-pub fn name(words: &[OsString]) -> Option<String> {
+fn name(words: &[OsString]) -> Option<String> {
     Some(Path::new(words.first()?).file_name()?.display().to_string())
+}
+
+/// Tells programs apart. The first word alone may be an interpreter or a wrapper.
+pub fn command(words: &[OsString]) -> Option<String> {
+    let arguments = words.iter().skip(1).map(|word| word.display().to_string());
+    let line = Vec::from_iter([name(words)?].into_iter().chain(arguments)).join(" ");
+    secrets::learn(&line);
+    Some(text::plain(&secrets::hide(&line)))
 }
 
 impl Program {
@@ -58,9 +67,17 @@ impl Program {
         files::create_folder(folder)?;
         files::probe(&folder.join(LOGS[0]))?;
         let input = std::fs::read_link("/proc/self/fd/0").ok().filter(|path| path.is_file());
+        let is_lost = input.is_none()
+            && std::fs::metadata("/proc/self/fd/0")
+                .is_ok_and(|found| found.is_file() || found.file_type().is_fifo());
+        let lost = if is_lost {
+            " A pipe cannot be read again, so it gets no standard input; give a file with <."
+        } else {
+            ""
+        };
         let [least, most] = [1, LOOKS].map(|looks| 2 * looks * rounds_per_look());
         console::tell(format_args!(
-            "tune runs {name} once now. If it finds faster settings, it runs it {least} to {most} more times, in this folder."
+            "tune runs {name} once now. If it finds faster settings, it runs it {least} to {most} more times, in this folder.{lost}"
         ));
         Ok(Self {
             name,

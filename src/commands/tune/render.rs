@@ -155,8 +155,8 @@ impl Account<'_> {
         let promised = match program {
             None => (!assumed.is_empty()).then(|| format!("It assumes that {meanings}.")),
             Some(name) => Some(format!(
-                "It is for {name} only, with inputs that make the same kinds of call, since it rests on what the recorded run did ({}).",
-                Promise::flag(assumed)
+                "It is for `{name}` only, and for runs that make the same kinds of call. It rests on the promises that the recorded run kept: {}.",
+                text::list(assumed)
             )),
         };
         let unchecked = (!self.is_checked).then(|| format!("Your own variables were validated only on the measured calls. Other calls to {library} were not checked."));

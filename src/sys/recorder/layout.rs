@@ -61,6 +61,7 @@ pub struct Progress {
     pub untimed_polls: u64,
     /// In one-sided calls, files, neighbourhood collectives and making communicators.
     pub other_ns: u64,
+    pub files_opened: u64,
     /// Collectives that are in no series, because they leave the world or because the file is full.
     pub unlisted: Total,
     /// How many calls the `ORDER` entries hold.

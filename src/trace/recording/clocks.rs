@@ -57,6 +57,16 @@ impl Clocks {
         clocks
     }
 
+    /// Whether these ranks' times can be compared: they share a host, or each has been set against the first rank.
+    pub fn are_comparable(&self, ranks: &[Rank], indices: &[usize]) -> bool {
+        let is_set =
+            |&index: &usize| !self.corrections[index].is_empty() || ranks[index].host == ranks[0].host;
+        let shares_host = |&index: &usize| {
+            ranks[index].host == ranks[indices[0]].host && self.corrections[index].is_empty()
+        };
+        indices.iter().all(is_set) || indices.iter().all(shares_host)
+    }
+
     /// In nanoseconds since the first rank started. `rank` is an index.
     pub fn time(&self, rank: usize, own_ns: u64) -> f64 {
         let ((started_ns, after_first), stretches) = (self.starts[rank], &self.corrections[rank]);

@@ -26,6 +26,8 @@ use crate::sys::recorder::layout::NAME;
 
 /// The recorder's own file starts with this, and lies in the folder.
 pub const RECORDER_PREFIX: &str = ".recorder-";
+/// A run of which nothing was recorded leaves this file, which holds the nanoseconds since 1970 of its start.
+pub const UNSEEN_FILE: &str = ".unseen";
 pub const UNSEEN: &str = "it ended without an MPI_Init that could be seen. record sees only a dynamically linked MPI; \
     for any other program, give tune its calls with --workload";
 /// Of all the files together.
@@ -102,7 +104,17 @@ impl Run {
         if let Some(pair) = ranks.windows(2).find(is_stranger) {
             let [one, other] = [0, 1].map(|side| pair[side].file.display());
             return Err(Error::usage(format!(
-                "{one} and {other} are not two ranks of one run; record into an empty folder"
+                "{one} and {other} are not two ranks of one run, or their hosts' clocks are over ten minutes apart; record into an empty folder"
+            )));
+        }
+        let unseen = std::fs::read_to_string(first.file.with_file_name(UNSEEN_FILE))
+            .ok()
+            .and_then(|ns| ns.parse().ok());
+        if unseen.is_some_and(|ns: u64| ranks.iter().all(|rank| rank.started_unix_ns < ns)) {
+            let (file, marker) = (first.file.display(), first.file.with_file_name(UNSEEN_FILE));
+            return Err(Error::usage(format!(
+                "{file} is from an earlier run, and nothing was recorded of the last; to read it anyway, remove {}",
+                marker.display()
             )));
         }
         Ok(Self {

@@ -52,6 +52,8 @@ pub struct Profile {
     pub ranks: Vec<RankTimes>,
     /// The longest comes first.
     pub rows: Vec<Row>,
+    /// The clocks of some hosts could not be compared, so their waiting counts as transfer.
+    pub lacks_clocks: bool,
 }
 
 impl RankTimes {
@@ -101,7 +103,7 @@ impl Profile {
         };
         let (series, mut times, mut rows) =
             (parties(ranks), Vec::from_iter(ranks.iter().map(times)), Vec::new());
-        let clocks = Clocks::new(ranks, &series);
+        let (clocks, mut lacks_clocks) = (Clocks::new(ranks, &series), false);
         let alike = series.iter().map(|(key, parties)| {
             (
                 (key.routine, key.is_nonblocking, communicators[key.communicator].len(), key.size_class),
@@ -124,12 +126,15 @@ impl Profile {
             // Communicators that share no rank run side by side, so calls and transfers add up only within a rank.
             let (mut by_rank, mut longest) = (BTreeMap::<usize, (u64, f64)>::new(), -1.0);
             for (key, parties) in all {
+                let indices = Vec::from_iter(parties.iter().map(|&(index, _)| index));
+                let clocks = Some(&clocks).filter(|clocks| clocks.are_comparable(ranks, &indices));
+                lacks_clocks |= clocks.is_none();
                 let split = waits::split(
                     key,
                     parties,
                     &communicators[key.communicator],
                     |index| ranks[index].rank,
-                    &clocks,
+                    clocks,
                 );
                 if split.transfer > longest {
                     (longest, row.communicator) = (split.transfer, key.communicator);
@@ -149,7 +154,7 @@ impl Profile {
             rows.push(row);
         }
         rows.sort_by(|left, right| right.ns.total_cmp(&left.ns));
-        Self { ranks: times, rows }
+        Self { ranks: times, rows, lacks_clocks }
     }
 
     pub fn mean(&self, of: impl Fn(&RankTimes) -> f64) -> f64 {

@@ -66,6 +66,17 @@ impl Conduct {
                 broken.entry(promise).or_insert_with(|| format!("{} {how}", name(key.routine)));
             }
         }
+        // The library makes collectives of its own for these, which are not seen and which follow the settings too.
+        let (has_files, has_others) = (
+            ranks.iter().any(|rank| rank.progress.files_opened > 0),
+            ranks.iter().any(|rank| rank.progress.other_ns > 0),
+        );
+        for promise in SEEN.into_iter().filter(|&promise| promise != Promise::Commutative) {
+            if has_files || has_others && matches!(promise, Promise::OutOfPlace | Promise::TunedRanks) {
+                let purpose = if has_files { "files" } else { "communicators and windows" };
+                broken.entry(promise).or_insert_with(|| format!("the library's own calls for {purpose}"));
+            }
+        }
         Self { kept: SEEN.into_iter().filter(|promise| !broken.contains_key(promise)).collect(), broken }
     }
 }

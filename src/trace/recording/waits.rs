@@ -16,20 +16,22 @@ pub struct Split {
     pub transfer: f64,
 }
 
-/// `world_rank` gives that of a party's index.
+/// `world_rank` gives that of a party's index. Without clocks, all the time counts as transfer.
 pub fn split(
     key: &Key,
     parties: &[(usize, &Series)],
     members: &[usize],
     world_rank: impl Fn(usize) -> usize,
-    clocks: &Clocks,
+    clocks: Option<&Clocks>,
 ) -> Split {
     let (count, totals) =
         (parties.len(), Vec::from_iter(parties.iter().map(|(_, series)| series.total.ns as f64)));
     let longest = totals.iter().copied().fold(0.0, f64::max);
     let (mut sampled, mut slowest, mut moving, mut awaited) = (0.0, 0.0, vec![0.0; count], vec![0.0; count]);
     // The time of a non-blocking call is only that of starting it.
-    for samples in shared_samples(parties).filter(|_| !key.is_nonblocking) {
+    for (samples, clocks) in
+        shared_samples(parties).filter_map(|samples| Some((samples, clocks.filter(|_| !key.is_nonblocking)?)))
+    {
         let entries = Vec::from_iter(
             parties.iter().zip(&samples).map(|(&(rank, _), sample)| clocks.time(rank, sample.began_ns)),
         );

@@ -172,6 +172,21 @@ fn a_late_rank_and_a_killed_one_are_named() {
         "{said}"
     );
     assert_eq!(said["recording"]["promises_kept"], Value::Null);
+
+    mpi.shell("$0 record --out job -- true 2>&1 | cat").expect_code(0);
+    mpi.shell("$0 explain job").expect_code(2).expect_message("is from an earlier run");
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_program_that_looks_for_large_counts_gets_the_same_results() {
+    let mpi = Mpi::open_mpi_4();
+    let plain = mpi.shell("mpirun.openmpi -n 2 ./programs large").expect_code(0).stdout;
+    assert_eq!(mpi.record(2, "./programs large").expect_code(0).stdout, plain);
+    assert_eq!(
+        mpi.explained()["recording"]["ranks"][1]["totals"],
+        json!({"all_gatherv": {"calls": 1, "bytes": 28}})
+    );
 }
 
 #[test]
@@ -235,7 +250,8 @@ fn one_command_tunes_a_program_on_its_own_communicators_and_under_its_own_promis
     };
     let said = tune("out", "./programs solver").expect_code(0).stdout;
     assert!(
-        said.starts_with("With out/tuning.env, programs is ") && said.contains("It is for programs only"),
+        said.starts_with("With out/tuning.env, programs is ")
+            && said.contains("It is for `programs solver` only"),
         "{said}"
     );
     let settings = mpi.shell("cat out/tuning.env; ls out").stdout;
@@ -244,7 +260,7 @@ fn one_command_tunes_a_program_on_its_own_communicators_and_under_its_own_promis
         "{settings}"
     );
     let for_site = mpi.shell("$0 tune --backend mpi --collective barrier --out out").expect_code(2);
-    for_site.expect_message("is for programs only, and these settings would be for every program");
+    for_site.expect_message("is for `programs solver` only, and these settings would be for every program");
 
     let said = tune("idle", "./programs none").expect_code(0).stdout;
     assert!(

@@ -10,7 +10,10 @@ const LATE_SHARE: f64 = 0.2;
 const LATE_NS: f64 = 100e6;
 
 pub fn of(run: &Run, profile: &Profile) -> Vec<Finding> {
-    [unfinished(run), late(run, profile), missing(run), unlisted(run)].into_iter().flatten().collect()
+    [unfinished(run), late(run, profile), missing(run), unlisted(run), unsplit(profile)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn unfinished(run: &Run) -> Option<Finding> {
@@ -81,4 +84,10 @@ fn unlisted(run: &Run) -> Option<Finding> {
         text::count(run.unlisted_calls() as usize, "collective")
     );
     (run.unlisted_calls() > 0).then(|| Finding::new(Severity::Warning, FindingKind::NotChecked, message))
+}
+
+fn unsplit(profile: &Profile) -> Option<Finding> {
+    let message = "some hosts share no call such as a barrier or an all_reduce with the first rank, so their clocks \
+                   cannot be compared, and their waiting counts as transfer.";
+    profile.lacks_clocks.then(|| Finding::new(Severity::Note, FindingKind::NotChecked, message))
 }

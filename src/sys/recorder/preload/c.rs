@@ -38,6 +38,7 @@ unsafe extern "C" {
     pub fn gethostname(name: *mut u8, bytes: usize) -> c_int;
     safe fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int;
     safe fn calloc(count: usize, bytes: usize) -> *mut c_void;
+    pub fn free(memory: *mut c_void);
     fn getenv(name: *const c_char) -> *const c_char;
     fn open(path: *const c_char, flags: c_int, ...) -> c_int;
     fn close(file: c_int) -> c_int;
@@ -55,7 +56,7 @@ pub fn now_ns(clock: c_int) -> u64 {
     time[0] as u64 * 1_000_000_000 + time[1] as u64
 }
 
-/// Zeros that are never freed.
+/// Zeros from `calloc`.
 ///
 /// # Safety
 /// Zeros must be a valid `T`, which needs no more alignment than a word.

@@ -4,9 +4,11 @@
 //! `PMPI_` name too, which is the one that most Fortran bindings call.
 
 use core::ffi::c_int;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::layout::Routine;
 use super::library::Word;
+use super::narrow::Narrowed;
 use super::recorder::{self, Role};
 use super::symbols::Next;
 
@@ -28,7 +30,13 @@ macro_rules! export {
                 unsafe {
                     let next = core::mem::transmute::<usize, Function>(NEXT.address());
                     let begun = recorder::begin($role, &words);
-                    let code = next($($argument),*);
+                    let code = if const { matches!($name.as_bytes(), [.., b'_', b'c']) } && NEXT.is_narrow.load(Relaxed) {
+                        let narrowed = narrowed($role, words);
+                        let [$($argument),*] = narrowed.words;
+                        next($($argument),*)
+                    } else {
+                        next($($argument),*)
+                    };
                     recorder::end($role, &words, begun, code);
                     code
                 }
@@ -54,6 +62,19 @@ macro_rules! collectives {
 macro_rules! timed {
     ($role:ident: $($($name:literal)+ => $arguments:tt;)*) => { $($(timed!(@one $role $name $arguments);)+)* };
     (@one $role:ident $name:literal ($($argument:ident)*)) => { export!($name, Role::$role, $($argument)*); };
+}
+
+/// # Safety
+/// `words` must be valid arguments of a function with this role and with large counts.
+#[cold]
+#[inline(never)]
+unsafe fn narrowed<const N: usize>(role: Role, words: [Word; N]) -> Narrowed<N> {
+    let (routine, is_nonblocking) = match role {
+        Role::Collective { routine, is_nonblocking, .. } => (Some(routine), is_nonblocking),
+        _ => (None, false),
+    };
+    // SAFETY: the caller vouches for them.
+    unsafe { Narrowed::new(routine, is_nonblocking, words) }
 }
 
 const fn collective(routine: Routine, is_nonblocking: bool, is_large: bool) -> Role {
@@ -83,6 +104,7 @@ collectives! {
 
 timed! { Init: "Init" => (a b); "Init_thread" => (a b c d); }
 timed! { Finalize: "Finalize" => (); }
+timed! { FileOpen: "File_open" => (a b c d e); }
 timed! { Free: "Comm_free" "Comm_disconnect" => (a); }
 timed! { PointToPoint:
     "Start" => (a);
@@ -107,7 +129,7 @@ timed! { Other:
     "Comm_dup" "Win_fence" "Win_unlock" "Win_flush" "Win_flush_local" => (a b);
     "Comm_create" "Cart_sub" "Win_start" => (a b c);
     "Comm_split" "Comm_create_group" "Win_lock" => (a b c d);
-    "Comm_split_type" "File_open" "File_read" "File_write" "File_read_all" "File_write_all" => (a b c d e);
+    "Comm_split_type" "File_read" "File_write" "File_read_all" "File_write_all" => (a b c d e);
     "Cart_create" "Intercomm_create" "Win_create" "Win_allocate" "Win_allocate_shared" => (a b c d e f);
     "File_set_view" "File_read_at" "File_write_at" "File_read_at_all" "File_write_at_all" => (a b c d e f);
     "Fetch_and_op" "Compare_and_swap" "Neighbor_allgather" "Neighbor_alltoall" => (a b c d e f g);

@@ -11,6 +11,7 @@ mod exports;
 #[path = "../layout.rs"]
 mod layout;
 mod library;
+mod narrow;
 mod recorder;
 mod store;
 mod symbols;

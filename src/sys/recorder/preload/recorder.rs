@@ -31,6 +31,7 @@ pub enum Role {
     Poll,
     /// Its argument points to a communicator, whose handle may then be given to another.
     Free,
+    FileOpen,
     Other,
 }
 
@@ -72,7 +73,7 @@ static SHARED: Shared = Shared { is_locked: AtomicBool::new(false), recorder: Un
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 /// The file's `inside`. It is null before `MPI_Init` and after `MPI_Finalize`.
 static INSIDE: AtomicPtr<AtomicU64> = AtomicPtr::new(core::ptr::null_mut());
-/// Under this key, a thread notes that it is in a call. A call within that one is the library's or a profiler's.
+/// Under this key, a thread notes where on its stack it is in a call. A call within that one is the library's or a profiler's.
 static KEY: AtomicU32 = AtomicU32::new(0);
 static POLLS: AtomicU64 = AtomicU64::new(0);
 /// A profiler stands between, so each poll comes by twice, and all must be timed to count it once.
@@ -125,7 +126,7 @@ unsafe fn enter(role: Role, words: &[Word], weight: u64) -> Begun {
         }
         Role::Collective { routine, .. } => inside::COLLECTIVE + routine as u64,
         Role::PointToPoint | Role::Poll => inside::POINT_TO_POINT,
-        Role::Other => inside::OTHER,
+        Role::Other | Role::FileOpen => inside::OTHER,
         Role::Free => {
             locked(|recorder| {
                 if let Some(own) = recorder.as_mut().filter(|_| words[0] != 0) {
@@ -136,12 +137,14 @@ unsafe fn enter(role: Role, words: &[Word], weight: u64) -> Begun {
             inside::OTHER
         }
     };
+    // An exception may have left a call without its end, so only a call deeper in the stack counts as within it.
+    let depth = words.as_ptr() as usize;
     // SAFETY: the key was made before `INSIDE` was set.
     unsafe {
-        if c::pthread_getspecific(KEY.load(Relaxed)) != 0 {
+        if depth < c::pthread_getspecific(KEY.load(Relaxed)) {
             return Begun::default();
         }
-        c::pthread_setspecific(KEY.load(Relaxed), 1);
+        c::pthread_setspecific(KEY.load(Relaxed), depth);
     }
     now_inside.store(doing, Relaxed);
     Begun { at_ns: c::now_ns(c::MONOTONIC), weight }
@@ -192,7 +195,10 @@ unsafe fn leave(role: Role, words: &[Word], begun: Begun, code: c_int) {
                 progress.point_to_point_ns += ns + ns.saturating_sub(own.clock_ns) * (begun.weight - 1);
                 progress.untimed_polls += begun.weight - 1;
             }
-            _ => progress.other_ns += ns,
+            _ => {
+                progress.other_ns += ns;
+                progress.files_opened += u64::from(matches!(role, Role::FileOpen));
+            }
         }
     });
     // SAFETY: `enter` has used the key.

@@ -2,8 +2,8 @@
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{null, null_mut};
-use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use super::c;
 
@@ -12,16 +12,18 @@ pub struct Next {
     /// It ends with a zero.
     name: &'static str,
     address: AtomicUsize,
+    /// The library lacks the function with large counts, so the address is of the one without.
+    pub is_narrow: AtomicBool,
 }
 
 impl Next {
     pub const fn new(name: &'static str) -> Self {
-        Self { name, address: AtomicUsize::new(0) }
+        Self { name, address: AtomicUsize::new(0), is_narrow: AtomicBool::new(false) }
     }
 
     #[inline]
     pub fn address(&self) -> usize {
-        match self.address.load(Relaxed) {
+        match self.address.load(Acquire) {
             0 => self.find(),
             known => known,
         }
@@ -30,12 +32,14 @@ impl Next {
     #[cold]
     #[inline(never)]
     fn find(&self) -> usize {
-        let Some(address) = CStr::from_bytes_with_nul(self.name.as_bytes()).ok().and_then(function) else {
-            let name = self.name.trim_end_matches('\0');
+        let name = self.name.trim_end_matches('\0');
+        let named = |name: &str| function(c::Text::<64>::of(name.as_bytes(), format_args!(""))?.as_c_str());
+        let narrow = || named(name.strip_suffix("_c")?).inspect(|_| self.is_narrow.store(true, Relaxed));
+        let Some(address) = named(name).or_else(narrow) else {
             c::tell(format_args!("the program calls {name}, which none of its libraries has"));
             c::abort()
         };
-        self.address.store(address, Relaxed);
+        self.address.store(address, Release);
         address
     }
 }
