@@ -180,7 +180,7 @@ fn what_cannot_be_read_is_said_and_hides_nothing_else() {
     let logs = folder([
         ("a.log", &sound[..]),
         ("b.json", cut),
-        ("c.log", ""),
+        ("sierra.efa.log", ""),
         ("c.err", ""),
         ("run.sh", "srun: error"),
     ]);

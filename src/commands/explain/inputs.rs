@@ -181,16 +181,15 @@ fn content(file: &Path, hints: &Hints) -> Result<Content> {
     let is_of_job =
         |ending: &str| ending.strip_prefix(['o', 'e']).is_some_and(|job| job.parse::<u64>().is_ok());
     let is_log = name.split('.').skip(1).any(|ending| LOG_ENDINGS.contains(&ending) || is_of_job(ending));
+    let is_for_errors = name
+        .split(['.', '_', '-'])
+        .any(|part| ["err", "error", "stderr"].contains(&part) || part.starts_with('e') && is_of_job(part));
     let is_utf16 = matches!(head[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
     Ok(match () {
         () if !is_result && recording::claims(file, &head) => Content::Recording,
         () if !is_result && job::claims(file, &head) => Content::Job,
         // A job that had no errors leaves its file for them empty.
-        () if head.trim_ascii().is_empty()
-            && (is_log || name.ends_with(".json"))
-            && !name.contains("err")
-            && !name.contains(".e") =>
-        {
+        () if head.trim_ascii().is_empty() && (is_log || name.ends_with(".json")) && !is_for_errors => {
             Content::EmptyLog
         }
         () if head.get(257..262) == Some(b"ustar")

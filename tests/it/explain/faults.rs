@@ -157,3 +157,12 @@ fn the_tools_own_limit_is_a_fault() {
     let text = Log::new("a b", 20.0).text().replace("bandwidth : 1", "bandwidth : 20 FAILED");
     answer(&folder([("x.log", text)]), "", 1).says("missed_limit", &["NCCL_TESTS_MIN_BW"]);
 }
+
+#[test]
+fn an_error_after_a_whole_table_and_wrong_values_in_half_a_row_are_said() {
+    let log = Log::new("a b", 20.0);
+    let crashed = folder([("x.log", log.text() + "srun: error: b: task 1: Segmentation fault\n")]);
+    answer(&crashed, "", 0).says("doubt", &["Segmentation fault"]);
+    let cut = format!("{}{HEADINGS}4000000 1000000 float sum -1 200.00 20.00 20.00 7", log.preamble());
+    answer(&folder([("x.log", cut)]), "", 4).says("wrong_data", &["7 wrong values"]);
+}

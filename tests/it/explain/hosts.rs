@@ -112,3 +112,22 @@ fn a_slow_host_shows_in_runs_within_it_and_in_larger_sets() {
     });
     assert!(answer(&folder(older), "", 0).serious().is_empty());
 }
+
+#[test]
+fn a_slow_host_is_found_although_its_sweeps_stop_sooner() {
+    let shorten = |(name, text): (String, String)| {
+        let kept =
+            text.split_inclusive('\n').filter(|line| !(name.contains("a1") && line.contains(" 1073741824 ")));
+        (name.clone(), kept.collect::<String>())
+    };
+    let logs = pairs(&HOSTS, |a, _| Some(if a == "a1" { 5.0 } else { 45.0 }));
+    assert_eq!(answer(&folder(logs.into_iter().map(shorten)), "", 1).serious(), ["fault slow_host a1"]);
+}
+
+#[test]
+fn a_host_that_is_slow_in_only_some_repeats_is_named_in_a_doubt() {
+    let again = pairs(&HOSTS, |a, _| Some(if a == "a1" { 5.0 } else { 44.0 }));
+    let again = again.into_iter().map(|(name, text)| (format!("2_{name}"), text));
+    let logs = folder(pairs(&HOSTS, |_, _| Some(45.0)).into_iter().chain(again));
+    assert_eq!(answer(&logs, "", 0).serious(), ["warning doubt a1"]);
+}

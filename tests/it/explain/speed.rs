@@ -106,3 +106,11 @@ fn a_group_with_wrong_data_is_never_the_best() {
     let found = answer(&folder(logs.map(|(name, log)| (format!("{name}/x.log"), log.text()))), "", 4);
     found.says("difference", &["middle is fastest", "wrong data are left out"]);
 }
+
+#[test]
+fn the_links_are_judged_by_the_best_run_and_a_larger_job_far_below_it_is_said() {
+    let of =
+        |other| folder([("1.log", Log::new("a b", 48.0).text()), ("2.log", Log::new(other, 4.0).text())]);
+    assert_eq!(answer(&of("c d"), "--link-rate 400Gbit", 0).serious(), ["warning doubt"]);
+    answer(&of("a b c d"), "--link-rate 400Gbit", 0).says("below_link_rate", &["4 ranks has 8%", "96%"]);
+}

@@ -6,7 +6,8 @@ use itertools::Itertools;
 
 use super::cells::{Cell, Group, Member, differences, peak};
 use super::digest::{Run, files};
-use super::sample::{FEWEST_SETS, PLAIN_FACTOR};
+use super::sample::{FEWEST_SETS, PLAIN_FACTOR, SHORT};
+use super::shared;
 use crate::io::text::{self, few, figure};
 use crate::model::{Finding, FindingKind, Severity, grouped};
 use crate::results::analysis::difference::{Difference, p_values};
@@ -15,8 +16,6 @@ use crate::results::analysis::evidence::Readings;
 /// Groups within this factor of each other are alike.
 const CLOSE: f64 = 1.1;
 const RISK: f64 = 0.05;
-/// A sweep that ends this many times below the others is left out, so that it does not cut them all short.
-const SHORT: u64 = 16;
 
 /// The groups that ran one case on the same ranks, with the fastest first.
 struct Contest<'a> {
@@ -110,7 +109,7 @@ pub fn best(cells: &[Cell]) -> Option<Result<Finding, String>> {
 
 /// Runs that count as repeats, and lie far apart. Those on many sets of hosts are set apart by their hosts first.
 pub fn unexplained(cells: &[Cell]) -> Vec<Finding> {
-    let mut found = Vec::new();
+    let (mut found, mut slow_runs, mut other_runs) = (Vec::new(), Vec::new(), Vec::new());
     for cell in cells {
         let has_many_sets = text::distinct(cell.runs().map(Run::host_set)).len() >= FEWEST_SETS;
         let key = |member: &Member<'_>| {
@@ -121,6 +120,9 @@ pub fn unexplained(cells: &[Cell]) -> Vec<Finding> {
         for mut alike in grouped(rated).into_values() {
             alike.sort_by(|a, b| a.1.total_cmp(&b.1));
             let [(slow, low), (fast, high)] = [alike[0], alike[alike.len() - 1]];
+            for &(run, rate) in &alike {
+                (if high >= PLAIN_FACTOR * rate { &mut slow_runs } else { &mut other_runs }).push(run);
+            }
             if high >= PLAIN_FACTOR * low {
                 let message = format!(
                     "{} has {} GB/s in {} and {} in {}, and the files show no reason",
@@ -137,5 +139,12 @@ pub fn unexplained(cells: &[Cell]) -> Vec<Finding> {
         }
     }
     found.sort_by(|a, b| b.0.total_cmp(&a.0));
+    if let Some(((_, first), (hosts, sentence))) =
+        found.first_mut().zip(shared::hosts(&slow_runs, &other_runs, "other run"))
+    {
+        first.message +=
+            &format!(". {} runs are as slow beside their repeats, and {sentence}", slow_runs.len());
+        first.hosts = hosts;
+    }
     found.into_iter().map(|(_, finding)| finding).collect()
 }

@@ -159,7 +159,12 @@ impl Sweep {
 
     /// The bus bandwidth at its largest sizes, which no one stall decides if there are three of them.
     pub fn plateau(&self) -> Option<f64> {
-        let top = self.points.iter().rev().take(3).filter(|point| point.bytes >= self.largest() / 8);
+        self.plateau_at(self.largest())
+    }
+
+    /// The same, if it had stopped at this size.
+    pub fn plateau_at(&self, bytes: u64) -> Option<f64> {
+        let top = self.points.iter().rev().filter(|point| (bytes / 8..=bytes).contains(&point.bytes)).take(3);
         median(top.filter_map(|point| point.busbw))
     }
 }

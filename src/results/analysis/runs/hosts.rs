@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::cells::Cell;
 use super::digest::{Run, files};
 use super::pairs::{self, PairTable};
-use super::sample::{Charge, FEWEST_SETS, PLAIN_FACTOR, Sample, Test};
+use super::sample::{Charge, FEWEST_SETS, PLAIN_FACTOR, SHORT, Sample, Test};
 use crate::io::text;
 use crate::model::FindingKind::{Doubt, HostOrder, SlowHost, SlowPair};
 use crate::model::{Finding, FindingKind, Severity, grouped, median};
@@ -51,16 +51,32 @@ pub fn judge<'a>(runs: &'a [Run], cells: &[Cell<'a>], racks: Option<&Racks>) -> 
     hosts
 }
 
-/// The runs that differ only in their hosts. A slow host may take another path, so that is no difference.
+/// The runs that differ only in their hosts, at the largest size that they share.
+/// A slow host may take another path, so that is no difference.
 fn tests<'a>(cells: &[Cell<'a>]) -> Vec<Test<'a>> {
+    let finished = cells.iter().flat_map(|cell| {
+        let own = cell
+            .members
+            .iter()
+            .filter(|each| each.run.failure.is_none() && each.sweep.largest() >= LEAST_BYTES);
+        own.map(|each| ((cell.case, cell.ranks), each.sweep.largest()))
+    });
+    let shared_end = |ends: Vec<u64>| {
+        let least = ends.iter().max().map_or(0, |longest| longest / SHORT);
+        ends.into_iter().filter(|&end| end >= least).min().unwrap_or(u64::MAX)
+    };
+    let ends =
+        HashMap::<_, _>::from_iter(grouped(finished).into_iter().map(|(key, ends)| (key, shared_end(ends))));
     let samples = cells.iter().enumerate().filter(|(_, cell)| cell.hosts > 0).flat_map(|(at, cell)| {
+        let end = ends.get(&(cell.case, cell.ranks)).copied().unwrap_or(u64::MAX);
         let settings =
             Vec::from_iter(cell.group.settings.iter().filter(|(aspect, _)| **aspect != Aspect::Path));
         let usable =
             cell.members.iter().filter(|m| m.sweep.largest() >= LEAST_BYTES && !m.sweep.is_disturbed);
         usable.filter_map(move |member| {
-            let key = (cell.case, cell.ranks, cell.hosts, member.sweep.largest(), settings.clone());
-            Some((key, (at, Sample { run: member.run, gb_per_s: member.sweep.plateau()? })))
+            let bytes = member.sweep.largest().min(end);
+            let key = (cell.case, cell.ranks, cell.hosts, bytes, settings.clone());
+            Some((key, (at, Sample { run: member.run, gb_per_s: member.sweep.plateau_at(bytes)? })))
         })
     });
     let test = |samples: Vec<(usize, Sample<'a>)>| Test {

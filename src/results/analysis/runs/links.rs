@@ -1,6 +1,6 @@
 //! The best bandwidth as a share of what the links allow.
 
-use super::cells::Cell;
+use super::cells::{Cell, peak};
 use super::digest::files;
 use crate::io::text::{self, figure};
 use crate::model::{Collective, DeviceKind, Finding, FindingKind, KeyField, Severity};
@@ -48,12 +48,41 @@ pub fn share(cell: &Cell, given: Option<f64>, has_many_hosts: bool) -> Option<f6
     Some(sent(cell)? / rate(cell, given).filter(|_| cell.hosts != 1 || !has_many_hosts)?)
 }
 
+/// The size and the bus bandwidth of the cell's best run at its peak.
+fn best_peak(cell: &Cell, most_bytes: u64) -> Option<(u64, f64)> {
+    cell.members
+        .iter()
+        .filter_map(|each| peak(&each.sweep.points, most_bytes))
+        .max_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+/// A job like the best one but for its number of hosts, which has under half of its share.
+fn laggard(best: &Cell, best_share: f64, shares: &[(&Cell, f64)]) -> Option<Finding> {
+    let is_like = |cell: &Cell| {
+        (cell.case, &cell.group_name) == (best.case, &best.group_name)
+            && cell.hosts > 1
+            && cell.ranks * best.hosts == best.ranks * cell.hosts
+            && cell.largest() >= best.largest() / 2
+    };
+    let far_below = shares.iter().filter(|(cell, share)| is_like(cell) && 2.0 * share < best_share.min(1.0));
+    let (cell, share) = far_below.min_by(|a, b| a.1.total_cmp(&b.1))?;
+    let [own, its] = [*share, best_share].map(text::percent);
+    let message =
+        format!("{} has {own} of the links' rate, where {} ranks have {its}", cell.shape(), best.ranks);
+    let finding = Finding::new(Severity::Warning, FindingKind::BelowLinkRate, message)
+        .with_next("Run `collbench diagnose` on that job's hosts, to look for a slow host or a thin trunk.");
+    Some(Finding { files: files(cell.runs()), ..finding })
+}
+
 /// If the best run fills the links, they are sound. Fewer ranks on a host may use fewer of its adapters.
 pub fn judge(cells: &[Cell], given: Option<f64>) -> Option<Share> {
     let has_many_hosts = cells.iter().any(|cell| cell.hosts > 1);
-    let shares = cells.iter().filter_map(|cell| Some((cell, share(cell, given, has_many_hosts)?)));
-    let (cell, share) = shares.max_by(|a, b| a.1.total_cmp(&b.1))?;
-    let ((bytes, busbw), rate) = (cell.peak(u64::MAX)?, rate(cell, given)?);
+    let shares = Vec::from_iter(cells.iter().filter_map(|cell| {
+        let over_median = best_peak(cell, u64::MAX)?.1 / cell.peak(u64::MAX)?.1;
+        Some((cell, over_median * share(cell, given, has_many_hosts)?))
+    }));
+    let (cell, share) = shares.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let ((bytes, busbw), rate) = (best_peak(cell, u64::MAX)?, rate(cell, given)?);
     let whose = if given.is_some() { "--link-rate" } else { "a host's adapters" };
     let mut sentence = format!(
         "at best {} of the {} GB/s of {whose}: {} reaches {} GB/s at {}",
@@ -63,14 +92,14 @@ pub fn judge(cells: &[Cell], given: Option<f64>) -> Option<Share> {
         figure(busbw),
         text::size(bytes)
     );
-    let is_growing = cell.peak(cell.largest() / 2).is_none_or(|(_, smaller)| busbw > FLAT * smaller);
+    let is_growing = best_peak(cell, cell.largest() / 2).is_none_or(|(_, smaller)| busbw > FLAT * smaller);
     let is_short = is_growing && cell.largest() < FULL_BYTES / 16 || cell.largest() < FULL_BYTES >> 10;
     let is_on_gpus = cell.members[0].sweep.device.is_some_and(|device| device != DeviceKind::Cpu);
     let (severity, next) = if share >= LEAST_SHARE {
         if share > 1.02 {
             sentence += ". Part of the data stays within the hosts, or they have more links than that";
         }
-        return Some(Share { sentence, finding: None });
+        return Some(Share { sentence, finding: laggard(cell, share, &shares) });
     } else if is_short {
         sentence += ", which may be too small to fill a link";
         (Severity::Note, "Run sizes up to 1 GiB to see what the links can do.")

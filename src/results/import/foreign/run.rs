@@ -74,6 +74,8 @@ pub struct Run {
     pub cause: Option<(Cause, usize)>,
     /// Whether its only fault, if it has one, is rows that could not be read.
     pub is_only_damaged: bool,
+    /// The first error after its closing lines, which is of its shutdown or of the next command.
+    pub later_error: Option<String>,
     /// Whether some line says that it died.
     pub has_died: bool,
     /// Wrong data that belongs to no row.
@@ -316,6 +318,12 @@ impl Run {
             backend: Some(backend.to_owned()),
             collective: collective.clone(),
             ..wrong
+        }));
+        // A tool that has found a fault ends in an error itself.
+        let later_error = self.later_error.filter(|_| self.fault.is_none() && self.limit_failures.is_empty());
+        report.add_findings(later_error.map(|error| {
+            let message = format!("a table is whole, but an error follows it: {error}");
+            Finding::new(Severity::Warning, FindingKind::Doubt, message)
         }));
         report.limit_failures = self.limit_failures;
         report.results.shrink_to_fit();

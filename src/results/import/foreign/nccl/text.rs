@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::clues::read_clues;
 use super::{BELOW_MINIMUM, CPU_TIME, Columns, Heading, OUT_OF_BOUNDS, Timed, mscclpp};
 use crate::io::time;
-use crate::model::{DType, Phase, Placement};
+use crate::model::{DType, Phase, Placement, WrongData};
+use crate::results::import::foreign::cause::Cause;
 use crate::results::import::foreign::log::{Cells, Figure, Line};
 use crate::results::import::foreign::run::Run;
 
@@ -152,6 +153,10 @@ impl Reader {
     /// The average follows the count of wrong values. So may an excerpt, with no headings that say what its
     /// cells are.
     pub(super) fn read_after_footer(&mut self, line: &Line) {
+        if self.run.later_error.is_none() {
+            self.run.later_error =
+                Cause::of(line, false).filter(|cause| cause.is_fatal).map(|cause| cause.text);
+        }
         if line.text.contains("Avg bus bandwidth") && line.text.ends_with("FAILED") {
             self.run.limit_failures.push(BELOW_MINIMUM.into());
         }
@@ -298,9 +303,20 @@ impl Reader {
     }
 
     fn abandon_row(&mut self) {
-        if let Some((number, _)) = self.open_row.take() {
-            self.run.fail_row(number);
+        let Some((number, row)) = self.open_row.take() else { return };
+        // The first placement may be whole, and have had wrong values.
+        let has_op = row.get(3).is_some_and(|cell| cell.parse::<f64>().is_err());
+        let leading = 3 + usize::from(has_op) + usize::from(self.columns.has_root);
+        let first =
+            row.get(..leading + self.columns.timed.len()).filter(|first| self.is_sound(first, leading));
+        let column = self.columns.timed.iter().position(|heading| heading == "#wrong");
+        let count = first.zip(column).and_then(|(first, column)| Figure::parse(&first[leading + column]));
+        if let Some(count) = count.filter(|count| count.value >= 1.0) {
+            let wrong = self.run.fail_check(format!("{OUT_OF_BOUNDS} on line {number}"));
+            let (bytes, wrong_values) = (row[0].parse().ok(), Some(count.value as u64));
+            self.run.wrong.push(WrongData { bytes, wrong_values, ..wrong });
         }
+        self.run.fail_row(number);
     }
 
     /// Whether it is only a heading, as a manual may show.
