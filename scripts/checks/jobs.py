@@ -107,7 +107,12 @@ def hung(binary: str, folder: Path, seed: int) -> None:
         whole, records = explain(binary, folder / run), explain(binary, *(folder / run).glob("flight*"))
         answers = [culprits(whole), culprits(records), *pytorchs[run]]
         culprit = [int(run.split("-")[2])]
-        rows.append([(answer == culprit, isinstance(answer, list) and answer not in (culprit, [])) for answer in answers])
+        rows.append(
+            [
+                (answer == culprit, isinstance(answer, list) and answer not in (culprit, []))
+                for answer in answers
+            ]
+        )
         print("ok   " if rows[-1][0][0] else "WRONG", f"{run}:", *answers, whole["verdict"], flush=True)
     names = ["explain, with the log", "explain, from the records alone", "PyTorch's analyser"]
     names.append("PyTorch's analyser, with the groups filled in")
@@ -138,18 +143,24 @@ def hta(binary: str, folders: list[Path], python: str) -> None:
         for row in answers[0]["ranks"]:
             own, whole = ranks[row["rank"]], row["kernel_time(us)"]
             computation = own["steps"] * own["computation_us"]
-            other = own["steps"] * sum(own[f"{part}_us"] for part in ("copy", "transfer", "waiting", "unsplit"))
+            other = own["steps"] * sum(
+                own[f"{part}_us"] for part in ("copy", "transfer", "waiting", "unsplit")
+            )
             pairs = [(computation, row["compute_time(us)"]), (other, row["non_compute_time(us)"])]
             pairs.append((whole - computation - other, row["idle_time(us)"]))
             worst = max(worst, *(abs(one - two) / whole for one, two in pairs))
             print(f"  rank {row['rank']}, computation, communication and copies, idle, in us:", end=" ")
             print(", ".join(f"{one:.0f} and {two:.0f}" for one, two in pairs))
-        (wall, cpu), (their_wall, their_cpu) = (
-            [statistics.median(run[index] for run in runs) for index in (0, 1)] for runs in (ours, theirs)  # type: ignore[type-var]
-        )
+        wall, their_wall = (statistics.median(run[0] for run in runs) for runs in (ours, theirs))
+        cpu, their_cpu = (statistics.median(run[1] for run in runs) for runs in (ours, theirs))
         inside = statistics.median(answer["seconds"] for answer in answers)
-        print(f"{folder.name}: {len(ranks)} ranks. The splits differ by at most {100 * worst:.2f}% of the time.")
-        print(f"  explain {wall:.3f} s (CPU {cpu:.3f} s); HTA {their_wall:.2f} s (CPU {their_cpu:.2f} s)", end="")
+        print(
+            f"{folder.name}: {len(ranks)} ranks. The splits differ by at most {100 * worst:.2f}% of the time."
+        )
+        print(
+            f"  explain {wall:.3f} s (CPU {cpu:.3f} s); HTA {their_wall:.2f} s (CPU {their_cpu:.2f} s)",
+            end="",
+        )
         print(f", or {inside:.2f} s after its imports: {inside / wall:.0f} times as long")
         require(worst < 0.01 and inside >= 10 * wall, "the splits differ, or explain is not 10 times as fast")
 
@@ -188,7 +199,9 @@ def memory(binary: str, source: Path, ranks: int = 64, size: int = 300_000_000) 
         cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
         steps = report["job"][0]["steps"]
         print(f"{len(steps['ranks'])} hard links to a trace of {first.stat().st_size / 1e6:.0f} MB", end=", ")
-        print(f"with {steps['steps']} steps and {steps['ranks'][0]['calls']} matched calls: {report['verdict']}")
+        print(
+            f"with {steps['steps']} steps and {steps['ranks'][0]['calls']} matched calls: {report['verdict']}"
+        )
         print(f"{seconds:.1f} s (CPU {cpu:.1f} s), and {peak / 1e6:.0f} MB at the peak.")
         require(len(steps["ranks"]) == ranks and peak < 4e9, "ranks are missing, or it took over 4 GB")
 

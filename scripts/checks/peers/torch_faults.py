@@ -3,8 +3,8 @@
 Usage: python torch_faults.py FOLDER [--hosts NAME] RUN...
 
 A run is LAYOUT-FAULT-RANK-SEED, as in ddp-loader-2-0, and its files go to FOLDER/RUN. A slow job leaves
-profiler traces and flight records. A hung one leaves flight records and job.log. With --hosts, the faulty rank
-runs on host 0 of that network of scripts/peers/test-hosts, and the others on the rest.
+profiler traces and flight records. A hung one leaves flight records and job.log. With --hosts, the faulty
+rank runs on host 0 of that network of scripts/peers/test-hosts, and the others on the rest.
 """
 
 import argparse
@@ -79,7 +79,9 @@ class Job:
         model: Any = nn.Sequential(*self.blocks)
         for block in self.blocks:
             if shares > 1:
-                parallelize_module(block, self.mesh["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()})
+                parallelize_module(
+                    block, self.mesh["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()}
+                )
             if "fsdp" in layout:
                 fully_shard(block, mesh=self.mesh["dp"])
         if "fsdp" in layout:
@@ -90,7 +92,9 @@ class Job:
         self.data = Batches(tokens * stages * shares)
         self.loader = iter(DataLoader(self.data, batch_size=None))
         if stages > 1:
-            stage = PipelineStage(model, self.stage, stages, torch.device("cpu"), group=self.mesh.get_group("pp"))
+            stage = PipelineStage(
+                model, self.stage, stages, torch.device("cpu"), group=self.mesh.get_group("pp")
+            )
             self.schedule = Schedule1F1B(stage, 4, nn.functional.mse_loss)
 
     def compute_more(self, share: float) -> None:

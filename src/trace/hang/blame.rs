@@ -122,6 +122,13 @@ pub fn decide(census: &Census, waits: &Waits, mismatches: Vec<Mismatch>) -> Outc
     let are_lost = census.has_records && silent.iter().all(|rank| missing.binary_search(rank).is_ok());
     match silent.len() {
         0 => in_circle(census, waits),
+        // One rank's lines are as likely to be an excerpt.
+        _ if !census.is_size_known
+            && !census.has_records
+            && ranks().filter(|&rank| gave_up(rank)).count() < 2 =>
+        {
+            Outcome::Undecided(silent, Doubt::Silence)
+        }
         count if count == 1 || 2 * count <= dumps.len() && (one_host || are_lost) => {
             name_silent(waits, &silent)
         }

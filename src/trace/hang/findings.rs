@@ -70,21 +70,34 @@ impl Writer<'_> {
     }
 
     fn no_hang(&mut self) {
-        let recorded = self.census.dumps.iter().filter(|dump| dump.source.is_some()).count();
-        self.sentences.push(match recorded {
-            0 => "the flight records are empty, so they cannot show a hang".to_owned(),
-            _ => format!(
-                "the records of {} show no call that a rank is stuck in",
-                text::count(recorded, "rank")
-            ),
-        });
-        if recorded == 0 {
-            self.verdict.next.push("Turn the recorder on with TORCH_FR_BUFFER_SIZE=2000, or TORCH_NCCL_TRACE_BUFFER_SIZE before PyTorch 2.8.".to_owned());
-        } else if self.census.is_gloo {
+        let census = self.census;
+        let recorded = census.dumps.iter().filter(|dump| dump.source.is_some()).count();
+        let warning = |kind, message: String| Finding::new(Severity::Warning, kind, message);
+        let (sentence, finding) = if let Some((&rank, &entry)) = self.waits.stopped.first_key_value() {
+            let (who, call) =
+                (census.who(self.waits.stopped.keys().copied()), census.describe((rank, entry)));
+            let message = format!(
+                "{} stopped there, unless the job still ran and the other records were saved later.",
+                who.with_hosts()
+            );
+            let sentence =
+                format!("{who} had not finished a call that others have, such as {call}, but no rank waits");
+            (sentence, Some(who.name_in(warning(FindingKind::AbsentRank, message))))
+        } else if census.dumps.iter().all(|dump| dump.entries.is_empty()) {
+            let message = "no record has a call. Turn the recorder on with TORCH_FR_BUFFER_SIZE=2000, or in older versions TORCH_NCCL_TRACE_BUFFER_SIZE.";
+            let sentence = "the files record no call, so they cannot show a hang".to_owned();
+            (sentence, Some(warning(FindingKind::NotChecked, message.to_owned())))
+        } else {
             let message =
                 format!("{NO_MESSAGES}, or whether a call failed. If the job did hang, add its log.");
-            self.verdict.findings.push(Finding::new(Severity::Warning, FindingKind::NotChecked, message));
-        }
+            let sentence = format!(
+                "the records of {} show no call that a rank is stuck in",
+                text::count(recorded, "rank")
+            );
+            (sentence, census.is_gloo.then(|| warning(FindingKind::NotChecked, message)))
+        };
+        self.sentences.push(sentence);
+        self.verdict.findings.extend(finding);
     }
 
     /// From the side that is most likely to be wrong.
@@ -240,7 +253,8 @@ impl Writer<'_> {
             ))
         };
         let evidence = if census.has_records { "the records" } else { "the log" };
-        let undecided = format!("the job hung, and {evidence} cannot decide between {who}");
+        let unseen = if census.is_size_known { "" } else { " and any rank that the files do not mention" };
+        let undecided = format!("the job hung, and {evidence} cannot decide between {who}{unseen}");
         let records = "Have the job write flight records on a timeout: TORCH_FR_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1";
         let more = if census.is_gloo { "Add the job's log, with every rank's errors." } else { records };
         let (sentence, reason, next) = match doubt {
@@ -261,10 +275,13 @@ impl Writer<'_> {
             ),
             Doubt::Stalled(index) => {
                 let call = census.describe(self.waits.stuck[index].waiting[0]);
-                let beyond =
-                    if census.is_size_known { "" } else { ", or a rank that the files do not mention" };
+                let beyond = if census.is_size_known {
+                    ""
+                } else {
+                    "a rank that the files do not mention, or else to "
+                };
                 let sentence = format!(
-                    "{who} entered {call} and none finished it, which points to the network or the library{beyond}"
+                    "{who} entered {call} and did not finish it, which points to {beyond}the network or the library"
                 );
                 (
                     sentence,

@@ -233,12 +233,37 @@ fn the_watchdogs_lines_name_the_silent_or_the_odd_rank() {
     );
     // After a restart, the first hang's culprit times out with the others.
     blames(
-        logged(&([0, 2, 3].map(same).concat() + &timeout(1, 1, "00:30:00", 7, "ALLREDUCE"))),
+        logged(&([0, 2, 3].map(same).concat() + &timeout(1, 1, "00:42:00", 7, "ALLREDUCE"))),
         &[1],
         "logged no timeout",
     );
     assert_eq!(logged(&[0, 3].map(same).concat()).0.candidates, [1, 2]);
     assert!(logged(&[0, 1].map(same).concat()).1.sentence.contains("a rank that the files do not mention"));
+}
+
+#[test]
+fn an_excerpt_a_time_zone_or_a_launchers_labels_accuse_no_healthy_rank() {
+    let at = |rank, clock| timeout(rank, rank, clock, 41, "ALLREDUCE");
+    assert_eq!(logged(&at(1, "10:00:00")).0.culprits, [0; 0]);
+    assert_eq!(
+        logged(&[at(0, "10:00:00"), at(1, "11:17:00"), at(2, "10:00:00")].concat()).0.culprits,
+        [0; 0]
+    );
+    let labelled = |rank: usize| {
+        format!(
+            "{rank}: {}",
+            timeout(rank, rank % 2, "10:00:00", 41, "ALLREDUCE").split_once("]:").unwrap().1
+        )
+    };
+    blames(logged(&[0, 1, 3].map(labelled).concat()), &[2], "logged no timeout");
+}
+
+#[test]
+fn empty_records_and_a_call_that_is_open_on_one_rank_are_no_all_clear() {
+    let warned = |(_, said): (Analysis, Verdict)| (said.findings[0].severity, said.findings[0].ranks.clone());
+    assert_eq!(warned(of("nccl", [DONE, "0:all_reduce:8?", DONE, DONE], "")), (Severity::Warning, vec![1]));
+    let empty = json!({"entries": [], "pg_status": {"0": {"last_enqueued_collective": 0, "last_completed_collective": 0}}});
+    assert_eq!(warned(analysed([(); 4].map(|()| empty.clone()), "")), (Severity::Warning, vec![]));
 }
 
 #[test]

@@ -4,7 +4,7 @@
 //! `[rank3]:` before a line is the rank in the job, and `Rank 1` within it is the rank in the group. The line
 //! of a timeout does not name its group, but the rank's next line does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::input::rank_in;
 use crate::io::secrets;
@@ -27,6 +27,8 @@ pub struct Log {
     pub later_timeouts: usize,
     /// Gloo's errors on lines that name no rank.
     pub unowned_failures: usize,
+    /// Whether a timeout had only the rank in its group, which was taken for the rank in the job.
+    pub has_bare_ranks: bool,
 }
 
 /// The line's own word for its group.
@@ -93,6 +95,27 @@ fn group(line: &str, rank: usize) -> Option<Named> {
         .then(|| Named { name: name.to_owned(), description: description.to_owned() })
 }
 
+/// What srun and mpirun put before a process's line: `3:` or `[1,3]<stderr>:`.
+fn label(line: &str) -> Option<usize> {
+    let label = line.split_once(':')?.0.trim_start();
+    label.split_once("]<std").map_or(Some(label), |(ids, _)| ids.rsplit(',').next())?.parse().ok()
+}
+
+/// A label is a host's where torchrun runs under the launcher. It then has several ranks, or one above its own number.
+fn labels_are_ranks(text: &str) -> bool {
+    let mut places = BTreeMap::new();
+    text.lines().filter(|line| line.contains(TIMEOUT) || line.contains("[rank")).all(|line| {
+        match (label(line), number::<usize>(line, "[rank")) {
+            (Some(label), Some(rank)) => label == rank,
+            (Some(label), None) => number::<usize>(line, "[Rank ").is_none_or(|place| {
+                place <= label
+                    && *places.entry((label, number::<u64>(line, "SeqNum="))).or_insert(place) == place
+            }),
+            (None, _) => true,
+        }
+    })
+}
+
 #[derive(Default)]
 struct Reader {
     ranks: BTreeMap<usize, Rank>,
@@ -100,6 +123,8 @@ struct Reader {
     least_ranks: usize,
     /// When the first call timed out, and after how many seconds.
     first: Option<(i64, i64)>,
+    /// The numbers of the calls that timed out then.
+    sequences: BTreeSet<u64>,
     /// The rank whose stack follows, on lines that have no prefix.
     stack_of: Option<usize>,
     /// The host and the rank of the failure that torchrun is describing.
@@ -109,11 +134,11 @@ struct Reader {
 pub fn read(file: &str, text: &str) -> Log {
     let name = file.rsplit('/').next().unwrap_or(file);
     let own = rank_in(name).filter(|_| name.to_lowercase().contains("rank"));
-    let mut reader = Reader::default();
+    let (mut reader, has_labels) = (Reader::default(), labels_are_ranks(text));
     for line in text.lines().filter(|line| {
         line.contains("ank") || line.contains("gloo") || line.contains(" from ") || line.contains("  : ")
     }) {
-        reader.line(line, own);
+        reader.line(line, label(line).filter(|_| has_labels).or(own));
     }
     let Reader { ranks, mut log, least_ranks, .. } = reader;
     let saw_overrun = text.contains(OVERRUN);
@@ -149,6 +174,7 @@ impl Reader {
             if let Some(rank) =
                 rank.or(place).filter(|_| !line.contains("terminated with exception") || prefixed.is_some())
             {
+                self.log.has_bare_ranks |= prefixed.or(own).is_none() && line.contains(TIMEOUT);
                 self.watchdog(line, rank, place.unwrap_or(rank));
             }
         } else if let Some(ending) = gloo_ending(line) {
@@ -181,12 +207,16 @@ impl Reader {
 
     fn watchdog(&mut self, line: &str, rank: usize, place: usize) {
         let now = second_of_day(line);
-        // A job that is restarted needs a whole timeout before it can time out again.
+        // A job that is restarted needs a whole timeout before it can time out again. Hosts in other time zones
+        // are whole hours apart, or halves.
         let is_later = self.first.zip(now).is_some_and(|((first, timeout), now)| {
-            (timeout..DAY_S - timeout).contains(&(now - first).rem_euclid(DAY_S))
+            let apart = (now - first).rem_euclid(DAY_S);
+            (timeout..DAY_S - timeout).contains(&apart) && (60..1740).contains(&(apart % 1800))
         });
         let is_timeout = line.contains(TIMEOUT);
-        if is_later {
+        // Whatever its clock says, a rank that times out in the first hang's call is a part of it.
+        let sequence = number::<u64>(line, "SeqNum=").filter(|_| is_timeout);
+        if is_later && sequence.is_none_or(|sequence| !self.sequences.contains(&sequence)) {
             self.log.later_timeouts += usize::from(is_timeout && !line.contains("terminated with"));
             return;
         }
@@ -195,8 +225,8 @@ impl Reader {
             let timeout_s = number::<u32>(line, "Timeout(ms)=").map(|ms| (i64::from(ms) / 1000).max(60));
             self.first = self.first.or(now.zip(timeout_s));
         }
+        self.sequences.extend(sequence);
         let said = self.rank(rank);
-        let sequence = number::<u64>(line, "SeqNum=").filter(|_| is_timeout);
         let operation = line.split_once("OpType=").and_then(|(_, rest)| rest.split([',', ')']).next());
         if let Some((sequence, operation)) = sequence.zip(operation)
             && said.timeouts.len() < MOST_TIMEOUTS

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use super::meetings::UNTIMED;
-use super::{Analysis, LateRank, Rate};
+use super::{Analysis, LateRank, RankTime, Rate};
 use crate::io::text;
 use crate::job::ranges::list_ranks;
-use crate::model::{Finding, FindingKind, Severity, figure, grouped, mean};
+use crate::model::{Finding, FindingKind, Severity, figure, grouped, mean, median};
 use crate::trace::profile::Work;
 use crate::trace::verdict::{Verdict, Who};
 
@@ -26,7 +26,7 @@ struct Cause {
 pub fn verdict(job: &Analysis) -> Verdict {
     let mut verdict = Verdict::default();
     let (late, network) = (late(job, &mut verdict), network(job, &mut verdict));
-    let moving = if late.is_none() { moving(job, &mut verdict) } else { None };
+    let moving = if late.is_none() { unsteady(job, &mut verdict) } else { None };
     let is_network_cleared = network.is_none() && job.is_whole() && job.late_cost_us.is_some();
     let is_nobodys = late.is_none() && moving.is_none();
     let causes =
@@ -54,7 +54,7 @@ impl Analysis {
         self.ranks.len() == self.world_size
     }
 
-    fn time_of(&self, rank: usize) -> &super::RankTime {
+    fn time_of(&self, rank: usize) -> &RankTime {
         &self.ranks[self.ranks.partition_point(|time| time.rank < rank)]
     }
 }
@@ -242,24 +242,68 @@ fn network(job: &Analysis, verdict: &mut Verdict) -> Option<Cause> {
     Some(Cause { cost_us, sentence })
 }
 
-/// Lateness that belongs to no one rank.
-fn moving(job: &Analysis, verdict: &mut Verdict) -> Option<Cause> {
-    let cost_us = job.imbalance_us.filter(|&us| us >= 2.0 * NOTABLE * job.step_us && !job.is_pipeline)?;
-    let different = job.late_in_steps.iter().map(|(_, rank)| rank).unique().count();
-    if different < 2 || 2 * job.late_in_steps.len() < job.steps {
+/// Much waiting that is no habit of any one rank.
+fn unsteady(job: &Analysis, verdict: &mut Verdict) -> Option<Cause> {
+    // Ranks that share CPUs are never even.
+    let least_us = job.step_us * if job.is_gpu { 1.5 * NOTABLE } else { 3.5 * NOTABLE };
+    let imbalance_us = job.imbalance_us.filter(|_| !job.is_pipeline).unwrap_or(0.0);
+    let counts = grouped(job.late_in_steps.iter().map(|&(step, rank)| (rank, step)));
+    let is_frequent = counts.len() > 1 && 2 * job.late_in_steps.len() >= job.steps;
+    let warning = |kind, message: String| Finding::new(Severity::Warning, kind, message);
+    let at_times = "Look for what strikes at times: uneven batches, garbage collection, checkpoints, or other programs on the CPUs.";
+    let (cost_us, sentence, finding, next) = if is_frequent
+        && imbalance_us >= least_us.min(2.0 * NOTABLE * job.step_us)
+    {
+        let most_first = counts.iter().sorted_by_key(|(_, steps)| std::cmp::Reverse(steps.len()));
+        let each = text::list(most_first.map(|(rank, steps)| format!("rank {rank} in {}", steps.len())));
+        let message = format!("of {} steps, the latest is {each}.", job.steps);
+        (
+            imbalance_us,
+            "lateness moves from rank to rank".to_owned(),
+            warning(FindingKind::LateRank, message),
+            at_times,
+        )
+    } else if let Some((time, step, us)) = stall(job).filter(|&(.., us)| us / job.steps as f64 >= least_us) {
+        let who = Who::new([(time.rank, time.host.as_ref())]);
+        let message = format!(
+            "{} takes {} longer than usual in step {} of the {} traced.",
+            who.with_hosts(),
+            text::time(us),
+            step + 1,
+            job.steps
+        );
+        let sentence = format!("{who} stalls for {} in one step", text::time(us));
+        (us / job.steps as f64, sentence, who.name_in(warning(FindingKind::LateRank, message)), at_times)
+    } else if imbalance_us >= least_us {
+        let (least, most) = job.ranks.iter().map(|time| time.step.own_us()).minmax().into_option()?;
+        let message = format!(
+            "no few ranks stand out, but the ranks' own times run from {} to {}.",
+            text::time(least),
+            text::time(most)
+        );
+        (
+            imbalance_us,
+            "the ranks' work is uneven".to_owned(),
+            warning(FindingKind::Doubt, message),
+            "Look at how the work is shared out.",
+        )
+    } else {
         return None;
-    }
-    let message = format!(
-        "{different} different ranks are late, in {} of {} steps, and none of them always.",
-        job.late_in_steps.len(),
-        job.steps
-    );
-    verdict.findings.push(Finding::new(Severity::Warning, FindingKind::LateRank, message));
-    verdict.next.push("Look for what strikes any rank at times: uneven batches, garbage collection, or other programs on the CPUs.".to_owned());
-    Some(Cause {
-        cost_us,
-        sentence: format!("lateness moves from rank to rank, and costs {}", job.part(cost_us)),
-    })
+    };
+    verdict.findings.push(finding);
+    verdict.next.push(next.to_owned());
+    Some(Cause { cost_us, sentence: format!("{sentence}, which costs {}", job.part(cost_us)) })
+}
+
+/// The rank and the step whose own time is furthest beyond that rank's usual, less what most ranks gain in that step.
+fn stall(job: &Analysis) -> Option<(&RankTime, usize, f64)> {
+    let usual = job.ranks.iter().map(|time| median(time.own_us.iter().copied()).unwrap_or(0.0)).collect_vec();
+    let worst = |step: usize| {
+        let gains = job.ranks.iter().zip(&usual).map(|(time, usual)| (time, time.own_us[step] - usual));
+        let gains = gains.sorted_by(|a, b| a.1.total_cmp(&b.1)).collect_vec();
+        gains.last().map(|&(time, us)| (time, step, us - gains[(gains.len() - 1) / 2].1.max(0.0)))
+    };
+    (0..job.steps).filter_map(worst).max_by(|a, b| a.2.total_cmp(&b.2))
 }
 
 fn nothing_wrong(job: &Analysis) -> String {

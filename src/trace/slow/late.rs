@@ -126,12 +126,13 @@ pub fn find(ranks: &[Traced], steps: &[Vec<Step>], stages: &[Vec<usize>]) -> (Ve
         let is_stage = stage != peers;
         let all = excesses(steps, count, &stages[stage], &stages[peers], &measures(is_gpu, count, is_stage));
         let over = |excesses: &[Excess]| excesses.iter().filter(|each| each.bars > 1.0).count();
-        let is_alone = all.iter().filter(|excesses| over(excesses) > 0).count() == 1;
+        let all_over: usize = all.iter().map(|excesses| over(excesses)).sum();
         for (excesses, &place) in all.iter().zip(&stages[stage]) {
             let bars = || excesses.iter().map(|each| each.bars);
             let (is_enough, least) = (mean(bars()) > 1.0, bars().fold(f64::MAX, f64::min));
             let is_steady = 4 * over(excesses) >= 3 * count || is_enough && least > 0.5;
-            // A rank that is late only now and then must be the only one that ever is.
+            // A rank that is late only now and then must be the one that nearly always is.
+            let is_alone = 4 * over(excesses) >= 3 * all_over;
             let is_recurring =
                 is_enough && is_alone && over(excesses) >= if is_gpu { 2 } else { ENOUGH_STEPS };
             if is_steady || is_recurring {

@@ -175,7 +175,7 @@ fn lateness_that_moves_is_no_ranks_fault() {
         data_parallel(4.0, |step, rank| [if step == rank { 61.0 } else { 1.0 }, 35.0]).explained();
     assert_eq!(
         said.sentence,
-        "lateness moves from rank to rank, and costs 45.0 ms of each 100 ms step (45%)"
+        "lateness moves from rank to rank, which costs 45.0 ms of each 100 ms step (45%)"
     );
     assert_eq!(found(&said), [(FindingKind::LateRank, Severity::Warning, vec![])]);
 
@@ -185,6 +185,19 @@ fn lateness_that_moves_is_no_ranks_fault() {
     assert!(
         said.sentence.starts_with("rank 3 is 60.0 ms late in 2 of 4 steps, in computation (mostly gemm)")
     );
+}
+
+#[test]
+fn much_waiting_is_never_an_all_clear() {
+    let said =
+        |own: fn(usize, usize) -> f64| data_parallel(4.0, |step, rank| [1.0, own(step, rank)]).explained().1;
+    let once = said(|step, rank| if (step, rank) == (2, 1) { 835.0 } else { 35.0 });
+    assert_eq!(found(&once), [(FindingKind::LateRank, Severity::Warning, vec![1])]);
+    assert!(once.sentence.starts_with("rank 1 stalls for 800 ms in one step"));
+    let most = said(|_, rank| if rank == 0 { 20.0 } else { 95.0 });
+    assert_eq!(found(&most), [(FindingKind::Doubt, Severity::Warning, vec![])]);
+    // A pause that all the ranks take holds none of them up.
+    assert_eq!(found(&said(|step, _| if step == 2 { 835.0 } else { 35.0 })), []);
 }
 
 #[test]

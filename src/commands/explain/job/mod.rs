@@ -95,6 +95,7 @@ fn explain_job(
     )?;
     let (later, unowned) =
         logs.iter().fold((0, 0), |sums, log| (sums.0 + log.later_timeouts, sums.1 + log.unowned_failures));
+    let has_bare_ranks = logs.iter().any(|log| log.has_bare_ranks);
     let mut said = logs.into_iter().flat_map(|log| log.dumps).collect_vec();
     // The ranks of a running job do not save their records at one moment, so those show waits that are none.
     let ended =
@@ -152,6 +153,10 @@ fn explain_job(
         .into_iter()
         .reduce(joined)
         .ok_or("it shows neither a timeout nor the path that NCCL took")?;
+    if has_bare_ranks {
+        let message = "the log's timeouts have no [rankN] prefix, so each rank in its group is taken for the rank in the job. That is wrong for sub-groups.";
+        verdict.findings.push(Finding::new(Severity::Warning, FindingKind::Doubt, message));
+    }
     if later > 0 {
         let message = format!(
             "the log has {} after the first hang, as from a restart. Cut it there to have those explained.",
