@@ -48,7 +48,7 @@ def plan(faults: dict[str, list[str]], seed: int) -> list[str]:
 
 def make(folder: Path, runs: list[str], *flags: str) -> None:
     if missing := [run for run in runs if not (folder / run).exists()]:
-        program = [os.environ["COLLBENCH_PYTHON"], SCRIPTS / "checks/peers/torch_faults.py"]
+        program: Command = [os.environ["COLLBENCH_PYTHON"], SCRIPTS / "checks/peers/torch_faults.py"]
         output([*program, folder, *missing, *flags], limit_s=RUNS_LIMIT_S)
 
 
@@ -100,7 +100,7 @@ def culprits(report: Report) -> list[int]:
 def hung(binary: str, folder: Path, seed: int) -> None:
     runs = plan(dict.fromkeys(LAYOUTS + MESHES, HUNG), seed)
     make(folder, runs)
-    analyser = [os.environ["COLLBENCH_PYTHON"], SCRIPTS / "checks/peers/fr_culprits.py"]
+    analyser: Command = [os.environ["COLLBENCH_PYTHON"], SCRIPTS / "checks/peers/fr_culprits.py"]
     pytorchs, rows = json.loads(output([*analyser, *(folder / run for run in runs)])), []
     print("run: with the log, from the records alone, PyTorch's analyser, and that with the groups filled in")
     for run in runs:

@@ -39,7 +39,7 @@ def culprits(folder: Path) -> list[int] | str:
 
 def with_members(folder: Path, copy: Path) -> Path:
     records = {int(file.name[6:]): pickle.loads(file.read_bytes()) for file in folder.glob("flight*")}
-    users = defaultdict(set)
+    users: dict[tuple[str, str], set[int]] = defaultdict(set)
     for rank, record in records.items():
         for entry in record["entries"]:
             users[entry["process_group"]] |= {rank}

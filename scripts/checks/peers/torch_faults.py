@@ -130,7 +130,7 @@ class Job:
 
 
 def save_record(file: Path) -> None:
-    file.write_bytes(torch._C._distributed_c10d._dump_fr_trace())
+    file.write_bytes(vars(torch._C._distributed_c10d)["_dump_fr_trace"]())
 
 
 def be_slow(job: Job, rank: int, fault: str, is_faulty: bool, draw: random.Random, folder: Path) -> None:
