@@ -91,8 +91,7 @@ fn excesses(
     measures: &[Measure],
 ) -> Vec<Vec<Excess>> {
     let mut all = vec![Vec::new(); stage.len()];
-    for step in 0..count {
-        let at = |place: usize| &steps[place][step];
+    for at in (0..count).map(|step| move |place: usize| &steps[place][step]) {
         let usual =
             |(of, _): &Measure| middle(peers.iter().map(|&place| of(at(place))), |us| us).unwrap_or(0.0);
         let usual = measures.iter().map(usual).collect_vec();
