@@ -148,7 +148,8 @@ fn a_job_that_ran_as_many_jobs_is_no_all_clear() {
         assert_eq!(found.serious(), ["warning one_rank"], "{text}");
     }
     assert!(answer(&folder([("x.log", of_four)]), "", 0).serious().is_empty());
-    let imported = run(collbench("import x.log").current_dir(&folder([("x.log", alone)]))).expect_code(0);
+    let logs = folder([("x.log", alone)]);
+    let imported = run(collbench("import x.log").current_dir(&logs)).expect_code(0);
     assert!(imported.stdout.contains("one rank, which communicates nothing"), "{}", imported.stdout);
 }
 

@@ -56,9 +56,8 @@ fn the_quoted_command_gives_the_ranks_the_collective_and_the_variables() {
     assert_eq!(shown(&format!("== nodes=2 ranks=8 ==\n{}", table(7)), ""), ["mpi all_gather 8 512 7"]);
     // Nothing says which of a script's commands this is.
     let script = format!("mpirun -np 2 osu_allgather\nmpirun -np 6 osu_allgather\n{}", table(5));
-    run(collbench("show x.log").current_dir(&folder([("x.log", script)])))
-        .expect_code(2)
-        .expect_message("--world-size");
+    let logs = folder([("x.log", script)]);
+    run(collbench("show x.log").current_dir(&logs)).expect_code(2).expect_message("--world-size");
 
     let row = "8000 1000 float none -1 80.00 0.10 0.05 0 80.00 0.10 0.05 N/A\n";
     let unnamed = Log::new("a b", 0.0).preamble().split_once('\n').unwrap().1.to_owned();
