@@ -11,6 +11,7 @@ use crate::sys::vendor::functions;
 pub type ncclResult_t = c_int;
 pub type ncclDataType_t = c_int;
 pub type ncclRedOp_t = c_int;
+pub type ncclScalarResidence_t = c_int;
 pub type ncclComm_t = *mut c_void;
 pub type ncclWindow_t = *mut c_void;
 type ncclConfig_t = c_void;
@@ -19,7 +20,7 @@ pub const SUCCESS: ncclResult_t = 0;
 pub const REMOTE_ERROR: ncclResult_t = 6;
 pub const IN_PROGRESS: ncclResult_t = 7;
 pub const SYMMETRIC_WINDOW: c_int = 1;
-pub const SCALAR_HOST_IMMEDIATE: c_int = 1;
+pub const SCALAR_HOST_IMMEDIATE: ncclScalarResidence_t = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -78,7 +79,7 @@ functions!(Since218 {
     fn ncclCommGetAsyncError(ncclComm_t, *mut ncclResult_t) -> ncclResult_t;
     fn ncclCommDestroy(ncclComm_t) -> ncclResult_t;
     fn ncclCommAbort(ncclComm_t) -> ncclResult_t;
-    fn ncclRedOpCreatePreMulSum(*mut ncclRedOp_t, *mut c_void, ncclDataType_t, c_int, ncclComm_t) -> ncclResult_t;
+    fn ncclRedOpCreatePreMulSum(*mut ncclRedOp_t, *mut c_void, ncclDataType_t, ncclScalarResidence_t, ncclComm_t) -> ncclResult_t;
     fn ncclRedOpDestroy(ncclRedOp_t, ncclComm_t) -> ncclResult_t;
     fn ncclGroupStart() -> ncclResult_t;
     fn ncclGroupEnd() -> ncclResult_t;
