@@ -79,7 +79,8 @@ impl Hosts {
         let (program, options) = match launcher {
             OpenMpi4 => ("mpirun.openmpi".into(), format!("--mca plm_rsh_agent {shell} {open_mpi}")),
             OpenMpi5 => (peer("openmpi5/bin/mpirun"), format!("--prtemca plm_ssh_agent {shell} {open_mpi}")),
-            Mpich => ("mpiexec.mpich".into(), hydra),
+            // MPICH 4.0 can hang in MPI_Finalize over UCX's TCP.
+            Mpich => (peer("mpich5/bin/mpiexec"), hydra),
         };
         let mut command = self.on(0, program.to_str().unwrap(), &options);
         command

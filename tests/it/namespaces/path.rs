@@ -30,7 +30,7 @@ impl Hosts {
 
     /// Each backend's devices, and the report's findings.
     fn paths(&self, launcher: Mpirun, backends: &str) -> (Value, Vec<Value>) {
-        // On three hosts, MPICH 4.0 can hang in MPI_Finalize over UCX's TCP.
+        // Its ranks spin, and would starve each other.
         let hosts = &[0, 1, 2][..if matches!(launcher, Mpich) { 2 } else { 3 }];
         let report =
             self.mpirun(launcher, hosts, NO_HOME.as_ref(), &format!("--backend {backends} {FLAGS}")).json();
