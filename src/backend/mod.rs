@@ -1,6 +1,7 @@
 //! What a backend must supply. The registry lists them.
 
 mod algorithm;
+mod align;
 pub mod blocking;
 pub mod device;
 mod entry;
@@ -152,6 +153,9 @@ pub struct Tuning {
     pub shared_buffers: bool,
     pub register: Option<Register>,
     pub pages: Pages,
+    /// The bytes between the start of a page and each host buffer, which follow from `--like`.
+    #[serde(skip)]
+    pub host_offset: usize,
     /// Whether every timed call finds its input newly written, which follows from the method.
     #[serde(skip)]
     pub rewrites_inputs: bool,
@@ -173,6 +177,9 @@ pub struct Tuning {
     /// Whether a mark follows each call of a burst, which follows from `-I`.
     #[serde(skip)]
     pub marks_each_call: bool,
+    /// Whether the host's time to queue each call is taken, which follows from `-C`.
+    #[serde(skip)]
+    pub times_launches: bool,
     /// The elements by which every buffer is moved off its alignment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unalign: Option<usize>,
@@ -192,6 +199,7 @@ impl Default for Tuning {
             shared_buffers: false,
             register: None,
             pages: Pages::Normal,
+            host_offset: 0,
             rewrites_inputs: false,
             hides_launches: false,
             graph_calls: None,
@@ -199,6 +207,7 @@ impl Default for Tuning {
             gpus: None,
             blocking: false,
             marks_each_call: false,
+            times_launches: false,
             unalign: None,
             premultiplied: false,
             hypercube: false,

@@ -16,6 +16,7 @@ use crate::model::{Error, Result};
 use crate::sys::process::host_name;
 
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+pub const CUT_SHORT: &str = "the gzipped file is cut short; copy it again";
 const MOST_SYMLINKS: usize = 40;
 const READER_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -48,10 +49,16 @@ impl Target {
 /// The file's text with `\n` line ends, unpacked if it is gzipped. It is UTF-8 unless a byte-order mark
 /// says UTF-16, and other bytes become U+FFFD, since a log may hold anything. Every error names the file.
 pub fn read_text(path: &Path, limit_bytes: u64) -> Result<String> {
+    let (text, cut) = read_start(path, limit_bytes)?;
+    cut.map_or(Ok(text), Err)
+}
+
+/// The same, but of a gzipped file that is cut short it gives the whole lines that there are, beside the error.
+pub fn read_start(path: &Path, limit_bytes: u64) -> Result<(String, Option<Error>)> {
     let unreadable = |error| cannot_read(path, &error);
     let file = fs::File::open(path).map_err(unreadable)?;
     let stated_bytes = file.metadata().map_err(unreadable)?.len();
-    let mut bytes = Vec::new();
+    let (mut bytes, mut cut) = (Vec::new(), None);
     if stated_bytes <= limit_bytes {
         bytes.reserve(stated_bytes as usize + 1);
         // A pipe states no size, so the read is bounded too.
@@ -59,7 +66,13 @@ pub fn read_text(path: &Path, limit_bytes: u64) -> Result<String> {
     }
     if bytes.starts_with(GZIP_MAGIC) && bytes.len() as u64 <= limit_bytes {
         let packed = std::mem::take(&mut bytes);
-        MultiGzDecoder::new(&packed[..]).take(limit_bytes + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+        match MultiGzDecoder::new(&packed[..]).take(limit_bytes + 1).read_to_end(&mut bytes) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+                cut = Some(Error::usage(format!("cannot read {}: {CUT_SHORT}", path.display())));
+            }
+            unpacked => drop(unpacked.map_err(unreadable)?),
+        }
     }
     if stated_bytes.max(bytes.len() as u64) > limit_bytes {
         let limit = match limit_bytes % (1 << 20) {
@@ -69,7 +82,10 @@ pub fn read_text(path: &Path, limit_bytes: u64) -> Result<String> {
         return Err(Error::usage(format!("{} is too large: the limit is {limit}", path.display())));
     }
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
+    Ok((
+        if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() },
+        cut,
+    ))
 }
 
 /// The shipped file of this name. A local one must be given as `./NAME`, so that none can stand in for it.

@@ -75,7 +75,7 @@ impl OpenBackend {
             // These show in the result's buffers and clock, and in the backend's list of GPUs.
             rewrites_inputs: _, blocking: _, gpus: _,
             // These follow from the method.
-            hides_launches: _, marks_each_call: _,
+            hides_launches: _, host_offset: _, marks_each_call: _, times_launches: _,
         } = self.tuning;
 
         result.backend.clone_from(&self.info.name);

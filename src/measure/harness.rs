@@ -15,7 +15,8 @@ const PASSES: usize = 1001;
 /// The median time from one isolated iteration's start to the next one's, in microseconds. About
 /// half of it, one clock reading, falls inside a measured latency.
 pub fn harness_cost_us() -> Result<f64> {
-    let mut backend = Blocking::boxed(Idle, Arc::new(Host { pages: Pages::Huge }), &Arc::default());
+    let mut backend =
+        Blocking::boxed(Idle, Arc::new(Host { pages: Pages::Huge, offset: 0 }), &Arc::default());
     let operation = backend.prepare(&Case::new(Collective::Barrier, 1, 0), &[0])?.operation;
     let mut program = Program::default();
     program.push(Lane::Main, Step::Align);

@@ -23,12 +23,8 @@ impl Method {
     pub fn for_case(&self, case: Option<&Case>) -> Self {
         let mut method = self.clone();
         let Some((like, case)) = self.like.like.zip(case) else { return method };
-        // The size that these tools print is one rank's share.
-        let bytes = if case.collective.divides_size() {
-            case.bytes() / case.ranks as u64
-        } else {
-            case.share_bytes() as u64
-        };
+        let bytes =
+            case.stated_bytes() / if like.prints_share(case.collective) { case.ranks as u64 } else { 1 };
         let (iterations, warmup) = match like {
             Like::Imb => {
                 let iterations = (IMB_VOLUME / bytes.max(1)).clamp(1, 1000);

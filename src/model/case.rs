@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Collective, DType, Grouping, Placement, ReduceOp, Splits};
+use super::{Collective, DType, Grouping, Load, Placement, ReduceOp, Splits};
 
 /// Who talks to whom, where the collective alone does not say.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -95,7 +95,7 @@ impl Case {
         Self { dtype, op, grouping, stream, pattern, ..Self::new(Collective::SendRecv, 1, 1) }
     }
 
-    /// The size that bandwidths are computed from.
+    /// The size of the call. Of uneven shares, it is the busiest rank's.
     pub fn bytes(&self) -> u64 {
         let elements = match (&self.pattern, self.collective) {
             (Pattern::Splits(splits), _) => splits.busiest(),
@@ -106,10 +106,31 @@ impl Case {
         (elements * self.dtype.size()) as u64
     }
 
+    /// The size that bandwidths are computed from. Of uneven shares it is the mean rank's, since the busiest rank's
+    /// would make a lopsided exchange look faster than an even one of the same data.
+    pub fn mean_bytes(&self) -> f64 {
+        match &self.pattern {
+            Pattern::Splits(splits) => splits.mean() * self.dtype.size() as f64,
+            _ => self.bytes() as f64,
+        }
+    }
+
+    /// The size that reports give. Routed tokens have that which each rank dispatches, so that all skews line up.
+    pub fn stated_bytes(&self) -> u64 {
+        match &self.pattern {
+            Pattern::Splits(splits) if splits.is_routed => self.mean_bytes() as u64,
+            _ => self.bytes(),
+        }
+    }
+
+    pub fn load(&self) -> Option<Load> {
+        if let Pattern::Splits(splits) = &self.pattern { Some(splits.load()) } else { None }
+    }
+
     /// Bus bandwidth over algorithm bandwidth. What a rank sends to itself crosses no link.
     pub fn bus_factor(&self) -> f64 {
         match &self.pattern {
-            Pattern::Splits(splits) => splits.busiest_link() as f64 / splits.busiest() as f64,
+            Pattern::Splits(splits) => splits.share_moved(),
             _ => self.collective.bus_factor(self.ranks),
         }
     }

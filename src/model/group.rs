@@ -18,6 +18,8 @@ pub enum Grouping {
     Size(usize),
     /// Ranks that lie this far apart.
     Stride(usize),
+    /// Groups of `size` ranks that lie `stride` apart, in consecutive blocks of `size` × `stride` ranks.
+    Blocks { size: usize, stride: usize },
     /// Any other groups. A rank that is in none of them is numbered as a further group of its own.
     Listed(&'static Groups),
 }
@@ -100,6 +102,26 @@ impl Grouping {
         }))
     }
 
+    /// Groups of `size` ranks that lie `stride` apart, under their simplest name.
+    pub fn blocks(size: usize, stride: usize, world_size: usize) -> Self {
+        match stride {
+            1 if size == world_size => Self::World,
+            1 => Self::Size(size),
+            _ if size * stride == world_size => Self::Stride(stride),
+            _ => Self::Blocks { size, stride },
+        }
+    }
+
+    /// The same groups under their simplest name, so that equal cases have one key.
+    pub fn simplest(self, world_size: usize) -> Result<Self, String> {
+        let size = self.ranks_per_group(world_size)?;
+        Ok(match self {
+            Self::Size(_) | Self::Stride(1) => Self::blocks(size, 1, world_size),
+            Self::Blocks { stride, .. } => Self::blocks(size, stride, world_size),
+            other => other,
+        })
+    }
+
     pub fn contains(self, world_rank: usize) -> bool {
         !matches!(self, Self::Listed(groups) if groups.place(world_rank).0 >= groups.count())
     }
@@ -126,6 +148,7 @@ impl Grouping {
             Self::World => Ok(world_size),
             Self::Size(size) if world_size.is_multiple_of(size) => Ok(size),
             Self::Stride(stride) if world_size.is_multiple_of(stride) => Ok(world_size / stride),
+            Self::Blocks { size, stride } if world_size.is_multiple_of(size * stride) => Ok(size),
             Self::Listed(groups) => Ok(groups.size),
             _ => Err(format!("groups of {self} do not divide {world_size} ranks evenly; choose a divisor")),
         }
@@ -137,6 +160,7 @@ impl Grouping {
             Self::World => 0,
             Self::Size(size) => world_rank / size,
             Self::Stride(stride) => world_rank % stride,
+            Self::Blocks { size, stride } => world_rank / (size * stride) * stride + world_rank % stride,
             Self::Listed(groups) => groups.place(world_rank).0,
         }
     }
@@ -147,6 +171,7 @@ impl Grouping {
             Self::World => world_rank,
             Self::Size(size) => world_rank % size,
             Self::Stride(stride) => world_rank / stride,
+            Self::Blocks { size, stride } => world_rank / stride % size,
             Self::Listed(groups) => groups.place(world_rank).1,
         }
     }
@@ -157,6 +182,7 @@ impl Grouping {
             Self::World => rank,
             Self::Size(size) => group * size + rank,
             Self::Stride(stride) => rank * stride + group,
+            Self::Blocks { size, stride } => (group / stride * size + rank) * stride + group % stride,
             Self::Listed(groups) if group < groups.count() => groups.members[group * groups.size + rank],
             Self::Listed(groups) => {
                 let skip =
@@ -173,6 +199,7 @@ impl std::fmt::Display for Grouping {
             Self::World => f.write_str("world"),
             Self::Size(size) => write!(f, "size:{size}"),
             Self::Stride(stride) => write!(f, "stride:{stride}"),
+            Self::Blocks { size, stride } => write!(f, "size:{size}/stride:{stride}"),
             Self::Listed(groups) => {
                 f.write_str("ranks")?;
                 for (position, rank) in groups.members.iter().enumerate().take(MOST_RANKS_NAMED) {
@@ -189,6 +216,31 @@ impl std::fmt::Display for Grouping {
                 Ok(())
             }
         }
+    }
+}
+
+impl std::str::FromStr for Grouping {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = |part: &str, name: &str| {
+            part.strip_prefix(name)?.parse().ok().filter(|number| (1..=1 << 30).contains(number))
+        };
+        let (size, stride) = (|part| number(part, "size:"), |part| number(part, "stride:"));
+        let parsed = match text.split_once('/') {
+            _ if text == "world" => Some(Self::World),
+            Some((first, last)) => {
+                size(first).zip(stride(last)).map(|(size, stride)| Self::Blocks { size, stride })
+            }
+            None => size(text).map(Self::Size).or(stride(text).map(Self::Stride)),
+        };
+        parsed.ok_or_else(|| format!("{text:?} is no group; give world, size:8, stride:8 or size:4/stride:8"))
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Grouping {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 
@@ -212,6 +264,12 @@ mod tests {
                 assert_eq!(grouping.rank_in_group(world_rank), rank);
             }
         }
+        let blocks: Grouping = "size:2/stride:2".parse().unwrap();
+        assert_eq!(blocks.groups(8), [[0, 2], [1, 3], [4, 6], [5, 7]]);
+        assert!(
+            (0..8).all(|rank| blocks.world_rank(blocks.group_of(rank), blocks.rank_in_group(rank)) == rank)
+        );
+        assert_eq!(blocks.simplest(4), Ok(Grouping::Stride(2)));
         assert!(Grouping::Size(4).ranks_per_group(6).is_err());
     }
 

@@ -44,7 +44,7 @@ impl KeyField {
             sustained_busbw_gb_per_s: _, validated: _, disturbed: _, overlap: _, step: _, longest_burst: _,
             messages_per_s: _, precision: _, started_unix_ms: _,
             finished_unix_ms: _, histogram: _, samples_us: _, intervals: _, warnings: _,
-            tolerance: _, largest_error: _, launch_us: _,
+            tolerance: _, largest_error: _, launch_us: _, load: _, tokens: _, tokens_per_s: _,
         } = result;
         // Other tools' files do not state their conventions. A result that follows one leaves them
         // out of its key too, so that the two line up.

@@ -23,6 +23,20 @@ impl Like {
         }
     }
 
+    /// Whether the size that the tool prints is one rank's share, where ours is that of all ranks together.
+    pub fn prints_share(self, collective: Collective) -> bool {
+        match self {
+            Self::Imb => collective.divides_size(),
+            Self::Osu => collective.divides_size() && collective != Collective::ReduceScatter,
+            Self::Param => false,
+        }
+    }
+
+    /// How far past the start of a page its buffers lie. IMB's come from `malloc`, and OSU aligns its own.
+    pub fn buffer_offset(self) -> usize {
+        if self == Self::Imb { 16 } else { 0 }
+    }
+
     pub fn window(self) -> usize {
         match self {
             // Before 2021.2, IMB's was 64.

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::warning::{SavedWarnings, Warning};
 use super::{
-    Buffers, ClockKind, Collective, DType, DeviceKind, Latency, Like, MatmulType, Mode, Pages, Placement,
-    ReduceOp, StepBreakdown, Subject, Timing,
+    Buffers, ClockKind, Collective, DType, DeviceKind, Latency, Like, Load, MatmulType, Mode, Pages,
+    Placement, ReduceOp, StepBreakdown, Subject, Timing,
 };
 
 /// One case on one backend. A setting is null where it does not apply or an imported file omits it.
@@ -60,6 +60,15 @@ pub struct CaseResult {
     /// The message rate of a stream, summed over its pairs.
     #[serde(default)]
     pub messages_per_s: Option<f64>,
+    /// Of an all_to_allv with uneven shares, whose bandwidths are those of the mean rank.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<Load>,
+    /// The tokens of all ranks in one iteration, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<u64>,
+    /// From `tokens` and the mean latency.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens_per_s: Option<f64>,
     pub validated: bool,
     /// The error that validation accepted. Null where it demanded exact results.
     #[serde(default)]
@@ -87,7 +96,7 @@ pub struct CaseResult {
     pub wire_dtype: Option<String>,
     /// When pipelined, the most iterations that ran without a barrier between them.
     pub longest_burst: Option<u64>,
-    /// Rank 0's mean time to queue one call, where calls return before they are done.
+    /// With nccl-tests' `-C`, rank 0's mean time to queue one call, where calls return before they are done.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub launch_us: Option<f64>,
     /// Unix time of the start and end of the case, warm-up and validation included.
@@ -210,6 +219,9 @@ impl CaseResult {
             busbw_gb_per_s: None,
             sustained_busbw_gb_per_s: None,
             messages_per_s: None,
+            load: None,
+            tokens: None,
+            tokens_per_s: None,
             validated: false,
             tolerance: None,
             largest_error: None,
@@ -240,6 +252,16 @@ impl CaseResult {
         let latency_us = self.latency_us.typical().filter(|&us| moves_data && us > 0.0);
         self.algbw_gb_per_s = latency_us.map(|us| self.bytes as f64 / us / 1e3);
         self.busbw_gb_per_s = self.algbw_gb_per_s.map(|algbw| algbw * collective.bus_factor(ranks_per_group));
+    }
+
+    pub fn derive_token_rate(&mut self) {
+        let us = self.latency_us.mean.filter(|&us| us > 0.0);
+        self.tokens_per_s = self.tokens.zip(us).map(|(tokens, us)| tokens as f64 * 1e6 / us);
+    }
+
+    /// Of a step whose tokens are known, the communication that goes to each.
+    pub fn communication_us_per_token(&self) -> Option<f64> {
+        Some(self.step.as_ref()?.communication_us / self.tokens.filter(|&tokens| tokens > 0)? as f64)
     }
 
     /// Sets the rates of a stream from `bytes`, `window` and the latency. The algorithm bandwidth and

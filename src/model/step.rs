@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DType, Skipped};
+use super::{DType, Load};
 
 /// Means over the steps, each step's figures being those of its slowest rank.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,50 +51,11 @@ pub struct StepOperation {
     pub algorithm: Option<String>,
     /// The element type that crossed the wire, where it is not `dtype`.
     pub wire_dtype: Option<String>,
+    /// Of an all_to_allv with uneven shares. Its rank is numbered within the group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<Load>,
     /// Per step, on the rank that makes the most.
     pub calls: u64,
     /// All those calls together, on the rank that spent longest in them; the mean over the steps.
     pub total_us: f64,
-}
-
-/// What one rank would play in a step.
-#[derive(Debug, Serialize)]
-pub struct Listing {
-    pub name: String,
-    /// The model and the split that the step was built for.
-    pub about: Option<String>,
-    pub world_size: usize,
-    pub rank: usize,
-    pub recorded: Option<Recorded>,
-    pub operations: Vec<ListedCall>,
-    #[serde(serialize_with = "without_times")]
-    pub matmuls: Vec<StepOperation>,
-    pub delay_us: f64,
-    /// Whether the step has calls that this rank takes no part in.
-    pub others_differ: bool,
-    pub skipped: Vec<Skipped>,
-    pub warnings: Vec<String>,
-}
-
-/// The calls of a listing that have the same name and arguments.
-#[derive(Debug, Serialize)]
-pub struct ListedCall {
-    pub name: Option<String>,
-    pub operation: String,
-    pub dtype: Option<DType>,
-    /// Of one call, as `run` counts them.
-    pub bytes: u64,
-    /// A message between chosen ranks has 2.
-    pub group_size: usize,
-    pub calls: u64,
-    /// The ranks of the listed rank's group, as in `0-7`, `0-56:8` or `0,1,3`, or its messages, as in `0>8`.
-    pub group: String,
-    pub stream: usize,
-    pub detail: Option<String>,
-}
-
-fn without_times<S: serde::Serializer>(rows: &[StepOperation], serializer: S) -> Result<S::Ok, S::Error> {
-    let listed =
-        |row: &StepOperation| serde_json::json!({"name": row.name, "detail": row.detail, "calls": row.calls});
-    serializer.collect_seq(rows.iter().map(listed))
 }

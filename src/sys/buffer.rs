@@ -132,6 +132,11 @@ impl HostBuffer {
             Error::failure(format!("not enough memory for a buffer of {len} bytes; use a smaller size"))
         })
     }
+
+    pub fn without_first(self, bytes: usize) -> Self {
+        let (start, len) = (self.0.at(bytes..self.0.len), self.0.len - bytes);
+        Self(Mapping { start, len, whole: Some(Arc::new(self.0)) })
+    }
 }
 
 impl Deref for HostBuffer {

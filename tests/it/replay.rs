@@ -1,5 +1,6 @@
 //! `collbench replay`, from workload files and from traces.
 
+mod estimate;
 mod model;
 mod parallel;
 mod traces;

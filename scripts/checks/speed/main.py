@@ -12,7 +12,6 @@ from statistics import median, mode
 
 from ..collbench import executable, release_build
 from . import cost, programs, references
-from .like_imb import like_imb
 from .sections import SECTIONS, Row
 
 # The sections that `quickest` stands for, each with the rounds that it gets by default.
@@ -67,7 +66,7 @@ def summary(rounds: Sequence[Row]) -> str:
 
 
 def main() -> None:
-    by_name = {section.__name__: section for section in [*SECTIONS, like_imb, *QUICKEST]}
+    by_name = {section.__name__: section for section in [*SECTIONS, *QUICKEST]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=executable, help="instead of making a release build")
     parser.add_argument(

@@ -63,17 +63,19 @@ def python_loop(script: str, collective: str, sizes: Sequence[int], iterations: 
     return {row["bytes"]: row["p50_us"] for row in rows}
 
 
-def imb(
-    benchmarks: Sequence[str], sizes: Sequence[int], iterations: int, variable: str = ""
-) -> dict[tuple[str, int], float]:
-    """IMB's t_avg, by benchmark and size. `variable` is a setting for the environment of its ranks."""
+def imb_output(benchmarks: Sequence[str], sizes: Sequence[int], iterations: int, variable: str = "") -> str:
+    """`variable` is a setting for the environment of its ranks."""
     with tempfile.NamedTemporaryFile("w") as lengths:
         lengths.write("".join(f"{size}\n" for size in sizes))
         lengths.flush()
         # Without -msglog, IMB lowers every listed size to at most 4 MiB.
         flags = f"-msglog 0:30 -msglen {lengths.name} -iter {iterations} -iter_policy off".split()
         program = ["env", *filter(None, [variable]), f"{_INTEL}/bin/IMB-MPI1", *flags, *benchmarks]
-        printed = output([*LIBRARIES["Intel MPI"][0], *program])
+        return output([*LIBRARIES["Intel MPI"][0], *program])
+
+
+def imb_times(printed: str) -> dict[tuple[str, int], float]:
+    """IMB's t_avg, by benchmark and size."""
     times = {}
     for table in printed.split("# Benchmarking ")[1:]:
         rows = [line.split() for line in table.splitlines() if line.strip()[:1].isdigit()]
@@ -83,7 +85,7 @@ def imb(
 
 def imb_all_reduce(sizes: Sequence[int], iterations: int) -> dict[int, float]:
     """IMB's t_avg on huge pages, by size."""
-    times = imb(["Allreduce"], sizes, iterations, "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")
+    times = imb_times(imb_output(["Allreduce"], sizes, iterations, "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"))
     return {size: time for (_, size), time in times.items()}
 
 

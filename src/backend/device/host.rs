@@ -10,6 +10,8 @@ const FLOPS_PER_PANEL: f64 = (1u64 << 37) as f64;
 
 pub struct Host {
     pub pages: Pages,
+    /// The bytes between the start of a page and each buffer.
+    pub offset: usize,
 }
 
 impl Device for Host {
@@ -18,7 +20,7 @@ impl Device for Host {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {
-        Ok(Box::new(HostBuffer::with_pages(bytes, self.pages)?))
+        Ok(Box::new(HostBuffer::with_pages(self.offset + bytes, self.pages)?.without_first(self.offset)))
     }
 
     fn multiplier(&self, matmul: &Matmul) -> Result<Box<dyn Multiplier>> {

@@ -1,6 +1,5 @@
 //! NCCL, one process per GPU, timed by CUDA events.
 
-mod align;
 mod arena;
 mod batch;
 mod calls;

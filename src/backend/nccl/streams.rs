@@ -294,9 +294,11 @@ impl StreamPlayer<'_> {
                 }
                 let batch = &self.batches[batch];
                 self.context.progress.enter_calls(batch.len() as u64);
-                let began = Instant::now();
+                let began = self.context.tuning.times_launches.then(Instant::now);
                 self.resources.launch(batch, stream)?;
-                *launched = (launched.0 + began.elapsed(), launched.1.saturating_add(batch.len() as u32));
+                if let Some(began) = began {
+                    *launched = (launched.0 + began.elapsed(), launched.1.saturating_add(batch.len() as u32));
+                }
                 queue.add_work(
                     batch.iter().map(|&each| 1 + operations[each].calls.bytes / BYTES_PER_LAUNCH).sum(),
                 );

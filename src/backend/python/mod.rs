@@ -17,13 +17,13 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::nccl::limits::{SHARED_GPU, unaligned_shares};
-use super::{Backend, Context, Entry, Prepared, Spot, spot};
+use super::{Backend, Context, Entry, Prepared, Spot, align, spot};
 use crate::io::console;
 use crate::job::Needs;
 use crate::model::DeviceKind::{Cpu, Cuda};
 use crate::model::{
     BackendInfo, Case, ClockKind, Collective, DeviceKind, Error, GpuInfo, Kernel, KernelId, Layout,
-    MatmulType, OperationId, Program, Result, Side,
+    MatmulType, OperationId, Program, Result, Side, grouped,
 };
 use crate::sys::environment;
 use crate::sys::process::host_name;
@@ -159,7 +159,9 @@ impl Worker {
         let port =
             (place.rank == 0).then(|| connection.ask(&Request::ReservePort { address })).transpose()?;
         let leader = control.broadcast(port.map(|port| (address, port)))?;
-        let meeting = Meeting::new(place, address, leader);
+        let hosts =
+            Vec::from_iter(grouped(control.all_gather(host_name())?.into_iter().zip(0..)).into_values());
+        let meeting = Meeting::new(place, address, leader, &align::rounds(place.rank, &hosts));
         let Joined { mut details, device, gpu, limits } = connection.ask(&Request::Join { meeting })?;
         let users_code = plugin::describe(&details);
         let loaded = control.all_gather([&users_code[..], &[device.to_string()]].concat().join(", "))?;

@@ -65,12 +65,21 @@ pub struct Meeting {
     address: IpAddr,
     leader_address: IpAddr,
     leader_port: u16,
+    /// For each round of the barrier on a GPU, the ranks to send to and those to receive from.
+    barrier: Vec<[Vec<usize>; 2]>,
 }
 
 impl Meeting {
-    pub fn new(place: Place, address: IpAddr, (leader_address, leader_port): (IpAddr, u16)) -> Self {
+    pub fn new(
+        place: Place,
+        address: IpAddr,
+        (leader_address, leader_port): (IpAddr, u16),
+        barrier: &[crate::model::Exchange],
+    ) -> Self {
         let Place { rank, world_size, local_rank, .. } = place;
-        Self { rank, world_size, local_rank, address, leader_address, leader_port }
+        let peers = |parts: &Vec<Part>| parts.iter().map(|part| part.peer).collect();
+        let barrier = barrier.iter().map(|round| [&round.sends, &round.receives].map(peers)).collect();
+        Self { rank, world_size, local_rank, address, leader_address, leader_port, barrier }
     }
 }
 

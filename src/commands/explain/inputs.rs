@@ -156,11 +156,12 @@ impl Inputs {
 
 fn head(file: &Path) -> io::Result<Vec<u8>> {
     let (mut source, mut head) = (BufReader::with_capacity(1 << 16, File::open(file)?), Vec::new());
-    match source.fill_buf()?.starts_with(GZIP_MAGIC) {
-        true => MultiGzDecoder::new(source).take(HEAD_BYTES).read_to_end(&mut head)?,
-        false => source.take(HEAD_BYTES).read_to_end(&mut head)?,
+    let read = match source.fill_buf()?.starts_with(GZIP_MAGIC) {
+        true => MultiGzDecoder::new(source).take(HEAD_BYTES).read_to_end(&mut head),
+        false => source.take(HEAD_BYTES).read_to_end(&mut head),
     };
-    Ok(head)
+    // The reader of the whole file meets any later error again, and may still use what comes before it.
+    if head.is_empty() { read.map(|_| head) } else { Ok(head) }
 }
 
 fn content(file: &Path, hints: &Hints) -> Result<Content> {

@@ -93,6 +93,7 @@ fn spec(flags: &Flags, settings: &JobSettings, notes: &mut Vec<String>) -> Resul
     (tuning.premultiplied, tuning.hypercube) = (flags.is_premultiplied(), flags.is_hypercube());
     tuning.aggregate = (group > 1).then_some(group as usize);
     tuning.graph_calls = tuning.cuda_graph.then_some(flags.iters as usize * group as usize);
+    tuning.times_launches = flags.settings().columns.cputime;
     tuning.blocking = flags.blocking > 0;
     let is_nccl = flags.is_nccl();
     if group > 1 && !is_nccl {

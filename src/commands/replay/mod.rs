@@ -1,23 +1,28 @@
 //! `collbench replay`.
 
+mod costs;
+mod dry_run;
+mod gaps;
+mod layouts;
 mod listing;
+mod totals;
 
 use std::path::{Path, PathBuf};
 
+use costs::CostFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::experiment::measuring;
 use crate::experiment::output::Output;
 use crate::experiment::spec::{JobSettings, MethodSettings, Spec};
-use crate::experiment::step::{ModelFlags, Replay, Script, StepSource, Transformer, list};
-use crate::io::{console, files};
+use crate::experiment::step::{ModelFlags, Replay, Script, StepSource, Transformer};
+use crate::io::console;
 use crate::job;
-use crate::job::launcher::{LaunchFlags, MOST_RANKS};
+use crate::job::launcher::LaunchFlags;
 use crate::job::relay::Work;
 use crate::measure::{BackendSetup, Method, drive};
-use crate::model::{Error, Listing, MatmulType, Result, Timing, exit};
-use crate::results::render::Format;
-use crate::series::{Variant, command as series};
+use crate::model::{Error, MatmulType, Result, Timing, exit};
+use crate::series::command as series;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
 #[command(override_usage = "collbench replay [OPTIONS] <WORKLOAD>\n       \
@@ -39,6 +44,9 @@ pub struct Flags {
     #[command(flatten)]
     #[serde(flatten)]
     model: ModelFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    costs: CostFlags,
     #[command(flatten)]
     #[serde(flatten)]
     job: JobSettings,
@@ -65,6 +73,7 @@ impl Flags {
     fn check_files(&self) -> Result<()> {
         let files =
             self.job.files().reads("the workload", &self.workload).reads("--model", &self.model.model);
+        let files = files.reads("--estimate-from", self.costs.estimate_from.iter().flatten());
         files.writes("--save-workload", &self.model.save_workload).check()
     }
 
@@ -112,10 +121,15 @@ impl Flags {
 pub fn execute(flags: Flags) -> Result<u8> {
     flags.check_files()?;
     if flags.dry_run || flags.model.save_workload.is_some() {
-        return dry_run(&flags);
+        return dry_run::execute(&flags);
     }
     if flags.rank.is_some() {
         return Err(Error::usage("--rank is for --dry-run; to set the number of ranks, use --ranks"));
+    }
+    if flags.costs != CostFlags::default() {
+        return Err(Error::usage(
+            "--estimate-from, --link-rate, --ranks-per-host and --gpu-memory are for --dry-run",
+        ));
     }
     if !flags.method.is_series() {
         return launched(flags);
@@ -168,55 +182,6 @@ pub fn launched(flags: Flags) -> Result<u8> {
         })?;
         Ok(exit::DONE)
     })
-}
-
-fn dry_run(flags: &Flags) -> Result<u8> {
-    let format = flags.job.format();
-    if format == Format::Html || format.is_for_dashboards() {
-        return Err(Error::usage("--dry-run prints table, json, csv or markdown; choose one with --format"));
-    }
-    if flags.job.json.is_some() {
-        return Err(Error::usage("--dry-run has no report for --json; use --format json --output FILE"));
-    }
-    let output = flags.job.output.as_deref();
-    if flags.method.vary.is_none() {
-        files::write_or_print(output, &listing::of_one(&step(flags)?, flags.job.style()))?;
-        return Ok(exit::DONE);
-    }
-    if flags.model.save_workload.is_some() {
-        return Err(Error::usage("--save-workload saves one step; leave out --vary"));
-    }
-    let listed = |(variant, mut own): (Variant, Flags)| {
-        own.launch.ranks = variant.varied_ranks().or(own.launch.ranks);
-        let listing = own.check_files().and_then(|()| step(&own)).map_err(|error| error.context(&variant))?;
-        Ok((variant, listing))
-    };
-    let variants = series::variants(flags, &flags.method, flags.launch.ranks)?;
-    let listings = variants.into_iter().map(listed).collect::<Result<Vec<_>>>()?;
-    files::write_or_print(output, &listing::of_variants(&listings, flags.job.style()))?;
-    Ok(exit::DONE)
-}
-
-/// Lists the step, and saves it if that was asked for.
-fn step(flags: &Flags) -> Result<Listing> {
-    let source = flags.source()?;
-    let (world_size, rank) =
-        (flags.world_size().or(source.world_size()).unwrap_or(2), flags.rank.unwrap_or(0));
-    if !(1..=MOST_RANKS).contains(&world_size) {
-        return Err(Error::usage(format!("a job has 1 to {MOST_RANKS} ranks, not {world_size}")));
-    }
-    if rank >= world_size {
-        return Err(Error::usage(format!("--rank {rank}: the {world_size} ranks are numbered from 0")));
-    }
-    let saved = match (&source, &flags.model.save_workload) {
-        (StepSource::Model(model), Some(path)) => {
-            Some((path, model.workload_file(world_size, flags.mm_dtype)?))
-        }
-        _ => None,
-    };
-    let listing = list(&flags.script(source, world_size)?, rank, world_size);
-    saved.map_or(Ok(()), |(path, text)| files::write(path, text.as_bytes()))?;
-    Ok(listing)
 }
 
 fn check_matmuls(script: &Script, setup: &BackendSetup) -> Result<()> {

@@ -12,8 +12,9 @@ use super::sizes::{raised_as_in_param, sizes};
 use super::splits::Shares;
 use super::sweep::{Placements, SweepSettings};
 use super::values::List;
+use crate::io::text;
 use crate::model::{
-    Case, Collective, DType, Error, Grouping, Like, Pattern, Placement, ReduceOp, Result, Size,
+    Case, Collective, DType, Error, Grouping, Like, Pattern, Placement, ReduceOp, Result, Routing, Size,
 };
 
 const MOST_CASES: usize = 100_000;
@@ -32,7 +33,9 @@ pub struct Selection {
     op: Vec<ReduceOp>,
     root: List<usize>,
     placement: Option<Placements>,
-    group: Grouping,
+    /// A single one is saved as text, and several as a list.
+    #[serde(serialize_with = "one_or_list")]
+    group: Vec<Grouping>,
     /// It is absent unless all_to_allv is among the collectives.
     splits: Option<Shares>,
     src_ranks: Option<Vec<usize>>,
@@ -54,6 +57,10 @@ pub struct Selection {
     /// Kept under `--like param`, whose sweep depends on the type and the ranks.
     #[serde(skip)]
     param_sweep: Option<SweepSettings>,
+}
+
+fn one_or_list<S: serde::Serializer>(groups: &[Grouping], serializer: S) -> Result<S::Ok, S::Error> {
+    if let [only] = groups { only.serialize(serializer) } else { groups.serialize(serializer) }
 }
 
 impl Selection {
@@ -82,6 +89,7 @@ impl Selection {
         use Collective::{AllToAllV, Incast, Multicast, PingPong, SendRecv, Stream};
         needs("--splits", settings.splits.is_some(), |&each| each == AllToAllV, "all_to_allv")?;
         needs("--skew", settings.skew.is_some(), |&each| each == AllToAllV, "all_to_allv")?;
+        needs("--expert-skew", settings.expert_skew.is_some(), |&each| each == AllToAllV, "all_to_allv")?;
         let (listed, split_counts) = Shares::of_lists(param, &collectives)?.unzip();
         needs(
             "--i or --o",
@@ -107,7 +115,14 @@ impl Selection {
         let sizes_of =
             |each| if listed.is_some() { Ok(vec![Size::of(each, 0)]) } else { sizes(each, settings, named) };
         let size = collectives.iter().map(|&each| Ok((each, sizes_of(each)?))).collect::<Result<_>>()?;
-        let skewed = Shares::Skewed { skew: settings.skew(), seed: settings.seed() };
+        let (experts, top_k, seed) = (settings.experts, settings.top_k(), settings.seed());
+        let skewed = match settings.expert_skew {
+            Some(skew) => Shares::Routed {
+                routing: Routing { skew, experts, top_k, seed },
+                token_bytes: settings.token_size,
+            },
+            None => Shares::Skewed { skew: settings.skew(), seed },
+        };
         let shares = settings.splits.as_deref().map_or(Ok(listed.unwrap_or(skewed)), Shares::load)?;
         Ok(Self {
             size,
@@ -123,9 +138,9 @@ impl Selection {
             root: settings.root(),
             placement: settings.placement,
             group: match (settings.group_size, settings.group_stride) {
-                (Some(size), _) => Grouping::Size(size),
-                (_, Some(stride @ 2..)) => Grouping::Stride(stride),
-                _ => Grouping::World,
+                (Some(size), _) => vec![Grouping::Size(size)],
+                (_, Some(stride @ 2..)) => vec![Grouping::Stride(stride)],
+                _ => settings.groups.clone().unwrap_or(vec![Grouping::World]),
             },
             splits: collectives.contains(&AllToAllV).then_some(shares),
             src_ranks: sources.map(|ranks| ranks.0),
@@ -139,7 +154,7 @@ impl Selection {
 
     /// Whether there can be more than one case, whatever the world size.
     pub fn is_several(&self) -> bool {
-        let [collective] = &self.collective[..] else { return true };
+        let ([collective], [_]) = (&self.collective[..], &self.group[..]) else { return true };
         self.size[collective].len() > 1 || self.variants(*collective, &self.root.or_all(&[0, 1])).len() > 1
     }
 
@@ -170,9 +185,19 @@ impl Selection {
 
     /// Sizes that round to the same case are measured once.
     pub fn cases(&self, world_size: usize) -> Result<Vec<(Case, Size)>> {
-        let ranks = self.group.ranks_per_group(world_size).map_err(Error::usage)?;
-        // One group of every rank is the world, and must have the same key.
-        let grouping = if ranks == world_size { Grouping::World } else { self.group };
+        let groupings = self.group.iter().map(|group| group.simplest(world_size).map_err(Error::usage));
+        let mut cases = Vec::new();
+        for grouping in text::distinct(groupings.collect::<Result<Vec<_>>>()?) {
+            self.add_cases(
+                grouping,
+                grouping.ranks_per_group(world_size).map_err(Error::usage)?,
+                &mut cases,
+            )?;
+        }
+        Ok(cases)
+    }
+
+    fn add_cases(&self, grouping: Grouping, ranks: usize, cases: &mut Vec<(Case, Size)>) -> Result<()> {
         let roots = self.root.or_all(&(0..ranks).collect::<Vec<_>>());
         let named_ranks = [Some(&roots), self.src_ranks.as_ref(), self.dst_ranks.as_ref()];
         if let Some(rank) = named_ranks.into_iter().flatten().flatten().find(|&&rank| rank >= ranks) {
@@ -186,7 +211,7 @@ impl Selection {
             )));
         }
         let split_elements = self.split_counts.as_ref().map(|counts| counts.iter().sum::<usize>());
-        let (mut cases, mut seen) = (Vec::new(), HashSet::new());
+        let mut seen = HashSet::new();
         for (collective, sizes) in &self.size {
             for (dtype, op, root, placement) in self.variants(*collective, &roots) {
                 let window = self.window.filter(|_| *collective == Collective::Stream).unwrap_or(1);
@@ -211,7 +236,7 @@ impl Selection {
                     if let Pattern::Splits(_) = case.pattern {
                         // The splits hold the counts.
                         case.count = 0;
-                        if let Some(Shares::Matrix { .. }) = self.splits {
+                        if let Some(Shares::Matrix(_)) = self.splits {
                             size = Size::of(*collective, case.bytes());
                         }
                     }
@@ -228,14 +253,12 @@ impl Selection {
                 }
             }
         }
-        Ok(cases)
+        Ok(())
     }
 
     fn pattern(&self, case: &Case, size: &Size) -> Result<Pattern> {
         if let (Collective::AllToAllV, Some(shares)) = (case.collective, &self.splits) {
-            return Ok(Pattern::Splits(Arc::new(
-                shares.splits(case.ranks, size.bytes as usize / case.dtype.size())?,
-            )));
+            return Ok(Pattern::Splits(Arc::new(shares.splits(case.ranks, size.bytes, case.dtype)?)));
         }
         let root = case.root;
         let pairs: Vec<_> = match (case.collective, &self.src_ranks, &self.dst_ranks) {

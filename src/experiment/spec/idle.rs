@@ -41,6 +41,7 @@ fn idle(
         ("--collective", given.collective.is_some()),
         ("--group-size", given.group_size.is_some()),
         ("--group-stride", given.group_stride.is_some()),
+        ("--groups", given.groups.is_some()),
         ("--algorithm", method.algorithm.is_some()),
     ];
     let of_sizes = [("--size", given.size.is_some()), ("a sweep of sizes", given.is_range())];
@@ -50,10 +51,16 @@ fn idle(
         ("--mm-dtype", given.mm_dtype.is_some()),
         ("--kernel", given.kernel.is_some()),
     ];
+    let of_routing = [
+        ("--experts", given.experts.is_some()),
+        ("--top-k", given.top_k.is_some()),
+        ("--token-size", given.token_size.is_some()),
+    ];
     let rules: [(&[_], _, _); _] = [
         (&of_collectives, mode == Mode::Compute, "in compute mode"),
         (&of_data, none(Collective::has_data), unless("on a barrier")),
         (&of_sizes, collectives.iter().all(is_sizeless), unless("on a barrier, or beside --splits")),
+        (&of_routing, merged.expert_skew.is_none(), "without --expert-skew"),
         (&of_matmuls, mode == Mode::Comms, "in comms mode"),
         (&[("--op", given.op.is_some())], none(Collective::reduces), "without a collective that reduces"),
         (

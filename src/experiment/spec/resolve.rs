@@ -50,6 +50,7 @@ impl Sweep {
                 chosen.into_iter().filter_map(|(setting, is_unset)| is_unset.then_some(setting)).collect();
             method.like = Likeness { like: sweep.like, chosen_by_like };
         }
+        setup.tuning.host_offset = sweep.like.map_or(0, crate::model::Like::buffer_offset);
         // Another library may call the same NCCL, and is timed by the host.
         setup.tuning.hides_launches = method.timing == Timing::Isolated
             && sweep.like.is_none()

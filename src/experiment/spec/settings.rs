@@ -47,19 +47,19 @@ impl Settings {
         if given.timing.is_some() || given.blocking.is_some() {
             (sweep.timing, sweep.blocking) = (None, None);
         }
-        if given.group_size.or(given.group_stride).is_some() {
-            (sweep.group_size, sweep.group_stride) = (None, None);
+        if given.group_size.or(given.group_stride).is_some() || given.groups.is_some() {
+            (sweep.group_size, sweep.group_stride, sweep.groups) = (None, None, None);
         }
         if given.collective.is_some() {
             sweep.pt2pt = None;
         }
-        if given.skew.is_some() {
-            sweep.splits = None;
+        if given.skew.or(given.expert_skew).is_some() {
+            (sweep.splits, sweep.skew, sweep.expert_skew) = (None, None, None);
         }
         if self.param.in_split.is_some() || self.param.out_split.is_some() {
             (sweep.splits, sweep.skew) = (None, None);
         }
-        if given.skew.is_some() || given.splits.is_some() {
+        if given.skew.or(given.expert_skew).is_some() || given.splits.is_some() {
             (file.param.in_split, file.param.out_split) = (None, None);
         }
         if self.method.iters.is_some() || self.method.duration.is_some() {

@@ -102,6 +102,11 @@ impl JobSettings {
         Style { format: self.format(), details: self.details == Some(true) }
     }
 
+    /// The backends as they were named, whether or not they work here.
+    pub fn backend_names(&self) -> Vec<String> {
+        self.backend.as_ref().map(|names| names.or_all(&[])).unwrap_or_default()
+    }
+
     /// Whether a backend is left to `auto`.
     pub(super) fn is_automatic(&self) -> bool {
         self.backend
@@ -111,7 +116,7 @@ impl JobSettings {
 
     /// The files that these settings name.
     pub fn files(&self) -> Files {
-        let backends = self.backend.as_ref().map(|names| names.or_all(&[])).unwrap_or_default();
+        let backends = self.backend_names();
         let plugins = backends.iter().filter_map(|name| match PluginSource::of(name)? {
             PluginSource::File(file) => Some(file),
             PluginSource::Torch(_) => None,

@@ -1,18 +1,26 @@
-//! The shares of an all_to_allv: a seeded skew or a matrix file.
+//! The shares of an all_to_allv: a seeded skew, routed tokens or a matrix file.
 
 use std::path::Path;
 
 use super::param::ParamSettings;
 use crate::io::files::read_text;
-use crate::model::{Collective, Error, Result, Splits, stable_hash};
+use crate::model::{Collective, DType, Error, Result, Routing, Splits};
 
 const LARGEST_FILE_BYTES: u64 = 64 << 20;
 const LARGEST_COUNT: usize = 1 << 40;
 
 #[derive(Clone, Debug)]
 pub enum Shares {
-    Skewed { skew: f64, seed: u64 },
-    Matrix { ranks: usize, splits: Splits },
+    Skewed {
+        skew: f64,
+        seed: u64,
+    },
+    /// Without a size, a token is one element.
+    Routed {
+        routing: Routing,
+        token_bytes: Option<u64>,
+    },
+    Matrix(Splits),
 }
 
 impl serde::Serialize for Shares {
@@ -49,24 +57,7 @@ impl Shares {
                 cells.filter(|cell| !cell.is_empty()).map(count).collect::<Result<_, _>>()?;
             rows.extend((!row.is_empty()).then_some(row));
         }
-        let ranks = rows.len();
-        if let Some(row) = rows.iter().position(|row| row.len() != ranks) {
-            let counts = rows[row].len();
-            return Err(format!(
-                "row {} has {counts} counts, but a square matrix of {ranks} rows needs {ranks}",
-                row + 1
-            ));
-        }
-        if rows.iter().flatten().all(|&count| count == 0) {
-            return Err("the matrix sends nothing; give a row of element counts for each rank".to_owned());
-        }
-        Ok(Self::matrix(ranks, |from, to| rows[from][to]))
-    }
-
-    fn matrix(ranks: usize, count: impl Fn(usize, usize) -> usize) -> Self {
-        let cells = (0..ranks * ranks).map(|cell| count(cell / ranks, cell % ranks) as u64);
-        let label = format!("matrix {:016x}", stable_hash(cells));
-        Self::Matrix { ranks, splits: Splits::from_fn(ranks, label, count) }
+        Splits::of_rows(&rows).map(Self::Matrix)
     }
 
     /// From PARAM's `--i` and `--o`, which every rank is given alike. Also returns the list.
@@ -90,25 +81,38 @@ impl Shares {
                  takes them, and moves as much data"
             )));
         }
-        let shares = Self::matrix(counts.len(), |from, to| counts[if sent.is_some() { to } else { from }]);
-        Ok(Some((shares, counts.clone())))
+        let shares = Splits::matrix(counts.len(), |from, to| counts[if sent.is_some() { to } else { from }]);
+        Ok(Some((Self::Matrix(shares), counts.clone())))
     }
 
     pub fn label(&self) -> String {
         match self {
             Self::Skewed { skew, seed } => format!("skew {skew} seed {seed}"),
-            Self::Matrix { splits, .. } => splits.label.clone(),
+            Self::Routed { routing, token_bytes } => {
+                routing.label() + &token_bytes.map_or(String::new(), |bytes| format!(" tokens of {bytes} B"))
+            }
+            Self::Matrix(splits) => splits.label.clone(),
         }
     }
 
-    /// With a skew, the busiest rank sends or receives about `elements`.
-    pub fn splits(&self, ranks: usize, elements: usize) -> Result<Splits> {
-        match *self {
-            Self::Matrix { ranks: rows, ref splits } if rows == ranks => Ok(splits.clone()),
-            Self::Matrix { ranks: rows, .. } => Err(Error::usage(format!(
-                "the --splits matrix has {rows} rows, but each group has {ranks} ranks"
+    /// With a skew, the busiest rank sends or receives about `bytes`. With routing, every rank sends that.
+    pub fn splits(&self, ranks: usize, bytes: u64, dtype: DType) -> Result<Splits> {
+        let elements = bytes as usize / dtype.size();
+        match self {
+            Self::Matrix(splits) if splits.ranks() == ranks => Ok(splits.clone()),
+            Self::Matrix(splits) => Err(Error::usage(format!(
+                "the --splits matrix has {} rows, but each group has {ranks} ranks",
+                splits.ranks()
             ))),
-            Self::Skewed { skew, seed } => Ok(Splits::skewed(ranks, elements, skew, seed, self.label())),
+            Self::Skewed { skew, seed } => Ok(Splits::skewed(ranks, elements, *skew, *seed, self.label())),
+            Self::Routed { routing, token_bytes } => {
+                routing.check(ranks).map_err(Error::usage)?;
+                let width = Routing::width(*token_bytes, dtype).map_err(Error::usage)?;
+                let tokens = (elements / width / routing.top_k).max(1);
+                let mut splits = routing.splits(ranks, tokens * routing.top_k, width);
+                (splits.label, splits.tokens) = (self.label(), token_bytes.map(|_| tokens));
+                Ok(splits)
+            }
         }
     }
 }

@@ -9,8 +9,8 @@ use super::declare::{CASES, METHOD, OUTPUT, count, settings};
 use super::values::{List, Ranks, parse_bytes_or_zero, parse_fraction};
 use crate::model::Case;
 use crate::model::{
-    Collective, DType, Error, Like, Matmul, MatmulType, Mode, ReduceOp, Result, Timing, named_enum,
-    parse_bytes,
+    Collective, DType, Error, Grouping, Like, MOST_EXPERTS, Matmul, MatmulType, Mode, ReduceOp, Result,
+    Timing, named_enum, parse_bytes, parse_expert_skew,
 };
 
 named_enum! {
@@ -60,9 +60,24 @@ settings! {
     /// Run side by side in N groups, each of every Nth rank
     #[arg(long, alias = "multi-comms", value_name = "N", value_parser = count(1 << 30), help_heading = CASES)]
     group_stride: usize,
+    /// Measure each of these groupings in turn: world, size:N, stride:N or size:N/stride:N
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with_all = ["group_size", "group_stride"], help_heading = CASES)]
+    groups: Vec<Grouping>,
     /// How uneven all_to_allv's shares are, from 0 to 1
     #[arg(long, value_parser = parse_fraction, conflicts_with = "splits", help_heading = CASES)]
     skew: f64 = 0.5,
+    /// all_to_allv routes tokens, and its busiest expert gets this many times the mean; the size is what each rank sends
+    #[arg(long, value_name = "FACTOR", value_parser = parse_expert_skew, conflicts_with_all = ["skew", "splits"], help_heading = CASES)]
+    expert_skew: f64,
+    /// Experts that --expert-skew deals to the ranks [default: one for each]
+    #[arg(long, value_name = "N", value_parser = count(MOST_EXPERTS as u64), help_heading = CASES)]
+    experts: usize,
+    /// Experts that each token visits
+    #[arg(long, value_name = "N", value_parser = count(MOST_EXPERTS as u64), help_heading = CASES)]
+    top_k: usize = 1,
+    /// Bytes in a token, which give the tokens a second [default: one element]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes, help_heading = CASES)]
+    token_size: u64,
     /// Seed of the skew
     #[arg(long, value_name = "N", help_heading = CASES)]
     seed: u64 = 0,

@@ -1,5 +1,6 @@
 //! The experiment of `replay`: a training step, from a workload file or a trace.
 
+mod chain;
 #[cfg(feature = "unstable-internals")]
 pub mod fuzz;
 mod listing;
@@ -10,10 +11,11 @@ mod trace;
 mod transformer;
 mod workload;
 
+pub use chain::longest_chain;
 pub use listing::list;
 pub use script::Script;
 pub use source::StepSource;
-pub use transformer::{ModelFlags, Transformer};
+pub use transformer::{ModelFlags, Transformer, axis};
 pub use workload::Workload;
 
 use crate::backend::Prepared;
@@ -80,6 +82,7 @@ impl Experiment for Replay<'_> {
         CaseResult {
             size_name: script.name.clone(),
             pattern: Some(script.digest()),
+            tokens: script.tokens,
             mode: script.mode(self.place.world_size),
             step: Some(StepBreakdown {
                 operations,
@@ -96,6 +99,7 @@ impl Experiment for Replay<'_> {
     }
 
     fn summarise(&self, tally: &Tally, result: &mut CaseResult) {
+        result.derive_token_rate();
         let Some(step) = &mut result.step else { return };
         step.communication_us = tally.critical_mean_us(Timer::Collective);
         step.compute_us = tally.critical_mean_us(Timer::Compute);
@@ -142,7 +146,8 @@ fn collective_row(
         name: name.clone(),
         operation: case.collective.to_string(),
         dtype: (case.collective.has_data()).then_some(case.dtype),
-        bytes: Some(case.bytes()),
+        bytes: Some(case.stated_bytes()),
+        load: case.load(),
         detail: (!details.is_empty()).then(|| details.join(", ")),
         algorithm: prepared.map(|prepared| prepared.algorithm.to_string()),
         wire_dtype: prepared.and_then(|prepared| prepared.wire_dtype.clone()),

@@ -77,6 +77,8 @@ pub struct Script {
     pub name: String,
     /// The model and the split that the step was built for.
     pub about: Option<String>,
+    /// Of all ranks in one step.
+    pub tokens: Option<u64>,
     pub cases: Catalogue<Named<Case>>,
     pub matmuls: Catalogue<Named<Matmul>>,
     pub events: Vec<Event>,

@@ -102,7 +102,12 @@ impl Experiment for Point {
             compute,
             algorithm: prepared.first().map(|prepared| prepared.algorithm.to_string()),
             wire_dtype: prepared.first().and_then(|prepared| prepared.wire_dtype.clone()),
-            ..CaseResult::new("", collective.into(), case.bytes())
+            load: case.load(),
+            tokens: match pattern {
+                Pattern::Splits(splits) => splits.tokens.map(|tokens| (tokens * case.ranks) as u64),
+                _ => None,
+            },
+            ..CaseResult::new("", collective.into(), case.stated_bytes())
         }
     }
 
@@ -116,6 +121,7 @@ impl Experiment for Point {
             result.overlap = overlap_figures(tally, &mut result.warnings);
         }
         let Some(case) = self.case() else { return };
+        result.derive_token_rate();
         let is_one_way = case.collective.is_one_way();
         let no_bandwidth = if case.ranks == 1 {
             Some("with one rank nothing crosses between ranks")
@@ -134,7 +140,7 @@ impl Experiment for Point {
             Some(reason) => result.warnings.push(format!("{reason}, so there is no bandwidth").into()),
             None if case.collective == Collective::Stream => result.derive_stream_rates(case.pairs().len()),
             None => {
-                let rate = |us: Option<f64>| ratio(case.bytes() as f64 / 1e3, us?).filter(|&rate| rate > 0.0);
+                let rate = |us: Option<f64>| ratio(case.mean_bytes() / 1e3, us?).filter(|&rate| rate > 0.0);
                 result.algbw_gb_per_s = rate(result.latency_us.typical());
                 result.busbw_gb_per_s = result.algbw_gb_per_s.map(|rate| rate * case.bus_factor());
                 result.sustained_busbw_gb_per_s =
@@ -154,7 +160,7 @@ impl Experiment for Point {
             dtype: case.collective.has_data().then_some(case.dtype),
             op: case.reduction(),
             placement: case.collective.has_data().then_some(case.placement),
-            bytes: Some(case.bytes()),
+            bytes: Some(case.stated_bytes()),
             reason: reason.to_owned(),
         }))
     }

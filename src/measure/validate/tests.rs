@@ -55,7 +55,8 @@ impl Library for Courier {
 
 fn validate(delivery: Delivery, round: u64) -> Result<()> {
     let (case, progress) = (Case::new(Collective::AllToAll, RANKS, SHARE / 4), Arc::default());
-    let mut backend = Blocking::boxed(Courier(delivery), Arc::new(Host { pages: Pages::Huge }), &progress);
+    let mut backend =
+        Blocking::boxed(Courier(delivery), Arc::new(Host { pages: Pages::Huge, offset: 0 }), &progress);
     let operation = backend.prepare(&case, &[1; 4])?.operation;
     Validator { case: &case, operation, world_rank: 1, progress: &progress }
         .validate(&mut *backend, round)
@@ -198,8 +199,11 @@ fn an_idle_timed_call_is_caught_in_the_pass_that_makes_it() {
         }
     };
     let case = Case::new(Collective::AllToAll, RANKS, SHARE / 4);
-    let mut backend =
-        Blocking::boxed(Courier(idle_once), Arc::new(Host { pages: Pages::Huge }), &Arc::default());
+    let mut backend = Blocking::boxed(
+        Courier(idle_once),
+        Arc::new(Host { pages: Pages::Huge, offset: 0 }),
+        &Arc::default(),
+    );
     let operation = backend.prepare(&case, &[1; 4]).unwrap().operation;
     let mut program = Program::default();
     program.push(Lane::Main, Step::Call { operation });

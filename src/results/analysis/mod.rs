@@ -2,6 +2,7 @@
 
 pub mod compare;
 pub mod difference;
+pub mod estimate;
 pub mod evidence;
 pub mod history;
 pub mod pairs;

@@ -14,10 +14,10 @@ use std::path::{Path, PathBuf};
 pub use foreign::path::of_job;
 pub use history::{files_below, load_history};
 
-use crate::io::files::{cannot_read, read_text};
+use crate::io::files::{CUT_SHORT, cannot_read, read_start, read_text};
 use crate::io::time::Time;
 use crate::io::{console, previous, secrets, text, time};
-use crate::model::{Collective, DType, Error, Fault, REPORT_FORMAT, Report, Result, grouped};
+use crate::model::{Collective, DType, Error, Fault, Phase, REPORT_FORMAT, Report, Result, Status, grouped};
 use crate::results::analysis::compare::Input;
 use crate::results::render::faults::few;
 
@@ -158,7 +158,8 @@ pub fn failure(path: &Path) -> Result<Option<Fault>> {
 
 /// `None` if the file is in no format that we know.
 pub fn load_file(path: &Path, hints: &Hints) -> Result<Option<Vec<Report>>> {
-    let text = read_text(path, if is_large_report(path) { LARGEST_REPORT_BYTES } else { LARGEST_LOG_BYTES })?;
+    let (text, cut) =
+        read_start(path, if is_large_report(path) { LARGEST_REPORT_BYTES } else { LARGEST_LOG_BYTES })?;
     let named_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     let parsed = match parse(&text, &path.file_name().unwrap_or_default().to_string_lossy(), hints) {
         Ok(None) if named_json && text.trim().is_empty() => Err(Error::usage(EMPTY)),
@@ -168,7 +169,23 @@ pub fn load_file(path: &Path, hints: &Hints) -> Result<Option<Vec<Report>>> {
             .map_err(|error| report::json_error(&error)),
         parsed => parsed,
     };
-    let mut reports = parsed.map_err(|error| error.context(path.display()))?;
+    let mut reports = match (parsed, cut) {
+        // What is left may show wrong data, but is no finished run.
+        (Ok(Some(mut reports)), Some(_)) => {
+            if let Some(last) = reports.last_mut() {
+                let cause = last
+                    .fault
+                    .as_ref()
+                    .map_or(CUT_SHORT.to_owned(), |own| format!("{}, and {CUT_SHORT}", own.cause));
+                let fault =
+                    last.fault.take().unwrap_or(Fault::unattributed(Phase::Measure, None, String::new()));
+                (last.status, last.fault) = (Status::Failed, Some(Fault { cause, ..fault }));
+            }
+            Some(reports)
+        }
+        (_, Some(error)) => return Err(error),
+        (parsed, None) => parsed.map_err(|error| error.context(path.display()))?,
+    };
     reports.iter_mut().flatten().for_each(|report| report.file = Some(path.display().to_string()));
     Ok(reports)
 }

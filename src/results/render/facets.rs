@@ -12,6 +12,8 @@ pub struct Facets {
     has_named_sizes: bool,
     /// Whether some sizes are so close that only their exact bytes tell them apart.
     has_close_sizes: bool,
+    /// How the method differs from that of OSU and IMB.
+    pub unlike_osu: Option<String>,
     varying: Vec<KeyField>,
     shared: Vec<(KeyField, String)>,
 }
@@ -23,7 +25,13 @@ impl Facets {
         let has_close_sizes =
             text::distinct(sizes.iter().map(|&bytes| text::size(bytes))).len() < sizes.len();
         let has_named_sizes = cases.iter().any(|(result, _)| size_name(result).is_some());
-        let mut facets = Self { has_named_sizes, has_close_sizes, varying: Vec::new(), shared: Vec::new() };
+        let mut facets = Self {
+            has_named_sizes,
+            has_close_sizes,
+            unlike_osu: None,
+            varying: Vec::new(),
+            shared: Vec::new(),
+        };
         let always_shown = [KeyField::Collective, KeyField::Bytes];
         for &field in KeyField::ALL.iter().filter(|f| !hidden.contains(f) && !always_shown.contains(f)) {
             let values = cases.iter().map(|(result, ranks)| (&result.collective, field.of(result, *ranks)));

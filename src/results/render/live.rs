@@ -93,6 +93,7 @@ fn with_wide_figures(blank: &CaseResult, world_size: usize) -> CaseResult {
     let moves_data = blank.bytes > 0 && world_size > 1 && blank.collective.collective().is_some();
     result.algbw_gb_per_s = moves_data.then_some(0.000_123);
     result.busbw_gb_per_s = result.algbw_gb_per_s;
+    result.tokens_per_s = blank.tokens.map(|_| 123_456_789.0);
     result.messages_per_s = blank.window.map(|_| 123_456_789.0);
     if let Some(precision) = &mut result.precision {
         (precision.within_launch_percent, result.iterations) = (Some(10.0), Some(100_000));

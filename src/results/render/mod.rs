@@ -16,6 +16,7 @@ pub mod html;
 pub mod junit;
 mod layout;
 mod live;
+mod method;
 pub mod path;
 pub mod replay;
 pub mod report;

@@ -3,7 +3,7 @@
 use super::document::Page;
 use super::grid::Grid;
 use crate::io::text;
-use crate::model::{CaseResult, Recorded, StepOperation};
+use crate::model::{CaseResult, Load, Recorded, StepOperation};
 
 /// The details have them all.
 const MOST_ROWS: usize = 10;
@@ -40,6 +40,17 @@ pub fn share_replayed(recorded: &Recorded) -> Option<String> {
         .then(|| format!("Replayed: {replayed_calls} of the trace's {calls} calls ({share}%){of_bytes}"))
 }
 
+/// The most uneven of a step's calls.
+pub fn busiest_rank(loads: impl Iterator<Item = Load>) -> Option<String> {
+    let Load { busiest_rank, busiest_share, busiest_over_mean } =
+        loads.max_by(|a, b| a.busiest_over_mean.total_cmp(&b.busiest_over_mean))?;
+    Some(format!(
+        "In the most uneven all_to_allv, rank {busiest_rank} of its group has {} of the data, {}× the mean.",
+        text::figure(100.0 * busiest_share) + "%",
+        text::factor(busiest_over_mean)
+    ))
+}
+
 /// How much of a trace was replayed, and how long a step takes.
 pub fn verdict(result: &CaseResult) -> Vec<String> {
     let Some((step, mean_us)) = result.step.as_ref().zip(result.latency_us.mean) else { return Vec::new() };
@@ -51,7 +62,11 @@ pub fn verdict(result: &CaseResult) -> Vec<String> {
         )
     });
     let (name, backend, recorded) = (&result.size_name, &result.backend, text::optional(recorded));
-    let time = format!("A step of {name} takes {} on {backend}, on average.{recorded}", text::time(mean_us));
+    let rate = result.tokens_per_s.map(|rate| format!(" That is {} tokens a second.", text::figure(rate)));
+    let (rate, load) =
+        (text::optional(rate), busiest_rank(step.operations.iter().filter_map(|row| row.load)));
+    let time =
+        format!("A step of {name} takes {} on {backend}, on average.{rate}{recorded}", text::time(mean_us));
     let exposed = format!(
         "Of that, {} is communication that no computation hides, which is the most that a faster network could save.",
         text::time(step.exposed_communication_us)
@@ -65,7 +80,7 @@ pub fn verdict(result: &CaseResult) -> Vec<String> {
         }
         None => exposed,
     };
-    fault.into_iter().chain(share).chain([time, exposed]).collect()
+    fault.into_iter().chain(share).chain([time, exposed]).chain(load).collect()
 }
 
 pub fn add(page: &mut Page, result: &CaseResult) {

@@ -6,7 +6,7 @@ use super::document::{Document, Page};
 use super::facets::{Case, Facets};
 use super::faults::Launches;
 use super::grid::{Grid, Role};
-use super::{diagnosis, findings, path, replay, soak, warnings};
+use super::{diagnosis, findings, method, path, replay, soak, warnings};
 use crate::io::text;
 use crate::model::{CaseResult, DeviceKind, KeyField, Report, Skipped, grouped};
 
@@ -42,7 +42,9 @@ fn cases<'a>(report: &Report, results: &'a [CaseResult]) -> Vec<Case<'a>> {
 }
 
 pub fn facets(cases: &[Case]) -> Facets {
-    Facets::of(cases, &[KeyField::Backend, KeyField::WorldSize, KeyField::Statistic])
+    let mut facets = Facets::of(cases, &[KeyField::Backend, KeyField::WorldSize, KeyField::Statistic]);
+    facets.unlike_osu = method::unlike_osu(cases);
+    facets
 }
 
 /// All but the introduction and the table of finished results.
@@ -97,6 +99,7 @@ pub fn introduction(report: &Report, facets: &Facets) -> Vec<String> {
         lines.push("Buffers are on huge pages, which a program gets only if it asks for them".to_owned());
     }
     lines.extend(facets.shared_line());
+    lines.extend(facets.unlike_osu.clone().filter(|_| report.source.is_none()));
     lines
 }
 
@@ -131,6 +134,8 @@ const FIGURES: Figures = &[
     ("algbw GB/s", Other, Role::Extra(3), |r| r.algbw_gb_per_s),
     ("busbw GB/s", Other, Role::Figure, |r| r.busbw_gb_per_s),
     ("messages/s", Other, Role::Figure, |r| r.messages_per_s),
+    ("tokens/s", Other, Role::Figure, |r| r.tokens_per_s),
+    ("busiest rank %", Other, Role::Figure, |r| Some(100.0 * r.load?.busiest_share)),
     ("largest error", Other, Role::Figure, |r| r.largest_error),
     ("matmul", Microseconds, Role::Extra(6), |r| r.compute.as_ref()?.latency_us.typical()),
     ("GFLOP/s", Other, Role::Figure, |r| r.compute.as_ref()?.gflop_per_s),
@@ -151,7 +156,7 @@ fn add_overlap(document: &mut Document, cases: &[Case], facets: &Facets) {
     let overlapped: Vec<_> = cases.iter().copied().filter(|(result, _)| result.overlap.is_some()).collect();
     if !overlapped.is_empty() {
         document.heading("Overlap");
-        document.grid(figures(&overlapped, facets, OVERLAP_FIGURES));
+        document.grid(filled(figures(&overlapped, facets, OVERLAP_FIGURES)));
     }
 }
 
@@ -159,6 +164,8 @@ fn figures(cases: &[Case], facets: &Facets, figures: Figures) -> Grid {
     let mut grid = Grid::default();
     grid.words("backend", cases.iter().map(|(result, _)| &result.backend)).role(Role::Key);
     facets.add_columns(&mut grid, cases);
+    let shares = cases.iter().map(|&case| text::optional(method::share_bytes(case).map(text::size)));
+    grid.numbers("size per rank", shares).role(Role::Key);
     for (heading, unit, role, figure) in figures {
         let values = cases.iter().map(|(result, _)| figure(result));
         // A pipelined case has only its mean, which must then stay in view.

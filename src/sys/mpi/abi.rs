@@ -41,7 +41,7 @@ const CONSTANTS: &[(&str, Value, isize, isize)] = &[
     ("MPI_IN_PLACE", Number(1), -1, 1),
     ("MPI_STATUS_IGNORE", Number(0), 1, 0),
     ("MPI_STATUSES_IGNORE", Number(0), 1, 0),
-    ("MPI_THREAD_FUNNELED", Number(1), 1, 1024),
+    ("MPI_THREAD_SINGLE", Number(0), 0, 0),
 ];
 
 /// The libraries that keep MPICH's binary interface, as their version strings name them.

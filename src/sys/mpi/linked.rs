@@ -94,7 +94,7 @@ impl Symbols {
                 "MPI_IN_PLACE" => collbench_mpi_in_place() as isize,
                 "MPI_STATUS_IGNORE" => ffi::RSMPI_STATUS_IGNORE as isize,
                 "MPI_STATUSES_IGNORE" => ffi::RSMPI_STATUSES_IGNORE as isize,
-                "MPI_THREAD_FUNNELED" => ffi::RSMPI_THREAD_FUNNELED as isize,
+                "MPI_THREAD_SINGLE" => ffi::RSMPI_THREAD_SINGLE as isize,
                 _ => return None,
             }
         })

@@ -142,19 +142,16 @@ impl<H: Handle> Mpi<H> {
         let layer = installation.symbols.function(describe::OPEN_MPI_LAYER);
         let table = Table::<H>::new(installation.symbols)?;
         let (basics, world) = (table.basics, table.constant("MPI_COMM_WORLD")?);
-        let (funneled, mut provided) = (table.constant("MPI_THREAD_FUNNELED")?, 0);
+        // This is what `MPI_Init` gives a program. At any higher level Open MPI takes locks in every call, which
+        // makes a small one half as long again. The process has other threads, but none of them enters the library.
+        let (single, mut provided) = (table.constant("MPI_THREAD_SINGLE")?, 0);
         crate::sys::pmi::hand_over_to_mpi()?;
         // SAFETY: this is the first and only initialisation, and null arguments are allowed.
         let code = unsafe {
-            (basics.MPI_Init_thread)(std::ptr::null_mut(), std::ptr::null_mut(), funneled, &mut provided)
+            (basics.MPI_Init_thread)(std::ptr::null_mut(), std::ptr::null_mut(), single, &mut provided)
         };
         if code != 0 {
             return Err(Error::failure(format!("MPI_Init_thread failed with code {code}")));
-        }
-        if provided < funneled {
-            return Err(Error::failure(
-                "this MPI lacks MPI_THREAD_FUNNELED; use one built with thread support",
-            ));
         }
         let poll = Poll::register(move || {
             let (mut is_found, mut status) = (0, [0u64; 8]);

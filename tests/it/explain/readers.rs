@@ -138,3 +138,17 @@ fn a_log_and_its_json_are_one_run() {
     let found = answer(&logs, "", 0);
     assert_eq!([&found.0["runs"]["count"], &found.0["runs"]["copies"]], [1, 1]);
 }
+
+#[test]
+fn a_gzipped_log_that_is_cut_short_still_shows_its_wrong_data() {
+    let cut = |log: &Log| {
+        let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
+        packed.write_all(log.text().as_bytes()).unwrap();
+        let packed = packed.finish().unwrap();
+        folder([("x.log.gz", packed[..packed.len() - 40].to_vec())])
+    };
+    let mut log = Log::new("a b c d", 30.0);
+    answer(&cut(&log), "", 1).says("failed_run", &["cut short"]);
+    log.rows[3].2 = 5;
+    answer(&cut(&log), "", 4).says("wrong_data", &["5 wrong values"]);
+}

@@ -8,7 +8,7 @@ use crate::support::{BINARY, collbench, run};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-fn model(name: &str, flags: &str) -> Command {
+pub fn model(name: &str, flags: &str) -> Command {
     let mut command = collbench(&format!("replay --seq-len 4 {flags} --model"));
     command.arg(Path::new(ROOT).join(format!("tests/fixtures/replay/{name}.json")));
     command

@@ -85,6 +85,8 @@ class Meeting(TypedDict):
     address: str
     leader_address: str
     leader_port: int
+    # For each round of the barrier on a GPU, the ranks to send to and those to receive from.
+    barrier: list[list[list[int]]]
 
 
 class Gpu(TypedDict):

@@ -2,6 +2,7 @@
 
 import socket
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ import torch.distributed as dist
 from . import torch_devices
 from .interface import (
     LIBRARY_TIMEOUT_SECONDS,
+    Action,
     Batches,
     Bytes,
     Case,
@@ -23,7 +25,7 @@ from .interface import (
 )
 from .player import play_on_host
 from .program import Program
-from .torch_calls import Functions, TorchOperation
+from .torch_calls import Functions, TorchOperation, Transfer, in_turn
 from .torch_streams import StreamPlayer
 
 TIMEOUT = timedelta(seconds=LIBRARY_TIMEOUT_SECONDS)
@@ -47,6 +49,7 @@ class Torch(Framework):
         self.uses_events = device == "cuda"
         self.accelerator: torch_devices.Accelerator | None = None
         self.streams: StreamPlayer | None = None
+        self.align: Action = dist.barrier
         self.groups: dict[str, dist.ProcessGroup] = {}
 
     def join(self, meeting: Meeting, reserved: socket.socket | None) -> Joined:
@@ -56,7 +59,6 @@ class Torch(Framework):
             self.device = self.accelerator.device
         if self.uses_events:
             self.streams = StreamPlayer()
-            self.token = torch.zeros(1, device=self.device)
         if reserved:
             reserved.listen(socket.SOMAXCONN)
         # Up to 2.7 the default store, on libuv, cannot take a listening socket. Nor can the previews of 2.8.
@@ -87,12 +89,30 @@ class Torch(Framework):
                 f"{meeting['rank']} of {meeting['world_size']}; start collbench with its launcher"
             )
         self.connect(None)
+        if self.streams:
+            # `dist.barrier` would wait on the host, and leave the next mark to land on an idle stream.
+            self.align = (
+                self.barrier_of_messages(meeting["barrier"])
+                if self.backend == "nccl"
+                else partial(dist.all_reduce, torch.zeros(1, device=self.device))
+            )
+            self.align()
         return {
             "details": {"platform": torch_devices.platform(kind), "transport": self.library},
             "device": torch_devices.reported_name(kind),
             "gpu": self.accelerator.describe() if self.accelerator else None,
             "limits": {},
         }
+
+    def barrier_of_messages(self, rounds: list[list[list[int]]]) -> Action:
+        """An all_reduce would release the root of its tree well before the leaves."""
+        world = self.group([[]], 0)
+
+        def transfers(function: str, peers: list[int]) -> list[Transfer]:
+            return [Transfer(function, torch.zeros(1, device=self.device), peer, world) for peer in peers]
+
+        together = self.functions.together
+        return in_turn([together(transfers("recv", of) + transfers("send", to)) for to, of in rounds])
 
     def connect(self, group: dist.ProcessGroup | None) -> None:
         """NCCL connects a group on its first call, which needs every member."""
@@ -135,11 +155,7 @@ class Torch(Framework):
         return Batches(multiply, 1)
 
     def barrier(self) -> None:
-        if self.streams:
-            # `dist.barrier` would wait on the host, and leave the next mark to land on an idle stream.
-            dist.all_reduce(self.token)
-        else:
-            dist.barrier()
+        self.align()
 
     def free_device_bytes(self) -> int | None:
         return self.accelerator.free_bytes() if self.accelerator else None

@@ -1,10 +1,10 @@
 //! The parts of a model as one rank holds them, under tensor and expert parallelism.
 
-use super::config::{Architecture, Experts, Latent, Mlp};
-use super::entry::{Call, Group};
+use super::entry::{Call, Group, Routed};
 use super::flags::Phase;
 use super::plan::Plan;
-use crate::model::Collective::{AllGather, AllReduce, AllToAll, ReduceScatter};
+use super::shape::{Architecture, Attention, Experts, FeedForward, Latent, Mixer, Mlp, Recurrent};
+use crate::model::Collective::{AllGather, AllReduce, AllToAll, AllToAllV, ReduceScatter};
 use crate::model::DType;
 
 /// The forward pass takes pieces in order, and the backward pass in reverse.
@@ -62,18 +62,25 @@ impl<'a> Block<'a> {
     }
 
     pub fn layer(mut self, index: usize) -> Vec<Piece> {
-        let model = self.model;
-        self.norms(model.norm_vectors);
-        self.enter();
-        self.attention();
-        self.leave();
-        self.norms(model.norm_vectors);
-        self.enter();
-        match &model.experts {
-            Some(experts) if model.layers[index] => self.mixture(experts),
-            _ => self.mlp("mlp", model.mlp),
+        let (layer, vectors) = (self.model.layers[index], self.model.norm_vectors);
+        if let Some(mixer) = &layer.mixer {
+            self.norms(vectors);
+            self.enter();
+            match mixer {
+                Mixer::Attention(attention) => self.attention(attention),
+                Mixer::Recurrent(recurrent) => self.recurrent(recurrent),
+            }
+            self.leave();
         }
-        self.leave();
+        if let Some(feed) = &layer.feed {
+            self.norms(vectors);
+            self.enter();
+            match feed {
+                FeedForward::Experts(experts) => self.mixture(experts),
+                FeedForward::Mlp(mlp) => self.mlp("mlp", *mlp),
+            }
+            self.leave();
+        }
         self.pieces
     }
 
@@ -101,8 +108,8 @@ impl<'a> Block<'a> {
         self.pieces
     }
 
-    fn attention(&mut self) {
-        let (attention, hidden, tp) = (&self.model.attention, self.model.hidden, self.plan.tp);
+    fn attention(&mut self, attention: &Attention) {
+        let (hidden, tp) = (self.model.hidden, self.plan.tp);
         let (heads, kv_heads) = (attention.heads / tp, attention.kv_heads.div_ceil(tp));
         let (key, value) = (attention.key_width, attention.value_width);
         let bias = attention.has_input_bias.then_some(Kind::Plain);
@@ -115,17 +122,23 @@ impl<'a> Block<'a> {
             query.into_iter().for_each(|query| narrow(self, query, query));
             self.linear("attention", [query.unwrap_or(hidden), heads * key], Kind::Plain, None);
             narrow(self, kv + rotary, kv);
-            self.linear("attention", [kv, heads * (key - rotary + value)], Kind::Plain, None);
+            if !attention.keys_are_values {
+                self.linear("attention", [kv, heads * (key - rotary + value)], Kind::Plain, None);
+            }
             cached = [1, kv + rotary, kv];
         } else {
             let widths = [heads * key, kv_heads * key, kv_heads * value];
             let fused = [widths.iter().sum()];
-            for (index, &width) in if attention.is_fused { &fused[..] } else { &widths }.iter().enumerate() {
+            let apart = &widths[..3 - usize::from(attention.keys_are_values)];
+            for (index, &width) in if attention.is_fused { &fused[..] } else { apart }.iter().enumerate() {
                 self.linear("attention", [hidden, width], Kind::Plain, bias);
                 if attention.has_head_norms && index < 2 {
                     self.weight(key, 1, Kind::Partial);
                 }
             }
+        }
+        if attention.has_gate {
+            self.linear("attention", [hidden, heads * value], Kind::Plain, None);
         }
         if attention.has_sinks {
             self.weight(heads, 1, Kind::Plain);
@@ -141,7 +154,22 @@ impl<'a> Block<'a> {
         self.product("scores", [queries, key, keys], count);
         self.product("scores", [queries, keys, value], count);
         let bias = attention.has_output_bias.then_some(self.between_blocks());
-        self.linear("attention", [heads * attention.value_width, hidden], Kind::Plain, bias);
+        let mut inputs = heads * attention.value_width;
+        if let Some([groups, width]) = attention.narrow_output {
+            self.linear("attention", [inputs, width], Kind::Plain, None);
+            inputs = groups.div_ceil(tp) * width;
+        }
+        self.linear("attention", [inputs, hidden], Kind::Plain, bias);
+    }
+
+    fn recurrent(
+        &mut self,
+        &Recurrent { projected, convolution: [channels, length], inner, .. }: &Recurrent,
+    ) {
+        let (hidden, tp) = (self.model.hidden, self.plan.tp);
+        self.linear("recurrent", [hidden, projected.div_ceil(tp)], Kind::Plain, None);
+        self.weight(channels.div_ceil(tp), length, Kind::Plain);
+        self.linear("recurrent", [inner / tp, hidden], Kind::Plain, None);
     }
 
     fn mlp(&mut self, name: &'static str, mlp: Mlp) {
@@ -154,10 +182,10 @@ impl<'a> Block<'a> {
 
     /// With expert parallelism, experts stay whole, and the tensor-parallel ranks share out the tokens.
     fn mixture(&mut self, experts: &Experts) {
-        let (plan, hidden, mlp) = (self.plan, self.model.hidden, self.model.mlp);
+        let (plan, hidden, mlp) = (self.plan, self.model.hidden, experts.each);
         let (tokens, inner, kind) = match plan.ep {
-            1 => (plan.tokens(), experts.inner / plan.tp, Kind::Plain),
-            _ => (plan.tokens().div_ceil(plan.tp), experts.inner, Kind::Expert),
+            1 => (plan.tokens(), mlp.inner / plan.tp, Kind::Plain),
+            _ => (plan.tokens().div_ceil(plan.tp), mlp.inner, Kind::Expert),
         };
         self.weight(experts.count, hidden, Kind::Partial);
         if mlp.has_bias {
@@ -165,12 +193,28 @@ impl<'a> Block<'a> {
         }
         self.product("router", [tokens, hidden, experts.count], 1);
         let (group, rows, own) = (Group::of(plan.ep), tokens * experts.chosen, experts.count / plan.ep);
-        let routed = group.call("ep", AllToAll, rows * hidden, plan.dtype);
+        let width = experts.latent.unwrap_or(hidden);
+        let travel = |dtype, is_back| {
+            let routed = plan.routing.map(|routing| Routed { routing, width, is_back });
+            let collective = if routed.is_some() { AllToAllV } else { AllToAll };
+            group.call("ep", collective, rows * width, dtype).map(|call| Call { routed, ..call })
+        };
+        // Gradients go out as the tokens did, and come back as their results did.
+        let (dispatch, combine) = (travel(plan.dispatch_dtype, false), travel(plan.dtype, true));
+        let project = |block: &mut Self, [inputs, outputs]: [usize; 2]| {
+            if experts.latent.is_some() {
+                block.weight(outputs, inputs, Kind::Partial);
+                block.product("latent", [tokens, inputs, outputs], 1);
+            }
+        };
+        project(self, [hidden, width]);
         self.exchange(group.call("ep counts", AllToAll, experts.count, DType::Int64), None);
-        self.exchange(routed, routed);
+        self.exchange(dispatch, combine);
+        // All would wait for the busiest rank, so all do as much as it.
+        let rows = (rows as f64 * plan.imbalance).round() as usize;
         let (busy, shards) = (own.min(rows), plan.holders(kind == Kind::Expert).shards.size);
         for [inputs, outputs] in
-            mlp.upward_widths(inner).map(|width| [hidden, width]).chain([[inner, hidden]])
+            mlp.upward_widths(inner).map(|outputs| [width, outputs]).chain([[inner, width]])
         {
             // A rank's experts are stacked. Where they cannot be dealt out whole, FSDP cuts each one.
             let whole = own.is_multiple_of(shards);
@@ -181,7 +225,8 @@ impl<'a> Block<'a> {
             }
             self.product("experts", [rows.div_ceil(busy), inputs, outputs], busy);
         }
-        self.exchange(routed, routed);
+        self.exchange(combine, dispatch);
+        project(self, [width, hidden]);
         if experts.shared_inner > 0 {
             self.mlp("shared expert", Mlp { inner: experts.shared_inner, ..mlp });
         }
@@ -232,17 +277,6 @@ impl<'a> Block<'a> {
 
     fn exchange(&mut self, forward: Option<Call>, backward: Option<Call>) {
         self.pieces.push(Piece::Exchange { forward, backward });
-    }
-}
-
-impl Mlp {
-    /// The outputs of each projection from the hidden size to the inner one.
-    fn upward_widths(self, inner: usize) -> impl Iterator<Item = usize> {
-        match (self.is_gated, self.is_fused) {
-            (true, true) => std::iter::repeat_n(2 * inner, 1),
-            (true, false) => std::iter::repeat_n(inner, 2),
-            (false, _) => std::iter::repeat_n(inner, 1),
-        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::ops::Range;
 
-use crate::model::{Collective, DType, MatmulType};
+use crate::model::{Collective, DType, MatmulType, Routing};
 
 /// Groups of `size` ranks that lie `stride` apart, with the stream of their calls.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +21,16 @@ pub struct Call {
     pub elements: usize,
     pub dtype: DType,
     pub group: Group,
+    pub routed: Option<Routed>,
+}
+
+/// The tokens of an all_to_allv.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Routed {
+    pub routing: Routing,
+    /// The elements in a token.
+    pub width: usize,
+    pub is_back: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,8 +56,14 @@ impl Group {
         elements: usize,
         dtype: DType,
     ) -> Option<Call> {
-        (self.size > 1).then_some(Call { name, collective, elements, dtype, group: self })
+        (self.size > 1).then_some(Call { name, collective, elements, dtype, group: self, routed: None })
     }
+}
+
+/// The kind of parallelism that a call of this name belongs to.
+pub fn axis(name: &str) -> &'static str {
+    let named = ["fsdp", "dp", "pp", "ep"].into_iter().find(|axis| name.starts_with(axis));
+    named.unwrap_or(if name == "tied embedding" { "pp" } else { "tp" })
 }
 
 /// Joins the parts, and writes those that follow their like as a repeat.
@@ -97,7 +113,7 @@ pub fn lines(entries: &[StageItem], matmuls: Option<MatmulType>, depth: usize) -
 
 impl Call {
     fn keys(&self) -> String {
-        let Self { name, collective, elements, dtype, group: Group { size, stride, stream } } = *self;
+        let Self { name, collective, elements, dtype, group: Group { size, stride, stream }, routed } = *self;
         let bytes = elements * dtype.size();
         let keys = [
             Some(format!(
@@ -105,6 +121,14 @@ impl Call {
             )),
             Some(format!("group_size = {size}")),
             (stride > 1).then(|| format!("group_stride = {stride}")),
+            routed.map(|Routed { routing: Routing { skew, experts, top_k, seed }, width, is_back }| {
+                format!(
+                    "expert_skew = {skew:?}, experts = {}, top_k = {top_k}, seed = {seed}, token_size = {}, \
+                     reverse = {is_back}",
+                    experts.unwrap_or(size),
+                    width * dtype.size()
+                )
+            }),
             (stream > 0).then(|| format!("stream = {stream}, background = true")),
         ];
         Vec::from_iter(keys.into_iter().flatten()).join(", ")

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::builder::RangedU64ValueParser;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{DType, named_enum, parse_bytes};
+use crate::model::{DType, named_enum, parse_bytes, parse_expert_skew};
 
 named_enum! {
     Phase as "phase" {
@@ -63,6 +63,15 @@ pub struct ModelFlags {
     /// The type in which gradients are reduced [default: --dtype]
     #[arg(long, value_name = "TYPE")]
     pub grad_dtype: Option<DType>,
+    /// The type in which tokens travel to the experts, such as float8_e4m3 [default: --dtype]
+    #[arg(long, value_name = "TYPE")]
+    pub dispatch_dtype: Option<DType>,
+    /// The busiest expert gets this many times the mean number of tokens [default: even load]
+    #[arg(long, value_name = "FACTOR", value_parser = parse_expert_skew)]
+    pub expert_skew: Option<f64>,
+    /// Seed that decides which experts are the busy ones [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u32>,
     /// Gradients that --dp reduces in one call [default: 25M, after a first bucket of 1M]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     pub bucket_size: Option<u64>,

@@ -14,7 +14,8 @@
 //!   gathers once, and scatters after its last microbatch.
 //! - `dp`: an all_reduce for each full bucket in the last backward pass, or with `fsdp` for each shard.
 //! - `ep`: an all_to_all of token counts, and two of T × k × h / tp in each pass. Each expert stays whole, and is
-//!   sharded and reduced among the ranks that hold it. Without `ep`, `tp` splits every expert.
+//!   sharded and reduced among the ranks that hold it. Without `ep`, `tp` splits every expert. With a skew they
+//!   are all_to_allv calls, and every layer has the same busy experts.
 //!
 //! A projection is one matmul going forward and two going backward. Attention's scores are matmuls over half the
 //! sequence, which is what a causal mask leaves, or over the whole cache when decoding.
@@ -25,19 +26,21 @@ mod entry;
 mod flags;
 mod pipeline;
 mod plan;
+mod shape;
 mod stage;
 
 use std::path::Path;
 
-use config::Architecture;
+pub use entry::axis;
 pub use flags::ModelFlags;
 use plan::Plan;
+use shape::Architecture;
 use stage::Stage;
 
 use super::workload::LARGEST_FILE_BYTES;
 use super::{Script, Workload};
 use crate::io::files::read_text;
-use crate::model::{DType, Error, MatmulType, Result};
+use crate::model::{DType, Error, MatmulType, RankMemory, Result};
 
 const LARGEST_CONFIG_BYTES: u64 = 16 << 20;
 
@@ -65,9 +68,9 @@ impl Transformer {
     }
 
     pub fn parse(stem: &str, text: &str, flags: &ModelFlags) -> Result<Self> {
-        let model = Architecture::parse(text).map_err(Error::usage)?;
+        let model = config::parse(text).map_err(Error::usage)?;
         let least = Plan::new(&model, flags, None).map_err(Error::usage)?;
-        let name = format!("{} {}", if stem == "config" { model.kind } else { stem }, least.phase);
+        let name = format!("{} {}", if stem == "config" { &model.kind } else { stem }, least.phase);
         Ok(Self { name, model, flags: flags.clone(), least })
     }
 
@@ -111,6 +114,20 @@ impl Transformer {
         Ok(text)
     }
 
+    /// Of all the model's layers, whichever are played.
+    pub fn memory(&self, world_size: usize) -> Result<RankMemory> {
+        let plan = Plan { layers: 0..self.model.layers.len(), ..self.plan(world_size)? };
+        let kept = (0..plan.pp).map(|stage| Stage::new(&self.model, &plan, stage).kept()).max().unwrap_or(0);
+        let bytes = |each: usize| kept.saturating_mul(each as u64);
+        let to_train = |each: usize| if plan.trains() { bytes(each) } else { 0 };
+        Ok(RankMemory {
+            weights_bytes: bytes(plan.dtype.size()),
+            gradients_bytes: to_train(plan.grad_dtype.size()),
+            optimizer_bytes: to_train(if plan.dtype == DType::Float32 { 8 } else { 12 }),
+            fits: None,
+        })
+    }
+
     fn plan(&self, world_size: usize) -> Result<Plan> {
         Plan::new(&self.model, &self.flags, Some(world_size)).map_err(Error::usage)
     }
@@ -131,13 +148,14 @@ impl Transformer {
         }
         let notes = self.assumptions(plan).into_iter().map(|note| format!("# Note: {note}.\n"));
         let (about, notes, ranks) = (self.about(plan), String::from_iter(notes), plan.world_size());
-        Ok(format!("# {about}\n{notes}world_size = {ranks}\nstep = [\n{lines}]\n"))
+        let tokens = plan.step_tokens().min(i64::MAX as u64);
+        Ok(format!("# {about}\n{notes}world_size = {ranks}\ntokens = {tokens}\nstep = [\n{lines}]\n"))
     }
 
     /// Of the whole model, however it is split or shortened.
     fn parameters(&self) -> u128 {
         let layers = 0..self.model.layers.len();
-        let whole = Plan { tp: 1, pp: 1, fsdp: 1, dp: 1, ep: 1, layers, ..self.least.clone() };
+        let whole = Plan { routing: None, tp: 1, pp: 1, fsdp: 1, dp: 1, ep: 1, layers, ..self.least.clone() };
         Stage::new(&self.model, &whole, 0).parameters()
     }
 
@@ -147,7 +165,8 @@ impl Transformer {
 
     fn assumptions(&self, plan: &Plan) -> Vec<String> {
         let (model, all) = (&self.model, self.model.layers.len());
-        let window = model.attention.window.filter(|&window| window < plan.seq_len && !self.flags.no_matmuls);
+        let window = model.layers.iter().find_map(|layer| layer.attention()?.window);
+        let window = window.filter(|&window| window < plan.seq_len && !self.flags.no_matmuls);
         let own = [
             (model.dtype.is_none() && self.flags.dtype.is_none())
                 .then(|| "the config names no type, so float32 is used; --dtype sets another".to_owned()),
@@ -162,7 +181,14 @@ impl Transformer {
                     model.positions
                 )
             }),
-            (plan.ep > 1).then(|| "tokens are spread evenly over the experts, which is the best case".into()),
+            (plan.ep > 1 && plan.routing.is_none()).then(|| {
+                "tokens are spread evenly over the experts, which is the best case; see --expert-skew".into()
+            }),
+            (plan.ep == 1 && (plan.routing.is_some() || self.flags.dispatch_dtype.is_some())).then(|| {
+                "no token travels without --ep, so --expert-skew and --dispatch-dtype do nothing".into()
+            }),
+            (plan.ep > 1 && plan.dispatch_dtype.size() == 1)
+                .then(|| "the scales that travel with quantised tokens are not in the step".into()),
             window
                 .map(|window| format!("attention is played in full, without its window of {window} tokens")),
         ];

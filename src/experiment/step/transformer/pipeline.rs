@@ -1,8 +1,8 @@
 //! Puts the stages' passes, and the messages between them, into one order.
 
-use super::config::Architecture;
 use super::entry::{Group, StageItem, folded};
 use super::plan::Plan;
+use super::shape::Architecture;
 use super::stage::Stage;
 use crate::model::Collective;
 
@@ -13,8 +13,8 @@ pub fn step(model: &Architecture, plan: &Plan) -> Vec<StageItem> {
     let stages = Vec::from_iter((0..pp).map(|stage| Stage::new(model, plan, stage)));
     let ranks = |stage: usize| stage * plan.stage_size()..(stage + 1) * plan.stage_size();
     let on = |stage, entries| if pp > 1 { vec![StageItem::On(vec![ranks(stage)], entries)] } else { entries };
-    let bytes =
-        plan.tokens() * model.hidden * dtype.size() / if plan.sequence_parallel { plan.tp } else { 1 };
+    let bytes = plan.tokens() * model.hidden * model.residuals * dtype.size()
+        / if plan.sequence_parallel { plan.tp } else { 1 };
     let send = |from, to| StageItem::Send { bytes, dtype, from: ranks(from), to: ranks(to) };
     let tick = |tick: usize| {
         let due = |first: usize| {

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::config::Architecture;
 use super::entry::Group;
 use super::flags::{ModelFlags, Phase};
+use super::shape::{Architecture, FeedForward, Layer, Mixer};
 use crate::job::launcher::MOST_RANKS;
-use crate::model::DType;
+use crate::model::{DType, Routing};
 
 const MOST_TOKENS: usize = 1 << 26;
 /// Of layers times microbatches. It bounds the work of building a step that is too long to play.
@@ -29,6 +29,11 @@ pub struct Plan {
     pub sequence_parallel: bool,
     pub dtype: DType,
     pub grad_dtype: DType,
+    pub dispatch_dtype: DType,
+    /// Without this, every expert gets the same number of tokens.
+    pub routing: Option<Routing>,
+    /// The tokens of the busiest expert-parallel rank over the mean.
+    pub imbalance: f64,
     pub bucket_bytes: [usize; 2],
     /// Those of the model's layers that are played.
     pub layers: Range<usize>,
@@ -71,7 +76,24 @@ impl Plan {
         };
         let (phase, all) = (flags.phase.unwrap_or(Phase::Train), model.layers.len());
         let first = all.checked_sub(flags.layers.unwrap_or(all));
-        let plan = Self {
+        let experts = model.layers.iter().find_map(Layer::experts);
+        let of_experts = [
+            ("--expert-skew", flags.expert_skew.is_some()),
+            ("--dispatch-dtype", flags.dispatch_dtype.is_some()),
+        ];
+        if let Some((flag, _)) = of_experts.iter().find(|(_, is_given)| *is_given && experts.is_none()) {
+            return Err(format!("{flag} needs experts, and the model has none"));
+        }
+        if flags.seed.is_some() && flags.expert_skew.is_none() {
+            return Err("--seed is for --expert-skew".to_owned());
+        }
+        let routing = flags.expert_skew.zip(experts).map(|(skew, experts)| Routing {
+            skew,
+            experts: Some(experts.count),
+            top_k: experts.chosen,
+            seed: flags.seed.unwrap_or(0).into(),
+        });
+        let mut plan = Self {
             phase,
             tp,
             fsdp,
@@ -84,11 +106,19 @@ impl Plan {
             sequence_parallel: flags.sequence_parallel,
             dtype,
             grad_dtype: flags.grad_dtype.unwrap_or(dtype),
+            dispatch_dtype: flags.dispatch_dtype.unwrap_or(dtype),
+            routing,
+            imbalance: 1.0,
             bucket_bytes: flags.bucket_size.map_or(DEFAULT_BUCKET_BYTES, |bytes| [bytes as usize; 2]),
             layers: first.ok_or(format!("the model has only {all} layers; lower --layers"))?..all,
         };
         plan.check_job(flags)?;
-        plan.check_split(model).map(|()| plan)
+        plan.check_split(model)?;
+        if let Some(routing) = routing {
+            routing.check(ep)?;
+            plan.imbalance = routing.shares(ep).into_iter().fold(0.0, f64::max) * ep as f64;
+        }
+        Ok(plan)
     }
 
     fn check_job(&self, flags: &ModelFlags) -> Result<(), String> {
@@ -123,18 +153,29 @@ impl Plan {
     fn check_split(&self, model: &Architecture) -> Result<(), String> {
         let Self { tp, ep, fsdp, .. } = *self;
         let played = &model.layers[self.layers.clone()];
-        let experts = model.experts.as_ref().filter(|_| played.contains(&true));
-        let kv_heads = model.attention.kv_heads;
-        // Inference engines give several ranks a copy of one key-value head.
-        let copies_heads = !self.trains() && tp.is_multiple_of(kv_heads);
-        let split = [
-            ("attention heads", Some(model.attention.heads)),
-            ("key-value heads", Some(kv_heads).filter(|_| !copies_heads)),
-            ("inner columns of the MLP", Some(model.mlp.inner).filter(|_| played.contains(&false))),
-            ("inner columns of an expert", experts.map(|experts| experts.inner).filter(|_| ep == 1)),
-            ("inner columns of the shared expert", experts.map(|experts| experts.shared_inner)),
-        ];
-        if let Some((what, Some(count))) = split.iter().find(|(_, count)| count.unwrap_or(0) % tp != 0) {
+        let experts = played.iter().find_map(Layer::experts);
+        let mut split = Vec::new();
+        for layer in played {
+            match layer.mixer {
+                Some(Mixer::Attention(attention)) => {
+                    // Inference engines give several ranks a copy of one key-value head.
+                    let copies_heads = !self.trains() && tp.is_multiple_of(attention.kv_heads);
+                    split.push(("attention heads", attention.heads));
+                    split.extend((!copies_heads).then_some(("key-value heads", attention.kv_heads)));
+                }
+                Some(Mixer::Recurrent(recurrent)) => split.push(("recurrent heads", recurrent.heads)),
+                None => {}
+            }
+            match layer.feed {
+                Some(FeedForward::Mlp(mlp)) => split.push(("inner columns of the MLP", mlp.inner)),
+                Some(FeedForward::Experts(experts)) => {
+                    split.extend((ep == 1).then_some(("inner columns of an expert", experts.each.inner)));
+                    split.push(("inner columns of the shared expert", experts.shared_inner));
+                }
+                None => {}
+            }
+        }
+        if let Some((what, count)) = split.iter().find(|(_, count)| count % tp != 0) {
             return Err(format!("--tp {tp} does not divide the model's {count} {what}; choose a divisor"));
         }
         let (pool, factor) = if fsdp > 1 { (fsdp * tp, "--fsdp") } else { (self.dp * tp, "--dp") };
@@ -167,6 +208,11 @@ impl Plan {
     /// The tokens that one microbatch computes.
     pub fn tokens(&self) -> usize {
         if self.phase == Phase::Decode { self.batch } else { self.batch * self.seq_len }
+    }
+
+    /// The tokens that all the ranks compute in a step.
+    pub fn step_tokens(&self) -> u64 {
+        (self.tokens() as u64).saturating_mul((self.microbatches * self.dp * self.fsdp) as u64)
     }
 
     /// Layers that are left over go to the middle stages, since the outer ones have the embeddings.

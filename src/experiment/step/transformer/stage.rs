@@ -1,9 +1,9 @@
 //! The forward and backward passes of one pipeline stage, with the calls that data parallelism adds.
 
 use super::block::{Block, Kind, Piece, Weight, weights};
-use super::config::Architecture;
 use super::entry::{Call, Group, StageItem, folded};
 use super::plan::Plan;
+use super::shape::Architecture;
 use crate::model::Collective::{AllGather, AllReduce, ReduceScatter};
 
 const WEIGHTS: &str = "fsdp weights";
@@ -33,6 +33,15 @@ impl<'a> Stage<'a> {
     pub fn parameters(&self) -> u128 {
         let blocks = self.layers.iter().chain([&self.embedding, &self.head]);
         blocks.flat_map(|pieces| weights(pieces)).map(|weight| (weight.rows * weight.columns) as u128).sum()
+    }
+
+    /// The elements of the weights that a rank keeps between steps.
+    pub fn kept(&self) -> u64 {
+        let blocks = self.layers.iter().chain([&self.embedding, &self.head]);
+        let shards = |of_experts| self.plan.holders(of_experts && self.plan.ep > 1).shards.size;
+        let own =
+            blocks.flat_map(|pieces| [false, true].map(|each| shard(pieces, each, shards(each)) as u64));
+        own.fold(0, u64::saturating_add)
     }
 
     /// FSDP treats all that is outside the layers as one unit, and keeps it whole until its gradients are done.

@@ -81,6 +81,62 @@ fn well_known_models_have_as_many_parameters_as_in_transformers() {
 }
 
 #[test]
+fn other_models_are_derived_from_their_sizes_to_within_a_thousandth() {
+    let qwen = json!({
+        "full_attention_interval": 4, "attn_output_gate": true, "head_dim": 256, "linear_conv_kernel_dim": 4,
+        "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_key_heads": 16, "linear_num_value_heads": 32,
+        "num_experts": 256, "num_experts_per_tok": 8, "shared_expert_intermediate_size": 512,
+    });
+    let nemotron = json!({
+        "hybrid_override_pattern": "M".repeat(40) + &"E".repeat(40) + &"*".repeat(8), "mlp_hidden_act": "relu2",
+        "mamba_num_heads": 128, "mamba_head_dim": 64, "n_groups": 8, "ssm_state_size": 128, "conv_kernel": 4,
+        "n_routed_experts": 512, "num_experts_per_tok": 22, "moe_latent_size": 1024, "moe_shared_expert_intermediate_size": 5376,
+    });
+    let llama4 = json!({
+        "intermediate_size_mlp": 16384, "interleave_moe_layer_step": 2, "num_local_experts": 128, "num_experts_per_tok": 1,
+    });
+    let gemma3 = json!({"model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34});
+    let nemotron = with(dense("nemotron_h", [4096, 2688, 88, 32, 2, 131072]), nemotron);
+    for (config, parameters) in [
+        (with(dense("qwen3_5_moe_text", [2048, 512, 40, 16, 2, 248320]), qwen), 34_660_610_688u64),
+        (nemotron.clone(), 120_668_687_360),
+        (with(dense("llama4_text", [5120, 8192, 48, 40, 8, 202048]), llama4), 400_711_848_960),
+        (json!({"text_config": gemma3}), 3_880_263_168),
+    ] {
+        let model = build(&config, "--layers 1").unwrap();
+        assert!(
+            (model.parameters() as f64 / parameters as f64 - 1.0).abs() < 1e-3,
+            "{}: {config}",
+            model.parameters()
+        );
+        assert!(!model.model.assumptions.is_empty(), "{config}");
+    }
+    // Its tokens travel in the narrow width.
+    let routed = format!("ep {} 0,1 x2", 22 * 1024 * 2);
+    assert!(calls(&nemotron, "--phase decode --ep 2 --layers 9", 0).contains(&routed));
+    let infinite = small().to_string().replacen('{', r#"{"limit": [-Infinity, Infinity, NaN],"#, 1);
+    assert!(Transformer::parse("config", &infinite, &ModelFlags::default()).is_ok());
+}
+
+#[test]
+fn tokens_come_back_the_way_they_went_and_in_their_own_type() {
+    let flags = "--phase prefill --layers 1 --ep 8 --expert-skew 3 --dispatch-dtype float8_e4m3";
+    let script = script(&small_mixture(), flags).unwrap();
+    let [_, (_, out), (_, back)] = &script.cases.items[..] else { panic!("{:?}", script.cases.items) };
+    assert_eq!([out.dtype, back.dtype], [DType::Float8E4M3, DType::BFloat16]);
+    assert!((0..64).all(|cell| out.split(cell / 8, cell % 8) == back.split(cell % 8, cell / 8)));
+    assert_eq!([out.stated_bytes(), back.stated_bytes()], [2048 * 2 * 64, 2048 * 2 * 64 * 2]);
+    assert_eq!((out.load().unwrap().busiest_over_mean, script.tokens), (3.0, Some(8 * 2048)));
+}
+
+#[test]
+fn a_rank_holds_sixteen_bytes_for_each_of_its_parameters() {
+    let memory = |flags, ranks| build(&llama_405b(), flags).unwrap().memory(ranks).unwrap().bytes();
+    assert_eq!(memory("--fsdp 64 --layers 1", 64), 405_853_388_800 * 16 / 64);
+    assert_eq!(memory("--phase decode", 4), 405_853_388_800 * 2);
+}
+
+#[test]
 fn a_middle_stage_of_the_largest_llama_makes_the_calls_that_arithmetic_gives() {
     let flags = "--tp 8 --fsdp 64 --pp 16 --seq-len 8192 --grad-dtype float32 --no-matmuls";
     let activations = 8192 * 16384 * 2;
@@ -156,11 +212,21 @@ fn spare_ranks_become_data_parallel() {
 fn what_cannot_be_modelled_is_refused() {
     let changed = |changes| with(small(), changes);
     for (config, flags, message) in [
-        (changed(json!({"model_type": "mamba"})), "", "\"mamba\" cannot be modelled"),
-        (changed(json!({"model_type": null, "architectures": ["BertModel"]})), "", "\"BertModel\" cannot"),
+        (changed(json!({"model_type": "mamba", "state_size": 16})), "", "does not list its recurrent layers"),
+        (
+            changed(json!({"model_type": "lfm2", "layer_types": ["conv", "conv", "conv", "conv"]})),
+            "",
+            "of the kind \"conv\"",
+        ),
+        (changed(json!({"model_type": "new", "block_configs": [{}]})), "", "sizes of its own in each layer"),
+        (
+            changed(json!({"model_type": null, "architectures": ["BertModel"]})),
+            "",
+            "\"BertModel\", which is no decoder",
+        ),
         (changed(json!({"num_experts": 8})), "", "llama has no experts"),
         (changed(json!({"hidden_size": null})), "", "`hidden_size` is missing"),
-        (json!({"text_config": {"model_type": "gemma3_text"}}), "", "`num_key_value_heads` is missing"),
+        (json!({"text_config": {"model_type": "gemma2"}}), "", "`num_key_value_heads` is missing"),
         (with(small_mixture(), json!({"model_type": "qwen3_moe"})), "", "`moe_intermediate_size` is missing"),
         (changed(json!({"vocab_size": -1})), "", "`vocab_size` must be a whole number"),
         (changed(json!({"num_key_value_heads": 3})), "", "must divide the 8 attention heads"),
@@ -171,6 +237,8 @@ fn what_cannot_be_modelled_is_refused() {
         (small(), "--pp 5", "more stages than the 4 layers"),
         (small(), "--layers 5", "only 4 layers"),
         (small(), "--ep 2", "needs experts"),
+        (small(), "--expert-skew 2", "--expert-skew needs experts"),
+        (small_mixture(), "--ep 2 --expert-skew 5", "has 4 times the mean"),
         (small(), "--phase decode --sequence-parallel", "for --phase train"),
         (small(), "--tp 2 --sequence-parallel --seq-len 7", "a --seq-len that --tp 2 divides"),
         (small(), "--phase decode --dp 2 --no-matmuls", "exchange nothing"),

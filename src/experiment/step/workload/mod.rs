@@ -31,6 +31,7 @@ const SHIPPED: &[(&str, &str)] = &[
 #[serde(deny_unknown_fields)]
 struct File {
     world_size: Option<usize>,
+    tokens: Option<std::num::NonZeroU64>,
     step: Vec<toml::Table>,
 }
 
@@ -39,6 +40,8 @@ pub struct Workload {
     name: String,
     /// The number of ranks that it is written for, if it does not suit any number.
     pub world_size: Option<usize>,
+    /// Of all ranks in one step.
+    tokens: Option<u64>,
     /// The file's items, without the groups.
     items: Vec<Item>,
     /// Indices of items, with every repeat written out.
@@ -72,8 +75,13 @@ impl Workload {
         if file.world_size == Some(0) {
             return Err(Error::usage("`world_size` must be above 0"));
         }
-        let mut workload =
-            Self { name: name.to_owned(), world_size: file.world_size, items: Vec::new(), order: Vec::new() };
+        let mut workload = Self {
+            name: name.to_owned(),
+            world_size: file.world_size,
+            tokens: file.tokens.map(Into::into),
+            items: Vec::new(),
+            order: Vec::new(),
+        };
         workload.append(file.step, &[], None).map_err(Error::usage)?;
         if workload.items.iter().all(|item| matches!(item.action, Action::Wait(_))) {
             return Err(Error::usage("the workload has no collective and no matmul"));
@@ -164,6 +172,7 @@ impl Workload {
             )));
         }
         let mut script = Script::new(&self.name);
+        script.tokens = self.tokens;
         // For each item, its ranks, and its number among the cases or matmuls.
         let mut resolved = Vec::new();
         for Item { name, place, ranks, action } in &self.items {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use toml::Value;
 
 use crate::experiment::step::script::Ranks;
-use crate::model::Grouping;
+use crate::model::{Grouping, Splits};
 
 /// Ranks in the order given, from text such as `"0-3,8"`, from a number or from a list of either.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -88,6 +88,8 @@ pub struct Formed {
     pub is_for_listing: bool,
     /// The size of one of those is only close to that which would be played.
     pub has_estimates: bool,
+    /// By the routing's label; the ranks, visits and width; and whether the tokens come back.
+    pub routed: HashMap<(String, [usize; 3], bool), Arc<Splits>>,
     groupings: HashMap<Cut, Grouping>,
     pairs: HashMap<[RankList; 2], Pairs>,
 }
@@ -98,6 +100,7 @@ impl Formed {
             world_size,
             is_for_listing,
             has_estimates: false,
+            routed: HashMap::new(),
             groupings: HashMap::new(),
             pairs: HashMap::new(),
         }

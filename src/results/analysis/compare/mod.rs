@@ -115,7 +115,9 @@ impl<'a> Comparison<'a> {
 
     /// Which figure of the launches' iterations a row takes: `p50` or `mean`.
     pub fn statistic(&self, row: &Row) -> &'static str {
-        let by_mean = self.hidden().contains(&KeyField::Statistic) || row.example.latency_us.p50.is_none();
+        let by_mean = self.hidden().contains(&KeyField::Statistic)
+            || row.is_per_token
+            || row.example.latency_us.p50.is_none();
         if by_mean { "mean" } else { "p50" }
     }
 

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::columns::ColumnResult;
 use super::grouped;
 use super::ranking::Ranking;
@@ -19,6 +21,8 @@ pub struct Row<'a> {
     pub ranking: Ranking,
     /// Whether its times are until both the collective and the matmuls beside it were done.
     pub is_overlapped: bool,
+    /// Whether its times are the communication for each token, because its steps are unlike ways to run one model.
+    pub is_per_token: bool,
 }
 
 /// One case in one column. Its figures are geometric means over launches, without outliers.
@@ -39,9 +43,10 @@ pub struct Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
-    fn new(entries: Vec<ColumnResult<'a>>, by_mean: bool, is_overlapped: bool) -> Self {
+    fn new(entries: Vec<ColumnResult<'a>>, by_mean: bool, is_overlapped: bool, is_per_token: bool) -> Self {
         let latency = |r: &CaseResult| match &r.overlap {
             Some(overlap) if is_overlapped => Some(overlap.together_us),
+            _ if is_per_token => r.communication_us_per_token(),
             _ if by_mean => r.latency_us.mean,
             _ => r.latency_us.typical(),
         };
@@ -132,7 +137,11 @@ fn row(cells: Vec<(usize, Vec<ColumnResult>)>, by_mean: bool) -> Row {
     // Other tools size their compute to the collective, so their times together are of unlike work.
     let has_matmuls = |entry: &ColumnResult| entry.result.overlap.is_some() && entry.result.compute.is_some();
     let is_overlapped = cells.iter().flat_map(|(_, entries)| entries).all(has_matmuls);
-    let cell = |(column, entries)| (column, Cell::new(entries, by_mean, is_overlapped));
+    let results = || cells.iter().flat_map(|(_, entries)| entries).map(|entry| entry.result);
+    let is_per_token = results()
+        .all(|result| result.communication_us_per_token().is_some_and(f64::is_normal))
+        && !results().map(|result| &result.pattern).all_equal();
+    let cell = |(column, entries)| (column, Cell::new(entries, by_mean, is_overlapped, is_per_token));
     let mut cells = Vec::from_iter(cells.into_iter().map(cell));
     let ColumnResult { result: example, report, .. } = cells[0].1.entries[0];
     if let [(0, first), rest @ ..] = &mut cells[..] {
@@ -141,7 +150,14 @@ fn row(cells: Vec<(usize, Vec<ColumnResult>)>, by_mean: bool) -> Row {
         }
     }
     let cells = cells.into_iter().collect();
-    Row { example, world_size: report.world_size, cells, ranking: Ranking::default(), is_overlapped }
+    Row {
+        example,
+        world_size: report.world_size,
+        cells,
+        ranking: Ranking::default(),
+        is_overlapped,
+        is_per_token,
+    }
 }
 
 /// One figure per launch for several rows together: the geometric mean of its column's times, scaled by how

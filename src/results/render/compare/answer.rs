@@ -145,6 +145,9 @@ impl Answer {
             headline +=
                 &format!(" {best} is fastest or tied in {} of {cases} cases.", leader.fastest_or_tied);
         }
+        if comparison.rows.iter().any(|row| row.is_per_token) {
+            headline = format!("By communication for each token: {headline}");
+        }
         self.verdict.push(headline);
         if gaps.len() < sound.len() {
             let others = text::count(sound.len() - gaps.len(), "other column");

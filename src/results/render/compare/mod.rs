@@ -2,6 +2,7 @@
 
 mod answer;
 mod data;
+mod layouts;
 mod remarks;
 pub mod scaling;
 mod tables;
@@ -37,6 +38,7 @@ pub fn case<'a>(row: &Row<'a>) -> Case<'a> {
 pub fn measure<'a>(comparison: &Comparison, rows: impl IntoIterator<Item = &'a Row<'a>>) -> String {
     let name = |row: &Row| match row.example.collective {
         _ if row.is_overlapped => "Time together with the matmuls".to_owned(),
+        _ if row.is_per_token => "Communication for each token".to_owned(),
         Subject::Step => format!("Time of a step ({})", comparison.statistic(row)),
         _ => format!("Time ({})", comparison.statistic(row)),
     };
@@ -60,6 +62,7 @@ pub fn page(comparison: &Comparison) -> Page {
     if !standings.is_empty() || comparison.columns.len() == 1 {
         tables.add_times(&mut page.table);
     }
+    layouts::add(&mut page, comparison);
     let path = super::path::line(paths.iter().map(|(column, path)| (column.name.as_str(), *path)));
     page.table.lines(path.into_iter().chain(remarks::caveats(comparison, !standings.is_empty())));
     scaling::add_tables(&mut page.details, comparison, &scalings);
