@@ -89,9 +89,19 @@ pub struct Estimate {
     #[serde(rename = "estimated_range_us")]
     pub range_us: [f64; 2],
     pub basis: Basis,
+    /// It is a reduction's, from one of another type, which a CPU may add at another speed.
+    #[serde(skip)]
+    pub is_of_other_type: bool,
 }
 
 impl Estimate {
+    /// A range is shown if it is one of doubt, or if the launches differ by more than this.
+    const WIDE: f64 = 1.2;
+
+    pub fn is_rough([low, high]: [f64; 2], basis: Option<Basis>) -> bool {
+        basis == Some(Basis::Extrapolated) || high > Self::WIDE * low
+    }
+
     /// The same time with more doubt.
     pub fn widened(self, [low, high]: [f64; 2]) -> Self {
         Self {
@@ -102,7 +112,7 @@ impl Estimate {
     }
 }
 
-/// What the fullest rank holds of the whole model, without activations and gathered weights.
+/// What the fullest rank holds of the whole model, without activations and the layers that FSDP gathers for a moment.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct RankMemory {
     pub weights_bytes: u64,

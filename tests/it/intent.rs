@@ -155,8 +155,8 @@ fn a_dry_run_lists_every_variant() {
     let listed = |flags: &str| {
         run(collbench(&format!("replay --fsdp --ranks 64 --dry-run {flags} --model")).arg(model))
     };
-    let table = listed("--vary tp=1,8").expect_code(0).stdout;
-    let lines = listed("--tp 8").expect_code(0).stdout;
+    let table = listed("--vary tp=1,8 --details").expect_code(0).stdout;
+    let lines = listed("--tp 8 --details").expect_code(0).stdout;
     assert!(table.contains("tp=1") && lines.lines().skip(1).all(|line| table.contains(line)), "{table}");
     assert!(listed("--vary tp=1,8 --format csv").expect_code(0).stdout.contains(",tp=8"));
     listed("--vary nonsense=1,8").expect_code(2).expect_message("nonsense");

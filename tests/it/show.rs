@@ -17,6 +17,7 @@ fn the_table_has_only_the_columns_that_matter() {
 2 ranks on 2 hosts (node-a, node-b)
 gloo: synthetic gloo; mpi: synthetic mpi
 dtype float32, op sum, placement in, buffers hot, mode comms, device cpu
+Unlike OSU and IMB: the slowest rank's time, buffers in place and no barriers. For their figures, add --like osu or imb.
 
 backend  collective   bytes  timing         p50      p95      p99      max     mean  algbw GB/s  busbw GB/s  iters  validated
 gloo     all_reduce  2200 B  isolated   22.0 µs  33.0 µs  44.0 µs  66.0 µs  27.5 µs       0.100       0.100    100  yes

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::builder::RangedU64ValueParser;
 use serde::{Deserialize, Serialize};
 
+use super::gaps;
 use crate::experiment::step::{Script, longest_chain};
 use crate::io::text;
 use crate::job::launcher::MOST_RANKS;
@@ -53,9 +54,7 @@ struct Cost {
 impl Cluster<'_> {
     pub fn fill(&self, listing: &mut Listing, script: &Script) -> Result<()> {
         let world_size = listing.world_size;
-        let Some(ranks_per_host) =
-            self.ranks_per_host.or(self.measurements.and_then(|each| each.ranks_per_host))
-        else {
+        let Some(ranks_per_host) = self.ranks_per_host else {
             let unknown =
                 || Error::usage("--link-rate needs --ranks-per-host, which says what crosses the links");
             return self.link_gb_per_s.map_or(Ok(()), |_| Err(unknown()));
@@ -65,7 +64,7 @@ impl Cluster<'_> {
         let costs = Vec::from_iter(cases().map(|case| {
             let key = (
                 case.grouping,
-                case.collective.is_point_to_point().then(|| (case.collective, case.root, &case.pattern)),
+                case.collective.is_point_to_point().then_some((case.collective, case.root, &case.pattern)),
             );
             let spread =
                 *spreads.entry(key).or_insert_with(|| case.spread(world_size, |rank| rank / ranks_per_host));
@@ -80,51 +79,61 @@ impl Cluster<'_> {
         listing.not_estimated = text::distinct(estimates().filter_map(|each| each.clone().err()));
         let known = Vec::from_iter(estimates().flatten());
         if known.len() == costs.len() && (self.measurements.is_some() || self.link_gb_per_s.is_some()) {
-            let times =
-                Vec::from_iter(known.iter().map(|each| [each.range_us[0], each.us, each.range_us[1]]));
-            let [low, us, high] = longest_chain(script, world_size, &times);
+            let chain = |time: fn(&Estimate) -> f64| {
+                longest_chain(script, world_size, &Vec::from_iter(known.iter().map(|each| time(each))))
+            };
+            let [low, us, high] =
+                [chain(|each| each.range_us[0]), chain(|each| each.us), chain(|each| each.range_us[1])];
             listing.basis = known.iter().map(|each| each.basis).max();
             listing.estimated_comm_us = Some(us);
             listing.estimated_comm_range_us = Some([low, high]).filter(|_| self.link_gb_per_s.is_none());
         }
-        listing.gaps = costs.into_iter().filter_map(|cost| cost.gap).collect();
         if let Some(measurements) = self.measurements {
-            let is_large = |case: &&Case| cases().all(|other| other.bytes() / 100 <= case.bytes());
-            let types =
-                cases().filter(|case| measurements.lacks_type(case)).filter(is_large).map(|case| case.dtype);
-            let types = Some(text::distinct(types))
-                .filter(|types| !types.is_empty() && listing.not_estimated.is_empty());
-            let types = types
-                .map(|types| format!("reductions of {} have the times of another type", text::list(types)));
+            let largest = cases().map(Case::bytes).max().unwrap_or(0);
+            let is_doubtful = |(case, cost): &(&Case, &Cost)| {
+                case.bytes() >= largest / 100
+                    && matches!(cost.estimate, Some(Ok(each)) if each.is_of_other_type)
+            };
+            let types = text::distinct(cases().zip(&costs).filter(is_doubtful).map(|(case, _)| case.dtype));
+            let types = (!types.is_empty())
+                .then(|| format!("reductions of {} have the times of another type", text::list(types)));
             listing.warnings.extend(measurements.notes.iter().cloned().chain(types));
         }
+        listing.gaps = costs.into_iter().filter_map(|cost| cost.gap).collect();
         Ok(())
     }
 
     fn cost(&self, case: &Case, spread: Spread, world_size: usize, ranks_per_host: usize) -> Cost {
         let link_bytes = case.host_link_bytes(world_size, ranks_per_host);
-        let mut plain = Case { pattern: Pattern::Standard, ..case.clone() };
+        let mut even = case.clone();
         if case.collective == Collective::AllToAllV {
-            plain = Case { collective: Collective::AllToAll, ..plain }.with_bytes(case.bytes());
+            even = Case { collective: Collective::AllToAll, pattern: Pattern::Standard, ..even }
+                .with_bytes(case.bytes());
             if spread.hosts > 1 {
-                let scale = link_bytes / plain.host_link_bytes(world_size, ranks_per_host);
-                plain = plain.clone().with_bytes((plain.bytes() as f64 * scale) as u64);
+                let scale = link_bytes / even.host_link_bytes(world_size, ranks_per_host);
+                even = even.clone().with_bytes((even.bytes() as f64 * scale) as u64);
             }
         }
-        let bytes =
-            if case.collective.is_point_to_point() { case.share_bytes() as u64 } else { plain.bytes() };
-        let exactly = |us: f64, basis| Ok(Estimate { us, range_us: [us; 2], basis });
+        let bytes = gaps::size(&even) as f64;
+        let exactly = |us: f64, basis| Ok(Estimate { us, range_us: [us; 2], basis, is_of_other_type: false });
         let measured = self.measurements.map(|measurements| match case.ranks {
             1 => exactly(0.0, Basis::Measured),
-            _ => measurements.estimate(&plain, bytes as f64, spread),
+            _ => measurements.estimate(&even, bytes, spread),
         });
-        let is_gap = case.ranks > 1
-            && !matches!(measured, Some(Ok(Estimate { basis: Basis::Measured | Basis::Interpolated, .. })));
-        let is_uneven = case.load().is_some_and(|load| load.busiest_over_mean > 1.01);
+        // Where each rank has a link of its own, it is the busiest rank that counts and not its host.
+        let by_rank = gaps::size(case) as f64 / bytes.max(1.0);
+        let is_uneven =
+            case.load().is_some_and(|load| load.busiest_over_mean > 1.01 || (by_rank - 1.0).abs() > 0.1);
+        let doubt = [UNEVEN[0] * by_rank.min(1.0), UNEVEN[1] * by_rank.max(1.0)];
         let measured =
-            measured.map(|found| found.map(|each| if is_uneven { each.widened(UNEVEN) } else { each }));
+            measured.map(|found| found.map(|each| if is_uneven { each.widened(doubt) } else { each }));
         let bound = self.link_gb_per_s.map(|rate| exactly(link_bytes / rate / 1e3, Basis::LowerBound));
-        let gap = if case.collective.is_point_to_point() { case.clone() } else { plain };
-        Cost { spread, link_bytes, estimate: measured.or(bound), gap: is_gap.then_some(gap) }
+        let is_swept = |measurements: &Measurements| {
+            let found = measurements.estimate(&even, bytes, gaps::swept_spread(&even, ranks_per_host));
+            found.is_ok_and(|each| each.basis <= Basis::Interpolated)
+        };
+        let is_good = matches!(measured, Some(Ok(each)) if each.basis <= Basis::Interpolated);
+        let is_gap = case.ranks > 1 && !is_good && !self.measurements.is_some_and(is_swept);
+        Cost { spread, link_bytes, estimate: measured.or(bound), gap: is_gap.then_some(even) }
     }
 }

@@ -2,13 +2,15 @@
 
 use super::totals;
 use crate::io::text;
-use crate::model::{Basis, Listing};
+use crate::model::{Basis, Estimate, Listing};
 use crate::results::analysis::compare::CLOSE;
 use crate::results::render::document::Page;
 use crate::results::render::grid::{Grid, Role};
 
 /// Each listing has the name of its variant.
 pub fn add(page: &mut Page, listings: &[(String, &Listing)]) {
+    // A name must stay apart from the others of a list.
+    let listings = Vec::from_iter(listings.iter().map(|(name, listing)| (name.replace(", ", " "), *listing)));
     let has_tokens = listings.iter().all(|(_, listing)| listing.tokens.is_some());
     let each = |listing: &Listing, us: f64| us / listing.tokens.filter(|_| has_tokens).unwrap_or(1) as f64;
     let cost = |listing: &Listing| listing.estimated_comm_us.map(|us| each(listing, us));
@@ -29,11 +31,14 @@ pub fn add(page: &mut Page, listings: &[(String, &Listing)]) {
         let close = Vec::from_iter(rivals.iter().filter(is_close).map(|(name, ..)| name.to_string()));
         match rivals.first() {
             _ if first.basis == Some(Basis::LowerBound) => format!(
-                "{best} has the least to send between hosts: at least {} for each {unit}. These are lower bounds, and \
-                 count nothing within a host.",
+                "{best} {}: at least {} for each {unit}. These are lower bounds, and count nothing within a host.",
+                match close.is_empty() {
+                    true => "has the least to send between hosts".to_owned(),
+                    false => format!("ties with {} in what it sends between hosts", text::few(close)),
+                },
                 text::time(us)
             ),
-            None => format!("Only {best} is left, with about {} of communication for each {unit}.", text::time(us)),
+            None => format!("Only {best} can be ranked. It communicates for about {} for each {unit}.", text::time(us)),
             Some(_) if !close.is_empty() => format!(
                 "{best} communicates for about {} for each {unit}, and is not clearly ahead of {}.",
                 text::time(us),
@@ -70,7 +75,7 @@ pub fn add(page: &mut Page, listings: &[(String, &Listing)]) {
         all().map(move |listing| text::optional(totals::total(&listing.operations, bytes).map(text::size)))
     };
     let range = |listing: &Listing| {
-        let range = listing.estimated_comm_range_us.filter(|_| listing.basis == Some(Basis::Extrapolated));
+        let range = listing.estimated_comm_range_us.filter(|&ends| Estimate::is_rough(ends, listing.basis));
         text::optional(range.map(|ends| totals::range(ends.map(|us| each(listing, us)))))
     };
     let mut grid = Grid::default();
@@ -90,6 +95,9 @@ pub fn add(page: &mut Page, listings: &[(String, &Listing)]) {
         all().map(|listing| text::optional(listing.memory.map(|memory| text::size(memory.bytes())))),
     );
     grid.drop_empty_columns();
+    if let [Some(_)] = text::distinct(all().map(|listing| listing.ranks_per_host))[..] {
+        page.table.heading(&totals::hosts(listings[0].1));
+    }
     page.table.grid(grid);
     let has_other_sizes = has_tokens && all().any(|listing| listing.world_size != listings[0].1.world_size);
     page.table.lines(

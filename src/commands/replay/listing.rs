@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{layouts, totals};
 use crate::io::{console, text};
-use crate::model::{Basis, ListedCall, Listing};
+use crate::model::{Estimate, ListedCall, Listing};
 use crate::results::render::document::Page;
 use crate::results::render::grid::{Grid, Role};
 use crate::results::render::{Format, Style, json, replay};
@@ -140,7 +140,8 @@ fn summary(listing: &Listing, variant: &str) -> Vec<String> {
 
 fn table_for_people(rows: &[ListedCall]) -> Grid {
     let estimates = || rows.iter().map(|row| row.estimate);
-    let doubted = estimates().map(|each| each.filter(|each| each.basis == Basis::Extrapolated));
+    let doubted =
+        estimates().map(|each| each.filter(|each| Estimate::is_rough(each.range_us, Some(each.basis))));
     let mut grid = calls(rows.iter(), text::size);
     grid.times("per call", estimates().map(|each| Some(each?.us)))
         .words("basis", estimates().map(|each| text::optional(each.map(|each| totals::basis(each.basis)))))

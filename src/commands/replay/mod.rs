@@ -38,7 +38,7 @@ pub struct Flags {
     /// List the operations, groups and bytes of a step for any --ranks, and start no rank
     #[arg(long)]
     dry_run: bool,
-    /// The rank that --dry-run lists [default: 0]
+    /// The rank that --dry-run lists [default: 0, or with a model's costs the busiest]
     #[arg(long, value_name = "N")]
     rank: Option<usize>,
     #[command(flatten)]

@@ -1,7 +1,7 @@
 //! What a listed step costs in all, and for each kind of parallelism.
 
 use crate::io::text;
-use crate::model::{Basis, ListedCall, Listing, RankMemory, grouped};
+use crate::model::{Basis, Estimate, ListedCall, Listing, RankMemory, grouped};
 use crate::results::render::grid::Grid;
 
 /// The bytes of all a step's calls of these rows.
@@ -25,6 +25,10 @@ pub fn basis(basis: Basis) -> String {
     basis.name().replace('_', " ")
 }
 
+pub fn hosts(listing: &Listing) -> String {
+    format!("With {} on each host", text::count(listing.ranks_per_host.unwrap_or(1), "rank"))
+}
+
 /// The step's time, or why it has none.
 pub fn verdict(listing: &Listing) -> Vec<String> {
     let Listing { name, estimated_comm_us, estimated_comm_range_us, tokens, .. } = listing;
@@ -34,18 +38,24 @@ pub fn verdict(listing: &Listing) -> Vec<String> {
                 .map(|tokens| format!(", or {} for each of {tokens} tokens", text::time(us / tokens as f64))),
         )
     };
+    let hosts = hosts(listing);
     match (*estimated_comm_us, *estimated_comm_range_us) {
         (Some(us), None) => vec![format!(
-            "Lower bound: a step of {name} communicates for at least {}{}. That counts only the links between hosts, \
-             at their full rate.",
+            "{hosts}, a step of {name} communicates for at least {}{}. This lower bound \
+             counts only the links between hosts, at their full rate.",
             text::time(us),
             each(us)
         )],
         (Some(us), Some(ends)) => {
-            let doubt = (listing.basis == Some(Basis::Extrapolated))
-                .then(|| format!(" Some times are extrapolated, so it may be {}.", range(ends)));
+            let why = if listing.basis == Some(Basis::Extrapolated) {
+                "Some times are extrapolated"
+            } else {
+                "The measurements differ"
+            };
+            let doubt = Estimate::is_rough(ends, listing.basis)
+                .then(|| format!(" {why}, so it may be {}.", range(ends)));
             vec![format!(
-                "A step of {name} communicates for about {}{}.{}",
+                "{hosts}, a step of {name} communicates for about {}{}.{}",
                 text::time(us),
                 each(us),
                 text::optional(doubt)
@@ -77,7 +87,7 @@ pub fn memory(memory: &RankMemory) -> String {
 
 pub fn sweep(flags: &str, ranks: usize, ranks_per_host: usize) -> String {
     format!(
-        "To measure what is missing, run this on {ranks} ranks, {ranks_per_host} on each host, and give --estimate-from \
+        "To measure what is missing, run this on {ranks} ranks, {ranks_per_host} on each host, and add --estimate-from \
          sweeps/: collbench {flags} --json sweeps/"
     )
 }
@@ -113,7 +123,7 @@ pub fn grid(listing: &Listing) -> Grid {
     let mut grid = Grid::default();
     grid.words(
         "part",
-        parts.keys().map(|(name, _)| name.as_str()).chain(waiting.map(|_| "other ranks' calls")),
+        parts.keys().map(|(name, _)| name.as_str()).chain(waiting.map(|_| "waiting for other stages")),
     )
     .words("where", padded(&mut parts.keys().map(|(_, place)| text::optional(*place))))
     .numbers(

@@ -11,7 +11,7 @@ mod trace;
 mod transformer;
 mod workload;
 
-pub use chain::longest_chain;
+pub use chain::{busiest_rank, longest_chain};
 pub use listing::list;
 pub use script::Script;
 pub use source::StepSource;

@@ -29,7 +29,7 @@ impl Ranks {
         (self.first..self.end).contains(&rank)
     }
 
-    fn within(self, world_size: usize) -> Range<usize> {
+    pub fn within(self, world_size: usize) -> Range<usize> {
         self.first..self.end.min(world_size)
     }
 }

@@ -166,7 +166,7 @@ pub fn differing_settings(results: &[(&Report, &CaseResult)]) -> Vec<String> {
 /// The key fields that a flag sets, if its values are alternative ways to do the same work.
 fn fields_of(flag: &str) -> &'static [KeyField] {
     use KeyField::*;
-    match flag {
+    match &*flag.replace('_', "-") {
         "dtype" => &[Dtype],
         "op" => &[Op],
         "root" => &[Root],

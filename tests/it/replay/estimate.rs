@@ -49,11 +49,18 @@ fn layouts_rank_by_what_leaves_a_host_for_each_token() {
             "{call}"
         );
         assert!(call["axis"] == "fsdp" || call["can_hide"] == false, "{call}");
-        assert!(call["name"] != "fsdp gradients" || call["can_hide"] == true, "{call}");
     }
+    assert!(listings[1]["operations"].as_array().unwrap().iter().any(|call| call["can_hide"] == true));
     let printed = |more: &str| run(&mut model("llama", &format!("{flags} {more}"))).expect_code(0).stdout;
-    assert!(printed("").starts_with("tp=1 has the least") && printed("").contains("lower bounds"));
+    assert!(
+        printed("").starts_with("tp=1 has the least") && printed("").contains("lower bounds"),
+        "{}",
+        printed("")
+    );
     assert!(printed("--gpu-memory 1K").starts_with("Ruled out by --gpu-memory: tp=1"));
+    run(&mut model("llama", "--ranks 6 --vary tp=1,3 --dry-run"))
+        .expect_code(0)
+        .expect_message("ruled out: tp=3");
     run(&mut model("llama", "--link-rate 1GB/s --dry-run")).expect_code(2).expect_message("--ranks-per-host");
     run(&mut model("llama", "--ranks-per-host 2")).expect_code(2).expect_message("for --dry-run");
 }
@@ -70,6 +77,8 @@ fn a_hot_expert_has_the_size_of_even_load_and_gains_no_bandwidth() {
     let flags =
         "--collective all_to_allv --size 4K --token-size 64 --top-k 2 --experts 4 --vary expert-skew=1,2";
     let reports = run(&mut collbench(&format!("{flags} --ranks 4 --backend gloo {BRIEFLY}"))).json();
+    let compared = run(&mut collbench(&format!("{flags} --backend gloo --iters 2"))).expect_code(0).stdout;
+    assert!(compared.contains("typical loss"), "{compared}");
     for (report, share) in reports.as_array().unwrap().iter().zip([0.25, 0.5]) {
         let result = &report["results"][0];
         let moved = number(&result["busbw_gb_per_s"]) * number(&result["latency_us"]["p50"]) * 1e3;

@@ -117,15 +117,23 @@ impl Transformer {
     /// Of all the model's layers, whichever are played.
     pub fn memory(&self, world_size: usize) -> Result<RankMemory> {
         let plan = Plan { layers: 0..self.model.layers.len(), ..self.plan(world_size)? };
-        let kept = (0..plan.pp).map(|stage| Stage::new(&self.model, &plan, stage).kept()).max().unwrap_or(0);
-        let bytes = |each: usize| kept.saturating_mul(each as u64);
-        let to_train = |each: usize| if plan.trains() { bytes(each) } else { 0 };
-        Ok(RankMemory {
-            weights_bytes: bytes(plan.dtype.size()),
-            gradients_bytes: to_train(plan.grad_dtype.size()),
-            optimizer_bytes: to_train(if plan.dtype == DType::Float32 { 8 } else { 12 }),
-            fits: None,
-        })
+        let of_stage = |stage: usize| {
+            let stage = Stage::new(&self.model, &plan, stage);
+            let held = if stage.keeps_weights() {
+                stage.parameters().try_into().unwrap_or(u64::MAX)
+            } else {
+                stage.kept()
+            };
+            let to_train =
+                |elements: u64, each: usize| elements.saturating_mul(each as u64) * u64::from(plan.trains());
+            RankMemory {
+                weights_bytes: held.saturating_mul(plan.dtype.size() as u64),
+                gradients_bytes: to_train(held, plan.grad_dtype.size()),
+                optimizer_bytes: to_train(stage.kept(), if plan.dtype == DType::Float32 { 8 } else { 12 }),
+                fits: None,
+            }
+        };
+        Ok((0..plan.pp).map(of_stage).max_by_key(RankMemory::bytes).expect("there is a stage"))
     }
 
     fn plan(&self, world_size: usize) -> Result<Plan> {

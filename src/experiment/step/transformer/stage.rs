@@ -50,7 +50,7 @@ impl<'a> Stage<'a> {
     }
 
     /// In a training pipeline, FSDP keeps the weights whole from the first microbatch to the last.
-    fn keeps_weights(&self) -> bool {
+    pub fn keeps_weights(&self) -> bool {
         self.plan.pp > 1 && self.plan.trains()
     }
 

@@ -133,6 +133,8 @@ fn tokens_come_back_the_way_they_went_and_in_their_own_type() {
 fn a_rank_holds_sixteen_bytes_for_each_of_its_parameters() {
     let memory = |flags, ranks| build(&llama_405b(), flags).unwrap().memory(ranks).unwrap().bytes();
     assert_eq!(memory("--fsdp 64 --layers 1", 64), 405_853_388_800 * 16 / 64);
+    // In a pipeline, FSDP keeps a stage's weights and gradients whole.
+    assert!(memory("--fsdp 64 --pp 2", 128) > 405_853_388_800 / 2 * 4);
     assert_eq!(memory("--phase decode", 4), 405_853_388_800 * 2);
 }
 

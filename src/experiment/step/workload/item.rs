@@ -30,7 +30,7 @@ pub struct Item {
 
 #[derive(Debug)]
 pub enum Action {
-    Call(Call),
+    Call(Box<Call>),
     /// With the number of times that it runs in a row.
     Multiply(Matmul, usize),
     /// In nanoseconds.
@@ -111,7 +111,7 @@ impl Item {
                 }
                 ranks = Some(from.and(to));
             }
-            Action::Call(call)
+            Action::Call(Box::new(call))
         } else if table.contains_key("matmul") {
             let Multiply { matmul, dtype } = table.try_into().map_err(describe)?;
             Action::Multiply(checked_matmul(matmul, dtype.unwrap_or(MatmulType::Float32), 1)?, 1)

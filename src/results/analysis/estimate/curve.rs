@@ -25,7 +25,9 @@ impl Curve {
     }
 
     pub fn at(&self, bytes: f64) -> Option<Estimate> {
-        let estimate = |[low, us, high]: [f64; 3], basis| Some(Estimate { us, range_us: [low, high], basis });
+        let estimate = |[low, us, high]: [f64; 3], basis| {
+            Some(Estimate { us, range_us: [low, high], basis, is_of_other_type: false })
+        };
         let distance = |at: usize| (self.0[at].0.max(1.0) / bytes.max(1.0)).ln().abs();
         let above = self.0.partition_point(|point| point.0 < bytes);
         let sides = [above.checked_sub(1), (above < self.0.len()).then_some(above)];
@@ -53,12 +55,11 @@ impl Curve {
         };
         let [least, most] = [ratio.min(1.0), ratio.max(1.0)];
         let growth = next.map_or(ratio.sqrt(), |next| (line([next, nearest])[1] / us).clamp(least, most));
-        let [least, most] = if is_larger && next.is_some() {
-            [growth, most]
-        } else if next.is_some() {
-            [growth, 1.0]
-        } else {
-            [least, most]
+        let [least, most] = match next {
+            // The bandwidth may still rise, and the more so the further off the size is.
+            Some(_) if is_larger => [(growth / ratio.sqrt()).max(1.0), most],
+            Some(_) => [growth, most],
+            None => [least, most],
         };
         estimate([low * least / MARGIN, us * growth, high * most * MARGIN], Basis::Extrapolated)
             .filter(|_| most <= WIDEST_RANGE * least)

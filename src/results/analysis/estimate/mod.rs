@@ -12,7 +12,9 @@ use indexmap::IndexSet;
 use super::setup::{self, Aspect};
 use super::{evidence, path};
 use crate::io::text;
-use crate::model::{Basis, Case, CaseResult, Collective, Estimate, Grouping, Mode, Report, Spread, grouped};
+use crate::model::{
+    Basis, Case, CaseResult, Collective, DEVICE_NAME, Estimate, Grouping, Mode, Report, Spread, grouped,
+};
 
 /// No time is given for more than this many times the measured hosts, or for that much fewer.
 const FURTHEST_HOSTS: f64 = 4.0;
@@ -27,8 +29,9 @@ struct Sample<'a> {
 
 pub struct Measurements<'a> {
     samples: HashMap<Collective, Vec<(Spread, Vec<Sample<'a>>)>>,
+    pub backend: String,
     /// The most ranks on a host in any launch.
-    pub ranks_per_host: Option<usize>,
+    pub ranks_per_host: usize,
     /// What was left out or pooled.
     pub notes: Vec<String>,
 }
@@ -49,7 +52,7 @@ impl<'a> Measurements<'a> {
         backends: &[String],
         ranks_per_host: Option<usize>,
     ) -> Result<Self, String> {
-        let (mut samples, mut left_out, mut most_per_host) = (Vec::new(), Vec::new(), None);
+        let (mut samples, mut left_out, mut per_host) = (Vec::new(), Vec::new(), BTreeSet::new());
         let originals =
             reports.iter().zip(evidence::copies(reports.iter().copied())).filter(|(_, is_copy)| !is_copy);
         for (&report, _) in originals {
@@ -68,7 +71,7 @@ impl<'a> Measurements<'a> {
                 }
             };
             let on_hosts = grouped(hosts.iter().map(|&host| (host, ())));
-            most_per_host = on_hosts.values().map(Vec::len).max().max(most_per_host);
+            let most_on_a_host = on_hosts.values().map(Vec::len).max();
             let mut spreads = HashMap::new();
             for result in
                 report.results.iter().filter(|each| backends.is_empty() || backends.contains(&each.backend))
@@ -77,6 +80,7 @@ impl<'a> Measurements<'a> {
                 let key = (case.grouping, case.collective.is_point_to_point().then_some(case.collective));
                 let spread =
                     *spreads.entry(key).or_insert_with(|| case.spread(report.world_size, |rank| hosts[rank]));
+                per_host.extend(most_on_a_host);
                 samples.push((case.collective, (spread, Sample { report, result, us })));
             }
         }
@@ -87,7 +91,7 @@ impl<'a> Measurements<'a> {
         if libraries.len() > 1 {
             return Err(format!(
                 "the measurements are of {}; choose one with --backend",
-                text::list(libraries)
+                text::list(&libraries)
             ));
         }
         let paths = of_each(&|spread, sample| {
@@ -129,7 +133,22 @@ impl<'a> Measurements<'a> {
             .len()
                 > 1
         });
-        let differing = BTreeSet::from_iter(variables.into_iter().chain(flags));
+        let gpu = |report: &Report| {
+            let own = report.backends.iter().find_map(|backend| Some(backend.gpus.first()?.name.clone()));
+            own.or_else(|| report.config.get(DEVICE_NAME).map(text::setting))
+        };
+        let others = [
+            ("the GPU", of_each(&|_, sample| gpu(sample.report))),
+            ("the library's version", of_each(&|_, sample| Aspect::Library.of(sample.report, sample.result))),
+        ];
+        let others = others.iter().filter(|(_, values)| values.len() > 1).map(|(what, _)| *what);
+        let differing = BTreeSet::from_iter(variables.into_iter().chain(flags).chain(others));
+        if per_host.len() > 1 && ranks_per_host.is_none() {
+            let counts = text::some_of(&per_host);
+            notes.push(format!(
+                "the launches had {counts} ranks on a host, and the most was taken; see --ranks-per-host"
+            ));
+        }
         if !differing.is_empty() {
             let names = text::some_of(differing);
             notes.push(format!(
@@ -139,17 +158,10 @@ impl<'a> Measurements<'a> {
         let by_spread = |(collective, samples)| (collective, Vec::from_iter(grouped(samples)));
         Ok(Self {
             samples: grouped(samples).into_iter().map(by_spread).collect(),
-            ranks_per_host: most_per_host,
+            backend: libraries[0].clone(),
+            ranks_per_host: per_host.last().copied().unwrap_or(1),
             notes,
         })
-    }
-
-    /// Whether a reduction has only times of other types, which a CPU may add at another speed.
-    pub fn lacks_type(&self, case: &Case) -> bool {
-        let samples =
-            self.samples.get(&case.collective).into_iter().flatten().flat_map(|(_, samples)| samples);
-        case.collective.reduces()
-            && samples.map(|sample| sample.result.dtype).all(|dtype| dtype != Some(case.dtype))
     }
 
     /// The time of a call of `bytes`, or why there is none.
@@ -173,7 +185,8 @@ impl<'a> Measurements<'a> {
         for is_like in kinds {
             let like = all.iter().filter(|(own, _)| (own.hosts > 1) == crosses && is_like(own));
             let timed = like.filter_map(|(own, samples)| {
-                let estimate = convert(&curve(samples, case), collective, bytes, *own, wanted);
+                let estimate =
+                    most_alike(samples, case, |curve| convert(curve, collective, bytes, *own, wanted));
                 if estimate.is_none() {
                     why = format!(
                         "{collective} of {own} was measured only at sizes far from {}",
@@ -197,6 +210,7 @@ impl<'a> Measurements<'a> {
                         us: a.us + (b.us - a.us) * along,
                         range_us,
                         basis: a.basis.max(b.basis),
+                        is_of_other_type: a.is_of_other_type || b.is_of_other_type,
                     });
                 }
                 // At worst, the hosts that one job has more than the other bring no bandwidth with them.
@@ -227,20 +241,27 @@ fn plain_case(result: &CaseResult, world_size: usize) -> Option<(Case, f64)> {
     Some((case, result.latency_us.typical().filter(|&us| is_plain && us > 0.0)?))
 }
 
-/// It takes the samples of the call's own type, operator and placement, as far as there are any.
-fn curve(samples: &[Sample], case: &Case) -> Curve {
+/// It takes the samples of the call's own type, operator and placement, as far as they give as good a time.
+fn most_alike(
+    samples: &[Sample],
+    case: &Case,
+    time: impl Fn(&Curve) -> Option<Estimate>,
+) -> Option<Estimate> {
+    let of = |kept: &[&Sample]| time(&Curve::new(kept.iter().map(|sample| (sample.result.bytes, sample.us))));
+    let has_type = |result: &CaseResult| !case.collective.reduces() || result.dtype == Some(case.dtype);
+    let wishes: [&dyn Fn(&CaseResult) -> bool; 3] =
+        [&has_type, &|result| result.op == case.reduction(), &|result| {
+            result.placement == Some(case.placement)
+        }];
     let mut kept = Vec::from_iter(samples);
-    let wishes: [&dyn Fn(&CaseResult) -> bool; 3] = [
-        &|result| !case.collective.reduces() || result.dtype == Some(case.dtype),
-        &|result| result.op == case.reduction(),
-        &|result| result.placement == Some(case.placement),
-    ];
+    let mut best = of(&kept)?;
     for is_same in wishes {
-        if kept.iter().any(|sample| is_same(sample.result)) {
-            kept.retain(|sample| is_same(sample.result));
+        let fewer = Vec::from_iter(kept.iter().copied().filter(|sample| is_same(sample.result)));
+        if let Some(own) = of(&fewer).filter(|own| own.basis <= best.basis.max(Basis::Interpolated)) {
+            (kept, best) = (fewer, own);
         }
     }
-    Curve::new(kept.iter().map(|sample| (sample.result.bytes, sample.us)))
+    Some(Estimate { is_of_other_type: !kept.iter().all(|sample| has_type(sample.result)), ..best })
 }
 
 /// The time on the wanted groups, from a curve of other groups, by the data that each must move.
@@ -282,5 +303,6 @@ fn convert(
             high * ring.max(by_hosts) * doubt[1] * MARGIN,
         ],
         basis: estimate.basis.max(if is_guess { Basis::Extrapolated } else { Basis::Interpolated }),
+        ..estimate
     })
 }

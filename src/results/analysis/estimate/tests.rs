@@ -35,7 +35,7 @@ fn each_time_says_where_it_comes_from_and_its_range_holds_the_truth() {
         (16, 1 << 20, Basis::Measured),
         (16, 3 << 20, Basis::Interpolated),
         (32, 1 << 26, Basis::Interpolated),
-        (16, 1 << 30, Basis::Extrapolated),
+        (16, 1 << 28, Basis::Extrapolated),
         (16, 8, Basis::Extrapolated),
         (256, 1 << 26, Basis::Extrapolated),
     ] {

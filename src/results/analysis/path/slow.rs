@@ -131,8 +131,9 @@ fn odd_interface(evidence: &PathEvidence, _: &DataPath) -> Option<Slow> {
             let is_there = used(host).any(|own| own.subnet.is_some() && own.subnet == links[0].subnet);
             let is_slower =
                 socket_rate(evidence, host).zip(links[0].gbit_per_s).is_none_or(|(own, usual)| own < usual);
-            let has_idle = host.links.iter().any(|link| link.name == *name && link.is_idle());
-            has_idle && !is_there && is_slower && used(host).next().is_some()
+            let idle = host.links.iter().find(|link| link.name == *name && link.is_idle());
+            let is_wrong = idle.is_some_and(|idle| !is_there || idle.subnet == links[0].subnet);
+            is_wrong && is_slower && used(host).next().is_some()
         };
         let odd = Some(Vec::from_iter(hosts.iter().copied().filter(is_odd))).filter(|odd| !odd.is_empty())?;
         let what = format!(

@@ -38,6 +38,9 @@ fn alike(links: &[(&str, Network, f64, f64)]) -> Vec<HostPath> {
 fn healthy_hosts_have_no_slow_path() {
     let data = ("data", Socket, 25.0, 1.0);
     let with_third = |usual: &[_], third: &[_]| [&alike(usual)[..2], &[host("c", third)]].concat();
+    let mut renamed =
+        with_third(&[("data", Socket, 0.0, 1.0)], &[("d2", Socket, 0.0, 1.0), ("data", Socket, 0.0, 0.0)]);
+    renamed[2].links[1].subnet = Some("another".to_owned());
     for (backend, hosts) in [
         ("mpi", alike(&[data, ("mgmt", Socket, 1.0, 0.0)])),
         ("mpi", alike(&[data, ("spare", Socket, 0.0, 0.0)])),
@@ -47,13 +50,8 @@ fn healthy_hosts_have_no_slow_path() {
         ("gloo", alike(&[data, ("hca", InfiniBand, 200.0, 0.0)])),
         // Only one host has something faster, has its names the other way round, or sent nothing.
         ("mpi", with_third(&[data], &[data, ("hca", InfiniBand, 200.0, 0.0), ("fast", Socket, 100.0, 0.0)])),
-        (
-            "mpi",
-            with_third(
-                &[("data", Socket, 0.0, 1.0)],
-                &[("d2", Socket, 0.0, 1.0), ("data", Socket, 0.0, 0.0)],
-            ),
-        ),
+        ("mpi", renamed),
+        ("mpi", with_third(&[data], &[("d2", Socket, 25.0, 1.0), ("data", Socket, 25.0, 0.0)])),
         ("mpi", with_third(&[data], &[("data", Socket, 25.0, 0.0)])),
     ] {
         assert_eq!(slow(backend, &hosts), None, "{hosts:?}");
@@ -73,6 +71,15 @@ fn a_slow_path_names_its_hosts_and_the_setting_that_mends_it() {
             alike(&on_mgmt),
             "abc",
             "data (25 Gbit/s) stood idle. To use it, set GLOO_SOCKET_IFNAME=data",
+        ),
+        (
+            "mpi",
+            with_third(
+                &[("data", Socket, 25.0, 1.0)],
+                &[("d2", Socket, 1.0, 1.0), ("data", Socket, 25.0, 0.0)],
+            ),
+            "c",
+            "on d2 (1 Gbit/s) from c",
         ),
         ("ucc", alike(&beside_hca), "abc", "UCX_NET_DEVICES=hca:1"),
         ("mpi", with_third(&beside_hca, &beside_hca[..1]), "c", "c has no active InfiniBand port"),

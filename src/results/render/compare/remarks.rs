@@ -81,7 +81,9 @@ pub fn caveats(comparison: &Comparison, is_ranked: bool) -> Vec<String> {
     if varied.contains(&KeyField::Statistic) {
         lines.push("Some variants have no percentiles, so means are compared.".to_owned());
     }
-    if varied.contains(&KeyField::Pattern) && rows.iter().any(|row| row.example.collective == Subject::Step) {
+    if varied.contains(&KeyField::Pattern)
+        && rows.iter().any(|row| row.example.collective == Subject::Step && !row.is_per_token)
+    {
         lines.push(
             "These steps make different calls. Check that each handles the same number of tokens.".to_owned(),
         );

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::keys::{Keys, MOST_PARTS, WIDEST};
 use crate::experiment::step::transformer::shape::{Experts, Mlp};
 
-pub const EXPERT_KEYS: &[&str] = &["moe_num_experts", "num_experts", "n_routed_experts", "num_local_experts"];
+pub const EXPERT_KEYS: &[&str] = &["num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"];
 
 /// No key says whether an MLP has a gate. Those with SiLU do, and those with ReLU or GELU do not, except Gemma's.
 fn with_inner(keys: Keys, kind: &str, inner: usize) -> Result<Mlp, String> {
@@ -22,7 +22,7 @@ fn with_inner(keys: Keys, kind: &str, inner: usize) -> Result<Mlp, String> {
 
 pub fn mlp(keys: Keys, kind: &str, hidden: usize) -> Result<Mlp, String> {
     let names = ["intermediate_size_mlp", "dense_intermediate_size", "ffn_dim", "intermediate_size"];
-    let inner = match keys.0.contains_key("n_embd") {
+    let inner = match kind == "gpt2" || keys.has("n_embd") && keys.find(&names).is_none() {
         true => keys.number(&["n_inner"], 1, WIDEST)?.unwrap_or(4 * hidden),
         false => keys.needed(&names, WIDEST)?,
     };
@@ -31,7 +31,7 @@ pub fn mlp(keys: Keys, kind: &str, hidden: usize) -> Result<Mlp, String> {
 
 pub fn experts(keys: Keys, kind: &str) -> Result<Option<Experts>, String> {
     let chosen_keys =
-        ["experts_per_token", "num_experts_per_token", "top_k_experts", "moe_k", "num_experts_per_tok"];
+        ["num_experts_per_tok", "experts_per_token", "num_experts_per_token", "top_k_experts", "moe_k"];
     let count = keys.number(EXPERT_KEYS, 0, MOST_PARTS)?.unwrap_or(0);
     if super::DENSE.contains(&kind) && count > 1 {
         return Err(format!("{kind} has no experts, and yet the config counts some; check `model_type`"));

@@ -6,6 +6,9 @@ use serde_json::{Map, Value};
 pub const WIDEST: usize = 1 << 21;
 pub const MOST_PARTS: usize = 4096;
 
+/// The name to ask for, where more special ones are looked at before it.
+const USUAL: &str = "intermediate_size";
+
 /// Where several keys are given, they are names for one thing, and the first counts. A null counts as absent.
 #[derive(Clone, Copy)]
 pub struct Keys<'a>(pub &'a Map<String, Value>);
@@ -28,9 +31,9 @@ impl<'a> Keys<'a> {
         self.find(keys).map(read).transpose()
     }
 
-    /// The last of the keys is the usual one.
     pub fn needed(self, keys: &[&'static str], most: usize) -> Result<usize, String> {
-        self.number(keys, 1, most)?.ok_or_else(|| missing(keys[keys.len() - 1]))
+        self.number(keys, 1, most)?
+            .ok_or_else(|| missing(if keys.contains(&USUAL) { USUAL } else { keys[0] }))
     }
 
     pub fn flag(self, key: &'static str, default: bool) -> Result<bool, String> {

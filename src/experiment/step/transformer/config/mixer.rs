@@ -6,7 +6,7 @@ use crate::experiment::step::transformer::shape::{Attention, Latent, Recurrent};
 /// In some models, the layers that see only a window have other sizes than those that see everything.
 pub fn attention(keys: Keys, kind: &str, hidden: usize, is_sliding: bool) -> Result<Attention, String> {
     let own = |sliding, full| if is_sliding { sliding } else { full };
-    let heads = keys.needed(&["n_head", "num_attention_heads"], MOST_PARTS)?;
+    let heads = keys.needed(&["num_attention_heads", "n_head"], MOST_PARTS)?;
     let kv_keys = [own("swa_num_key_value_heads", "num_global_key_value_heads"), "num_key_value_heads"];
     let kv_heads = keys.number(&kv_keys, 1, heads)?;
     let kv_heads = kv_heads.unwrap_or(if keys.flag("multi_query", false)? { 1 } else { heads });
@@ -75,6 +75,8 @@ pub fn recurrent(keys: Keys) -> Result<Recurrent, String> {
         let heads = part(&["linear_num_value_heads"])?;
         let key = part(&["linear_num_key_heads"])? * part(&["linear_key_head_dim"])?;
         (heads, heads * part(&["linear_value_head_dim"])?, 2 * key, part(&["linear_conv_kernel_dim"])?, 2)
+    } else if keys.find(&["mamba_n_heads", "mamba_num_heads"]).is_none() {
+        return Err(super::cannot("has recurrent layers that its sizes do not describe"));
     } else {
         let heads = part(&["mamba_n_heads", "mamba_num_heads"])?;
         let state = part(&["mamba_n_groups", "n_groups"])? * part(&["mamba_d_state", "ssm_state_size"])?;

@@ -48,7 +48,10 @@ const REFUSED: &[(&str, &[&str])] = &[
     ("has sizes of its own in each layer", &["block_configs", "num_attention_heads_per_layer"]),
     ("has embeddings in each layer", &["hidden_size_per_layer_input"]),
     ("shares keys and values between layers", &["num_kv_shared_layers"]),
-    ("has a kind of linear attention that is not modelled", &["linear_attn_config"]),
+    (
+        "has layers that its sizes do not describe",
+        &["linear_attn_config", "block_types", "conv_L_cache", "H_cycles", "num_codebooks"],
+    ),
 ];
 /// Keys of parts that the step leaves out.
 const LEFT_OUT: &[(&str, &[&str])] = &[
@@ -138,7 +141,7 @@ pub fn parse(text: &str) -> Result<Architecture, String> {
     let left_out = LEFT_OUT.iter().filter(|(_, names)| switched_on(keys, names).is_some());
     assumptions.extend(left_out.map(|(what, _)| format!("{what} are not in the step")));
     let (is_gpt, is_gemma) = (matches!(kind, "gpt2" | "gpt_neox"), kind.starts_with("gemma"));
-    let hidden = keys.needed(&["n_embd", "hidden_size"], WIDEST)?;
+    let hidden = keys.needed(&["hidden_size", "n_embd"], WIDEST)?;
     let layers = layers(keys, kind, hidden)?;
     if layers.iter().any(|layer| matches!(layer.mixer, Some(Mixer::Recurrent(_)))) {
         assumptions
