@@ -1,6 +1,6 @@
 """Lists a step for each config in a folder, and holds its number of parameters to that of Transformers.
 
-The peers' Python must be able to import transformers, as through PYTHONPATH. It exits 1 if a count is over 1% off.
+The peers' Python must find transformers, as through PYTHONPATH. It exits 1 if a count is over 1% off.
 """
 
 import argparse
@@ -34,5 +34,7 @@ def main() -> int:
         errors += [ours / theirs - 1] if theirs else []
         print(f"{file.name:<62} {ours:>14} {f'{errors[-1]:+.2%}' if theirs else 'unknown to Transformers'}")
     close = sum(abs(error) <= 0.01 for error in errors)
-    print(f"{steps} of {len(files)} give a step. Transformers knows {len(errors)} of those, and {close} are within 1%.")
+    print(
+        f"{steps} of {len(files)} give a step. Transformers knows {len(errors)}: {close} are within 1%."
+    )
     return int(close < len(errors))

@@ -1,8 +1,8 @@
 """Holds what `replay` estimates, and the experts that it plays, to real runs.
 
-layouts: on four limited hosts of two ranks, runs the sweep that --dry-run asks for, and then plays each layout.
+layouts: on four limited hosts of two ranks, runs one sweep, and then estimates and plays each layout.
 experts: plays the counts of a live PyTorch expert layer on the same four hosts.
-scaling: for each folder of public logs, leaves out each number of ranks in turn, and estimates its largest message.
+scaling: for each folder of public logs, leaves out each number of ranks, and estimates its largest message.
 
 The first two need root.
 """
@@ -19,18 +19,45 @@ from .collbench import Report, executable, measure, use_peers
 from .hosts import Hosts, hosts
 from .process import Command, start, start_all
 
-RATE, BUCKET_BYTES = "400mbit", 32 << 10
+# A smaller bucket makes the kernel cut up every packet, and then the CPUs set the rate.
+RATE, BUCKET_BYTES = "400mbit", 70 << 10
 SIZES = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 4, "vocab_size": 1024}
 SIZES |= {"num_attention_heads": 8, "num_key_value_heads": 8}
 LAYOUTS = {
-    "llama": ["--dp 8", "--fsdp 8", "--tp 2", "--tp 2 --fsdp", "--tp 4 --fsdp", "--tp 8", "--fsdp 2", "--pp 2 --tp 2", "--pp 4", "--pp 2 --fsdp"],
-    "mixtral": ["--ep 8", "--ep 4", "--ep 2", "--ep 8 --fsdp", "--ep 2 --fsdp", "--ep 8 --tp 2", "--ep 4 --tp 4", "--ep 4 --pp 2", "--ep 2 --pp 4", "--ep 8 --expert-skew 3"],
+    "llama": [
+        "--dp 8",
+        "--fsdp 8",
+        "--tp 2",
+        "--tp 2 --fsdp",
+        "--tp 4 --fsdp",
+        "--tp 8",
+        "--fsdp 2",
+        "--pp 2 --tp 2",
+        "--pp 4",
+        "--pp 2 --fsdp",
+    ],
+    "mixtral": [
+        "--ep 8",
+        "--ep 4",
+        "--ep 2",
+        "--ep 8 --fsdp",
+        "--ep 2 --fsdp",
+        "--ep 8 --tp 2",
+        "--ep 4 --tp 4",
+        "--ep 4 --pp 2",
+        "--ep 2 --pp 4",
+        "--ep 8 --expert-skew 3",
+    ],
 }
 
 
 def on_hosts(cluster: Hosts, command: Command, ranks: int) -> Report:
-    job = f"--ranks {ranks} --nodes {cluster.count} --master-ip {cluster.address(0)} --format json --node-rank"
-    with start_all([cluster.on(host, [*command, *job.split(), str(host)]) for host in range(cluster.count)]) as nodes:
+    job = (
+        f"--ranks {ranks} --nodes {cluster.count} --master-ip {cluster.address(0)} --format json --node-rank"
+    )
+    with start_all(
+        [cluster.on(host, [*command, *job.split(), str(host)]) for host in range(cluster.count)]
+    ) as nodes:
         for node in nodes:
             node.expect(0)
         report: Report = json.loads(nodes[0].stdout())
@@ -41,17 +68,15 @@ def layouts(binary: str, backend: str, folder: Path) -> bool:
     flags = {}
     for model, splits in LAYOUTS.items():
         config = json.loads((REPOSITORY / f"tests/fixtures/replay/{model}.json").read_text()) | SIZES
-        Path(folder, f"{model}.json").write_text(json.dumps(config | {"num_local_experts": 8} if model == "mixtral" else config))
-        flags[model] = [f"replay --model {folder}/{model}.json --seq-len 256 --no-matmuls {split}" for split in splits]
+        Path(folder, f"{model}.json").write_text(
+            json.dumps(config | {"num_local_experts": 8} if model == "mixtral" else config)
+        )
+        flags[model] = [
+            f"replay --model {folder}/{model}.json --seq-len 256 --no-matmuls {split}" for split in splits
+        ]
     dry = "--dry-run --ranks 2 --nodes 4"
-    # One sweep that covers what each layout asks for.
-    asked = [measure(binary, f"{each} {dry}")["sweep"].split() for own in flags.values() for each in own]
-
-    def union(flag: str) -> str:
-        return ",".join(sorted({item for words in asked for item in words[words.index(flag) + 1].split(",")}))
-
-    sweep = f"--collective {union('--collective')} --groups world,size:2,size:4,stride:2,stride:4,size:2/stride:2"
-    sweep += " -b 128 -e 8M -f 4 --iters 3 --warmup 1"
+    sweep = "--collective all_gather,all_reduce,all_to_all,reduce_scatter,sendrecv -b 32 -e 8M -f 4"
+    sweep += " --groups world,size:2,size:4,stride:2,stride:4,size:2/stride:2 --iters 3 --warmup 1"
     passed = True
     with hosts("estimate", 4, RATE) as cluster:
         cluster.limit_both_ways(RATE, BUCKET_BYTES)
@@ -66,10 +91,16 @@ def layouts(binary: str, backend: str, folder: Path) -> bool:
                 estimated, tokens = listing["estimated_comm_us"], listing["tokens"]
                 require(estimated, f"{split}: {listing['not_estimated']}")
                 rows.append((estimated / tokens, played / tokens, split))
-                print(f"{model:<8}{split:<24} estimated {estimated / 1e3:6.0f} ms, played {played / 1e3:6.0f} ms: {estimated / played:.2f}", flush=True)
+                print(
+                    f"{model:<8}{split:<24} estimated {estimated / 1e3:6.0f} ms, "
+                    f"played {played / 1e3:6.0f} ms: {estimated / played:.2f}",
+                    flush=True,
+                )
             close, chosen = sum(abs(ours / real - 1) <= 0.2 for ours, real, _ in rows), min(rows)
             loss = chosen[1] / min(real for _, real, _ in rows)
-            print(f"{close} of {len(rows)} are within 20%. It picks {chosen[2]}, which takes {loss:.2f} of the best.")
+            print(
+                f"{close} of {len(rows)} are within 20%. It picks {chosen[2]}: {loss:.2f} of the best."
+            )
             passed &= close >= 0.9 * len(rows) and loss <= 1.05
     return passed
 
@@ -91,10 +122,24 @@ def experts(binary: str, folder: Path) -> bool:
             workload.write_text(f"step = [{{ collective = 'all_to_allv', {keys} }}]")
             matrix = live["splits"] if name == "dispatch" else list(zip(*live["splits"], strict=True))
             sent = [live["token_size"] * (sum(row) - row[rank]) for rank, row in enumerate(matrix)]
-            listed = [measure(binary, f"replay {workload} --dry-run --ranks 4 --rank {rank}") for rank in range(4)]
+            listed = [
+                measure(binary, f"replay {workload} --dry-run --ranks 4 --rank {rank}") for rank in range(4)
+            ]
             before = cluster.sent_bytes()
-            report = on_hosts(cluster, [binary, "replay", workload, *"--backend torch-gloo --iters 12 --warmup 0 --validate false".split()], 1)
-            counted = statistics.mean((after - own) / 12 / bytes for after, own, bytes in zip(cluster.sent_bytes(), before, sent, strict=True))
+            report = on_hosts(
+                cluster,
+                [
+                    binary,
+                    "replay",
+                    workload,
+                    *"--backend torch-gloo --iters 12 --warmup 0 --validate false".split(),
+                ],
+                1,
+            )
+            counted = statistics.mean(
+                (after - own) / 12 / bytes
+                for after, own, bytes in zip(cluster.sent_bytes(), before, sent, strict=True)
+            )
             is_same = [each["operations"][0]["sent_bytes"] for each in listed] == sent
             ratio = report["results"][0]["latency_us"]["p50"] / us
             print(
@@ -118,7 +163,9 @@ def scaling(binary: str, logs: Path, folder: Path) -> bool:
     outcomes = []
     for (collective, ranks_per_host), by_count in runs.items():
         for count, own in sorted(by_count.items()) if len(by_count) > 2 else []:
-            results = [each for report in own for each in report["results"] if each["collective"] == collective]
+            results = [
+                each for report in own for each in report["results"] if each["collective"] == collective
+            ]
             size = max(each["bytes"] for each in results)
             largest = [each for each in results if each["bytes"] == size]
             us = statistics.median(each["latency_us"]["mean"] for each in largest)
@@ -126,13 +173,21 @@ def scaling(binary: str, logs: Path, folder: Path) -> bool:
             Path(folder, "others.json").write_text(json.dumps(others))
             Path(folder, "call.toml").write_text(f"step = [{{ collective = '{collective}', size = {size} }}]")
             flags = f"--dry-run --ranks {count} --ranks-per-host {ranks_per_host} --estimate-from {folder}/others.json"
-            with start([binary, "replay", folder / "call.toml", *flags.split(), "--format", "json"]) as listing:
+            with start(
+                [binary, "replay", folder / "call.toml", *flags.split(), "--format", "json"]
+            ) as listing:
                 listing.expect(0, 2)
                 call = {} if listing.wait() else json.loads(listing.stdout())["operations"][0]
             low, high = call.get("estimated_range_us", [0, 0])
             outcomes.append("refused" if not high else "held" if low <= us <= high else "MISSED")
-            given = f"{call['estimated_us'] / us:.2f} ({low / us:.2f} to {high / us:.2f}) of the time, {call['basis']}" if high else ""
-            print(f"{logs.name:<10}{collective:<15}{count:>5} ranks, {ranks_per_host} a host: {outcomes[-1]:<8}{given}")
+            given = (
+                f"{call['estimated_us'] / us:.2f} ({low / us:.2f} to {high / us:.2f}) of the time, {call['basis']}"
+                if high
+                else ""
+            )
+            print(
+                f"{logs.name:<10}{collective:<15}{count:>5} ranks, {ranks_per_host} a host: {outcomes[-1]:<8}{given}"
+            )
     return "MISSED" not in outcomes
 
 
@@ -148,5 +203,9 @@ def main() -> int:
         if arguments.part == "scaling":
             outcomes = [scaling(binary, logs, folder) for logs in arguments.logs]
         else:
-            outcomes = [layouts(binary, arguments.backend, folder) if arguments.part == "layouts" else experts(binary, folder)]
+            outcomes = [
+                layouts(binary, arguments.backend, folder)
+                if arguments.part == "layouts"
+                else experts(binary, folder)
+            ]
     return 0 if all(outcomes) else 1

@@ -40,7 +40,9 @@ def ours(library: str, tool: str, saved: Path) -> Means:
             sizes = ",".join(str(share * ranks) for share in shares)
             # IMB runs a size once in full before it times it.
             warmup = iterations if tool == "imb" else max(1, iterations // 10)
-            flags = f"--like {tool} --collective {names} --size {sizes} --iters {iterations} --warmup {warmup}"
+            flags = (
+                f"--like {tool} --collective {names} --size {sizes} --iters {iterations} --warmup {warmup}"
+            )
             report = programs.report(f"--backend mpi {flags} --json {saved}/", programs.LIBRARIES[library][0])
             for result in report["results"]:
                 means[result["collective"], result["bytes"] // ranks] = result["latency_us"]["mean"]
@@ -73,7 +75,11 @@ def imb(saved: Path) -> Means:
 
 
 def judge(library: str, tool: str, run_tool: Callable[[Path], Means], rounds: int, folder: Path) -> bool:
-    runs: dict[str, Callable[[Path], Means]] = {tool: run_tool, "ours": partial(ours, library, tool), "again": run_tool}
+    runs: dict[str, Callable[[Path], Means]] = {
+        tool: run_tool,
+        "ours": partial(ours, library, tool),
+        "again": run_tool,
+    }
     means: dict[str, list[Means]] = {name: [] for name in runs}
     for turn in range(rounds):
         for name in (list(runs) * 2)[turn % 3 :][:3]:
@@ -82,9 +88,13 @@ def judge(library: str, tool: str, run_tool: Callable[[Path], Means], rounds: in
     def ratios(name: str, case: tuple[str, int]) -> list[float]:
         return [own[case] / theirs[case] for own, theirs in zip(means[name], means[tool], strict=True)]
 
-    print(f"\n--like {tool} on {library}, {rounds} rounds: the tool's µs, ours over it, and the control's range")
+    print(
+        f"\n--like {tool} on {library}, {rounds} rounds: the tool's µs, ours over it, and the control's range"
+    )
     cases = sorted(means["ours"][0])
-    medians = {name: {case: statistics.median(ratios(name, case)) for case in cases} for name in ["ours", "again"]}
+    medians = {
+        name: {case: statistics.median(ratios(name, case)) for case in cases} for name in ["ours", "again"]
+    }
     agreeing = 0
     for case in cases:
         ratio, control = medians["ours"][case], ratios("again", case)
@@ -98,10 +108,14 @@ def judge(library: str, tool: str, run_tool: Callable[[Path], Means], rounds: in
     for name, of_case in medians.items():
         close = sum(abs(ratio - 1) <= 0.05 for ratio in of_case.values())
         small, large = (
-            math.exp(statistics.mean(math.log(of_case[case]) for case in cases if (case[1] <= 4096) == is_small))
+            math.exp(
+                statistics.mean(math.log(of_case[case]) for case in cases if (case[1] <= 4096) == is_small)
+            )
             for is_small in [True, False]
         )
-        print(f"{name}: {close} within 5%; the geometric mean is {small:.3f} up to 4 KiB, and {large:.3f} above.")
+        print(
+            f"{name}: {close} within 5%; the geometric mean is {small:.3f} up to 4 KiB, and {large:.3f} above."
+        )
     compare = [programs.binary, "compare", folder / tool, folder / "ours", "--world-size", "2"]
     print("compare:", output(compare).replace(f"{folder}/", "").split("\n\n")[0])
     compared = json.loads(output([*compare, "--format", "json"]))["cases"]

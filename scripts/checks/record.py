@@ -42,21 +42,23 @@ class Job:
     result: str
 
 
-def silicon(cells: int) -> str:
+def silicon(cells: int, cutoff: int, threshold: str) -> str:
     """An input of pw.x: a row of cubic cells of eight atoms."""
     lattice = [(0, 0, 0), (0, 2, 2), (2, 0, 2), (2, 2, 0)]
     sites = itertools.product(range(cells), lattice, [0, 1])
     atoms = "".join(f"Si {(x + d) / 4} {(y + d) / 4} {(z + d) / 4 + cell}\n" for cell, (x, y, z), d in sites)
     return (
         "&control pseudo_dir='/usr/share/espresso/pseudo', disk_io='none' /\n"
-        f"&system ibrav=6, celldm(1)=10.26, celldm(3)={cells}, nat={8 * cells}, ntyp=1, ecutwfc=12 /\n"
-        "&electrons conv_thr=1e-7 /\nATOMIC_SPECIES\nSi 28.086 Si.pz-vbc.UPF\n"
+        f"&system ibrav=6, celldm(1)=10.26, celldm(3)={cells}, nat={8 * cells}, ntyp=1, ecutwfc={cutoff} /\n"
+        f"&electrons conv_thr={threshold} /\nATOMIC_SPECIES\nSi 28.086 Si.pz-vbc.UPF\n"
         f"ATOMIC_POSITIONS alat\n{atoms}K_POINTS gamma\n"
     )
 
 
 def write_inputs() -> None:
-    Path("silicon.in").write_text(silicon(3))
+    Path("silicon.in").write_text(silicon(3, 12, "1e-7"))
+    # With more bands and fewer plane waves, more of the time is in all_reduce and broadcast.
+    Path("si40.in").write_text(silicon(5, 6, "1e-5"))
     Path("argon.in").write_text(
         "lattice fcc 0.8\nregion all block 0 8 0 8 0 8\ncreate_box 1 all\ncreate_atoms 1 box\nmass 1 1\n"
         "velocity all create 1.2 7\npair_style lj/cut 2.5\npair_coeff * * 1 1\n"
@@ -185,7 +187,7 @@ def tune(binary: str, via: Command, words: Command, out: Path) -> str:
 
 
 def gain(binary: str, rounds: int) -> None:
-    job, out = JOBS[0], Path("tuned")
+    job, out = Job("Quantum ESPRESSO", "openmpi", "pw.x -ndiag 1 -in si40.in".split(), ENERGY), Path("tuned")
     with hosts("record", 6, RATE) as network, network.mpirun() as mpirun:
         via = [*mpirun, "-x", "OMP_NUM_THREADS", "-n", "6"]
         print(tune(binary, via, ["--", *job.program], out), flush=True)

@@ -29,9 +29,11 @@ BACKENDS = ["gloo", "openmpi", "mpich", "ucc"]
 # The hosts share a kernel, and some have a second interface.
 OVER_TCP = [
     "UCX_TLS=self,tcp",
-    "UCX_NET_DEVICES=eth0",
     "FI_TCP_IFACE=eth0",
     "OMPI_MCA_btl_tcp_if_include=eth0",
+    "sh",
+    "-c",
+    'UCX_NET_DEVICES=$(ls /sys/class/net | grep spare0 || echo eth0) exec "$0" "$@"',
 ]
 
 
@@ -131,6 +133,9 @@ def main() -> int:
     pool = ThreadPoolExecutor(arguments.jobs)
     try:
         for backend, kind in itertools.product(arguments.backends, arguments.kinds):
+            if kind == ("interface" if backend in ("mpich", "ucc") else "ucx-device"):
+                print(f"{backend}, {kind}: cannot be planted")
+                continue
             trials = [
                 pool.submit(run, arguments.binary, backend, arguments.size, kind, seed, arguments.show)
                 for seed in range(arguments.trials)

@@ -245,6 +245,17 @@ def wrong_interface(cluster: Hosts, chance: random.Random) -> Trial:
     return Trial([("host", [host])], holds=names_it)
 
 
+def wrong_ucx_device(cluster: Hosts, chance: random.Random) -> Trial:
+    """UCX does not connect hosts through a second network, but it does through a slow port on the first."""
+    host = chance.randrange(cluster.count)
+    output([TEST_HOSTS, "spare", cluster.name(host), f"{RATE_MBIT // 4}mbit"])
+
+    def names_it(report: Report) -> bool:
+        return any("spare0" in finding["message"] for finding in report["findings"])
+
+    return Trial([("host", [host])], holds=names_it)
+
+
 def one_drop(cluster: Hosts, chance: random.Random) -> Trial:
     """A host has a quarter of its rate for 5 s of a minute."""
     host, pause_s = chance.randrange(cluster.count), chance.uniform(35, 50)
@@ -259,7 +270,7 @@ def one_drop(cluster: Hosts, chance: random.Random) -> Trial:
 
 
 # The other kinds have five or six hosts in turn.
-HOSTS = dict.fromkeys(["oversubscribed", "uneven", "half", "interface", "drop"], 6)
+HOSTS = dict.fromkeys(["oversubscribed", "uneven", "half", "interface", "ucx-device", "drop"], 6)
 HOSTS |= dict.fromkeys(["racks", "rack-host", "rack-half", "order"], 8)
 
 KINDS: dict[str, Callable[[Hosts, random.Random], Trial]] = {
@@ -284,6 +295,7 @@ KINDS: dict[str, Callable[[Hosts, random.Random], Trial]] = {
     "rack-half": half_slow_in_racks,
     "order": alternating,
     "interface": wrong_interface,
+    "ucx-device": wrong_ucx_device,
     "drop": one_drop,
 }
 

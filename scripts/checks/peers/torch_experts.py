@@ -45,5 +45,7 @@ if rank == 0:
         name: 1e6 * statistics.median(map(max, zip(*(each[name] for each in gathered), strict=True)))
         for name in ["dispatch", "combine"]
     }
-    print(json.dumps({"splits": [each["counts"] for each in gathered], "token_size": 4 * HIDDEN, "us": slowest}))
+    print(
+        json.dumps({"splits": [each["counts"] for each in gathered], "token_size": 4 * HIDDEN, "us": slowest})
+    )
 dist.destroy_process_group()
