@@ -34,7 +34,5 @@ def main() -> int:
         errors += [ours / theirs - 1] if theirs else []
         print(f"{file.name:<62} {ours:>14} {f'{errors[-1]:+.2%}' if theirs else 'unknown to Transformers'}")
     close = sum(abs(error) <= 0.01 for error in errors)
-    print(
-        f"{steps} of {len(files)} give a step. Transformers knows {len(errors)}: {close} are within 1%."
-    )
+    print(f"{steps} of {len(files)} give a step. Transformers knows {len(errors)}: {close} are within 1%.")
     return int(close < len(errors))

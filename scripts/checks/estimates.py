@@ -98,9 +98,7 @@ def layouts(binary: str, backend: str, folder: Path) -> bool:
                 )
             close, chosen = sum(abs(ours / real - 1) <= 0.2 for ours, real, _ in rows), min(rows)
             loss = chosen[1] / min(real for _, real, _ in rows)
-            print(
-                f"{close} of {len(rows)} are within 20%. It picks {chosen[2]}: {loss:.2f} of the best."
-            )
+            print(f"{close} of {len(rows)} are within 20%. It picks {chosen[2]}: {loss:.2f} of the best.")
             passed &= close >= 0.9 * len(rows) and loss <= 1.05
     return passed
 
@@ -109,7 +107,8 @@ def experts(binary: str, folder: Path) -> bool:
     python, passed = use_peers() / "python/bin/python", True
     with hosts("experts", 4, RATE) as cluster:
         cluster.limit_both_ways(RATE, BUCKET_BYTES)
-        job = f"env WORLD_SIZE=4 MASTER_ADDR={cluster.address(0)} MASTER_PORT=29500 GLOO_SOCKET_IFNAME=eth0".split()
+        job = ["env", "WORLD_SIZE=4", f"MASTER_ADDR={cluster.address(0)}", "MASTER_PORT=29500"]
+        job += ["GLOO_SOCKET_IFNAME=eth0"]
         layer = [python, SCRIPTS / "checks/peers/torch_experts.py"]
         with start_all([cluster.on(host, [*job, f"RANK={host}", *layer]) for host in range(4)]) as ranks:
             for rank in ranks:
@@ -117,7 +116,8 @@ def experts(binary: str, folder: Path) -> bool:
             live = json.loads(ranks[0].stdout())
         print(f"The layer's tokens, by sender and receiver: {live['splits']}")
         for name, us in live["us"].items():
-            keys = f"splits = {live['splits']}, token_size = {live['token_size']}, reverse = {json.dumps(name == 'combine')}"
+            keys = f"splits = {live['splits']}, token_size = {live['token_size']}"
+            keys += ", reverse = true" if name == "combine" else ""
             workload = folder / f"{name}.toml"
             workload.write_text(f"step = [{{ collective = 'all_to_allv', {keys} }}]")
             matrix = live["splits"] if name == "dispatch" else list(zip(*live["splits"], strict=True))
@@ -132,7 +132,7 @@ def experts(binary: str, folder: Path) -> bool:
                     binary,
                     "replay",
                     workload,
-                    *"--backend torch-gloo --iters 12 --warmup 0 --validate false".split(),
+                    *["--backend", "torch-gloo", "--iters", "12", "--warmup", "0", "--validate", "false"],
                 ],
                 1,
             )
@@ -143,7 +143,8 @@ def experts(binary: str, folder: Path) -> bool:
             is_same = [each["operations"][0]["sent_bytes"] for each in listed] == sent
             ratio = report["results"][0]["latency_us"]["p50"] / us
             print(
-                f"{name}: every rank's bytes are {'equal' if is_same else 'DIFFERENT'}, and the links counted {counted:.2f} "
+                f"{name}: every rank's bytes are {'equal' if is_same else 'DIFFERENT'}, "
+                f"and the links counted {counted:.2f} "
                 f"of them. The layer takes {us / 1e3:.0f} ms, and the replay {ratio:.2f} of that."
             )
             passed &= is_same and abs(ratio - 1) <= 0.15
@@ -172,7 +173,8 @@ def scaling(binary: str, logs: Path, folder: Path) -> bool:
             others = [report for other, reports in by_count.items() if other != count for report in reports]
             Path(folder, "others.json").write_text(json.dumps(others))
             Path(folder, "call.toml").write_text(f"step = [{{ collective = '{collective}', size = {size} }}]")
-            flags = f"--dry-run --ranks {count} --ranks-per-host {ranks_per_host} --estimate-from {folder}/others.json"
+            flags = f"--dry-run --ranks {count} --ranks-per-host {ranks_per_host}"
+            flags += f" --estimate-from {folder}/others.json"
             with start(
                 [binary, "replay", folder / "call.toml", *flags.split(), "--format", "json"]
             ) as listing:
@@ -181,13 +183,11 @@ def scaling(binary: str, logs: Path, folder: Path) -> bool:
             low, high = call.get("estimated_range_us", [0, 0])
             outcomes.append("refused" if not high else "held" if low <= us <= high else "MISSED")
             given = (
-                f"{call['estimated_us'] / us:.2f} ({low / us:.2f} to {high / us:.2f}) of the time, {call['basis']}"
+                f"{call['estimated_us'] / us:.2f} ({low / us:.2f} to {high / us:.2f}), {call['basis']}"
                 if high
                 else ""
             )
-            print(
-                f"{logs.name:<10}{collective:<15}{count:>5} ranks, {ranks_per_host} a host: {outcomes[-1]:<8}{given}"
-            )
+            print(f"{logs.name:<10}{collective:<15}{count:>5} ranks: {outcomes[-1]:<8}{given}")
     return "MISSED" not in outcomes
 
 

@@ -187,7 +187,10 @@ def tune(binary: str, via: Command, words: Command, out: Path) -> str:
 
 
 def gain(binary: str, rounds: int) -> None:
-    job, out = Job("Quantum ESPRESSO", "openmpi", "pw.x -ndiag 1 -in si40.in".split(), ENERGY), Path("tuned")
+    job, out = (
+        Job("Quantum ESPRESSO", "openmpi", ["pw.x", "-ndiag", "1", "-in", "si40.in"], ENERGY),
+        Path("tuned"),
+    )
     with hosts("record", 6, RATE) as network, network.mpirun() as mpirun:
         via = [*mpirun, "-x", "OMP_NUM_THREADS", "-n", "6"]
         print(tune(binary, via, ["--", *job.program], out), flush=True)

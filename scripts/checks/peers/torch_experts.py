@@ -1,4 +1,4 @@
-"""One rank of an expert layer with a biased router, on Gloo. Rank 0 prints the counts and times of its exchanges."""
+"""One rank of an expert layer with a biased router, on Gloo. Rank 0 prints its counts and times."""
 
 import json
 import statistics

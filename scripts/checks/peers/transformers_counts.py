@@ -1,4 +1,4 @@
-"""Prints, for each config file, the parameters of its language model as Transformers builds it, without weights.
+"""Prints, for each config file, the parameters of its language model as Transformers builds it.
 
 The count is null where Transformers does not know the model.
 """

@@ -17,6 +17,8 @@ use crate::results::analysis::estimate::Measurements;
 
 /// The doubt about the time of uneven shares, which comes from even ones that load the busiest link as much.
 const UNEVEN: [f64; 2] = [0.8, 1.5];
+/// Linux lets a socket's buffer grow to this by default.
+const SOCKET_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "The cost of a listed step")]
@@ -79,8 +81,15 @@ impl Cluster<'_> {
         listing.not_estimated = text::distinct(estimates().filter_map(|each| each.clone().err()));
         let known = Vec::from_iter(estimates().flatten());
         if known.len() == costs.len() && (self.measurements.is_some() || self.link_gb_per_s.is_some()) {
+            let buffered_bytes =
+                self.measurements.map_or(u64::MAX, |each| if each.is_on_sockets { SOCKET_BYTES } else { 0 });
             let chain = |time: fn(&Estimate) -> f64| {
-                longest_chain(script, world_size, &Vec::from_iter(known.iter().map(|each| time(each))))
+                longest_chain(
+                    script,
+                    world_size,
+                    &Vec::from_iter(known.iter().map(|each| time(each))),
+                    buffered_bytes,
+                )
             };
             let [low, us, high] =
                 [chain(|each| each.range_us[0]), chain(|each| each.us), chain(|each| each.range_us[1])];

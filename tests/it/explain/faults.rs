@@ -147,6 +147,9 @@ fn a_job_that_ran_as_many_jobs_is_no_all_clear() {
         let found = answer(&folder([("x.log", &text)]), "", 0);
         assert_eq!(found.serious(), ["warning one_rank"], "{text}");
     }
+    let of_nccl = "a1:7:9 [0] NCCL INFO ncclCommInitRank comm 0x1 rank 0 nranks 4 cudaDev 0 nvmlDev 0 - Init COMPLETE\n";
+    let joined = format!("$ mpirun -np 4 ./all_reduce_perf\n{alone}{of_nccl}");
+    assert!(!answer(&folder([("x.log", joined)]), "", 0).serious().contains(&"warning one_rank".to_owned()));
     assert!(answer(&folder([("x.log", of_four)]), "", 0).serious().is_empty());
     let logs = folder([("x.log", alone)]);
     let imported = run(collbench("import x.log").current_dir(&logs)).expect_code(0);

@@ -13,7 +13,8 @@ use super::setup::{self, Aspect};
 use super::{evidence, path};
 use crate::io::text;
 use crate::model::{
-    Basis, Case, CaseResult, Collective, DEVICE_NAME, Estimate, Grouping, Mode, Report, Spread, grouped,
+    Basis, Case, CaseResult, Collective, DEVICE_NAME, DeviceKind, Estimate, Grouping, Mode, Network, Report,
+    Spread, grouped,
 };
 
 /// No time is given for more than this many times the measured hosts, or for that much fewer.
@@ -30,6 +31,8 @@ struct Sample<'a> {
 pub struct Measurements<'a> {
     samples: HashMap<Collective, Vec<(Spread, Vec<Sample<'a>>)>>,
     pub backend: String,
+    /// Whether the host hands its messages to TCP, which takes them before they have arrived.
+    pub is_on_sockets: bool,
     /// The most ranks on a host in any launch.
     pub ranks_per_host: usize,
     /// What was left out or pooled.
@@ -155,9 +158,14 @@ impl<'a> Measurements<'a> {
                 "the launches differ in {names}; each time is their median, and its range holds them all"
             ));
         }
+        let is_on_sockets = used().any(|Sample { report, result, .. }| {
+            let network = path::of(report, &result.backend).and_then(|path| path.network);
+            network == Some(Network::Socket) && result.device == Some(DeviceKind::Cpu)
+        });
         let by_spread = |(collective, samples)| (collective, Vec::from_iter(grouped(samples)));
         Ok(Self {
             samples: grouped(samples).into_iter().map(by_spread).collect(),
+            is_on_sockets,
             backend: libraries[0].clone(),
             ranks_per_host: per_host.last().copied().unwrap_or(1),
             notes,

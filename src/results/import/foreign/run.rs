@@ -158,7 +158,10 @@ impl Run {
     pub fn is_one_of_many_jobs(&self) -> bool {
         let is_alone = self.tool.ends_with("ccl-tests")
             && self.clues.least_ranks <= self.clues.ranks_per_process
-            && self.world_size.is_none_or(|size| size <= self.clues.ranks_per_process);
+            && [self.world_size, self.log.as_ref().and_then(|log| log.world_size)]
+                .into_iter()
+                .flatten()
+                .all(|size| size <= self.clues.ranks_per_process.max(1));
         is_alone && (self.processes > Some(1) || self.unusable.as_deref() == Some(INTERLEAVED))
     }
 
