@@ -243,6 +243,23 @@ fn an_asynchronous_error_aborts_and_names_its_rank() {
 }
 
 #[test]
+fn ranks_that_each_see_one_gpu_and_cannot_connect_are_told_the_remedy() {
+    let port = crate::support::launch::free_port();
+    let rank = |rank: usize| {
+        let mut command =
+            crate::support::launch::env_rank(rank, 2, port, &format!("--backend nccl {ALL_REDUCE}"));
+        use_double(&mut command)
+            .env("CUDA_VISIBLE_DEVICES", rank.to_string())
+            .env("CUDA_DOUBLE_FAULT", "1:error:1");
+        command
+    };
+    crate::support::launch::together([0, 1].map(rank))
+        .remove(0)
+        .expect_code(3)
+        .expect_message("--gpu-bind=none");
+}
+
+#[test]
 fn a_hang_is_aborted_at_the_timeout() {
     let outcome = nccl(2, &format!("{ALL_REDUCE} --timeout 3s"), &[("CUDA_DOUBLE_FAULT", "1:hang:30")]);
     outcome.expect_code(3).expect_message("progress").expect_message("was aborted");

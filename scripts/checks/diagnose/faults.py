@@ -257,14 +257,16 @@ def wrong_ucx_device(cluster: Hosts, chance: random.Random) -> Trial:
 
 
 def one_drop(cluster: Hosts, chance: random.Random) -> Trial:
-    """A host has a quarter of its rate for 5 s of a minute."""
-    host, pause_s = chance.randrange(cluster.count), chance.uniform(35, 50)
+    """A host has a quarter of its rate for 5 s of a minute. On slow links, many trials fit side by side."""
+    host, pause_s, mbit = chance.randrange(cluster.count), chance.uniform(45, 60), RATE_MBIT // 8
+    for each in range(cluster.count):
+        tc(cluster, each, limit(1, mbit))
 
     def throttle(ended: threading.Event) -> None:
         ended.wait(pause_s)
-        tc(cluster, host, limit(1, RATE_MBIT // 4))
+        tc(cluster, host, limit(1, mbit // 4))
         ended.wait(5)
-        tc(cluster, host, limit(1, RATE_MBIT))
+        tc(cluster, host, limit(1, mbit))
 
     return Trial([("host", [host])], "--duration 60s", meanwhile=throttle)
 

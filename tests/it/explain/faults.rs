@@ -147,9 +147,14 @@ fn a_job_that_ran_as_many_jobs_is_no_all_clear() {
         let found = answer(&folder([("x.log", &text)]), "", 0);
         assert_eq!(found.serious(), ["warning one_rank"], "{text}");
     }
-    let of_nccl = "a1:7:9 [0] NCCL INFO ncclCommInitRank comm 0x1 rank 0 nranks 4 cudaDev 0 nvmlDev 0 - Init COMPLETE\n";
-    let joined = format!("$ mpirun -np 4 ./all_reduce_perf\n{alone}{of_nccl}");
-    assert!(!answer(&folder([("x.log", joined)]), "", 0).serious().contains(&"warning one_rank".to_owned()));
+    // The list of ranks is lost, and NCCL's own line shows that they did meet.
+    let unlisted =
+        format!("$ mpirun -np 4 ./all_reduce_perf -g 1\n{HEADINGS}{}", Log::new("a1", 900.0).table());
+    let met = "a1:7:9 [0] NCCL INFO comm 0x1 rank 0 nRanks 4 nNodes 2 localRanks 2 localRank 0\n";
+    let is_alone = |text: String| {
+        answer(&folder([("x.log", text)]), "", 0).serious().contains(&"warning one_rank".to_owned())
+    };
+    assert_eq!([is_alone(unlisted.clone()), is_alone(unlisted + met)], [true, false]);
     assert!(answer(&folder([("x.log", of_four)]), "", 0).serious().is_empty());
     let logs = folder([("x.log", alone)]);
     let imported = run(collbench("import x.log").current_dir(&logs)).expect_code(0);

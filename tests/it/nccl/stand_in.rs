@@ -33,6 +33,20 @@ fn groups_graphs_and_registration_change_the_times_as_they_should() {
 }
 
 #[test]
+fn a_whole_group_runs_untimed_before_the_first_that_is_timed() {
+    let transfers = |flags: &str| {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let line = format!("all_gather -b 64 -e 64 -w 0 -c 0 {flags}");
+        stand_in(&line, &[("CUDA_DOUBLE_LOG", log.path().to_str().unwrap())]).expect_code(0);
+        let work = std::fs::read_to_string(log.path()).unwrap();
+        work.split(" mark ").next().unwrap().matches(" transfer 32 ").count()
+    };
+    // Before the first mark, each of the two ranks makes the calls of a group more.
+    let [single, grouped] = ["-n 5", "-n 1 -m 5"].map(transfers);
+    assert!(grouped >= single + 2 * 5, "{single} and {grouped}");
+}
+
+#[test]
 fn an_old_nccl_gets_the_registration_that_it_has() {
     let table = stand_in("all_gather -b 64 -e 64 -n 1 -R 2", &[("CUDA_DOUBLE_NCCL_VERSION", "22602")])
         .expect_code(0)
