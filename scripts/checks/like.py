@@ -16,9 +16,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from . import require
 from .collbench import executable
+from .hosts import hosts
 from .process import output
 from .speed import programs
+from .speed.sections import in_turn
 
 # For each collective: OSU's and IMB's names, and our size over theirs on two ranks.
 COLLECTIVES = {
@@ -108,6 +111,47 @@ def judge(library: str, tool: str, run_tool: Runner, rounds: int, folder: Path) 
     return agreeing >= 0.95 * len(cases)
 
 
+def choices(rounds: int) -> None:
+    """What each choice of method is worth, on Open MPI."""
+    variants = ["", "--placement out", "--buffers fresh", "--pages huge", "--timing pipelined"]
+    variants += ["--like osu --placement in --dtype float32", "--like osu"]
+    times: dict[str, list[list[float]]] = {flags: [] for flags in variants}
+    for turn, place in itertools.product(range(rounds), range(len(variants))):
+        flags = variants[(turn + place) % len(variants)]
+        line = f"--backend mpi --collective all_reduce --size 8,4M --iters 200 {flags}"
+        results = programs.report(line, programs.LIBRARIES["Open MPI"][0])["results"]
+        times[flags].append([each["latency_us"]["p50"] or each["latency_us"]["mean"] for each in results])
+    print(f"\nall_reduce of 8 B and of 4 MiB over the default's, {rounds} rounds: the median and range")
+    for flags in variants[1:]:
+        pairs = list(zip(times[flags], times[""], strict=True))
+        ratios = [[own[size] / usual[size] for own, usual in pairs] for size in range(2)]
+        cells = (f"{statistics.median(each):.2f} ({min(each):.2f} to {max(each):.2f})" for each in ratios)
+        print(f"{flags:<44}{'   '.join(cells)}", flush=True)
+
+
+def across_hosts(folder: Path, rounds: int) -> None:
+    """Only across hosts does collbench record a path, which OSU never does. It needs root."""
+    with hosts("like", 2) as cluster, cluster.mpirun() as mpirun:
+        start = [*map(str, mpirun), "-n", "2"]
+
+        def theirs() -> float:
+            return float(output([*start, folder / "osu_allreduce", "-m", "8:8", "-i", "5000"]).split()[-1])
+
+        def own() -> float:
+            report = programs.report(
+                "--backend mpi --like osu --collective all_reduce --size 8 --iters 5000", start
+            )
+            require(report["backends"][0]["path"]["devices"] == ["eth0"], "the path was not recorded")
+            return float(report["results"][0]["latency_us"]["mean"])
+
+        pairs = [in_turn(turn, own, theirs) for turn in range(rounds)]
+    ratios = [mine / osus for mine, osus in pairs]
+    print(
+        f"\nall_reduce of 8 B between two hosts, with its path recorded: {statistics.median(ratios):.2f} "
+        f"({min(ratios):.2f} to {max(ratios):.2f}) of OSU's time"
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=executable)
@@ -126,4 +170,7 @@ def main() -> int:
     for contest in contests:
         with tempfile.TemporaryDirectory() as folder:
             passed &= judge(*contest, arguments.rounds, Path(folder))
+    choices(arguments.rounds)
+    if arguments.osu_openmpi:
+        across_hosts(arguments.osu_openmpi, arguments.rounds)
     return 0 if passed else 1
