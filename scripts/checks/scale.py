@@ -1,6 +1,6 @@
 """Measures how time and memory grow, the reduction kernel, and overlap on a slow link.
 
-Needs root, GNU time and an idle machine. Its output is kept in results/scale.txt.
+Needs root, GNU time and an idle machine.
 """
 
 import argparse
