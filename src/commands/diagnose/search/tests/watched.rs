@@ -105,3 +105,35 @@ fn a_suspect_that_later_noise_drowns_stays_a_doubt() {
     let is_kept = |doubt: &String| doubt.starts_with("node2 stood out for a part");
     assert!(findings.suspects.is_empty() && findings.doubts.iter().any(is_kept), "{findings:?}");
 }
+
+/// Every pair is slow in about one sample in twelve, as where other jobs share the network.
+fn busy((from, to): Pair, ms: f64) -> f64 {
+    let seed = crate::model::stable_hash([ms.to_bits(), from as u64, to as u64]);
+    if fastrand::Rng::with_seed(seed).f64() < 0.04 { 1.6 } else { 1.0 }
+}
+
+#[test]
+fn one_drop_is_named_however_long_and_noisy_the_watch() {
+    let passing_slowdown = |pair: Pair, ms: f64| {
+        if pair.0 == 2 && (20_000.0..25_000.0).contains(&ms) { 4.0 } else { busy(pair, ms) }
+    };
+    for (ranks, duration_ms) in [(4, 60_000.0), (5, 60_000.0), (6, 60_000.0), (6, 600_000.0), (32, 60_000.0)]
+    {
+        let findings =
+            quiet_watch(Simulated { passing_slowdown, ..Simulated::healthy(1) }, ranks, duration_ms);
+        assert_eq!(named(&findings), [(Host, vec![2])], "{ranks} ranks for {duration_ms} ms");
+    }
+    let passing_slowdown = |_, ms: f64| if (20_000.0..30_000.0).contains(&ms) { 2.0 } else { 1.0 };
+    let two = quiet_watch(Simulated { passing_slowdown, ..Simulated::healthy(1) }, 2, 600_000.0);
+    assert_eq!(named(&two), [(Link, vec![0, 1])]);
+}
+
+#[test]
+fn a_drop_of_the_whole_network_accuses_nobody() {
+    let passing_slowdown =
+        |pair: Pair, ms: f64| if (20_000.0..25_000.0).contains(&ms) { 4.0 } else { busy(pair, ms) };
+    for ranks in 3..=8 {
+        let findings = quiet_watch(Simulated { passing_slowdown, ..Simulated::healthy(1) }, ranks, 120_000.0);
+        assert_eq!(named(&findings), [], "{ranks}");
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::streaks::Streaks;
 use crate::commands::diagnose::search::{Pair, median, quantile};
 use crate::model::{Spell, grouped};
 
@@ -94,6 +95,7 @@ struct Judged {
     pairs: BTreeMap<Pair, (f64, Count)>,
     /// The samples that were slow along with the others of their round, and stalls between samples.
     shared: Count,
+    streaks: Streaks,
 }
 
 pub struct Log {
@@ -117,10 +119,10 @@ impl Log {
         }
     }
 
-    /// The count of each pair, and that of the samples which were slow in company.
-    pub fn counts(&self) -> (Vec<(Pair, Count)>, Count) {
-        let Judged { pairs, shared } = self.judge();
-        (pairs.into_iter().map(|(pair, (_, count))| (pair, count)).collect(), shared)
+    /// The count of each pair, that of the samples which were slow in company, and the streaks.
+    pub fn counts(&self) -> (Vec<(Pair, Count)>, Count, Streaks) {
+        let Judged { pairs, shared, streaks } = self.judge();
+        (pairs.into_iter().map(|(pair, (_, count))| (pair, count)).collect(), shared, streaks)
     }
 
     /// The lower quartile of each pair's samples. A pair that was slow for longer than that allows is
@@ -163,6 +165,8 @@ impl Log {
             if is_stall(untimed_ms(during, round), usual_untimed_ms) {
                 judged.shared.add_spell(*during);
             }
+            let pairs = round.iter().map(|sample| sample.pair);
+            judged.streaks.add(*during, pairs.zip(slowdowns.iter().map(|&slowdown| slowdown >= self.factor)));
             for (sample, slowdown) in round.iter().zip(slowdowns) {
                 let Some((usual_us, count)) = judged.pairs.get_mut(&sample.pair) else { continue };
                 count.samples += 1;

@@ -2,6 +2,7 @@
 //! the slow samples of a faulty host have it in common.
 
 mod log;
+mod streaks;
 
 use std::collections::BTreeSet;
 
@@ -102,10 +103,10 @@ pub fn watch(
             .iter()
             .any(|fault| scope.pair(setup).map_or(fault == scope, |pair| fault.explains(setup, pair)))
     };
-    let dropped = named_so_far.into_iter().filter(|scope| !is_named(scope));
-    let dropped = Vec::from_iter(dropped.map(|scope| scope.name(setup)));
+    let drowned = named_so_far.into_iter().filter(|scope| !is_named(scope));
+    let drowned = Vec::from_iter(drowned.map(|scope| scope.name(setup)));
     findings.doubts.extend(
-        dropped
+        drowned
             .iter()
             .map(|name| format!("{name} stood out for a part of the watch, but not over the whole of it")),
     );
@@ -114,7 +115,7 @@ pub fn watch(
 
 impl Ends<'_> {
     fn conclude(&self, log: &Log, watched_ms: f64) -> (Watch, Findings) {
-        let (mut counts, shared) = log.counts();
+        let (mut counts, shared, streaks) = log.counts();
         let mut findings = Findings::default();
         let all = Count::sum(counts.iter().map(|(_, count)| count));
         if counts.iter().any(|(_, count)| count.samples < FEWEST_SAMPLES) {
@@ -123,7 +124,9 @@ impl Ends<'_> {
                  and goes; raise --duration, or lower --size or --rounds"
             ));
         }
-        while let Some((a, b)) = self.culprit(&counts) {
+        let mut dropped =
+            streaks.culprits().map(|end| if self.ranks.len() == 2 { (0, 1) } else { (end, end) });
+        while let Some((a, b)) = dropped.next().or_else(|| self.culprit(&counts)) {
             let scope = self.scope((a, b));
             let is_its = |pair: Pair| if a == b { pair.0 == a || pair.1 == a } else { pair == (a, b) };
             let own = Count::sum(
@@ -133,6 +136,9 @@ impl Ends<'_> {
                     .iter()
                     .map(|(_, count)| count),
             );
+            if own.slow == 0 {
+                continue;
+            }
             let lost = (own.lost_ms / own.watched_ms).clamp(0.0, 1.0);
             let finding = format!(
                 "is slow at times: in {} of its {} samples it had about {} of its usual bandwidth, {}; over the \
