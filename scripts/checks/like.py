@@ -2,8 +2,9 @@
 
 Each round runs the tool, collbench and the tool again, in an order that rotates. The tool against itself is
 the control. A case agrees if the median of the rounds' ratios is within 5%, or within the control's range.
-The two largest sizes get half the rounds. OSU is measured only
-where the folder of its collective programs is given.
+IMB and `--like imb` each choose their own iterations. OSU's would take minutes at the two largest sizes, so it
+and `--like osu` are given the same ones, and half the rounds there. OSU is measured only where the folder of its
+collective programs is given.
 """
 
 import argparse
@@ -30,8 +31,10 @@ COLLECTIVES = {
     "all_gather": ("osu_allgather", "Allgather", 2),
     "all_to_all": ("osu_alltoall", "Alltoall", 2),
 }
-# Every program times this many calls at these sizes. A rank's share is the size that the tools print.
-ITERATIONS = {3000: [8, 64, 512, 4 << 10], 100: [32 << 10, 256 << 10, 2 << 20], 4: [16 << 20, 64 << 20]}
+# The sizes of each launch, by the calls that OSU times there. A rank's share is the size that the tools print.
+ITERATIONS = {3000: [8, 64, 512, 4 << 10], 100: [32 << 10, 256 << 10, 2 << 20], 5: [16 << 20, 64 << 20]}
+# With fewer, OSU's buffers are still cold when it starts to time them.
+LEAST_WARMUP = 10
 
 # By share.
 Means = dict[int, float]
@@ -42,9 +45,9 @@ Runner = Callable[[str, int, Path], Means]
 def ours(library: str, tool: str, name: str, iterations: int, saved: Path) -> Means:
     ranks = COLLECTIVES[name][2]
     sizes = ",".join(str(share * ranks) for share in ITERATIONS[iterations])
-    # IMB runs a size once in full before it times it.
-    warmup = iterations if tool == "imb" else max(1, iterations // 10)
-    flags = f"--like {tool} --collective {name} --size {sizes} --iters {iterations} --warmup {warmup}"
+    flags = f"--like {tool} --collective {name} --size {sizes}"
+    if tool == "osu":
+        flags += f" --iters {iterations} --warmup {max(LEAST_WARMUP, iterations // 10)}"
     report = programs.report(f"--backend mpi {flags} --json {saved}/", programs.LIBRARIES[library][0])
     return {result["bytes"] // ranks: result["latency_us"]["mean"] for result in report["results"]}
 
@@ -57,14 +60,14 @@ def kept(printed: str, saved: Path) -> str:
 
 def osu(library: str, folder: Path, name: str, iterations: int, saved: Path) -> Means:
     shares = ITERATIONS[iterations]
-    flags = f"-m {shares[0]}:{shares[-1]} -i {iterations} -x {max(1, iterations // 10)}"
+    flags = f"-m {shares[0]}:{shares[-1]} -i {iterations} -x {max(LEAST_WARMUP, iterations // 10)}"
     printed = output([*programs.LIBRARIES[library][0], folder / COLLECTIVES[name][0], *flags.split()])
     rows = [line.split() for line in kept(printed, saved).splitlines() if line[:1].isdigit()]
     return {int(size): float(us) for size, us in rows if int(size) in shares}
 
 
 def imb(name: str, iterations: int, saved: Path) -> Means:
-    printed = programs.imb_output([COLLECTIVES[name][1]], ITERATIONS[iterations], iterations)
+    printed = programs.imb_output([COLLECTIVES[name][1]], ITERATIONS[iterations])
     return {share: us for (_, share), us in programs.imb_times(kept(printed, saved)).items()}
 
 
@@ -72,7 +75,7 @@ def judge(library: str, tool: str, run_tool: Runner, rounds: int, folder: Path) 
     runs: dict[str, Runner] = {tool: run_tool, "ours": partial(ours, library, tool), "again": run_tool}
     means: dict[str, dict[tuple[str, int], list[float]]] = {side: defaultdict(list) for side in runs}
     for turn, name, iterations in itertools.product(range(rounds), COLLECTIVES, ITERATIONS):
-        if iterations > min(ITERATIONS) or turn < rounds / 2:
+        if tool == "imb" or iterations > min(ITERATIONS) or turn < rounds / 2:
             for side in (list(runs) * 2)[turn % 3 :][:3]:
                 for share, us in runs[side](name, iterations, folder / side).items():
                     means[side][name, share].append(us)

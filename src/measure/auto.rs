@@ -107,6 +107,7 @@ mod tests {
             let passes: Vec<u64> = passes.collect();
             let running = Duration::from_nanos(passes.iter().sum());
             *warmed += if block.passes == 0 { block.lead_in as u64 } else { 0 };
+            pacer.warmed(block, running, running / passes.len() as u32);
             pacer.finished(block, running, running);
             tally.add(&[passes[block.lead_in..].iter().flat_map(|&time| [time; 2]).collect()], block);
             pacer.reached(block, tally.precision_percent());
@@ -154,6 +155,19 @@ mod tests {
     fn the_warm_up_outlasts_a_falling_time() {
         let (result, warmed) = alone(|call| 10.0 + 200.0 * 0.97f64.powi(call as i32));
         assert!(warmed > 200 && result.latency_us.max < Some(10.5), "{warmed}: {:?}", result.latency_us);
+    }
+
+    #[test]
+    fn the_wait_for_a_block_to_begin_does_not_prolong_the_warm_up() {
+        let method = Method { length: Length::Auto(AUTO), warmup: 1, ..Method::plain(Timing::Isolated) };
+        let (mut pacer, each, mut blocks) = (Pacer::new(&method, 1, None), Duration::from_micros(1), 0);
+        while let Some(block) = pacer.next_block().filter(|block| block.passes == 0) {
+            let running = each * (200 + block.lead_in as u32);
+            pacer.warmed(block, running, each);
+            pacer.finished(block, running, running);
+            blocks += 1;
+        }
+        assert_eq!(blocks, 1 + LEVEL_BLOCKS);
     }
 
     #[test]

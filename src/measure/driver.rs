@@ -193,7 +193,7 @@ fn measure<'a>(
             runner.load_timed_data()?;
         }
         let started = Instant::now();
-        let times = runner.run(block)?;
+        let (lead_in_each, times) = runner.run(block)?;
         let running = started.elapsed();
         let gathered = control.gather_bytes(bytemuck::cast_slice(&times))?;
         let Some((pacer, gathered)) = pacer.as_mut().zip(gathered) else { continue };
@@ -201,6 +201,7 @@ fn measure<'a>(
             |bytes: &Vec<u8>| bytes.as_chunks().0.iter().map(|&time| u64::from_ne_bytes(time)).collect();
         let times_by_rank: Vec<Vec<u64>> = gathered.iter().map(decode).collect();
         pacer.checked(block, started - began);
+        pacer.warmed(block, running, lead_in_each);
         pacer.finished(block, running, std::mem::replace(&mut last_ended, Instant::now()).elapsed());
         monitor.show_remaining(pacer.remaining());
 

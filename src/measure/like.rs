@@ -29,7 +29,7 @@ impl Method {
             Like::Imb => {
                 let iterations = (IMB_VOLUME / bytes.max(1)).clamp(1, 1000);
                 // It also makes as many calls again, untimed, to see whether they fit its time limit.
-                (iterations, 1 + iterations + iterations / 10)
+                (iterations, 1 + iterations + (iterations / 10).max(iterations.min(10)))
             }
             Like::Osu if case.collective == Collective::Stream => {
                 if bytes <= OSU_SMALL_BYTES {

@@ -163,13 +163,19 @@ impl<'a> Pacer<'a> {
         account.checking += checking;
     }
 
+    /// `each` is the time of a call by its own marks. `running` also holds the wait for the other ranks to
+    /// begin, so its share per call would fall whenever the blocks grow.
+    pub fn warmed(&mut self, block: Block, running: Duration, each: Duration) {
+        if block.passes == 0 {
+            self.accounts[block.backend].settling.observe(running, each);
+        }
+    }
+
     /// `running` is the time in the backend, and `elapsed` adds the exchange that followed.
     pub fn finished(&mut self, block: Block, running: Duration, elapsed: Duration) {
         let account = &mut self.accounts[block.backend];
-        let per_iteration = running / ((block.lead_in + block.passes) * block.burst) as u32;
-        account.per_iteration = Some(per_iteration);
+        account.per_iteration = Some(running / ((block.lead_in + block.passes) * block.burst) as u32);
         if block.passes == 0 {
-            account.settling.observe(running, per_iteration);
             account.warmed += block.lead_in as u64;
         } else {
             account.iterations += (block.passes * block.burst) as u64;

@@ -1,6 +1,7 @@
 //! One rank's part in one experiment on one backend.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::disturbance::Losses;
 use super::pacer::Block;
@@ -271,8 +272,8 @@ impl<'a> Runner<'a> {
         Playable { burst, pass, spots: Vec::new(), checked, is_blind: false }
     }
 
-    /// Plays a block, and returns the times of its counted passes.
-    pub fn run(&mut self, block: Block) -> Result<Vec<u64>> {
+    /// Plays a block. Returns the mean headline time of its other passes, and the times of the counted ones.
+    pub fn run(&mut self, block: Block) -> Result<(Duration, Vec<u64>)> {
         self.enter(if block.passes == 0 { Phase::Warmup } else { Phase::Measure }, self.experiment);
         self.validated = None;
         let kept = self.playable.take().filter(|playable| playable.burst == block.burst);
@@ -285,7 +286,9 @@ impl<'a> Runner<'a> {
         self.losses = losses;
         self.was_blind |= playable.is_blind && block.passes > 0;
         let pass = &self.playable.insert(playable).pass;
-        Ok(pass.times(&marks[block.lead_in * pass.program.marks()..]))
+        let (lead_in, counted) = marks.split_at(block.lead_in * pass.program.marks());
+        let headline_ns: u64 = pass.times(lead_in).into_iter().step_by(pass.timers().count()).sum();
+        Ok((Duration::from_nanos(headline_ns / block.lead_in.max(1) as u64), pass.times(counted)))
     }
 
     fn play(&mut self, Playable { pass, spots, checked, .. }: &Playable, passes: usize) -> Result<Vec<u64>> {

@@ -63,14 +63,14 @@ def python_loop(script: str, collective: str, sizes: Sequence[int], iterations: 
     return {row["bytes"]: row["p50_us"] for row in rows}
 
 
-def imb_output(benchmarks: Sequence[str], sizes: Sequence[int], iterations: int, variable: str = "") -> str:
+def imb_output(benchmarks: Sequence[str], sizes: Sequence[int], flags: str = "", variable: str = "") -> str:
     """`variable` is a setting for the environment of its ranks."""
     with tempfile.NamedTemporaryFile("w") as lengths:
         lengths.write("".join(f"{size}\n" for size in sizes))
         lengths.flush()
         # Without -msglog, IMB lowers every listed size to at most 4 MiB.
-        flags = f"-msglog 0:30 -msglen {lengths.name} -iter {iterations} -iter_policy off".split()
-        program = ["env", *filter(None, [variable]), f"{_INTEL}/bin/IMB-MPI1", *flags, *benchmarks]
+        words = f"-msglog 0:30 -msglen {lengths.name} {flags}".split()
+        program = ["env", *filter(None, [variable]), f"{_INTEL}/bin/IMB-MPI1", *words, *benchmarks]
         return output([*LIBRARIES["Intel MPI"][0], *program])
 
 
@@ -85,7 +85,8 @@ def imb_times(printed: str) -> dict[tuple[str, int], float]:
 
 def imb_all_reduce(sizes: Sequence[int], iterations: int) -> dict[int, float]:
     """IMB's t_avg on huge pages, by size."""
-    times = imb_times(imb_output(["Allreduce"], sizes, iterations, "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"))
+    flags = f"-iter {iterations} -iter_policy off"
+    times = imb_times(imb_output(["Allreduce"], sizes, flags, "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"))
     return {size: time for (_, size), time in times.items()}
 
 
