@@ -137,3 +137,12 @@ fn a_drop_of_the_whole_network_accuses_nobody() {
         assert_eq!(named(&findings), [], "{ranks}");
     }
 }
+
+#[test]
+fn a_drop_with_a_single_partner_names_only_the_link() {
+    let passing_slowdown =
+        |(from, _): Pair, ms: f64| if from == 5 && (20_000.0..25_000.0).contains(&ms) { 4.0 } else { 1.0 };
+    let mut cluster = Simulated { passing_slowdown, outlier_rate: 0.0, ..Simulated::healthy(1) };
+    let (_, findings) = watch::watch(&cluster.setup(6, 1), &mut cluster, 60_000.0, |_, _| Ok(())).unwrap();
+    assert!(matches!(&named(&findings)[..], [(Link, ends)] if ends.contains(&5)), "{findings:?}");
+}

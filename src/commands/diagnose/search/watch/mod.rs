@@ -124,8 +124,7 @@ impl Ends<'_> {
                  and goes; raise --duration, or lower --size or --rounds"
             ));
         }
-        let mut dropped =
-            streaks.culprits().map(|end| if self.ranks.len() == 2 { (0, 1) } else { (end, end) });
+        let mut dropped = streaks.culprits();
         while let Some((a, b)) = dropped.next().or_else(|| self.culprit(&counts)) {
             let scope = self.scope((a, b));
             let is_its = |pair: Pair| if a == b { pair.0 == a || pair.1 == a } else { pair == (a, b) };

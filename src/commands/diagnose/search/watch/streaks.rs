@@ -30,6 +30,8 @@ impl Tally {
 #[derive(Clone, Copy)]
 struct Streak {
     length: u64,
+    /// The link while the partner has been the same, and else the end as a pair with itself.
+    culprit: Pair,
     started_unix_ms: f64,
     /// The samples of all pairs before it began.
     before: Tally,
@@ -39,8 +41,8 @@ struct Streak {
 struct End {
     own: Tally,
     current: Option<Streak>,
-    /// The length of the longest streak that lasted, and the other pairs' samples meanwhile.
-    longest: Option<(u64, Tally)>,
+    /// The longest streak that lasted, and the other pairs' samples meanwhile.
+    longest: Option<(Streak, Tally)>,
 }
 
 #[derive(Clone, Default)]
@@ -56,36 +58,40 @@ impl Streaks {
         for (_, is_slow) in round.clone() {
             self.all = Tally { samples: self.all.samples + 1, slow: self.all.slow + u64::from(is_slow) };
         }
-        for (end, is_slow) in round.flat_map(|((a, b), is_slow)| [(a, is_slow), (b, is_slow)]) {
-            let end = self.ends.entry(end).or_default();
+        for (number, pair, is_slow) in
+            round.flat_map(|(pair, is_slow)| [pair.0, pair.1].map(|end| (end, pair, is_slow)))
+        {
+            let end = self.ends.entry(number).or_default();
             end.own = Tally { samples: end.own.samples + 1, slow: end.own.slow + u64::from(is_slow) };
             if !is_slow {
                 end.current = None;
                 continue;
             }
             let Spell { started_unix_ms, finished_unix_ms } = during;
-            let streak = end.current.get_or_insert(Streak { length: 0, started_unix_ms, before });
+            let streak =
+                end.current.get_or_insert(Streak { length: 0, culprit: pair, started_unix_ms, before });
             streak.length += 1;
+            if streak.culprit != pair {
+                streak.culprit = (number, number);
+            }
             let length = streak.length;
             if finished_unix_ms - streak.started_unix_ms >= LEAST_STREAK_MS
-                && length >= end.longest.map_or(FEWEST_SAMPLES, |(longest, _)| longest)
+                && length >= end.longest.map_or(FEWEST_SAMPLES, |(longest, _)| longest.length)
             {
                 let others = self.all.without(streak.before).without(Tally { samples: length, slow: length });
-                end.longest = Some((length, others));
+                end.longest = Some((*streak, others));
             }
         }
     }
 
-    /// The ends with a streak that chance would not give. Their samples are held to be slow as often as
-    /// the other pairs' were, over the watch or during the streak, whichever is more.
-    pub fn culprits(&self) -> impl Iterator<Item = usize> {
-        let is_beyond_chance = |end: &End| {
-            end.longest.is_some_and(|(length, meanwhile)| {
-                let share = self.all.without(end.own).slow_share().max(meanwhile.slow_share());
-                let starts = 2.0 * self.all.samples as f64;
-                starts * share.powf(length as f64) <= FALSE_ALARM_CHANCE
-            })
-        };
-        self.ends.iter().filter(move |(_, end)| is_beyond_chance(end)).map(|(&end, _)| end)
+    /// The ends and links with a streak that chance would not give. Their samples are held to be slow as often
+    /// as the other pairs' were, over the watch or during the streak, whichever is more.
+    pub fn culprits(&self) -> impl Iterator<Item = Pair> {
+        self.ends.values().filter_map(|end| {
+            let (streak, meanwhile) = end.longest?;
+            let share = self.all.without(end.own).slow_share().max(meanwhile.slow_share());
+            let starts = 2.0 * self.all.samples as f64;
+            (starts * share.powf(streak.length as f64) <= FALSE_ALARM_CHANCE).then_some(streak.culprit)
+        })
     }
 }
