@@ -24,15 +24,18 @@ pub struct Auto {
 #[derive(Clone, Copy, Default)]
 pub struct Settling {
     spent: Duration,
+    /// The least time of a call, and of an iteration with all else that it holds.
     fastest: Option<Duration>,
+    cheapest: Option<Duration>,
     level_blocks: u32,
 }
 
 impl Settling {
-    pub fn observe(&mut self, running: Duration, per_iteration: Duration) {
-        let is_falling = self.fastest.is_none_or(|fastest| per_iteration.mul_f64(FALLING) < fastest);
+    pub fn observe(&mut self, running: Duration, iterations: u32, call: Duration) {
+        let is_falling = self.fastest.is_none_or(|fastest| call.mul_f64(FALLING) < fastest);
         self.level_blocks = if is_falling { 0 } else { self.level_blocks + 1 };
-        self.fastest = Some(self.fastest.map_or(per_iteration, |fastest| fastest.min(per_iteration)));
+        self.fastest = self.fastest.into_iter().chain([call]).min();
+        self.cheapest = self.cheapest.into_iter().chain([running / iterations]).min();
         self.spent += running;
     }
 }
@@ -78,7 +81,7 @@ impl Auto {
     /// The iterations of every pipelined burst. They follow from the fastest warm-up block, because the
     /// last one may be the stall that ended the warm-up.
     pub fn burst(&self, settling: &Settling) -> u64 {
-        let fitting = settling.fastest.map_or(0.0, |each| (self.budget / 10).div_duration_f64(each));
+        let fitting = settling.cheapest.map_or(0.0, |each| (self.budget / 10).div_duration_f64(each));
         (fitting as u64).clamp(FEWEST_ITERATIONS, LONGEST_BURST)
     }
 }
@@ -168,6 +171,13 @@ mod tests {
             blocks += 1;
         }
         assert_eq!(blocks, 1 + LEVEL_BLOCKS);
+    }
+
+    #[test]
+    fn a_burst_is_sized_by_the_whole_iteration_and_not_by_its_collective() {
+        let mut settling = Settling::default();
+        settling.observe(Duration::from_millis(400), 1, Duration::from_micros(20));
+        assert_eq!(AUTO.burst(&settling), FEWEST_ITERATIONS);
     }
 
     #[test]

@@ -167,7 +167,7 @@ impl<'a> Pacer<'a> {
     /// begin, so its share per call would fall whenever the blocks grow.
     pub fn warmed(&mut self, block: Block, running: Duration, each: Duration) {
         if block.passes == 0 {
-            self.accounts[block.backend].settling.observe(running, each);
+            self.accounts[block.backend].settling.observe(running, block.lead_in as u32, each);
         }
     }
 
