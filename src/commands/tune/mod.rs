@@ -177,6 +177,9 @@ fn tune(flags: &Flags, program: &mut Option<Program>) -> Result<u8> {
             program.run_first(&[])?;
         } else {
             let recorded = Recorded::new(program.record()?);
+            if let Some(finding) = recorded.run.alone() {
+                return Err(Error::usage(text::plain(&finding.message)));
+            }
             if let Some(page) = recorded.dismissal(&flags.out.join(program::RECORDING)) {
                 return console::print(&page.into_document(false).text()).map(|()| exit::DONE);
             }

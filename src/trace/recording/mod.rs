@@ -21,7 +21,7 @@ pub use promises::Conduct;
 pub use routines::name;
 
 use crate::io::files::cannot_read;
-use crate::model::{Error, Library, Result};
+use crate::model::{Error, Finding, FindingKind, Library, Result, Severity};
 use crate::sys::recorder::layout::NAME;
 
 /// The recorder's own file starts with this, and lies in the folder.
@@ -68,6 +68,15 @@ pub fn is_recording(path: &Path) -> bool {
 }
 
 impl Run {
+    pub fn alone(&self) -> Option<Finding> {
+        let message = format!(
+            "{} ran as a job of one rank, which communicates nothing. Under the launcher of another MPI, each process \
+             runs so: start it with that of {}.",
+            self.program, self.library
+        );
+        (self.world_size == 1).then(|| Finding::new(Severity::Warning, FindingKind::OneRank, message))
+    }
+
     /// From a folder, or from one rank's file.
     pub fn load(path: &Path) -> Result<Self> {
         let files = if path.is_dir() { files_in(path) } else { vec![path.to_owned()] };

@@ -20,6 +20,16 @@ fn header(rank: usize) -> Header {
 /// Four ranks make 100 calls, one every 10 ms. `times` gives when a rank enters and leaves a call, in milliseconds.
 /// Each rank's calendar is ahead by its number times `skew_ms`.
 fn profile(routine: Routine, skew_ms: f64, times: impl Fn(usize, usize) -> [f64; 2]) -> Profile {
+    sampled_profile(routine, skew_ms, 1, times)
+}
+
+/// Only every `step`th call is sampled.
+fn sampled_profile(
+    routine: Routine,
+    skew_ms: f64,
+    step: usize,
+    times: impl Fn(usize, usize) -> [f64; 2],
+) -> Profile {
     let rank = |index: usize| {
         let mut rank =
             Rank::read(Path::new(""), bytemuck::bytes_of(&header(index)), &mut Communicators::default())
@@ -31,8 +41,8 @@ fn profile(routine: Routine, skew_ms: f64, times: impl Fn(usize, usize) -> [f64;
             let [entry, exit] = times(index, call).map(|ms| ((10.0 * call as f64 + ms) * MS) as u64);
             Sample { number: call as u32, root: 2, began_ns: rank.started_ns + entry, ns: exit - entry }
         };
-        let samples = Vec::from_iter((0..100).map(sample));
-        let total = Total { calls: 100, bytes: 800, ns: samples.iter().map(|sample| sample.ns).sum() };
+        let samples = Vec::from_iter((0..100).step_by(step).map(sample));
+        let total = Total { calls: 100, bytes: 800, ns: (0..100).map(|call| sample(call).ns).sum() };
         let key = Key { communicator: 0, routine, size_class: 4, is_nonblocking: false };
         rank.series.push(Series { key, marks: 0, types_digest: 1, bytes: [8; 2], total, samples });
         rank
@@ -61,6 +71,26 @@ fn a_late_rank_is_found_whatever_the_calendars_say() {
 fn lateness_that_moves_between_ranks_is_still_waiting() {
     let times = |rank, call| [if rank == call % 4 { 8.0 } else { 0.0 }, 9.0];
     assert_eq!(in_ms(&profile(Routine::Allreduce, 0.0, times)), ([600.0; 4], [600.0; 4], 100.0));
+}
+
+#[test]
+fn waits_that_no_sample_saw_go_to_the_ranks_that_can_have_caused_them() {
+    let unseen = |late: fn(usize) -> usize| {
+        let times =
+            |rank, call| [if call % 10 == 0 || call > 44 || rank == late(call) { 8.0 } else { 2.0 }, 9.0];
+        in_ms(&sampled_profile(Routine::Allreduce, 0.0, 10, times)).1
+    };
+    assert_eq!(unseen(|_| 1), [0.0, 720.0, 0.0, 0.0]);
+    assert_eq!(unseen(|call| (call - call / 10) % 4), [180.0; 4]);
+}
+
+#[test]
+fn one_interrupted_sample_does_not_stand_for_many_calls() {
+    let times = |_, call| [0.0, if call == 50 { 9.0 } else { 1.0 }];
+    let times = |rank, call| {
+        if call % 10 == 5 { [if rank == 0 { 8.0 } else { 0.0 }, 9.0] } else { times(rank, call) }
+    };
+    assert_eq!(in_ms(&sampled_profile(Routine::Allreduce, 0.0, 10, times)).2, 108.0);
 }
 
 #[test]

@@ -27,7 +27,8 @@ pub fn split(
     let (count, totals) =
         (parties.len(), Vec::from_iter(parties.iter().map(|(_, series)| series.total.ns as f64)));
     let longest = totals.iter().copied().fold(0.0, f64::max);
-    let (mut sampled, mut slowest, mut moving, mut awaited) = (0.0, 0.0, vec![0.0; count], vec![0.0; count]);
+    let (mut slowest, mut moving) = (Transfers::default(), vec![Transfers::default(); count]);
+    let (mut waits, mut awaited) = (vec![0.0; count], vec![0.0; count]);
     // The time of a non-blocking call is only that of starting it.
     for (samples, clocks) in
         shared_samples(parties).filter_map(|samples| Some((samples, clocks.filter(|_| !key.is_nonblocking)?)))
@@ -50,21 +51,60 @@ pub fn split(
             let needed = source.filter(|&source| source != party).unwrap_or_else(last);
             let waited = (entries[needed] - entry).clamp(0.0, ns);
             awaited[needed] += waited;
-            moving[party] += ns - waited;
+            waits[party] += waited;
+            moving[party].add(ns - waited);
             longest_transfer = f64::max(longest_transfer, ns - waited);
         }
-        (sampled, slowest) = (sampled + 1.0, slowest + longest_transfer);
+        slowest.add(longest_transfer);
     }
-    if sampled == 0.0 {
+    if slowest.count == 0.0 {
         return Split { waiting: vec![0.0; count], awaited, transfer: longest };
     }
-    let scale = |party: usize| parties[party].1.total.calls as f64 / sampled;
+    let calls = |party: usize| parties[party].1.total.calls as f64;
     let waiting =
-        Vec::from_iter((0..count).map(|party| (totals[party] - moving[party] * scale(party)).max(0.0)));
-    let (all, seen) = (waiting.iter().sum::<f64>(), awaited.iter().sum::<f64>() * scale(0));
-    awaited.iter_mut().for_each(|ns| *ns *= scale(0) * if seen > all { all / seen } else { 1.0 });
-    // What the samples missed was a wait for the rank that spent least time in the calls.
-    let quickest = (0..count).min_by(|&left, &right| totals[left].total_cmp(&totals[right])).unwrap_or(0);
-    awaited[quickest] += (all - seen).max(0.0);
-    Split { waiting, awaited, transfer: (slowest * scale(0)).min(longest) }
+        Vec::from_iter((0..count).map(|party| (totals[party] - moving[party].total(calls(party))).max(0.0)));
+    let scale = calls(0) / slowest.count;
+    let (all, seen) = (waiting.iter().sum::<f64>(), awaited.iter().sum::<f64>() * scale);
+    awaited.iter_mut().for_each(|ns| *ns *= scale * if seen > all { all / seen } else { 1.0 });
+    let missed = Vec::from_iter(waiting.iter().zip(waits).map(|(all, seen)| (all - seen * scale).max(0.0)));
+    let share = (all - seen).max(0.0) / missed.iter().sum::<f64>().max(1.0);
+    assign_missed(missed.into_iter().map(|ns| ns * share), &totals, &mut awaited);
+    Split { waiting, awaited, transfer: slowest.total(calls(0)).min(longest) }
+}
+
+/// The waits that the samples missed were for the rank that spent least time in the calls, as far as it did
+/// spend less. Beyond that, any of the others may have been the late one.
+fn assign_missed(missed: impl Iterator<Item = f64>, totals: &[f64], awaited: &mut [f64]) {
+    let quickest =
+        (0..totals.len()).min_by(|&left, &right| totals[left].total_cmp(&totals[right])).unwrap_or(0);
+    let mut for_others = Vec::new();
+    for (party, ns) in missed.enumerate() {
+        let certain = ns.min(totals[party] - totals[quickest]);
+        awaited[quickest] += certain;
+        for_others.push((ns - certain) / (totals.len() - 1).max(1) as f64);
+    }
+    let all: f64 = for_others.iter().sum();
+    awaited.iter_mut().zip(for_others).for_each(|(ns, own)| *ns += all - own);
+}
+
+/// The sampled transfers of a series.
+#[derive(Clone, Copy, Default)]
+struct Transfers {
+    count: f64,
+    sum: f64,
+    longest: f64,
+}
+
+impl Transfers {
+    fn add(&mut self, ns: f64) {
+        *self = Self { count: self.count + 1.0, sum: self.sum + ns, longest: self.longest.max(ns) };
+    }
+
+    /// The longest stands only for itself, since a rank may have lost its CPU in it.
+    fn total(self, calls: f64) -> f64 {
+        match self.count > 1.0 {
+            true => self.longest + (self.sum - self.longest) * (calls - 1.0) / (self.count - 1.0),
+            false => self.sum * calls,
+        }
+    }
 }

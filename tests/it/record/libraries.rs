@@ -178,6 +178,17 @@ fn a_late_rank_and_a_killed_one_are_named() {
 }
 
 #[test]
+#[ignore = "needs Open MPI and MPICH"]
+fn the_launcher_of_another_mpi_gives_no_all_clear() {
+    let mpi = Mpi::open_mpi_4();
+    mpi.shell("mpiexec.mpich -n 2 $0 record --out job -- ./programs latency").expect_code(0);
+    assert_eq!(mpi.explained()["findings"][0]["kind"], "one_rank");
+    mpi.shell("$0 tune --via 'mpiexec.mpich -n 2' --out tuned -- ./programs latency")
+        .expect_code(2)
+        .expect_message("ran as a job of one rank");
+}
+
+#[test]
 #[ignore = "needs Open MPI"]
 fn a_program_that_looks_for_large_counts_gets_the_same_results() {
     let mpi = Mpi::open_mpi_4();

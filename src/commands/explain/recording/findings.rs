@@ -10,7 +10,7 @@ const LATE_SHARE: f64 = 0.2;
 const LATE_NS: f64 = 100e6;
 
 pub fn of(run: &Run, profile: &Profile) -> Vec<Finding> {
-    [unfinished(run), late(run, profile), missing(run), unlisted(run), unsplit(profile)]
+    [unfinished(run), run.alone(), late(run, profile), missing(run), unlisted(run), unsplit(profile)]
         .into_iter()
         .flatten()
         .collect()
