@@ -131,3 +131,50 @@ fn a_host_that_is_slow_in_only_some_repeats_is_named_in_a_doubt() {
     let logs = folder(pairs(&HOSTS, |_, _| Some(45.0)).into_iter().chain(again));
     assert_eq!(answer(&logs, "", 0).serious(), ["warning doubt a1"]);
 }
+
+#[test]
+fn the_only_fast_set_points_to_the_host_that_it_lacks() {
+    let log = |absent: &str| {
+        let hosts = HOSTS.into_iter().filter(|host| *host != absent).collect::<Vec<_>>().join(" ");
+        Log::new(&hosts, if absent == "a2" { 40.0 } else { 10.0 }).text()
+    };
+    let found = answer(&folder((0..).zip(HOSTS).map(|(at, host)| (format!("{at}.log"), log(host)))), "", 0);
+    assert_eq!(found.serious(), ["warning doubt a2"]);
+    found.says("doubt", &["40.0 GB/s", "all the others hold a2"]);
+}
+
+#[test]
+fn hosts_that_are_slow_by_themselves_fail_however_many_they_are() {
+    let log = |(at, host): (usize, &str)| {
+        let rate = if at < 5 { 100.0 } else { 400.0 } + at as f64;
+        (format!("{at}.log"), Log::new(&format!("{host} {host}"), rate).text())
+    };
+    let found = answer(&folder(HOSTS.into_iter().enumerate().map(log)), "", 1);
+    assert_eq!(
+        found.serious(),
+        Vec::from_iter(HOSTS[..5].iter().map(|host| format!("fault slow_host {host}")))
+    );
+}
+
+#[test]
+fn a_host_with_only_short_sweeps_is_held_to_the_others_at_its_own_sizes() {
+    let logs = |short_rate: f64| {
+        let log = |(a, b): (&str, &str)| {
+            let is_short = a == "a2" || b == "a2";
+            let sizes = (0..if is_short { 5 } else { 11 }).map(|power| MIB << power);
+            let rows = sizes.map(|bytes| (bytes, if is_short { short_rate } else { 40.0 }, 0)).collect();
+            (format!("{a}_{b}.log"), Log { rows, ..Log::new(&format!("{a} {b}"), 0.0) }.text())
+        };
+        folder((0..8).flat_map(|a| (a + 1..8).map(move |b| (HOSTS[a], HOSTS[b]))).map(log))
+    };
+    assert_eq!(answer(&logs(4.0), "", 1).serious(), ["fault slow_host a2"]);
+    assert!(answer(&logs(40.0), "", 0).serious().is_empty());
+}
+
+#[test]
+fn a_folder_for_each_job_does_not_make_a_slow_host_a_difference_of_settings() {
+    let logs = pairs(&HOSTS, |a, b| Some(if a == "a2" || b == "a2" { 11.0 } else { 45.0 }));
+    let found =
+        answer(&folder((900..).zip(logs).map(|(job, (_, text))| (format!("job{job}/out.log"), text))), "", 1);
+    assert_eq!((found.serious(), found.has("difference")), (vec!["fault slow_host a2".to_owned()], false));
+}

@@ -114,3 +114,15 @@ fn the_links_are_judged_by_the_best_run_and_a_larger_job_far_below_it_is_said() 
     assert_eq!(answer(&of("c d"), "--link-rate 400Gbit", 0).serious(), ["warning doubt"]);
     answer(&of("a b c d"), "--link-rate 400Gbit", 0).says("below_link_rate", &["4 ranks has 8%", "96%"]);
 }
+
+#[test]
+fn numbered_files_are_repeats_at_every_number_of_ranks() {
+    let logs = |stem: &'static str| {
+        folder([("n2", "a1 a2"), ("n4", "a1 a2 a3 a4")].into_iter().flat_map(|(name, hosts)| {
+            [(2, 40.0), (4, 50.0)]
+                .map(|(number, rate)| (format!("{name}/{stem}{number}.log"), Log::new(hosts, rate).text()))
+        }))
+    };
+    assert!(!answer(&logs("result_"), "", 0).has("difference"));
+    answer(&logs("ch"), "", 0).says("difference", &["ch4 is fastest"]);
+}

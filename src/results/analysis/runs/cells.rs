@@ -189,7 +189,7 @@ fn places<'a>(members: &[Member<'a>], settings: &[Settings]) -> Vec<Vec<&'a str>
         );
         let (all, counts) = &counted[&key(at)];
         match recurring.contains(run.file_name()) {
-            true => place.push(run.file_name()),
+            true => place.extend(parts(run).filter(|part| !part.bytes().all(|byte| byte.is_ascii_digit()))),
             false => place.extend(words(run).filter(|word| counts[word] < *all)),
         }
         place.retain(|part| !names_a_host(run, part));
@@ -204,11 +204,15 @@ fn folders(run: &Run) -> impl Iterator<Item = (&str, &str)> {
     ends.map(|path| path.rsplit_once('/').unwrap_or(("", path)))
 }
 
-/// Those of its file's name, without the ending. Numbers and single letters count repeats.
-fn words(run: &Run) -> impl Iterator<Item = &str> {
+/// Those of its file's name, without the ending.
+fn parts(run: &Run) -> impl Iterator<Item = &str> {
     const ENDINGS: &[&str] = &["log", "out", "txt", "dat", "json", "gz"];
-    let words = run.file_name().split(|c: char| !c.is_alphanumeric()).filter(|word| !ENDINGS.contains(word));
-    words.filter(|word| word.len() > 1 && !word.contains(|c: char| c.is_ascii_digit())).unique()
+    run.file_name().split(|c: char| !c.is_alphanumeric()).filter(|part| !ENDINGS.contains(part))
+}
+
+/// Numbers and single letters count repeats.
+fn words(run: &Run) -> impl Iterator<Item = &str> {
+    parts(run).filter(|word| word.len() > 1 && !word.contains(|c: char| c.is_ascii_digit())).unique()
 }
 
 /// A group is named by its place, and by as few settings as tell it from the others in that place.

@@ -29,7 +29,7 @@ impl Contest<'_> {
     }
 }
 
-fn contests<'a>(cells: &'a [Cell<'a>]) -> Vec<Contest<'a>> {
+fn contests<'a>(cells: &'a [Cell<'a>], suspects: &HashSet<&str>) -> Vec<Contest<'a>> {
     let has_wrong_data = |cell: &&Cell| cell.runs().any(|run| !run.wrong_data.is_empty());
     let spoiled = HashSet::<&Group>::from_iter(cells.iter().filter(has_wrong_data).map(|cell| &cell.group));
     let sound = cells.iter().filter(|cell| !spoiled.contains(&cell.group) && cell.ranks > 1);
@@ -42,15 +42,25 @@ fn contests<'a>(cells: &'a [Cell<'a>]) -> Vec<Contest<'a>> {
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         (ranked.len() > 1).then_some(Contest { bytes, ranked })
     };
-    grouped(sound.map(|cell| ((cell.case, cell.ranks, cell.hosts), cell)))
+    // A group that ran only on slow hosts says nothing of its settings beside one that did not.
+    let handicap = |cell: &'a Cell<'a>| {
+        let mut held = cell.members[0].run.host_set();
+        held.retain(|host| {
+            suspects.contains(host) && cell.runs().all(|run| run.hosts.iter().any(|own| own == host))
+        });
+        held
+    };
+    grouped(sound.map(|cell| ((cell.case, cell.ranks, cell.hosts, handicap(cell)), cell)))
         .into_values()
         .filter_map(contest)
         .collect()
 }
 
 /// The group that wins most often, shown by its median win. `Err` says that all are alike.
-pub fn best(cells: &[Cell]) -> Option<Result<Finding, String>> {
-    let contests = contests(cells);
+pub fn best(cells: &[Cell], of_hosts: &[Finding]) -> Option<Result<Finding, String>> {
+    let slow =
+        of_hosts.iter().filter(|each| matches!(each.kind, FindingKind::SlowHost | FindingKind::SlowPair));
+    let contests = contests(cells, &slow.flat_map(|each| &each.hosts).map(String::as_str).collect());
     let clear = contests.iter().filter(|contest| contest.factor() >= CLOSE);
     let wins = grouped(clear.map(|contest| (&contest.ranked[0].0.group_name, contest)));
     let Some(won) = wins.values().rev().max_by_key(|won| won.len()) else {

@@ -51,6 +51,20 @@ pub fn judge<'a>(runs: &'a [Run], cells: &[Cell<'a>], racks: Option<&Racks>) -> 
     hosts
 }
 
+/// The sizes at which to compare sweeps, given the hosts and the largest size of each. Far shorter sweeps must
+/// not cut the others short, so hosts that have only such are compared with the rest once more.
+fn shared_ends(mut sweeps: Vec<(Vec<&str>, u64)>) -> Vec<u64> {
+    let mut ends = Vec::new();
+    while let Some(longest) = sweeps.iter().map(|(_, end)| *end).max() {
+        let (long, short): (Vec<_>, Vec<_>) =
+            sweeps.into_iter().partition(|(_, end)| *end >= longest / SHORT);
+        ends.extend(long.iter().map(|(_, end)| *end).min());
+        let covered = HashSet::<_>::from_iter(long.into_iter().map(|(set, _)| set));
+        sweeps = short.into_iter().filter(|(set, _)| !covered.contains(set)).collect();
+    }
+    ends
+}
+
 /// The runs that differ only in their hosts, at the largest size that they share.
 /// A slow host may take another path, so that is no difference.
 fn tests<'a>(cells: &[Cell<'a>]) -> Vec<Test<'a>> {
@@ -59,22 +73,24 @@ fn tests<'a>(cells: &[Cell<'a>]) -> Vec<Test<'a>> {
             .members
             .iter()
             .filter(|each| each.run.failure.is_none() && each.sweep.largest() >= LEAST_BYTES);
-        own.map(|each| ((cell.case, cell.ranks), each.sweep.largest()))
+        own.map(|each| ((cell.case, cell.ranks), (each.run.host_set(), each.sweep.largest())))
     });
-    let shared_end = |ends: Vec<u64>| {
-        let least = ends.iter().max().map_or(0, |longest| longest / SHORT);
-        ends.into_iter().filter(|&end| end >= least).min().unwrap_or(u64::MAX)
-    };
     let ends =
-        HashMap::<_, _>::from_iter(grouped(finished).into_iter().map(|(key, ends)| (key, shared_end(ends))));
+        HashMap::<_, _>::from_iter(grouped(finished).into_iter().map(|(key, own)| (key, shared_ends(own))));
     let samples = cells.iter().enumerate().filter(|(_, cell)| cell.hosts > 0).flat_map(|(at, cell)| {
-        let end = ends.get(&(cell.case, cell.ranks)).copied().unwrap_or(u64::MAX);
+        let ends = ends.get(&(cell.case, cell.ranks)).map_or(&[][..], Vec::as_slice);
         let settings =
             Vec::from_iter(cell.group.settings.iter().filter(|(aspect, _)| **aspect != Aspect::Path));
         let usable =
             cell.members.iter().filter(|m| m.sweep.largest() >= LEAST_BYTES && !m.sweep.is_disturbed);
-        usable.filter_map(move |member| {
-            let bytes = member.sweep.largest().min(end);
+        let at_each_end = usable.flat_map(move |member| {
+            let largest = member.sweep.largest();
+            let reached = Vec::from_iter(ends.iter().copied().filter(|&end| end <= largest));
+            (if reached.is_empty() { vec![largest] } else { reached })
+                .into_iter()
+                .map(move |end| (member, end))
+        });
+        at_each_end.filter_map(move |(member, bytes)| {
             let key = (cell.case, cell.ranks, cell.hosts, bytes, settings.clone());
             Some((key, (at, Sample { run: member.run, gb_per_s: member.sweep.plateau_at(bytes)? })))
         })
@@ -107,7 +123,8 @@ fn judge_sets<'a>(test: &Test<'a>, charges: &mut Vec<Charge<'a>>) {
     let slow = Vec::from_iter(sets().filter(|(_, rate)| factor * rate <= normal));
     let suspects =
         |set: &[&'a str]| Vec::from_iter(set.iter().copied().filter(|host| !cleared.contains(host)));
-    // Where most are slow, the few fast ones are as likely to be the odd ones.
+    charges.extend(lone_fast_set(test, &best));
+    // Where most sets of several hosts are slow, the few fast ones may be those within a rack.
     let is_rare = 2 * slow.len() <= best.len();
     let struck = slow.iter().flat_map(|((set, _), _)| suspects(set)).counts();
     let prime = |set: &[&'a str]| suspects(set).into_iter().max_set_by_key(|host| struck[host]);
@@ -129,9 +146,32 @@ fn judge_sets<'a>(test: &Test<'a>, charges: &mut Vec<Charge<'a>>) {
         };
         let runs = slow.iter().flat_map(|(_, samples, _)| samples.iter().map(|sample| sample.run)).collect();
         charges.push(
-            test.charge(kind, hosts, sentence, gb_per_s / normal, runs).sure(is_rare && kind == SlowHost),
+            test.charge(kind, hosts, sentence, gb_per_s / normal, runs)
+                .sure((is_rare || is_alone) && kind == SlowHost),
         );
     }
+}
+
+/// One fast figure is no norm for the others, but no all-clear for them either.
+fn lone_fast_set<'a>(test: &Test<'a>, best: &[f64]) -> Option<Charge<'a>> {
+    let (first, second) =
+        (0..best.len()).k_largest_by(2, |&a, &b| best[a].total_cmp(&best[b])).collect_tuple()?;
+    let (set, samples) = test.sets.get_index(first).filter(|_| best[first] >= PLAIN_FACTOR * best[second])?;
+    let mut sentence = format!(
+        "only the run on {} reaches {} GB/s, and no other has more than {}",
+        text::list(set),
+        text::figure(best[first]),
+        text::figure(best[second])
+    );
+    let runs_of = test.sets.keys().flatten().counts();
+    let others = test.sets.get_index(second)?.0.iter().copied();
+    let shared = Vec::from_iter(others.filter(|host| runs_of[host] + 1 == best.len() && !set.contains(host)));
+    if !shared.is_empty() {
+        sentence += &format!("; all the others hold {}", text::list(&shared));
+    }
+    let (hosts, runs) =
+        (if shared.is_empty() { set.clone() } else { shared }, samples.iter().map(|each| each.run));
+    Some(test.charge(Doubt, hosts, sentence, best[second] / best[first], runs.collect()))
 }
 
 /// One finding for each host, pair or set of racks, from the test that shows it best.

@@ -47,7 +47,7 @@ impl<'a> Analysis<'a> {
         racks: Option<&Racks>,
     ) -> Self {
         let (hosts, series) = (hosts::judge(runs, cells, racks), scaling::series(cells));
-        let (share, best) = (links::judge(cells, link_gb_per_s), contests::best(cells));
+        let (share, best) = (links::judge(cells, link_gb_per_s), contests::best(cells, &hosts.findings));
         let has_scaling = series.iter().any(|series| series.steps.len() > 2);
         let judged = Judged { hosts: hosts.compared.len(), has_link_share: share.is_some(), has_scaling };
         let coverage = Coverage::of(runs, &judged);

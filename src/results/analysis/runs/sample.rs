@@ -9,7 +9,7 @@ use crate::model::FindingKind;
 pub const FEWEST_SETS: usize = 3;
 /// A single run that is this many times slower than its like needs no second one.
 pub const PLAIN_FACTOR: f64 = 1.5;
-/// A sweep that ends this many times below the others is left out, so that it does not cut them all short.
+/// A sweep that ends this many times below the others is set apart, so that it does not cut them all short.
 pub const SHORT: u64 = 16;
 
 #[derive(Clone, Copy)]
