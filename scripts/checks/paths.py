@@ -9,6 +9,7 @@ import json
 import re
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from .collbench import executable
 from .process import start
@@ -27,6 +28,16 @@ def network(text: str, transports: set[str]) -> set[str]:
     return layers or {"rdma", "other"}
 
 
+def shown(binary: str, file: Path) -> Any:
+    """A log may leave its collective or its ranks unsaid, and neither bears on its path."""
+    for hints in ["", "--collective all_reduce", "--world-size 16"]:
+        with start([binary, "show", file, "--format", "json", *hints.split()]) as process:
+            process.wait()
+            if printed := process.stdout():
+                return json.loads(printed)
+    return []
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=executable)
@@ -40,9 +51,7 @@ def main() -> int:
             continue
         allowed = network(text, {transport for transport, _ in channels})
         direct = {"GDRDMA" in rest for _, rest in channels}
-        with start([arguments.binary, "show", file, "--format", "json"]) as shown:
-            shown.wait()
-            read = json.loads(shown.stdout() or "[]")
+        read = shown(arguments.binary, file)
         reports = read if isinstance(read, list) else [read]
         paths = [backend["path"] for report in reports for backend in report["backends"]]
         found = {path["network"] for path in paths} - {None}

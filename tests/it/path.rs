@@ -50,6 +50,8 @@ fn imported(text: &str) -> Value {
 fn a_log_gives_its_path_and_only_a_slow_one_gives_a_finding() {
     let local = &[SOCKETS[0], SOCKETS[1], "Using network Socket", "Channel 00/0 : 0[0] -> 1[1] via P2P/IPC"];
     let job = said([("ash", SOCKETS), ("yew", SOCKETS)]);
+    Folder::new().write("a.log", &job).run("show a.log").expect_code(2).expect_message("give --world-size");
+    let job = job + "ash:0:5 [0] NCCL INFO comm 0x1 rank 0 nRanks 2 nNodes 2 localRanks 1 localRank 0\n";
     for (text, path, slow) in [
         (on_both(DIRECT, 40.0), json!(["infiniband", true, ["hca0"]]), json!(null)),
         (log([("ash", local), ("ash", local)], 9.0), json!([null, null, []]), json!(null)),

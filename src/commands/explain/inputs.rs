@@ -19,6 +19,7 @@ use crate::results::import::{self, Hints};
 const HEAD_BYTES: u64 = 1 << 20;
 /// A file with one of these endings was meant to hold a program's output, unlike a script that quotes an error.
 const LOG_ENDINGS: &[&str] = &["log", "out", "err", "txt", "stdout", "stderr", "output", "dat"];
+const PACKED_ENDINGS: &[&str] = &[".zip", ".xz", ".bz2", ".zst", ".7z", ".lz4"];
 const KNOWN: &str = "explain reads collbench's reports and recordings, the output of nccl-tests, rccl-tests, OSU, IMB, \
     PARAM, FB5, ucc_perftest, MSCCL++ and all_reduce_bench, and a job's log, traces and flight records";
 
@@ -194,7 +195,7 @@ fn content(file: &Path, hints: &Hints) -> Result<Content> {
             Content::EmptyLog
         }
         () if head.get(257..262) == Some(b"ustar")
-            || head.starts_with(b"PK\x03\x04") && name.ends_with(".zip") =>
+            || PACKED_ENDINGS.iter().any(|ending| name.ends_with(ending)) =>
         {
             Content::Archive
         }

@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+pub use foreign::cause::is_echo;
 pub use foreign::path::of_job;
 pub use history::{files_below, load_history};
 
@@ -84,7 +85,7 @@ fn load_from(
                 || Error::usage(if is_empty() { EMPTY } else { UNRECOGNISED }).context(path.display());
             let reports = match load_file(path, hints)? {
                 Some(reports) => reports,
-                None => vec![job_log(path)?.ok_or_else(unknown)?],
+                None => vec![job_log(path, hints)?.ok_or_else(unknown)?],
             };
             loaded.push(Loaded { path: path.clone(), reports });
             continue;
@@ -145,9 +146,15 @@ fn is_large_report(path: &Path) -> bool {
 
 /// A report with no results, for a job's log that shows NCCL's path. Folders are not searched for
 /// these, since a launch that measured nothing must not count in a comparison or a history.
-pub fn job_log(path: &Path) -> Result<Option<Report>> {
+pub fn job_log(path: &Path, hints: &Hints) -> Result<Option<Report>> {
     let text = if path.is_file() { read_text(path, LARGEST_LOG_BYTES)? } else { String::new() };
-    Ok(foreign::path::of_job(&text).map(|report| Report { file: Some(path.display().to_string()), ..report }))
+    let Some(report) = foreign::path::of_job(&text) else { return Ok(None) };
+    let file = path.display().to_string();
+    let world_size =
+        Some(report.world_size).filter(|&ranks| ranks > 0).or(hints.world_size.map(|ranks| ranks as usize));
+    let world_size = world_size
+        .ok_or_else(|| Error::usage(format!("{file} does not say how many ranks ran; give --world-size")))?;
+    Ok(Some(Report { file: Some(file), world_size, ..report }))
 }
 
 /// Why a program died, if a file that holds no benchmark's table says so.

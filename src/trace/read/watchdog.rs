@@ -21,6 +21,7 @@ const DAY_S: i64 = 24 * 3600;
 
 #[derive(Default)]
 pub struct Log {
+    pub file: String,
     /// Of the ranks that it says anything about.
     pub dumps: Vec<Dump>,
     /// Timeouts that came too late to belong to the first hang, as after a restart.
@@ -149,7 +150,7 @@ pub fn read(file: &str, text: &str) -> Log {
         files: vec![file.to_owned()],
         ..said.into_dump(rank)
     }));
-    log
+    Log { file: file.to_owned(), ..log }
 }
 
 impl Reader {

@@ -175,3 +175,35 @@ fn an_error_after_a_whole_table_and_wrong_values_in_half_a_row_are_said() {
     let cut = format!("{}{HEADINGS}4000000 1000000 float sum -1 200.00 20.00 20.00 7", log.preamble());
     answer(&folder([("x.log", cut)]), "", 4).says("wrong_data", &["7 wrong values"]);
 }
+
+#[test]
+fn a_table_that_has_no_closing_line_fails_by_the_words_of_its_mpi_or_scheduler() {
+    let table = "# OSU MPI Broadcast Latency Test v7.4\n# Size       Avg Latency(us)\n1  1.20\n2  1.21\n";
+    for ending in [
+        "[a1:77] *** An error occurred in MPI_Bcast",
+        "Abort(15) on node 1 (rank 1 in comm 0): Fatal error in internal_Bcast: Message truncated",
+        "[a1:77:0] ib_mlx5_log.c:171 Transport retry count exceeded on mlx5_0:1/IB",
+        "a1: rank 3 died from signal 11",
+        "=>> PBS: job killed: walltime 61 exceeded limit 60",
+        "TERM_RUNLIMIT: job killed after reaching LSF run time limit.",
+    ] {
+        let found = answer(&folder([("osu.log", format!("{table}{ending}\n"))]), "--world-size 2", 1);
+        assert_eq!(found.serious(), ["fault failed_run"], "{ending}");
+    }
+}
+
+#[test]
+fn results_that_are_packed_or_have_no_time_give_no_all_clear() {
+    for (name, start) in
+        [("b.log.xz", &b"\xfd7zXZ\0"[..]), ("b.zst", b"\x28\xb5\x2f\xfd"), ("b.bz2", b"BZh9")]
+    {
+        let logs = folder([("a.log", Log::new("a1 a2", 45.0).text().as_bytes()), (name, start)]);
+        assert_eq!(answer(&logs, "", 0).serious(), ["warning not_checked"], "{name}");
+    }
+    let row = |size, time, wrong| {
+        serde_json::json!({"name": "AllReduce", "gpus": 2, "size": size, "type": "float", "redop": "sum",
+            "inPlace": 0, "time": time, "algBw": 1.0, "busBw": 1.0, "#wrong": wrong})
+    };
+    let rows = format!("{}\n{}\n", row(1000, 1.0, "0"), row(2000, -1.0, "50"));
+    assert!(answer(&folder([("rccl.json", rows)]), "", 4).has("wrong_data"));
+}

@@ -139,6 +139,29 @@ fn the_logs_of_a_jobs_processes_give_its_path() {
 }
 
 #[test]
+fn a_job_that_died_with_no_timeout_fails_with_its_first_cause() {
+    let channel = "ash:7:9 [0] NCCL INFO Channel 00/0 : 3[0] -> 0[0] [receive] via NET/IB/0/GDRDMA\n";
+    let survived = "ash:7:9 [0] init.cc:1 NCCL WARN Something that jobs survive\n";
+    let echo = "[rank0]: torch.distributed.DistBackendError: NCCL error, remote process exited\n";
+    let launcher = "E0101 00:00:01.0 7 api.py:9] failed (exitcode: 1) local_rank: 0 (pid: 8)\n";
+    for (ending, code, words) in [
+        (String::new(), 0, "OK: the job has no timeout or crash"),
+        (echo.to_owned(), 1, "rank 0: torch.distributed.DistBackendError"),
+        (
+            format!("{echo}[rank2]: ValueError: no such shard\n{launcher}"),
+            1,
+            "rank 2: ValueError: no such shard",
+        ),
+        ("srun: error: elm: task 3: Out Of Memory\n".to_owned(), 1, "FAIL: the job died"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        write(folder.path(), "job.log", format!("{channel}{survived}{ending}"));
+        let said = on("explain", folder.path());
+        assert!(said.code == Some(code) && said.stdout.contains(words), "{ending}: {}", said.stdout);
+    }
+}
+
+#[test]
 #[ignore = "needs PyTorch"]
 fn real_jobs_with_a_slow_loader_a_dead_rank_or_a_skipped_call_name_that_rank() {
     let folder = tempfile::tempdir().unwrap();

@@ -1,5 +1,6 @@
 //! A real job: its ranks' traces, its flight records and its log.
 
+mod crash;
 mod tables;
 
 use std::path::{Path, PathBuf};
@@ -96,6 +97,7 @@ fn explain_job(
     let (later, unowned) =
         logs.iter().fold((0, 0), |sums, log| (sums.0 + log.later_timeouts, sums.1 + log.unowned_failures));
     let has_bare_ranks = logs.iter().any(|log| log.has_bare_ranks);
+    let crash = crash::verdict(&logs);
     let mut said = logs.into_iter().flat_map(|log| log.dumps).collect_vec();
     // The ranks of a running job do not save their records at one moment, so those show waits that are none.
     let ended =
@@ -112,19 +114,20 @@ fn explain_job(
     let data_path = report.as_ref().and_then(path::of_report);
 
     let (hang, of_hang) = hang.unzip();
-    let mut verdicts = of_hang.into_iter().chain(slow.as_ref().map(slow::verdict)).collect_vec();
+    let failure = of_hang.or(crash.filter(|_| unowned == 0));
+    let mut verdicts = failure.into_iter().chain(slow.as_ref().map(slow::verdict)).collect_vec();
     if let Some(report) = &report {
         let is_slow = report.findings.iter().any(|finding| finding.kind == FindingKind::SlowPath);
         let how = if is_slow {
             "takes a slower path than it could"
         } else {
-            "has no timeout in its log, and takes no slow path that the log shows"
+            "has no timeout or crash in its log, and takes no slow path that the log shows"
         };
         let is_said = is_slow || verdicts.is_empty();
-        let sentence = if is_said {
-            format!("the job of {} {how}", text::count(report.world_size, "rank"))
-        } else {
-            String::new()
+        let sentence = match report.world_size {
+            _ if !is_said => String::new(),
+            0 => format!("the job {how}"),
+            ranks => format!("the job of {} {how}", text::count(ranks, "rank")),
         };
         verdicts.push(Verdict { sentence, findings: report.findings.clone(), next: Vec::new() });
     }

@@ -226,7 +226,11 @@ fn indirect(evidence: &PathEvidence, path: &DataPath) -> Option<Slow> {
     if odd.is_empty() {
         None
     } else if hosts.iter().any(|host| host.gpu_direct == Some(true)) {
-        fault(&odd, format!("{what} on {}, unlike the other hosts", names(&odd)), DIRECT_REMEDY.to_owned())
+        fault(
+            &odd,
+            format!("{what} on channels of {}, unlike the other hosts", names(&odd)),
+            DIRECT_REMEDY.to_owned(),
+        )
     } else {
         (evidence.log.could_be_direct || has_fabric_gpus(evidence)).then_some(())?;
         let what = format!("{what}, so the data went through host memory");

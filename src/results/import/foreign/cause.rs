@@ -34,11 +34,25 @@ const SIGNS: &[(&str, Nearness)] = &[
     ("start failed on ", Error),
     ("MPI_ABORT", Error),
     ("MPI_Abort", Error),
+    ("An error occurred in MPI_", Error),
+    ("Fatal error in ", Error),
+    ("DistBackendError: ", Error),
+    ("NCCL error in: ", Error),
+    ("Assertion failed in file ", Error),
+    ("Process received signal", Error),
+    ("died from signal", Error),
+    ("Transport retry count exceeded", Error),
+    ("TERM_MEMLIMIT: job killed", Error),
     ("oom-kill", Error),
     ("oom_kill", Error),
     ("DUE TO NODE FAILURE", Error),
     ("DUE TO TIME LIMIT", TimeLimit),
+    ("PBS: job killed: walltime", TimeLimit),
+    ("TERM_RUNLIMIT: job killed", TimeLimit),
+    ("PBS: job killed", Error),
     ("Test failure", Aftermath),
+    ("has exited due to process rank", Aftermath),
+    ("] failed (exitcode: ", Aftermath),
     ("BAD TERMINATION", Aftermath),
     ("srun: error", Aftermath),
     ("slurmstepd: error", Aftermath),
@@ -80,7 +94,7 @@ impl Cause {
         let sign = signs.find(|(sign, _)| line.raw.contains(sign)).map(|&(_, nearness)| nearness);
         let nearness = match sign {
             None if !line.raw.contains(WARNING) || has(HARMLESS) => return None,
-            None | Some(Error) if has(ECHOES) => Echo,
+            None | Some(Error) if is_echo(line.raw) => Echo,
             None if has(&[LOST_PEER]) => Error,
             None => Warning,
             Some(nearness) => nearness,
@@ -95,6 +109,11 @@ impl Cause {
     }
 }
 
+/// Whether an error says only that some other rank had gone.
+pub fn is_echo(line: &str) -> bool {
+    ECHOES.iter().any(|words| line.contains(words))
+}
+
 fn host(line: &str) -> Option<&str> {
     let is_break = |c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c);
     let name = if let Some((start, _)) = line.split_once(WARNING) {
@@ -105,5 +124,6 @@ fn host(line: &str) -> Option<&str> {
     } else {
         BEFORE_HOST.iter().find_map(|words| line.split_once(words))?.1.split(is_break).next()
     };
-    name.filter(|name| !name.is_empty())
+    // MPICH's "on node 1" is a rank.
+    name.filter(|name| !name.bytes().all(|byte| byte.is_ascii_digit()))
 }

@@ -1,7 +1,7 @@
 //! Other tools' output. Each parser states what a file says as [`Run`]s, which become reports here.
 
 mod all_reduce_bench;
-mod cause;
+pub mod cause;
 mod clues;
 mod fb5;
 mod identify;

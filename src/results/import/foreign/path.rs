@@ -36,7 +36,7 @@ pub fn record(report: &mut Report, name: &str, implementation: Option<&str>, log
     report.environment = log.settings;
 }
 
-/// `None` unless the text shows which way NCCL went.
+/// `None` unless the text shows which way NCCL went. The number of ranks is 0 if it does not show that.
 pub fn of_job(text: &str) -> Option<Report> {
     let log = nccl_log::read(text.lines())?;
     let name =
@@ -46,7 +46,7 @@ pub fn of_job(text: &str) -> Option<Report> {
         status: Status::Complete,
         source: Some(Source { tool: format!("{}'s log", name.to_uppercase()), version: None, method }),
         launch_id: Some(format!("imported-{:016x}-0", stable_hash(text.bytes()))),
-        ..Report::new("import", log.world_size.unwrap_or(log.hosts.len()).clamp(1, super::limit::MOST_RANKS))
+        ..Report::new("import", log.world_size.unwrap_or(0).min(super::limit::MOST_RANKS))
     };
     record(&mut report, name, None, &log, &[]);
     Some(report).filter(|report| !report.backends.is_empty())

@@ -31,7 +31,8 @@ struct Process<'a> {
     gbit_per_s: BTreeMap<Rated, f64>,
     /// The plugin, the number of its device, and whether it reaches the GPU directly.
     channels: IndexSet<(&'a str, usize, bool)>,
-    receives: bool,
+    /// Whether its receiving channels reach the GPU directly. It holds both if only some do.
+    receives: BTreeSet<bool>,
     has_nvlink_between_hosts: bool,
 }
 
@@ -61,7 +62,7 @@ pub fn read<'a>(lines: impl IntoIterator<Item = &'a str>) -> Option<NcclLog> {
             Said::CouldBeDirect => log.could_be_direct = true,
             Said::Net { plugin, device, is_direct, is_receive } => {
                 process.channels.insert((plugin, device, is_direct));
-                process.receives |= is_receive;
+                process.receives.extend(is_receive.then_some(is_direct));
             }
             Said::Local { transport, is_read } => {
                 within_host.insert(transport);
@@ -97,9 +98,9 @@ pub fn read<'a>(lines: impl IntoIterator<Item = &'a str>) -> Option<NcclLog> {
     } else {
         let wholly_direct = by_host
             .values()
-            .map(|processes| direct_receivers(processes))
-            .filter(|[direct, all]| direct == all);
-        let most_direct = wholly_direct.map(|[direct, _]| direct).max().unwrap_or(0);
+            .map(|processes| receivers(processes))
+            .filter(|(kinds, _)| !kinds.contains(&false));
+        let most_direct = wholly_direct.map(|(_, count)| count).max().unwrap_or(0);
         log.hosts =
             by_host.iter().map(|(host, processes)| of_host(host, processes, provider, most_direct)).collect();
         log.processes =
@@ -185,13 +186,10 @@ fn rate_of_host(processes: &[&Process]) -> Option<f64> {
     used.iter().map(rate).sum::<Option<f64>>().filter(|_| !used.is_empty())
 }
 
-/// How many of the processes that receive from the network do so straight into their GPU, and how many there are.
-fn direct_receivers(processes: &[&Process]) -> [usize; 2] {
-    let receivers = processes.iter().filter(|process| process.receives);
-    [
-        receivers.clone().filter(|process| process.channels.iter().any(|channel| channel.2)).count(),
-        receivers.count(),
-    ]
+/// Whether a host's channels receive straight into their GPU, and how many of its processes receive.
+fn receivers(processes: &[&Process]) -> (BTreeSet<bool>, usize) {
+    let kinds = processes.iter().flat_map(|process| &process.receives).copied().collect();
+    (kinds, processes.iter().filter(|process| !process.receives.is_empty()).count())
 }
 
 /// `provider` stands in where a process's own line was lost. `most_direct` is the most receivers on a host
@@ -231,9 +229,9 @@ fn of_host(host: &str, processes: &[&Process], provider: Option<&str>, most_dire
         links[*name].share = Some(1.0 / used.len() as f64);
     }
     // Before Ampere, only the receiving end of a channel reaches the GPU directly.
-    let is_direct = match direct_receivers(processes) {
+    let is_direct = match receivers(processes) {
         // GPUs that are far from every adapter do without, so that is a lack only beside a host that has it all.
-        [direct, all] if (1..all).contains(&direct) => (most_direct >= all).then_some(false),
+        (kinds, count) if kinds.len() > 1 => (most_direct >= count).then_some(false),
         _ => processes.iter().flat_map(|process| &process.channels).map(|channel| channel.2).max(),
     };
     let nvlink = processes.iter().any(|process| process.has_nvlink_between_hosts).then_some(Network::NvLink);

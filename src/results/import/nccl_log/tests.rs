@@ -131,6 +131,24 @@ fn one_good_gpu_or_adapter_does_not_hide_the_others() {
 }
 
 #[test]
+fn one_good_channel_of_each_gpu_does_not_hide_the_others() {
+    let direct = |far_hosts: &[&str]| {
+        let lines = ["ash", "yew"].into_iter().cartesian_product(["0", "1"]).map(|(host, device)| {
+            let direct = if device == "1" && far_hosts.contains(&host) { "" } else { "/GDRDMA" };
+            format!(
+                "{host}:7:9 [0] NCCL INFO Channel 00/0 : 1[0] -> 0[0] [receive] via NET/IB/{device}{direct}\n"
+            )
+        });
+        Vec::from_iter(
+            read(lines.collect::<String>().lines()).unwrap().hosts.iter().map(|host| host.gpu_direct),
+        )
+    };
+    assert_eq!(direct(&[]), [Some(true); 2]);
+    assert_eq!(direct(&["yew"]), [Some(true), Some(false)]);
+    assert_eq!(direct(&["ash", "yew"]), [None; 2]);
+}
+
+#[test]
 fn a_rate_is_that_of_the_port_which_was_used() {
     let log = on_two_hosts(&[
         "NET/IB: [1] b:uverbs1:1/IB provider=Mlx5 speed=100000 context=0x1",

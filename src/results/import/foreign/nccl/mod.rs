@@ -127,12 +127,17 @@ fn read_shares(run: &mut Run, heading: &Heading, dtype: DType, has_busbw: bool) 
     }
 }
 
-fn add_result(run: &mut Run, heading: &Heading, timed: Timed) {
-    let wrong = timed.wrong.filter(|&count| count != 0.0).map(|count| WrongData {
-        bytes: Some(heading.bytes),
+/// Fails the run if a row counts any wrong values.
+fn wrong_data(run: &mut Run, bytes: u64, count: Option<f64>) -> Option<WrongData> {
+    count.filter(|&count| count != 0.0).map(|count| WrongData {
+        bytes: Some(bytes),
         wrong_values: Some(count as u64).filter(|&count| count > 0),
-        ..run.fail_check(format!("{OUT_OF_BOUNDS} at {} bytes", heading.bytes))
-    });
+        ..run.fail_check(format!("{OUT_OF_BOUNDS} at {bytes} bytes"))
+    })
+}
+
+fn add_result(run: &mut Run, heading: &Heading, timed: Timed) {
+    let wrong = wrong_data(run, heading.bytes, timed.wrong);
     let op = heading.op.filter(|op| !["", "none"].contains(op));
     let (dtype, op) = match (heading.dtype.parse(), op.map(str::parse).transpose()) {
         (Ok(dtype), Ok(op)) => (dtype, op),

@@ -65,7 +65,10 @@ fn read(entries: &[Entry]) -> Run {
         let (dtype, op) = (&entry.dtype, Some(entry.redop.as_str()));
         let heading = Heading { bytes: entry.bytes(), count: None, dtype, op, root: None, iterations: None };
         let figure = |value: f64| Figure::parse(&value.to_string());
+        let wrong = entry.wrong.as_f64().or_else(|| entry.wrong.as_str()?.parse().ok());
         let Some(time_us) = figure(entry.time) else {
+            let wrong_data = super::wrong_data(&mut run, heading.bytes, wrong);
+            run.wrong.extend(wrong_data);
             run.warnings.push(format!("left out a result whose time is {}", entry.time));
             continue;
         };
@@ -73,7 +76,7 @@ fn read(entries: &[Entry]) -> Run {
             placement: Some(if entry.in_place == 0 { Placement::Out } else { Placement::In }),
             time_us,
             busbw: figure(entry.bus_bw),
-            wrong: entry.wrong.as_f64().or_else(|| entry.wrong.as_str()?.parse().ok()),
+            wrong,
             spread_us: [None; 3],
         };
         super::add_result(&mut run, &heading, timed);
