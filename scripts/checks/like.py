@@ -2,9 +2,9 @@
 
 Each round runs the tool, collbench and the tool again, in an order that rotates. The tool against itself is
 the control. A case agrees if the median of the rounds' ratios is within 5%, or within the control's range.
-IMB and `--like imb` each choose their own iterations. OSU's would take minutes at the two largest sizes, so it
-and `--like osu` are given the same ones, and half the rounds there. OSU is measured only where the folder of its
-collective programs is given.
+IMB and `--like imb` each choose their own iterations. OSU's would take minutes at the two largest sizes, so
+it and `--like osu` are given the same ones, and half the rounds there. OSU is measured only where the folder
+of its collective programs is given.
 """
 
 import argparse
@@ -31,7 +31,7 @@ COLLECTIVES = {
     "all_gather": ("osu_allgather", "Allgather", 2),
     "all_to_all": ("osu_alltoall", "Alltoall", 2),
 }
-# The sizes of each launch, by the calls that OSU times there. A rank's share is the size that the tools print.
+# The sizes of each launch, by the calls that OSU times there. The tools print a rank's share as the size.
 ITERATIONS = {3000: [8, 64, 512, 4 << 10], 100: [32 << 10, 256 << 10, 2 << 20], 5: [16 << 20, 64 << 20]}
 # With fewer, OSU's buffers are still cold when it starts to time them.
 LEAST_WARMUP = 10
