@@ -30,7 +30,7 @@ def network(text: str, transports: set[str]) -> set[str]:
 
 def shown(binary: str, file: Path) -> Any:
     """A log may leave its collective or its ranks unsaid, and neither bears on its path."""
-    for hints in ["", "--collective all_reduce", "--world-size 16"]:
+    for hints in ["", "--collective all_reduce", "--collective scatter", "--world-size 16"]:
         with start([binary, "show", file, "--format", "json", *hints.split()]) as process:
             process.wait()
             if printed := process.stdout():

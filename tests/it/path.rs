@@ -75,8 +75,9 @@ fn a_log_gives_its_path_and_only_a_slow_one_gives_a_finding() {
         let finding = report["findings"].get(0).map(|each| json!([each["severity"], each["hosts"]]));
         assert_eq!(json!(finding), slow, "{text}");
     }
-    let job =
-        Folder::new().write("job.log", said([("ash", DIRECT), ("yew", DIRECT)])).stdout("import job.log");
+    let job = Folder::new()
+        .write("job.log", said([("ash", DIRECT), ("yew", DIRECT)]))
+        .stdout("import job.log --world-size 2");
     assert_shows(&job, &["Path: InfiniBand on hca0 with GPUDirect; idle: hca1"]);
     let table = Folder::new().write("a.log", on_both(SOCKETS, 400.0)).stdout("show a.log");
     assert!(table.starts_with("Slow path: nccl used TCP sockets on eno1 between hosts, because"), "{table}");

@@ -85,6 +85,16 @@ fn waits_that_no_sample_saw_go_to_the_ranks_that_can_have_caused_them() {
 }
 
 #[test]
+fn a_sampled_wait_for_one_rank_does_not_hide_the_waits_for_others() {
+    let late = |call| [10, 11, 12, 13].iter().position(|&each| each == call);
+    let times = |rank, call| [if late(call).is_none_or(|late| late == rank) { 8.0 } else { 2.0 }, 9.0];
+    assert_eq!(
+        in_ms(&sampled_profile(Routine::Allreduce, 0.0, 10, times)).1,
+        [18.0 + 12.0, 14.0, 14.0, 14.0]
+    );
+}
+
+#[test]
 fn one_interrupted_sample_does_not_stand_for_many_calls() {
     let times = |_, call| [0.0, if call == 50 { 9.0 } else { 1.0 }];
     let times = |rank, call| {

@@ -27,8 +27,9 @@ pub fn split(
     let (count, totals) =
         (parties.len(), Vec::from_iter(parties.iter().map(|(_, series)| series.total.ns as f64)));
     let longest = totals.iter().copied().fold(0.0, f64::max);
-    let (mut slowest, mut moving) = (Transfers::default(), vec![Transfers::default(); count]);
-    let (mut waits, mut awaited) = (vec![0.0; count], vec![0.0; count]);
+    let (mut slowest, mut moving) = (Sampled::default(), vec![Sampled::default(); count]);
+    // Each party's sampled waits, with whom it waited for.
+    let (mut waits, mut awaited) = (vec![Vec::new(); count], vec![0.0; count]);
     // The time of a non-blocking call is only that of starting it.
     for (samples, clocks) in
         shared_samples(parties).filter_map(|samples| Some((samples, clocks.filter(|_| !key.is_nonblocking)?)))
@@ -50,8 +51,7 @@ pub fn split(
             let last = || arrivals[arrivals.partition_point(|&other| entries[other] <= entry + ns) - 1];
             let needed = source.filter(|&source| source != party).unwrap_or_else(last);
             let waited = (entries[needed] - entry).clamp(0.0, ns);
-            awaited[needed] += waited;
-            waits[party] += waited;
+            waits[party].push((needed, waited));
             moving[party].add(ns - waited);
             longest_transfer = f64::max(longest_transfer, ns - waited);
         }
@@ -63,22 +63,25 @@ pub fn split(
     let calls = |party: usize| parties[party].1.total.calls as f64;
     let waiting =
         Vec::from_iter((0..count).map(|party| (totals[party] - moving[party].total(calls(party))).max(0.0)));
-    let scale = calls(0) / slowest.count;
-    let (all, seen) = (waiting.iter().sum::<f64>(), awaited.iter().sum::<f64>() * scale);
-    awaited.iter_mut().for_each(|ns| *ns *= scale * if seen > all { all / seen } else { 1.0 });
-    let missed = Vec::from_iter(waiting.iter().zip(waits).map(|(all, seen)| (all - seen * scale).max(0.0)));
-    let share = (all - seen).max(0.0) / missed.iter().sum::<f64>().max(1.0);
-    assign_missed(missed.into_iter().map(|ns| ns * share), &totals, &mut awaited);
+    let mut missed = Vec::new();
+    for (party, own) in waits.iter().enumerate() {
+        let mut sampled = Sampled::default();
+        own.iter().for_each(|&(_, ns)| sampled.add(ns));
+        let seen = sampled.total(calls(party)).min(waiting[party]);
+        own.iter().for_each(|&(needed, ns)| awaited[needed] += seen * ns / sampled.sum.max(1.0));
+        missed.push(waiting[party] - seen);
+    }
+    assign_missed(&missed, &totals, &mut awaited);
     Split { waiting, awaited, transfer: slowest.total(calls(0)).min(longest) }
 }
 
 /// The waits that the samples missed were for the rank that spent least time in the calls, as far as it did
 /// spend less. Beyond that, any of the others may have been the late one.
-fn assign_missed(missed: impl Iterator<Item = f64>, totals: &[f64], awaited: &mut [f64]) {
+fn assign_missed(missed: &[f64], totals: &[f64], awaited: &mut [f64]) {
     let quickest =
         (0..totals.len()).min_by(|&left, &right| totals[left].total_cmp(&totals[right])).unwrap_or(0);
     let mut for_others = Vec::new();
-    for (party, ns) in missed.enumerate() {
+    for (party, &ns) in missed.iter().enumerate() {
         let certain = ns.min(totals[party] - totals[quickest]);
         awaited[quickest] += certain;
         for_others.push((ns - certain) / (totals.len() - 1).max(1) as f64);
@@ -87,15 +90,15 @@ fn assign_missed(missed: impl Iterator<Item = f64>, totals: &[f64], awaited: &mu
     awaited.iter_mut().zip(for_others).for_each(|(ns, own)| *ns += all - own);
 }
 
-/// The sampled transfers of a series.
+/// The sampled transfers or waits of a series.
 #[derive(Clone, Copy, Default)]
-struct Transfers {
+struct Sampled {
     count: f64,
     sum: f64,
     longest: f64,
 }
 
-impl Transfers {
+impl Sampled {
     fn add(&mut self, ns: f64) {
         *self = Self { count: self.count + 1.0, sum: self.sum + ns, longest: self.longest.max(ns) };
     }
