@@ -289,7 +289,12 @@ def check(job: Job) -> tuple[str, Blame]:
 def check_blame(job: Job, fault: Report | None, cut_hosts: list[str]) -> tuple[str, Blame]:
     trial = job.trial
     if not fault:
-        # Only an external launcher leaves nobody to record the fault.
+        # `tune` saves no report of its first launch, which only finds the library.
+        if trial.command == "tune":
+            named = f"finding the library: rank {trial.victim} on "
+            require(named in job.log(), f"rank {trial.victim} was not named")
+            return "not recorded", Blame.LOG
+        # An external launcher leaves nobody to record the fault.
         if trial.launcher.startswith("mpi"):
             return "not recorded", Blame.UNCHECKED
         require(trial.launcher == "env" and trial.victim == 0, "no fault was recorded")

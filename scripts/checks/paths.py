@@ -15,6 +15,7 @@ from .collbench import executable
 from .process import start
 
 CHANNEL = re.compile(r"NCCL INFO Channel .*\[(?:send|receive)\] via NET/([^/\n]+)/\d+(\S*)")
+COLLECTIVES = ["all_reduce", "all_to_all", "scatter"]
 
 
 def network(text: str, transports: set[str]) -> set[str]:
@@ -30,7 +31,7 @@ def network(text: str, transports: set[str]) -> set[str]:
 
 def shown(binary: str, file: Path) -> Any:
     """A log may leave its collective or its ranks unsaid, and neither bears on its path."""
-    for hints in ["", "--collective all_reduce", "--collective scatter", "--world-size 16"]:
+    for hints in ["", *(f"--collective {name}" for name in COLLECTIVES), "--world-size 16"]:
         with start([binary, "show", file, "--format", "json", *hints.split()]) as process:
             process.wait()
             if printed := process.stdout():

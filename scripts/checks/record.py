@@ -66,7 +66,9 @@ def write_inputs() -> None:
     )
     # The output, the sizes, the block sizes, the right-hand sides and the grids of ranks.
     # The F leaves out the tests of the condition estimate, which now and then hang by themselves.
-    lines = "'LU';'MPI';'LU.out';6;4;400 450 500 550;400 450 500 550;4;8 16 32 64;2;1 3;1;2;2;1 2;2 1;3.0;F;"
+    # The sizes come four times, so that the run lasts seconds, as the others do.
+    sizes = "400 450 500 550 " * 4
+    lines = f"'LU';'MPI';'LU.out';6;16;{sizes};{sizes};4;8 16 32 64;2;1 3;1;2;2;1 2;2 1;3.0;F;"
     Path("LU.dat").write_text(lines.replace(";", "\n"))
 
 
@@ -172,11 +174,11 @@ def cost(binary: str, peers: Path, rounds: int) -> None:
             [*launcher(library, peers), *each, "./programs", "latency"] for each in [[], record]
         ]
         without, with_it = (
-            statistics.median(float(re.findall(r"([\d.]+) ns", run[2])[0]) for run in runs)
-            for runs in in_turns(sides, rounds)
+            [float(re.findall(r"([\d.]+) ns", run[2])[0]) for run in runs] for runs in in_turns(sides, rounds)
         )
+        added = statistics.median(b - a for a, b in zip(without, with_it, strict=True))
         print(
-            f"all_reduce of 8 B, {library}: {without:.0f} ns, and {with_it - without:.0f} ns more recorded."
+            f"all_reduce of 8 B, {library}: {statistics.median(without):.0f} ns, and {added:.0f} ns more recorded."
         )
 
 

@@ -25,10 +25,9 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def auto_wall(turn: int) -> Iterator[Row]:
-    for validate, most in [("true", 1.5), ("false", 1.0)]:
-        sweep = partial(report, f"{SWEEP} --iters auto --validate {validate}", INTEL)
-        ours, theirs = in_turn(turn, partial(seconds, sweep), partial(seconds, programs.imb_sweep))
-        yield Row(f"sweep to 256 MiB, --validate {validate}", ours, theirs, "s", 1 / most, peer="IMB")
+    sweep = partial(report, f"{SWEEP} --iters auto", INTEL)
+    ours, theirs = in_turn(turn, partial(seconds, sweep), partial(seconds, programs.imb_sweep))
+    yield Row("validated sweep to 256 MiB", ours, theirs, "s", 1, peer="IMB")
 
 
 def auto_medians(turn: int) -> Iterator[Row]:
