@@ -176,10 +176,9 @@ def cost(binary: str, peers: Path, rounds: int) -> None:
         without, with_it = (
             [float(re.findall(r"([\d.]+) ns", run[2])[0]) for run in runs] for runs in in_turns(sides, rounds)
         )
+        usual = statistics.median(without)
         added = statistics.median(b - a for a, b in zip(without, with_it, strict=True))
-        print(
-            f"all_reduce of 8 B, {library}: {statistics.median(without):.0f} ns, and {added:.0f} ns more recorded."
-        )
+        print(f"all_reduce of 8 B, {library}: {usual:.0f} ns, and {added:.0f} ns more recorded.")
 
 
 def tune(binary: str, via: Command, words: Command, out: Path) -> str:
