@@ -291,8 +291,8 @@ def check_blame(job: Job, fault: Report | None, cut_hosts: list[str]) -> tuple[s
     if not fault:
         # `tune` saves no report of its first launch, which only finds the library.
         if trial.command == "tune":
-            named = f"finding the library: rank {trial.victim} on "
-            require(named in job.log(), f"rank {trial.victim} was not named")
+            words = f"finding the library: rank {trial.victim} on "
+            require(words in job.log(), f"rank {trial.victim} was not named")
             return "not recorded", Blame.LOG
         # An external launcher leaves nobody to record the fault.
         if trial.launcher.startswith("mpi"):
