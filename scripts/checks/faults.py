@@ -219,6 +219,11 @@ def reach_phase(job: Job) -> int:
         return job.processes[trial.victim].pid
     if trial.command in GOES_ON_S:
         require(wait_for(lambda: ranks_below(first.pid), PATIENCE_S), "the series started no launch")
+        if trial.command == "tune":
+            # Its first launch only finds the library.
+            survey = ranks_below(first.pid)
+            has_next = wait_for(lambda: ranks_below(first.pid) not in ([], survey), PATIENCE_S)
+            require(has_next, "tune started no second launch")
         pid = ranks_below(first.pid)[trial.victim]
         time.sleep(trial.delay_s)
         return pid
@@ -289,12 +294,7 @@ def check(job: Job) -> tuple[str, Blame]:
 def check_blame(job: Job, fault: Report | None, cut_hosts: list[str]) -> tuple[str, Blame]:
     trial = job.trial
     if not fault:
-        # `tune` saves no report of its first launch, which only finds the library.
-        if trial.command == "tune":
-            words = f"finding the library: rank {trial.victim} on "
-            require(words in job.log(), f"rank {trial.victim} was not named")
-            return "not recorded", Blame.LOG
-        # An external launcher leaves nobody to record the fault.
+        # Only an external launcher leaves nobody to record the fault.
         if trial.launcher.startswith("mpi"):
             return "not recorded", Blame.UNCHECKED
         require(trial.launcher == "env" and trial.victim == 0, "no fault was recorded")
